@@ -1,0 +1,1 @@
+"""Problems, language packs and corpora. Imports no torch."""

@@ -1,0 +1,32 @@
+"""What every section of a recipe is made of."""
+
+import re
+from decimal import Decimal
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict
+
+_COUNT = re.compile(r"(\d[\d_]{0,24}(?:\.\d{1,12})?(?:[eE]\+?\d{1,2})?)\s*([kKmMbB]?)")
+_SCALES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9}
+
+
+class Settings(BaseModel):
+    """Frozen, and strict about unknown keys."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+def _read_count(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("write a whole number, not true or false")
+    if not isinstance(value, str):
+        return value
+    match = _COUNT.fullmatch(value.strip())
+    if match:
+        count = Decimal(match[1].replace("_", "")) * _SCALES[match[2].lower()]
+        if count == count.to_integral_value():
+            return int(count)
+    raise ValueError("write a whole number, such as 5000000, 5_000_000, 5e6 or 5M")
+
+
+Count = Annotated[int, BeforeValidator(_read_count)]

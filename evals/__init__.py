@@ -1,0 +1,1 @@
+"""The grader, the probe, result files, statistics and reports. Imports no torch."""

@@ -1,0 +1,1 @@
+"""Measure what a tokenizer swap costs in arithmetic, and how much post-training wins back."""

@@ -1,0 +1,1 @@
+"""Building the arms: transplant and matched pretraining."""

@@ -1,0 +1,22 @@
+"""Argument parsing and printing. Commands import their work late, so that --help is quick."""
+
+import sys
+
+import typer
+
+from data_gen.errors import InputError
+
+app = typer.Typer(
+    help="Measure what a tokenizer swap costs in arithmetic, and how much post-training wins back.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+def main() -> None:
+    try:
+        app(prog_name="recovery")
+    except InputError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)

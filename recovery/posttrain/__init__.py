@@ -1,0 +1,1 @@
+"""Post-training under a token budget."""

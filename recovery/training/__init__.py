@@ -1,0 +1,1 @@
+"""What pretraining, SFT and GRPO share."""
