@@ -1,0 +1,172 @@
+"""What an analysis finds. Field names are the JSON keys; None is unbounded or undefined."""
+
+import math
+from dataclasses import dataclass, fields
+from typing import Any, Literal
+
+Interval = tuple[float | None, float | None]
+Verdict = Literal["invalid", "no_deficit", "refuted", "supported", "inconclusive"]
+GuardStatus = Literal["passed", "fired", "not_checked"]
+GuardEffect = Literal["blocks", "cannot_refute", "qualifies", "warns"]
+Shape = Literal["bounded", "exclusive", "unbounded"]
+
+
+class Finding:
+    def to_json(self: Any) -> dict[str, Any]:
+        """Plain lists, dicts and numbers, never NaN or Infinity."""
+        return {field.name: _plain(getattr(self, field.name)) for field in fields(self)}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Finding):
+        return value.to_json()
+    if isinstance(value, dict):
+        return {key: _plain(entry) for key, entry in value.items()}
+    if isinstance(value, tuple | list):
+        return [_plain(entry) for entry in value]
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else None
+    return value
+
+
+@dataclass(frozen=True)
+class Difference(Finding):
+    """A paired difference and its item-clustered 95% interval, seed variance included."""
+
+    estimate: float
+    ci: Interval
+
+
+@dataclass(frozen=True)
+class Likelihood(Finding):
+    """The likelihood endpoint, subject minus comparator. None where its column is missing."""
+
+    subject_choice_accuracy: float | None
+    comparator_choice_accuracy: float | None
+    choice_deficit: Difference | None
+    logprob_deficit: Difference | None
+
+
+@dataclass(frozen=True)
+class Deficit(Finding):
+    """Subject minus comparator at one stage, averaged over the seeds.
+
+    `ci` is the primary interval. The figures over prompts and the sign tests describe a single
+    pair of models, so they are None with several seeds; MethodFindings.runs has them per seed.
+    """
+
+    subject_accuracy: float
+    comparator_accuracy: float
+    deficit: float
+    ci: Interval
+    ci_prompts: Interval | None
+    sign_test_p: float | None
+    sign_test_items_p: float | None
+    only_subject_right: int | None
+    only_comparator_right: int | None
+    items: int
+    prompts: int
+    seeds: int
+    subject_extraction_rate: float | None
+    comparator_extraction_rate: float | None
+    likelihood: Likelihood | None
+
+
+@dataclass(frozen=True)
+class Share(Finding):
+    """One minus a ratio of two gaps, never clipped. `estimate` is None when the first gap is 0.
+
+    `ci` is Fieller's 95% set. Unless `shape` is "bounded" it is (None, None); an "exclusive" set
+    is the whole line except `excluded`. `ci_bootstrap` is None where it was not computed.
+    """
+
+    estimate: float | None
+    ci: Interval
+    shape: Shape
+    excluded: Interval | None = None
+    ci_bootstrap: Interval | None = None
+
+
+@dataclass(frozen=True)
+class ReferenceTest(Finding):
+    """The mean of d_after − (1 − r)·d_before, which is positive when the share is above r.
+
+    `passes` is one-sided at 2.5%, and is False whenever no deficit was shown to begin with.
+    """
+
+    contrast: float
+    ci: Interval
+    degrees_of_freedom: float | None
+    p_above: float | None
+    p_below: float | None
+    passes: bool
+
+
+@dataclass(frozen=True)
+class Guard(Finding):
+    """`detail` is one sentence that quotes the figures, or says which data is missing."""
+
+    status: GuardStatus
+    effect: GuardEffect
+    figures: dict[str, float | None]
+    detail: str
+
+
+@dataclass(frozen=True)
+class RunFindings(Finding):
+    seed: int | None
+    after: Deficit
+    recovered_share: float | None
+
+
+@dataclass(frozen=True)
+class MethodFindings(Finding):
+    declared: bool
+    after: Deficit
+    recovered_share: Share
+    log_odds_share: Share
+    subject_gain: Difference
+    comparator_gain: Difference
+    # H51's own wording: is the estimate above the reference? None unless the subject was behind.
+    plain_reading: bool | None
+    test: ReferenceTest
+    # None when the reference has no interval.
+    test_with_reference_uncertainty: ReferenceTest | None
+    # Below the reference at one-sided 2.5% over the number of declared methods.
+    below_reference: bool
+    # Fewer than three seeds: the result speaks of these runs, not of the method.
+    conditional_on_runs: bool
+    # Standard deviation of the deficit between seeds; None with one seed.
+    seed_sd: float | None
+    runs: tuple[RunFindings, ...]
+    # damage, extraction, likelihood, floor, signal, ceiling, forgetting
+    guards: dict[str, Guard]
+    # Why the runs are invalid (budget exceeded, probe problems trained on); empty if they are not.
+    faults: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Findings(Finding):
+    reference: float
+    reference_ci: Interval | None
+    before: Deficit
+    # Only methods with at least one run.
+    methods: dict[str, MethodFindings]
+    verdict: Verdict
+    # Sentences: why this verdict, and what qualifies it (few seeds, ceiling, forgetting…).
+    reasons: tuple[str, ...]
+    qualifications: tuple[str, ...]
+    # H51's own wording over all declared methods; None if any lacks a plain reading.
+    plain_reading: bool | None
+
+
+@dataclass(frozen=True)
+class Rescue(Finding):
+    """Recovery pretraining. Each gap is base minus model, so a loss is positive, as published."""
+
+    base_accuracy: float
+    without_math_accuracy: float
+    with_math_accuracy: float
+    gap_without_math: Difference
+    gap_with_math: Difference
+    fraction: Share

@@ -1,0 +1,34 @@
+"""What an analysis is given. Facts left as None make their guard `not_checked`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from evals.results import Pair
+
+ARMS = ("subject", "comparator")
+
+# Arm, then language.
+BitsPerByte = Mapping[str, Mapping[str, float]]
+
+
+@dataclass(frozen=True)
+class Run:
+    """Both arms after one method with one seed. Mappings are keyed by arm."""
+
+    pair: Pair
+    seed: int | None = None
+    tokens: Mapping[str, int] | None = None
+    probe_problems_trained: int | None = None
+    mixed_groups: Mapping[str, float] | None = None
+    bits_per_byte: BitsPerByte | None = None
+
+
+@dataclass(frozen=True)
+class Method:
+    """A declared method with no runs, or fewer than `planned_seeds`, cannot decide the verdict."""
+
+    name: str
+    runs: Sequence[Run]
+    declared: bool = True
+    budget_tokens: int | None = None
+    planned_seeds: int | None = None

@@ -1,0 +1,57 @@
+"""The recipe's `analysis` section. Light to import, because every recipe holds one."""
+
+from typing import Any, Self
+
+from pydantic import Field, model_validator
+
+from data_gen.settings import Count, Settings
+
+H51_REFERENCE = 0.4706
+H51_REFERENCE_CI = (0.3571, 0.5871)
+
+
+class AnalysisSettings(Settings):
+    reference: float = Field(H51_REFERENCE, description="The share that a method has to beat.")
+    reference_ci: tuple[float, float] | None = Field(
+        H51_REFERENCE_CI,
+        description="The reference's own 95% interval. H51's comes only with H51's reference.",
+    )
+    reference_tokens: Count = Field(10**9, gt=0, description="What the reference share cost.")
+    standard_items: Count = Field(300, gt=0, description="Items reported beside the whole probe.")
+    bootstrap_draws: Count = Field(10_000, ge=200, le=10**6)
+    bootstrap_seed: int = Field(0, ge=0)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _leave_h51s_interval_with_its_reference(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        if isinstance(values.get("reference"), bool):
+            raise ValueError("reference is a share, such as 0.5, not true or false")
+        if "reference_ci" in values:
+            return values
+        if values.get("reference", H51_REFERENCE) in (H51_REFERENCE, str(H51_REFERENCE)):
+            return values
+        return {**values, "reference_ci": None}
+
+    @model_validator(mode="after")
+    def _check_reference(self) -> Self:
+        if not -1 <= self.reference <= 2:
+            raise ValueError(
+                f"reference is {self.reference:g}; write it as a share, such as 0.47 for 47%"
+            )
+        if self.reference_ci is None:
+            return self
+        low, high = self.reference_ci
+        # A resolved recipe spells the interval out, so an override of the reference inherits it.
+        if self.reference_ci == H51_REFERENCE_CI and self.reference != H51_REFERENCE:
+            raise ValueError(
+                f"reference is {self.reference:g}, but reference_ci is still the interval of "
+                f"H51's {H51_REFERENCE}; give your own reference_ci, or null"
+            )
+        if not low <= self.reference <= high:
+            raise ValueError(
+                f"reference_ci ({low:g}, {high:g}) does not contain reference "
+                f"{self.reference:g}; give its lower end first, or null"
+            )
+        return self
