@@ -1,0 +1,1 @@
+"""Pretraining text: sources mixed once into steps that every arm reads in its own tokens."""

@@ -1,0 +1,109 @@
+"""A source's documents in seeded order, and the ones held out of training.
+
+Memory is flat because shuffling is local: the files are read in a seeded order, one block at a
+time, and each block is shuffled.
+"""
+
+import hashlib
+from collections.abc import Iterator, Sequence, Set
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+from data_gen.corpus.rows import Part, read_rows
+from data_gen.corpus.screening import Overlap
+from data_gen.corpus.settings import Source
+from data_gen.corpus.sources import row_text
+from data_gen.errors import InputError
+
+# Changing these changes every corpus.
+BLOCK_CHARACTERS = 16_000_000
+BLOCK_DOCUMENTS = 50_000
+
+_Thing = TypeVar("_Thing")
+
+
+def shuffled(things: Sequence[_Thing], *seed: object) -> list[_Thing]:
+    """An order that no version of Python or NumPy can change."""
+    keys = hashlib.shake_128(repr(seed).encode()).digest(8 * len(things))
+    order = sorted(range(len(things)), key=lambda index: keys[8 * index : 8 * index + 8])
+    return [things[index] for index in order]
+
+
+def identity(text: str) -> bytes:
+    return hashlib.blake2b(text.strip().encode(), digest_size=16).digest()
+
+
+class Bookmark(NamedTuple):
+    """Where a document is, with the counts of what was passed over on the way to it."""
+
+    part: int = 0
+    row: int = 0
+    index_in_block: int = 0
+    filtered: int = 0
+    empty: int = 0
+    held_out: int = 0
+    screened: int = 0
+
+
+@dataclass(frozen=True)
+class Documents:
+    source: Source
+    parts: Sequence[Part]
+
+    def _blocks(
+        self, start: Bookmark, seed: int | None
+    ) -> Iterator[tuple[int, int, list[str | None]]]:
+        part, row_number = start.part, start.row
+        block: list[str | None] = []
+        characters = 0
+        parts = self.parts if seed is None else shuffled(self.parts, seed)
+        for row in read_rows(parts, (part, row_number)):
+            text = row_text(self.source, row)
+            block.append(text)
+            characters += len(text or "")
+            if characters >= BLOCK_CHARACTERS or len(block) == BLOCK_DOCUMENTS:
+                yield part, row_number, shuffled(block, seed, part, row_number)
+                (part, row_number), block, characters = row.position, [], 0
+        yield part, row_number, shuffled(block, seed, part, row_number)
+
+    def held_out(self, size_bytes: int) -> list[str]:
+        """Whole, distinct documents that reach this size.
+
+        They depend on the source alone, not even on the seed, so no corpus made from a source
+        trains on what another holds out of it.
+        """
+        if size_bytes == 0:
+            return []
+        chosen: dict[bytes, str] = {}
+        found_bytes = 0
+        for _, _, block in self._blocks(Bookmark(), seed=None):
+            for text in block:
+                if text and text.strip() and identity(text) not in chosen:
+                    chosen[identity(text)] = text
+                    found_bytes += len(text.encode())
+                    if found_bytes >= size_bytes:
+                        return list(chosen.values())
+        raise InputError(
+            f"It has {found_bytes:,} bytes of distinct text, and {size_bytes:,} are to be held "
+            "out. Give it more text, or lower `held_out_bytes`."
+        )
+
+    def training(
+        self, start: Bookmark, seed: int, reserved: Set[bytes], overlap: Overlap | None
+    ) -> Iterator[tuple[str, Bookmark]]:
+        """The documents to train on, beginning with the one at `start`."""
+        _, _, first, filtered, empty, held_out, screened = start
+        for part, row, block in self._blocks(start, seed):
+            for index in range(first, len(block)):
+                text = block[index]
+                if text is None:
+                    filtered += 1
+                elif not text.strip():
+                    empty += 1
+                elif identity(text) in reserved:
+                    held_out += 1
+                elif overlap and overlap.found_in(text):
+                    screened += 1
+                else:
+                    yield text, Bookmark(part, row, index, filtered, empty, held_out, screened)
+            first = 0

@@ -1,0 +1,190 @@
+"""Rows of local JSON Lines, text and Parquet files."""
+
+import bz2
+import codecs
+import glob
+import gzip
+import io
+import json
+import lzma
+import re
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from data_gen.corpus.retries import is_transient
+from data_gen.errors import InputError
+
+MAX_LINE_CHARACTERS = 32_000_000
+
+_FORMATS = {
+    ".jsonl": "JSON Lines",
+    ".ndjson": "JSON Lines",
+    ".json": "JSON Lines",
+    ".txt": "text",
+    ".parquet": "Parquet",
+}
+_KNOWN = ".jsonl, .ndjson, .json or .txt (plain, or .gz, .zst, .bz2 or .xz), or .parquet"
+# UTF-32's mark begins with UTF-16's, so it comes first.
+_MARKS = {
+    (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE): "utf-32",
+    (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE): "utf-16",
+}
+_UNDECODED = re.compile("[\0\ud800-\udfff]")
+
+
+def _open_zstd(path: Path) -> io.BufferedReader:
+    import pyarrow
+
+    return io.BufferedReader(pyarrow.input_stream(path, compression="zstd"))
+
+
+_DECOMPRESSORS: dict[str, Callable[[Path], Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": _open_zstd,
+    ".zstd": _open_zstd,
+}
+
+
+def _format(path: Path) -> str | None:
+    if path.suffix.lower() not in _DECOMPRESSORS:
+        return _FORMATS.get(path.suffix.lower())
+    inner = _FORMATS.get(Path(path.stem).suffix.lower())
+    return None if inner == "Parquet" else inner
+
+
+def visible_files(folder: Path) -> list[Path]:
+    """Every file under a folder but the hidden ones, following links as a hub cache needs."""
+    names = glob.glob("**", root_dir=folder, recursive=True)  # noqa: PTH207
+    return [folder / name for name in sorted(names) if not (folder / name).is_dir()]
+
+
+def find_files(pattern: str) -> list[Path]:
+    """The files that a file name, folder or glob stands for, in name order."""
+    path = Path(pattern).expanduser()
+    if path.is_dir():
+        files = [file for file in visible_files(path) if _format(file)]
+        if not files:
+            raise InputError(f"The folder {path} has no file that ends in {_KNOWN}.")
+        examples = {_format(file): file for file in files}
+        if len(examples) > 1:
+            # A licence or an index beside the data must not become training text.
+            raise InputError(
+                f"The folder {path} mixes formats ({', '.join(map(str, examples.values()))}). "
+                f"Choose the files with a glob, such as {path / '*.jsonl'}."
+            )
+        return files
+    names = [str(path)] if path.exists() else glob.glob(str(path), recursive=True)  # noqa: PTH207
+    files = [Path(name) for name in sorted(names) if not Path(name).is_dir()]
+    if not files:
+        raise InputError(f"No file matches {path}. Set `path` to a file, a folder or a glob.")
+    for file in files:
+        if not _format(file):
+            raise InputError(f"Cannot tell the format of {file}. Its name must end in {_KNOWN}.")
+    return files
+
+
+@dataclass(frozen=True)
+class FilePart:
+    """One file. Of Parquet only `fields` are read; a line of text becomes the first of them."""
+
+    path: Path
+    fields: Sequence[str]
+
+    def place(self, number: int) -> str:
+        return f"{self.path}, {'row' if _format(self.path) == 'Parquet' else 'line'} {number}"
+
+    def rows(self, after: int) -> Iterator[tuple[int, dict[str, Any]]]:
+        read = self._parquet_rows if _format(self.path) == "Parquet" else self._line_rows
+        try:
+            yield from read(after)
+        except (OSError, EOFError, UnicodeError, zlib.error, lzma.LZMAError) as error:
+            if is_transient(error):
+                raise
+            raise self._unreadable(error) from error
+
+    def _unreadable(self, error: Exception) -> InputError:
+        return InputError(
+            f"Cannot read {self.path}: {error}. Check that the file is readable, "
+            "complete and in the format that its name says."
+        )
+
+    def _parquet_rows(self, after: int) -> Iterator[tuple[int, dict[str, Any]]]:
+        import pyarrow
+        import pyarrow.parquet
+
+        try:
+            with pyarrow.parquet.ParquetFile(self.path, buffer_size=1 << 20) as file:
+                columns = needed_columns(self.fields, file.schema_arrow.names)
+                number = 0
+                for group in range(file.num_row_groups):
+                    size = file.metadata.row_group(group).num_rows
+                    if number + size <= after:
+                        number += size
+                        continue
+                    for batch in file.iter_batches(256, [group], columns, use_threads=False):
+                        for row in batch.to_pylist():
+                            number += 1
+                            if number > after:
+                                yield number, row
+        except pyarrow.ArrowInvalid as error:
+            raise self._unreadable(error) from error
+
+    def _line_rows(self, after: int) -> Iterator[tuple[int, dict[str, Any]]]:
+        is_text = _format(self.path) == "text"
+        for number, line in self._lines(after):
+            if line.strip():
+                yield number, {self.fields[0]: line} if is_text else self._parse(line, number)
+
+    def _lines(self, after: int) -> Iterator[tuple[int, str]]:
+        decompress = _DECOMPRESSORS.get(self.path.suffix.lower())
+        with decompress(self.path) if decompress else self.path.open("rb") as raw:
+            start = raw.peek(4)
+            wide = next((name for marks, name in _MARKS.items() if start.startswith(marks)), None)
+            # Bad bytes pass as surrogates, so that the message can name their line.
+            errors = "surrogatepass" if wide else "surrogateescape"
+            with io.TextIOWrapper(raw, encoding=wide or "utf-8", errors=errors) as text:
+                lines = iter(lambda: text.readline(MAX_LINE_CHARACTERS + 1), "")
+                for number, line in enumerate(lines, 1):
+                    if number > after:
+                        yield number, self._checked(line.removesuffix("\n"), number)
+
+    def _checked(self, line: str, number: int) -> str:
+        if len(line) > MAX_LINE_CHARACTERS:
+            raise InputError(
+                f"{self.place(number)} is longer than {MAX_LINE_CHARACTERS:,} characters. "
+                "Put one document on each line, and split longer ones."
+            )
+        if _UNDECODED.search(line):
+            raise InputError(f"{self.place(number)} is not UTF-8 text. Save the file as UTF-8.")
+        # Joined files keep their byte order marks.
+        return line.lstrip("\ufeff")
+
+    def _parse(self, line: str, number: int) -> dict[str, Any]:
+        try:
+            row = json.loads(line)
+        except json.JSONDecodeError as error:
+            fault = f"is not JSON ({error.msg}: column {error.colno})"
+        except (ValueError, RecursionError):
+            fault = "holds a number too long or a nesting too deep to read"
+        else:
+            if isinstance(row, dict):
+                return row
+            fault = "is not a JSON object"
+        raise InputError(
+            f"{self.place(number)} {fault}. "
+            f'Write one object on each line, such as {{"{self.fields[0]}": "..."}}.'
+        )
+
+
+def needed_columns(fields: Sequence[str], columns: Sequence[str]) -> list[str] | None:
+    """The columns that hold these dotted fields.
+
+    None (all of them) if one is missing, so that the refusal can list the fields there are.
+    """
+    needed = [field if field in columns else field.partition(".")[0] for field in fields]
+    return list(dict.fromkeys(needed)) if set(needed) <= set(columns) else None

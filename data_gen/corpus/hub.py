@@ -1,0 +1,122 @@
+"""Rows of a `datasets` id, streamed from one commit."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from data_gen.corpus.files import needed_columns
+from data_gen.corpus.retries import Backoff, causes, is_transient
+from data_gen.corpus.settings import Origin
+from data_gen.errors import InputError
+
+_Result = TypeVar("_Result")
+
+
+def dataset_folder(origin: Origin) -> Path | None:
+    """The folder that `dataset` names, if it is no hub id."""
+    folder = Path(origin.dataset).expanduser() if origin.dataset else None
+    return folder if folder and folder.is_dir() else None
+
+
+def _explain(dataset: str, error: Exception) -> InputError:
+    trail = " ".join(f"{type(cause).__name__} {cause}" for cause in causes(error))
+    if "OfflineModeIsEnabled" in trail:
+        return InputError(
+            f"The data set {dataset} is on the hub, and offline mode is on. "
+            "Unset HF_HUB_OFFLINE and HF_DATASETS_OFFLINE, or set `path` to a local copy."
+        )
+    if "GatedRepoError" in trail or "is a gated dataset" in trail:
+        return InputError(
+            f"The data set {dataset} is gated. Accept its terms on its hub page and run "
+            "`hf auth login` (or set HF_TOKEN), or set `path` to a local copy."
+        )
+    if "RepositoryNotFoundError" in trail:
+        return InputError(
+            f"The data set {dataset} is neither a folder nor on the hub. Check `dataset`; "
+            "for a private one run `hf auth login`, and for local files set `path`."
+        )
+    reason = " ".join(str(error).split()) or type(error).__name__
+    return InputError(
+        f"Cannot read the data set {dataset}: {reason.rstrip('.')}. "
+        "Check `dataset`, `config`, `split` and `revision`, or set `path` to a local copy."
+    )
+
+
+@contextmanager
+def _explained(dataset: str) -> Iterator[None]:
+    try:
+        yield
+    # `datasets` reports bad ids, configs, splits and files through a dozen unrelated classes.
+    except Exception as error:
+        if is_transient(error) or isinstance(error, MemoryError | ImportError):
+            raise
+        raise _explain(dataset, error) from error
+
+
+def _ask(dataset: str, question: Callable[[], _Result], *, patient: bool) -> _Result:
+    backoff = Backoff(f"the data set {dataset}", patient=patient)
+    while True:
+        try:
+            with _explained(dataset):
+                return question()
+        except Exception as error:
+            backoff.wait(error)
+
+
+def commit_of(dataset: str, revision: str | None, *, patient: bool) -> str:
+    """The commit that a branch or tag points at. A full commit id needs no network."""
+    if revision and re.fullmatch("[0-9a-f]{40}", revision):
+        return revision
+    from huggingface_hub import HfApi
+
+    def look_up() -> str:
+        return str(HfApi().dataset_info(dataset, revision=revision, timeout=30).sha)
+
+    return _ask(dataset, look_up, patient=patient)
+
+
+@dataclass(frozen=True)
+class HubPart:
+    """One shard of a split."""
+
+    dataset: str
+    split: str
+    index: int
+    stream: Any
+
+    def place(self, number: int) -> str:
+        return f"{self.dataset}, split {self.split}, shard {self.index + 1}, row {number}"
+
+    def rows(self, after: int) -> Iterator[tuple[int, dict[str, Any]]]:
+        with _explained(self.dataset):
+            shard = self.stream.shard(self.stream.num_shards, self.index)
+            for number, row in enumerate(shard, 1):
+                if number > after:
+                    yield number, row
+
+
+def hub_parts(origin: Origin, split: str, fields: Sequence[str], *, patient: bool) -> list[HubPart]:
+    import datasets
+
+    folder = dataset_folder(origin)
+    dataset = str(folder or origin.dataset)
+    revision = None if folder else commit_of(dataset, origin.revision, patient=patient)
+
+    def open_stream() -> Any:
+        builder = datasets.load_dataset_builder(dataset, origin.config, revision=revision)
+        stream = builder.as_streaming_dataset(split)
+        columns = needed_columns(fields, stream.column_names or [])
+        if columns is None:
+            return stream
+        if builder.name != "parquet":
+            return stream.select_columns(columns)
+        # Unlike `select_columns`, this keeps the other columns from being downloaded.
+        return datasets.load_dataset(
+            dataset, origin.config, split=split, revision=revision, streaming=True, columns=columns
+        )
+
+    stream = _ask(dataset, open_stream, patient=patient)
+    return [HubPart(dataset, split, index, stream) for index in range(stream.num_shards)]

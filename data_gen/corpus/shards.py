@@ -1,0 +1,101 @@
+"""A corpus folder: `corpus.json`, `held_out.json`, and text shards with one step on each line."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+from data_gen.errors import InputError
+
+FORMAT = 1
+SUMMARY = "corpus.json"
+HELD_OUT = "held_out.json"
+
+
+class Piece(NamedTuple):
+    """A document, or the part of one that lies in a step."""
+
+    text: str
+    source: str
+    ends_document: bool
+
+
+class Step(NamedTuple):
+    base_tokens: int
+    pieces: list[Piece]
+
+    def line(self) -> bytes:
+        return json.dumps(self._asdict(), ensure_ascii=False).encode() + b"\n"
+
+
+def shard_path(folder: Path, index: int) -> Path:
+    return folder / f"steps-{index:05d}.jsonl"
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Write a file that is whole or absent, whenever the process or the machine dies."""
+    unfinished = path.with_name(path.name + ".tmp")
+    try:
+        with unfinished.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        unfinished.replace(path)
+    finally:
+        unfinished.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: Any) -> None:
+    with replacing(path) as file:
+        file.write(json.dumps(value, ensure_ascii=False, indent=2).encode() + b"\n")
+
+
+def damaged(path: Path) -> InputError:
+    return InputError(
+        f"{path} is missing or damaged. Delete {path.parent} and run the command again."
+    )
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except (FileNotFoundError, ValueError) as error:
+        raise damaged(path) from error
+
+
+def read_summary(path: Path) -> dict[str, Any]:
+    summary = read_json(path)
+    if summary.get("format") != FORMAT:
+        raise InputError(
+            f"{path} has format {summary.get('format')}, and this version reads {FORMAT}. "
+            "Use the version that wrote it, or a new run folder."
+        )
+    return summary
+
+
+def read_counted_steps(folder: Path) -> Iterator[Step]:
+    for index, expected in enumerate(read_summary(folder / SUMMARY)["shard_steps"]):
+        path = shard_path(folder, index)
+        found = 0
+        try:
+            with path.open("rb") as file:
+                for step in map(json.loads, file):
+                    found += 1
+                    yield Step(step["base_tokens"], [Piece(*piece) for piece in step["pieces"]])
+        except (FileNotFoundError, ValueError) as error:
+            raise damaged(path) from error
+        if found != expected:
+            raise damaged(path)
+
+
+def read_steps(folder: Path) -> Iterator[list[Piece]]:
+    return (step.pieces for step in read_counted_steps(folder))
+
+
+def read_held_out(folder: Path) -> dict[str, list[str]]:
+    """Each language's held-out documents."""
+    read_summary(folder / SUMMARY)
+    return read_json(folder / HELD_OUT)

@@ -1,0 +1,92 @@
+"""A source's files, revision and text, and the checks that come before any work."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+
+from data_gen.corpus.files import find_files, visible_files
+from data_gen.corpus.hub import commit_of, dataset_folder
+from data_gen.corpus.rows import Part, Row, open_parts, read_rows
+from data_gen.corpus.settings import Origin, Screen, Source
+from data_gen.errors import InputError
+
+_CHECKED_ROWS = 100
+
+
+@contextmanager
+def blaming(what: str) -> Iterator[None]:
+    """Say which source a refusal is about."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{what}: {error}") from error
+
+
+def source_files(source: Origin) -> list[Path]:
+    """The local files behind a source or a screen; none for the hub."""
+    if source.path:
+        return find_files(source.path)
+    folder = dataset_folder(source)
+    return visible_files(folder) if folder else []
+
+
+def on_hub(source: Origin) -> bool:
+    return bool(source.dataset) and not source.path and not dataset_folder(source)
+
+
+def resolve_revision(source: Origin) -> str:
+    """The hub commit to read, or "local" where the files' contents stand in for one."""
+    if not on_hub(source):
+        return "local"
+    return commit_of(str(source.dataset), source.revision, patient=False)
+
+
+def source_parts(source: Source, *, patient: bool = True) -> list[Part]:
+    fields = [source.text_field, *(source.exclude or ())]
+    return open_parts(source, [source.split], fields, patient=patient)
+
+
+def row_text(source: Source, row: Row) -> str | None:
+    """A row's document, or None if the source's filter drops it."""
+    text = row.text(source.text_field, "Set the source's `text_field` to the field with the text.")
+    for field, values in (source.exclude or {}).items():
+        remedy = (
+            f"The source's `exclude` filter was written for {source.dataset}, which `path` "
+            "replaces. To read these files unfiltered, set `exclude=null` beside `path`."
+            if source.path and source.dataset
+            else "Correct the source's `exclude` filter, or set it to null."
+        )
+        # As text, so that 2019 in a recipe matches "2019" in a file.
+        if str(row.field(field, remedy)) in map(str, values):
+            return None
+    return text
+
+
+def screen_texts(screen: Screen, *, patient: bool = True) -> Iterator[str]:
+    with blaming("The screen"):
+        parts = open_parts(screen, screen.splits, screen.text_fields, patient=patient)
+        row = None
+        for row in read_rows(parts, patient=patient):
+            for field in screen.text_fields:
+                yield row.text(field, "Set the screen's `text_fields` to the fields with text.")
+        if row is None:
+            raise InputError(f"{screen.path or screen.dataset} is empty. Point it at GSM8K.")
+
+
+def check_source(name: str, source: Source) -> None:
+    """Refuse a source that is missing, empty or lacks a field, judging by its first rows."""
+    with blaming(f"Corpus source `{name}`"):
+        rows = read_rows(source_parts(source, patient=False), patient=False)
+        texts = [row_text(source, row) for row in islice(rows, _CHECKED_ROWS)]
+        if len(texts) < _CHECKED_ROWS and not any(text and text.strip() for text in texts):
+            after = " after its `exclude` filter" if None in texts else ""
+            raise InputError(
+                f"{source.path or source.dataset} is empty{after}. Give the source some text."
+            )
+
+
+def check_screen(screen: Screen) -> None:
+    """The same check for the screening texts."""
+    for _ in islice(screen_texts(screen, patient=False), _CHECKED_ROWS):
+        pass
