@@ -5,6 +5,7 @@ import sys
 import typer
 
 from data_gen.errors import InputError
+from recovery.cli.transplant import transplant
 
 app = typer.Typer(
     help="Measure what a tokenizer swap costs in arithmetic, and how much post-training wins back.",
@@ -12,6 +13,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.command()(transplant)
 
 
 def main() -> None:

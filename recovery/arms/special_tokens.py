@@ -1,0 +1,112 @@
+"""Which tokens begin, end and pad a document, from files that often disagree."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tokenizers import Tokenizer
+
+from data_gen.errors import InputError
+from recovery.arms import model_folder as files
+
+_USUAL_NAMES = {
+    "bos": ("<s>", "<|begin_of_text|>", "<bos>", "[BOS]"),
+    "eos": ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "[EOS]"),
+    "pad": ("<pad>", "<|pad|>", "[PAD]"),
+    "unk": ("<unk>", "[UNK]"),
+}
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The id in each role. A tokenizer may have a BOS and yet never prepend it."""
+
+    bos: int | None
+    eos: int
+    pad: int
+    unk: int | None
+    prepends_bos: bool
+
+
+def read_roles(
+    backend: Tokenizer, unk_id: int | None, configs: dict[str, dict[str, Any]], origin: Path
+) -> Roles:
+    """`configs` holds the JSON files beside the tokenizer, by name."""
+    named = configs.get(files.SPECIAL_TOKENS, {}) | configs.get(files.TOKENIZER_CONFIG, {})
+
+    def declared(role: str) -> int | None:
+        token = named.get(f"{role}_token")
+        token = token.get("content") if isinstance(token, dict) else token
+        return backend.token_to_id(token) if isinstance(token, str) else None
+
+    special = {i for i, token in backend.get_added_tokens_decoder().items() if token.special}
+    special |= {i for role in _USUAL_NAMES if (i := declared(role)) is not None}
+
+    def usual(role: str) -> list[int]:
+        return [i for name in _USUAL_NAMES[role] if (i := backend.token_to_id(name)) in special]
+
+    def configured(role: str) -> list[int]:
+        """An id that points at an ordinary token is left over from another tokenizer."""
+        ids = []
+        for name in (files.CONFIG, files.GENERATION_CONFIG):
+            value = configs.get(name, {}).get(f"{role}_token_id")
+            ids += value if isinstance(value, list) else [value]
+        return [i for i in ids if isinstance(i, int) and i in special]
+
+    def first(*candidates: int | None) -> int | None:
+        return next((i for i in candidates if i is not None), None)
+
+    # tokenizer_config.json often names the end of a chat turn, which a base model never saw.
+    # A model's config may list several ends, or keep a default id that has another role here.
+    others = {declared("bos"), declared("pad"), declared("unk"), unk_id}
+    ends = configured("eos")
+    eos = first(
+        *(i for i in ends if i in usual("eos")),
+        *(i for i in ends if i == declared("eos")),
+        *(i for i in ends if i not in others),
+        declared("eos"),
+        *usual("eos"),
+    )
+    if eos is None:
+        raise InputError(
+            f"{origin} has no token that ends a document. Name one of its tokens as eos_token in "
+            "a tokenizer_config.json beside its tokenizer.json."
+        )
+    prepended = _prepended(backend, origin)
+    pad = first(declared("pad"), *usual("pad"))
+    return Roles(
+        bos=first(prepended, declared("bos"), *configured("bos"), *usual("bos")),
+        eos=eos,
+        pad=eos if pad is None else pad,
+        unk=first(unk_id, declared("unk")),
+        prepends_bos=prepended is not None,
+    )
+
+
+def _prepended(backend: Tokenizer, origin: Path) -> int | None:
+    """What the tokenizer's own post-processor puts before a text."""
+    encoding = backend.encode("a 1")
+    before = []
+    for token_id, added in zip(encoding.ids, encoding.special_tokens_mask, strict=True):
+        if not added:
+            break
+        before.append(token_id)
+    if len(before) > 1 or any(backend.id_to_token(i) is None for i in before):
+        raise InputError(
+            f"{origin} puts the ids {before} before every text. Edit its post_processor to "
+            "prepend one token of its vocabulary, or none."
+        )
+    return before[0] if before else None
+
+
+def write_roles(roles: Roles, folder: Path) -> None:
+    """Rewrite the special ids in whichever of the model's two configs the folder has."""
+    for name in (files.CONFIG, files.GENERATION_CONFIG):
+        config = files.read_json(folder / name)
+        if not (folder / name).is_file():
+            continue
+        ids = {"bos_token_id": roles.bos, "eos_token_id": roles.eos, "pad_token_id": roles.pad}
+        # A pad id in config.json freezes that embedding row, so EOS is not newly made one.
+        if name == files.CONFIG and roles.pad == roles.eos and config.get("pad_token_id") is None:
+            ids["pad_token_id"] = None
+        files.write_json(folder / name, config | ids)

@@ -1,0 +1,144 @@
+"""Tokens as the bytes that they stand for, and bytes as a tokenizer's pieces.
+
+Decoding single tokens will not do: it drops the space of `▁ma` and turns `<0xC5>` into U+FFFD.
+Nor will encoding, which puts a space before `5`. Both directions here work from the tokenizer's
+JSON description, its `spec`.
+"""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from tokenizers import Tokenizer
+
+Spec = dict[str, Any]
+
+_FALLBACK = re.compile(r"<0x([0-9A-F]{2})>")
+_STRAY_BYTE = re.compile("([\udc80-\udcff])")
+_PARTS = ("normalizers", "pretokenizers", "decoders")
+
+# Byte-level tokenizers write a printable byte as itself, and the others from U+0100 on.
+_PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+_LETTER_OF_BYTE = {byte: chr(byte) for byte in _PRINTABLE} | {
+    byte: chr(0x100 + rank) for rank, byte in enumerate(sorted(set(range(256)) - set(_PRINTABLE)))
+}
+_BYTE_OF_LETTER = {letter: byte for byte, letter in _LETTER_OF_BYTE.items()}
+
+
+def steps(component: Spec | None) -> Iterator[Spec]:
+    """The steps of a normalizer, pre-tokenizer or decoder, with sequences flattened."""
+    if component and component["type"] == "Sequence":
+        for part in next(component[key] for key in _PARTS if key in component):
+            yield from steps(part)
+    elif component:
+        yield component
+
+
+def _encoding_steps(spec: Spec) -> list[Spec]:
+    return [*steps(spec["normalizer"]), *steps(spec["pre_tokenizer"])]
+
+
+def is_byte_level(spec: Spec) -> bool:
+    return any(step["type"] == "ByteLevel" for step in _encoding_steps(spec))
+
+
+def space_marker(spec: Spec) -> str:
+    """What a space is written as inside the tokens."""
+    if is_byte_level(spec):
+        return _LETTER_OF_BYTE[0x20]
+    for step in _encoding_steps(spec):
+        if step["type"] == "Metaspace":
+            return step["replacement"]
+        if step["type"] == "Replace" and step["pattern"] == {"String": " "} and step["content"]:
+            return step["content"]
+    return " "
+
+
+def model_tokens(spec: Spec) -> dict[int, str]:
+    vocab = spec["model"]["vocab"]
+    if isinstance(vocab, dict):
+        return {token_id: token for token, token_id in vocab.items()}
+    return {token_id: token for token_id, (token, _score) in enumerate(vocab)}
+
+
+def fallback_ids(spec: Spec) -> dict[int, int]:
+    """For each byte, the id of its token `<0xNN>`."""
+    if not spec["model"].get("byte_fallback"):
+        return {}
+    matches = ((_FALLBACK.fullmatch(token), i) for i, token in model_tokens(spec).items())
+    return {int(match[1], 16): token_id for match, token_id in matches if match}
+
+
+def read_token_bytes(spec: Spec, special_ids: frozenset[int]) -> list[bytes | None]:
+    """The bytes of each id; None for special tokens and gaps."""
+    byte_level, marker = is_byte_level(spec), space_marker(spec)
+
+    def spelled(token: str) -> bytes:
+        if not byte_level:
+            return token.replace(marker, " ").encode()
+        try:
+            return bytes([_BYTE_OF_LETTER[letter] for letter in token])
+        except KeyError:
+            return token.encode()
+
+    found = {token_id: spelled(token) for token_id, token in model_tokens(spec).items()}
+    for added in spec["added_tokens"]:
+        # Added tokens are matched in the text, before the byte alphabet applies.
+        content = added["content"]
+        found.setdefault(added["id"], content.encode() if byte_level else spelled(content))
+    found |= {token_id: bytes([byte]) for byte, token_id in fallback_ids(spec).items()}
+    return [None if i in special_ids else found.get(i) for i in range(max(found) + 1)]
+
+
+def find_pieces(spec: Spec, spellings: Sequence[bytes], unk_id: int | None) -> list[list[int]]:
+    """The ids that the tokenizer gives each spelling in mid-text; none where it cannot write it."""
+    tokenizer = Tokenizer.from_str(json.dumps(_without_prefix_space(spec)))
+    tokenizer.encode_special_tokens = True
+    byte_level, fallback, marker = is_byte_level(spec), fallback_ids(spec), space_marker(spec)
+    letters = {token for token in model_tokens(spec).values() if len(token) == 1}
+    drops_unknown = unk_id is None and len(fallback) < 256
+
+    def pieces(spelling: bytes) -> list[int | None]:
+        text = spelling.decode(errors="surrogateescape")
+        written = (
+            spelling.decode("latin-1").translate(_LETTER_OF_BYTE)
+            if byte_level
+            else text.replace(" ", marker)
+        )
+        runs = _STRAY_BYTE.split(text)
+        if (byte_level or drops_unknown) and not letters.issuperset(written):
+            return []
+        if byte_level and len(runs) > 1:
+            return [token.id for token in tokenizer.model.tokenize(written)]
+        ids: list[int | None] = []
+        for place, run in enumerate(runs):
+            if place % 2:
+                ids.append(fallback.get(ord(run) - 0xDC00))
+            else:
+                ids += tokenizer.encode(run, add_special_tokens=False).ids
+        return ids
+
+    def whole(ids: list[int | None]) -> list[int]:
+        known = [i for i in ids if i is not None and i != unk_id]
+        return known if len(known) == len(ids) else []
+
+    return [whole(pieces(spelling)) for spelling in spellings]
+
+
+def _without_prefix_space(spec: Spec) -> Spec:
+    """The same tokenizer, but neither adding nor removing space at the ends of a text."""
+    normalizers = [s for s in steps(spec["normalizer"]) if s["type"] not in ("Prepend", "Strip")]
+    changes: dict[str, Spec] = {
+        "Metaspace": {"prepend_scheme": "never"},
+        "ByteLevel": {"add_prefix_space": False},
+    }
+    splitters = [
+        step | changes.get(step["type"], {})
+        for step in steps(spec["pre_tokenizer"])
+        if step["type"] != "WhitespaceSplit"
+    ]
+    return spec | {
+        "normalizer": {"type": "Sequence", "normalizers": normalizers},
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": splitters},
+    }

@@ -1,0 +1,71 @@
+"""Writing a tokenizer so that plain `AutoTokenizer` gives its ids, beside any model."""
+
+from pathlib import Path
+from typing import Any
+
+from tokenizers import Tokenizer
+
+from recovery.arms import model_folder as files
+from recovery.arms.special_tokens import Roles, write_roles
+
+# Beside these configs AutoTokenizer respects tokenizer_class. Beside Qwen2's it does so only when
+# there is an auto_map, whose module it then imports only under trust_remote_code=True.
+_RESPECTED = ("llama", "mistral", "gpt2")
+_MODULE = "tokenization_plain"
+_MODULE_TEXT = '''"""Reads tokenizer.json as it is. Imported only under trust_remote_code=True."""
+
+from transformers import TokenizersBackend
+
+
+class PlainTokenizer(TokenizersBackend):
+    pass
+'''
+
+_SAMPLES = (
+    "Ala ma 12 ż\nA: 5",
+    " 12",
+    "  It's 1 234,5 − 1,234.5 = 0\n\n\tZażółć gęślą jaźń; e\u0301 😀 ",
+    "",
+)
+
+
+def transformers_settings(backend: Tokenizer, roles: Roles) -> dict[str, Any]:
+    ids = {"bos": roles.bos, "eos": roles.eos, "pad": roles.pad, "unk": roles.unk}
+    return {
+        **{f"{role}_token": backend.id_to_token(i) for role, i in ids.items() if i is not None},
+        "clean_up_tokenization_spaces": False,
+        "model_input_names": ["input_ids", "attention_mask"],
+    }
+
+
+def save_tokenizer(backend: Tokenizer, roles: Roles, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    # transformers would lay these, from an earlier tokenizer, over the new one.
+    for stale in (files.SPECIAL_TOKENS, files.ADDED_TOKENS):
+        (folder / stale).unlink(missing_ok=True)
+    settings = {"tokenizer_class": "TokenizersBackend", **transformers_settings(backend, roles)}
+    if files.read_json(folder / files.CONFIG).get("model_type") not in _RESPECTED:
+        settings["auto_map"] = {"AutoTokenizer": [None, f"{_MODULE}.PlainTokenizer"]}
+        files.write_text(folder / f"{_MODULE}.py", _MODULE_TEXT)
+    files.write_text(folder / files.TOKENIZER, backend.to_str())
+    files.write_json(folder / files.TOKENIZER_CONFIG, settings)
+    write_roles(roles, folder)
+    check_reload(backend, roles, folder)
+
+
+def check_reload(backend: Tokenizer, roles: Roles, folder: Path) -> None:
+    """Load the folder as its users will, and compare."""
+    from transformers import AutoTokenizer
+
+    reloaded = AutoTokenizer.from_pretrained(str(folder), trust_remote_code=False)
+    pairs = {
+        **{repr(text): (backend.encode(text).ids, reloaded.encode(text)) for text in _SAMPLES},
+        "its size": (backend.get_vocab_size(), len(reloaded)),
+        "EOS and pad": ((roles.eos, roles.pad), (reloaded.eos_token_id, reloaded.pad_token_id)),
+    }
+    for what, (ours, theirs) in pairs.items():
+        if ours != theirs:
+            raise RuntimeError(
+                f"AutoTokenizer reads {folder} as {type(reloaded).__name__} and gives {theirs} for "
+                f"{what}, not {ours}. Install the transformers version in constraints.txt."
+            )

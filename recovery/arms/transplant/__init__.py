@@ -1,0 +1,1 @@
+"""Giving a model another tokenizer. `swap.transplant` is the way in."""

@@ -1,0 +1,151 @@
+"""A safetensors checkpoint, copied with new vocabulary tables and without building the model."""
+
+import json
+import struct
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import torch
+from safetensors import safe_open
+
+from data_gen.errors import InputError
+from recovery.arms import model_folder as files
+from recovery.arms.hub import FAMILIES
+
+_EMBEDDINGS = (
+    "model.embed_tokens.weight",
+    "embed_tokens.weight",
+    "transformer.wte.weight",
+    "wte.weight",
+)
+_HEAD, _HEAD_BIAS = "lm_head.weight", "lm_head.bias"
+_FLOATS = ("F64", "F32", "F16", "BF16")
+_COPY_BYTES = 16 * 2**20
+
+
+class Checkpoint:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.config = files.read_json(folder / files.CONFIG)
+        self.shards = files.tensor_shards(folder)
+        self.tables = [name for name in (*_EMBEDDINGS, _HEAD, _HEAD_BIAS) if name in self.shards]
+        self.tied = bool(
+            self.config.get("tie_word_embeddings", self.config["model_type"] == "gpt2")
+        )
+        self._check_layout()
+        self.rows = self._count_rows()
+
+    def _check_layout(self) -> None:
+        if self.config["model_type"] not in FAMILIES:
+            raise InputError(
+                f"{self.folder} has the model_type {self.config['model_type']!r}. "
+                f"A transplant needs one of: {', '.join(FAMILIES)}."
+            )
+        if self.config.get("quantization_config"):
+            raise InputError(f"{self.folder} is quantized. Transplant the unquantized model.")
+        needed = [(*_EMBEDDINGS, _HEAD)] if self.tied else [_EMBEDDINGS, (_HEAD,)]
+        for names in needed:
+            if not set(names) & set(self.tables):
+                raise InputError(
+                    f"{self.folder} lacks the tensor {names[0]}. Check tie_word_embeddings in its "
+                    "config.json, or save the whole model again."
+                )
+
+    def _count_rows(self) -> int:
+        counts = set()
+        for name in self.tables:
+            with safe_open(self.shards[name], framework="pt") as tensors:
+                table = tensors.get_slice(name)
+                if table.get_dtype() not in _FLOATS:
+                    raise InputError(
+                        f"{self.shards[name]} stores {name} as {table.get_dtype()}. "
+                        "Transplant the unquantized model."
+                    )
+                counts.add(table.get_shape()[0])
+        if len(counts) > 1:
+            raise InputError(
+                f"{self.folder}: the embeddings and the head have {sorted(counts)} rows, which "
+                "must be equal. Save the whole model again."
+            )
+        return counts.pop()
+
+    def write(self, out: Path, rebuild: Callable[[torch.Tensor], torch.Tensor], size: int) -> None:
+        """Write the model with `size` tokens. `rebuild` maps each old table to its new one."""
+        made: dict[str, torch.Tensor] = {}
+        total_bytes = 0
+        for shard in files.weight_shards(self.folder):
+            names = [name for name in self.tables if self.shards[name] == shard]
+            tables = {name: self._rebuilt(name, rebuild, made) for name in names}
+            total_bytes += _copy_shard(shard, out / shard.name, tables)
+        if not (out / files.WEIGHTS).is_file():
+            weight_map = {name: shard.name for name, shard in sorted(self.shards.items())}
+            index = {"metadata": {"total_size": total_bytes}, "weight_map": weight_map}
+            files.write_json(out / files.WEIGHTS_INDEX, index)
+        files.write_json(
+            out / files.CONFIG, _without_stale_keys(self.config) | {"vocab_size": size}
+        )
+        generation = files.read_json(self.folder / files.GENERATION_CONFIG)
+        files.write_json(out / files.GENERATION_CONFIG, _without_stale_keys(generation))
+
+    def _rebuilt(
+        self,
+        name: str,
+        rebuild: Callable[[torch.Tensor], torch.Tensor],
+        made: dict[str, torch.Tensor],
+    ) -> torch.Tensor:
+        old = self._read(name)
+        if not self.tied or name == _HEAD_BIAS:
+            return rebuild(old)
+        # A tied table that is stored twice must come out equal twice, under a random method too.
+        for earlier, new in made.items():
+            if torch.equal(old, self._read(earlier)):
+                return new
+        made[name] = rebuild(old)
+        return made[name]
+
+    def _read(self, name: str) -> torch.Tensor:
+        with safe_open(self.shards[name], framework="pt") as tensors:
+            return tensors.get_tensor(name)
+
+
+def _without_stale_keys(config: dict[str, Any]) -> dict[str, Any]:
+    """Drop what holds ids of the old tokenizer, and what names it or its place on disk."""
+    stale = ("bad_words_ids", "force_words_ids", "sequence_bias", "forced_decoder_ids")
+    stale_ends = ("_token_id", "suppress_tokens", "tokenizer_class", "_name_or_path")
+    return {k: v for k, v in config.items() if k not in stale and not k.endswith(stale_ends)}
+
+
+def _copy_shard(shard: Path, out: Path, tables: dict[str, torch.Tensor]) -> int:
+    """Stream the shard with these tensors replaced, and count its tensors' bytes.
+
+    The library's writer needs every tensor in memory, and a single shard can be the whole model.
+    The format is the header's length, a JSON header with each tensor's offsets, and the tensors.
+    """
+    with shard.open("rb") as reader, out.open("wb") as writer:
+        (length,) = struct.unpack("<Q", reader.read(8))
+        header = json.loads(reader.read(length))
+        spans = {n: entry["data_offsets"] for n, entry in header.items() if n != "__metadata__"}
+        order = sorted(spans, key=spans.__getitem__)
+        end = 0
+        for name in order:
+            size = tables[name].nbytes if name in tables else spans[name][1] - spans[name][0]
+            header[name]["data_offsets"] = [end, end + size]
+            end += size
+        for name, table in tables.items():
+            header[name]["shape"] = list(table.shape)
+        text = json.dumps(header, separators=(",", ":")).encode()
+        text += b" " * (-len(text) % 8)
+        writer.write(struct.pack("<Q", len(text)) + text)
+        for name in order:
+            if name in tables:
+                writer.write(tables[name].contiguous().view(torch.uint8).numpy().data)
+            else:
+                reader.seek(8 + length + spans[name][0])
+                _copy_bytes(reader, writer, spans[name][1] - spans[name][0])
+    return end
+
+
+def _copy_bytes(reader: BinaryIO, writer: BinaryIO, count: int) -> None:
+    for start in range(0, count, _COPY_BYTES):
+        writer.write(reader.read(min(_COPY_BYTES, count - start)))

@@ -1,0 +1,54 @@
+"""Where each token's row comes from. What is decided here holds for every method."""
+
+from typing import Literal, NamedTuple
+
+from recovery.arms.transplant.settings import TransplantSettings
+from recovery.arms.vocabulary import Vocabulary
+
+RouteName = Literal["copied", "special", "pieces", "random", "byte_twin", "mean"]
+
+
+class Route(NamedTuple):
+    name: RouteName
+    source_ids: tuple[int, ...] = ()
+
+
+def shared_routes(
+    source: Vocabulary, target: Vocabulary, settings: TransplantSettings
+) -> dict[int, Route]:
+    """Routes of one source row, or of the mean row. Ids left out are the method's to fill."""
+    source_id = {
+        spelling: i
+        for i, spelling in enumerate(source.token_bytes)
+        if spelling and i not in source.byte_twins
+    }
+    source_twin = {source.token_bytes[i]: i for i in source.byte_twins}
+    special = _special_ids(source, target)
+    routes = {}
+    for i, spelling in enumerate(target.token_bytes):
+        if not spelling:
+            routes[i] = Route("special", (special[i],)) if i in special else Route("mean")
+        elif i in target.byte_twins and spelling in source_twin:
+            # The source has already learnt not to write this twin.
+            routes[i] = Route("copied", (source_twin[spelling],))
+        elif i in target.byte_twins and settings.byte_twins == "mean":
+            routes[i] = Route("byte_twin")
+        elif spelling in source_id:
+            routes[i] = Route("copied", (source_id[spelling],))
+    return routes
+
+
+def _special_ids(source: Vocabulary, target: Vocabulary) -> dict[int, int]:
+    """The source id for each special target id that has one: by role, or else by name."""
+    old, new = source.roles, target.roles
+    by_name = {name: i for i, name in source.special_tokens.items()}
+    found = {i: by_name[name] for i, name in target.special_tokens.items() if name in by_name}
+    # Later entries win. No lesser role gets the row of EOS, whose probability it would share.
+    for new_id, old_id in ((new.unk, old.unk), (new.pad, old.pad), (new.bos, old.bos)):
+        if new_id is not None and old_id is not None and old_id != old.eos:
+            found[new_id] = old_id
+    found[new.eos] = old.eos
+    if target.bos_id is not None:
+        # Without a BOS of its own, the source saw documents begin after EOS.
+        found[target.bos_id] = old.eos if source.bos_id is None else source.bos_id
+    return found

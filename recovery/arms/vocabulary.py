@@ -1,0 +1,112 @@
+"""A tokenizer with exactly the ids of its tokenizer.json.
+
+`AutoTokenizer` picks a class by the model's config, and that class may rebuild the tokenizer by its
+own rules: beside a Qwen2 config, a SentencePiece tokenizer silently loses its spaces. So every part
+of a study reads and writes tokenizers through `Vocabulary`.
+"""
+
+import json
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+from tokenizers import Tokenizer
+
+from data_gen.errors import InputError
+from recovery.arms import tokenizer_reading, tokenizer_saving
+from recovery.arms.special_tokens import Roles
+from recovery.arms.token_bytes import Spec, fallback_ids, find_pieces, read_token_bytes
+
+
+class Vocabulary:
+    """Text that spells a special token is ordinary text; nothing is truncated or padded."""
+
+    def __init__(self, backend: Tokenizer, roles: Roles, origin: Path) -> None:
+        backend.encode_special_tokens = True
+        self.backend = backend
+        self.roles = roles
+        self.origin = origin
+        self.bos_id: int | None = roles.bos if roles.prepends_bos else None
+        self.eos_id: int = roles.eos
+        self.pad_id: int = roles.pad
+
+    @classmethod
+    def load(cls, folder: str | Path) -> Self:
+        """From a model's or tokenizer's folder, or from a lone tokenizer.json."""
+        return cls(*tokenizer_reading.read_tokenizer(Path(folder)), Path(folder))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The backend's own pickle forgets how to treat text that spells a special token."""
+        return type(self), (self.backend, self.roles, self.origin)
+
+    @property
+    def size(self) -> int:
+        """One more than the largest id."""
+        return len(self.token_bytes)
+
+    @cached_property
+    def special_tokens(self) -> dict[int, str]:
+        added = self.backend.get_added_tokens_decoder()
+        return {i: token.content for i, token in sorted(added.items()) if token.special}
+
+    @cached_property
+    def token_bytes(self) -> list[bytes | None]:
+        """What each id stands for; None for special tokens and gaps."""
+        return read_token_bytes(self._spec(), frozenset(self.special_tokens))
+
+    @cached_property
+    def byte_twins(self) -> dict[int, int]:
+        """Each byte-fallback token that is never produced, and the ordinary token it repeats."""
+        fallback = set(fallback_ids(self._spec()).values())
+        ordinary = {
+            spelling: i
+            for i, spelling in enumerate(self.token_bytes)
+            if spelling and i not in fallback
+        }
+        spellings = {i: self.token_bytes[i] for i in sorted(fallback)}
+        return {i: ordinary[s] for i, s in spellings.items() if s is not None and s in ordinary}
+
+    def encode(self, text: str) -> list[int]:
+        """The ids, after BOS where the tokenizer prepends it. Never EOS."""
+        return self.backend.encode(text).ids
+
+    def encode_batch(self, texts: Iterable[str]) -> list[list[int]]:
+        return [encoding.ids for encoding in self.backend.encode_batch_fast(list(texts))]
+
+    def decode(self, ids: Iterable[int]) -> str:
+        """The tokens' bytes as text, with any leading space. Ids without bytes give nothing."""
+        table = self.token_bytes
+        joined = b"".join(table[i] or b"" for i in ids if 0 <= i < len(table))
+        return joined.decode(errors="replace")
+
+    def pieces(self, spellings: Sequence[bytes]) -> list[list[int]]:
+        """The ids for exactly these bytes, without BOS or prefix space; none if it lacks some."""
+        spec = self._spec()
+        unk_id = tokenizer_reading.unknown_id(spec, self.backend)
+        return find_pieces(spec, spellings, unk_id)
+
+    def check_writes(self, text: str) -> None:
+        """Refuse a tokenizer that loses or changes part of the text, but for a prefix space."""
+        written = self.decode(self.encode(text))
+        if written not in (text, f" {text}"):
+            raise InputError(
+                f"{self.origin} turns {text!r} into {written!r}. Use a tokenizer that keeps every "
+                "character, such as one with byte fallback."
+            )
+
+    def for_transformers(self) -> Any:
+        """A transformers tokenizer with the ids of `encode`, as TRL's `processing_class`."""
+        from transformers import TokenizersBackend
+
+        settings = tokenizer_saving.transformers_settings(self.backend, self.roles)
+        return TokenizersBackend(
+            tokenizer_object=self.backend, split_special_tokens=True, **settings
+        )
+
+    def save(self, folder: str | Path) -> None:
+        """Write the tokenizer, and its special ids into the configs of a model already there."""
+        tokenizer_saving.save_tokenizer(self.backend, self.roles, Path(folder))
+
+    def _spec(self) -> Spec:
+        return json.loads(self.backend.to_str())

@@ -1,0 +1,49 @@
+"""`recovery transplant`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from recovery.cli.printing import JsonFlag, console, print_json
+
+_MEANINGS = {
+    "copied": "the source has the same bytes",
+    "special": "a special token, matched by role or name",
+    "pieces": "the mean of the source's pieces",
+    "random": "drawn like the source's rows",
+    "byte_twin": "repeats an ordinary token: the mean row",
+    "mean": "the mean row",
+}
+
+
+def transplant(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="A folder or a hub id.")],
+    tokenizer: Annotated[str, typer.Option(help="A folder, a tokenizer.json or a hub id.")],
+    out: Annotated[Path, typer.Option(help="A missing or empty folder for the new model.")],
+    method: Annotated[str, typer.Option(help="fvt, or the baselines mean and random.")] = "fvt",
+    byte_twins: Annotated[
+        str, typer.Option(help="mean or copy: the row of a byte token that repeats another token.")
+    ] = "mean",
+    seed: Annotated[int, typer.Option(help="For the method random.")] = 0,
+    as_json: JsonFlag = False,
+) -> None:
+    """Give a model another tokenizer."""
+    from recovery.arms.transplant import swap
+
+    summary = swap.transplant(
+        model, tokenizer, out, method=method, byte_twins=byte_twins, seed=seed
+    )
+    if as_json:
+        print_json(summary)
+        return
+    lines = [
+        f"Wrote {out}: {summary['source_tokens']:,} tokens became {summary['target_tokens']:,}."
+    ]
+    lines += [
+        f"{count:>9,}  {route:<9}  {_MEANINGS[route]}"
+        for route, count in summary["routes"].items()
+        if count
+    ]
+    lines += [f"Warning: {warning}" for warning in summary["warnings"]]
+    console().print("\n".join(lines), soft_wrap=True)
