@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from data_gen.errors import InputError
 
 # Columns that describe the question, so that matched rows must agree on them.
-_QUESTION = ("prompt", "problem", "answer")
+QUESTION_COLUMNS = ("prompt", "problem")
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,7 +138,7 @@ def check_same_prompts(first: Results, second: Results) -> None:
     if not first.keys.same_as(second.keys):
         _refuse_unmatched(first, second)
         _refuse_unmatched(second, first)
-    for name in _QUESTION:
+    for name in QUESTION_COLUMNS:
         if first.has(name) and second.has(name):
             _check_same_text(first, second, name)
 

@@ -1,11 +1,28 @@
 """From matched results to findings."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
+import numpy as np
+
+from data_gen.errors import InputError
 from evals.results import Pair, Results
-from evals.stats.findings import Deficit, Difference, Findings, Rescue, Share
+from evals.stats import guards, verdict
+from evals.stats.cells import Cell, Stage
+from evals.stats.estimates import ALPHA, UNBOUNDED, TTest, Z, exceeds, item_mean
+from evals.stats.findings import (
+    Deficit,
+    Difference,
+    Findings,
+    MethodFindings,
+    ReferenceTest,
+    Rescue,
+    RunFindings,
+    Share,
+)
 from evals.stats.inputs import BitsPerByte, Method
 from evals.stats.settings import AnalysisSettings
+from evals.stats.shares import GapRatio
 
 
 def analyse(
@@ -15,25 +32,148 @@ def analyse(
     bits_per_byte_before: BitsPerByte | None = None,
 ) -> Findings:
     """Every figure, guard and the verdict. For the standard probe, pass `first_items` of all."""
-    raise NotImplementedError
+    names = [method.name for method in methods]
+    if len(set(names)) < len(names):
+        raise InputError(f"The methods {names} repeat a name; give seeds as runs of one method.")
+    stage = Stage([before], before)
+    first = stage.deficit()
+    differing_items = int(np.count_nonzero(stage.item_sums))
+    declared = [method for method in methods if method.declared]
+    start = _Start(
+        before,
+        stage,
+        bits_per_byte_before,
+        testable=verdict.shows_deficit(first) and differing_items >= verdict.FEWEST_DIFFERING_ITEMS,
+        refuting_alpha=ALPHA / max(len(declared), 1),
+    )
+    found = {method.name: _judge(method, start, settings) for method in methods if method.runs}
+    outcome, reasons = verdict.decide(first, differing_items, declared, found, settings.reference)
+    readings = [
+        found[method.name].plain_reading if verdict.is_finished(method) else None
+        for method in declared
+    ]
+    return Findings(
+        reference=settings.reference,
+        reference_ci=settings.reference_ci,
+        before=first,
+        methods=found,
+        verdict=outcome,
+        reasons=tuple(reasons),
+        qualifications=tuple(
+            note for name, method in found.items() for note in verdict.qualifications(name, method)
+        ),
+        plain_reading=all(readings) if readings and None not in readings else None,
+    )
 
 
 def deficit(*pairs: Pair) -> Deficit:
     """Subject minus comparator; give one pair for each seed."""
-    raise NotImplementedError
+    return Stage(pairs, pairs[0]).deficit()
 
 
 def recovered_share(before: Pair, after: Sequence[Pair]) -> Share:
     """The share with Fieller's interval and no bootstrap; `after` has one pair for each seed."""
-    raise NotImplementedError
+    return GapRatio(Stage([before], before).gap, Stage(after, before).gap).fieller()
 
 
 def gap(models: Sequence[Results], base: Results) -> Difference:
     """Accuracy of one model (an entry for each seed) minus that of `base`."""
-    raise NotImplementedError
+    cell = Cell(models, base)
+    return item_mean(cell.correct - Cell([base], base).correct, cell.item_index).difference()
 
 
 def rescue_fraction(
     base: Results, without_math: Results, with_math: Results, settings: AnalysisSettings
 ) -> Rescue:
-    raise NotImplementedError
+    pairs = Pair(base, without_math), Pair(base, with_math)
+    gap_without, gap_with = (Stage([pair], pairs[0]).gap for pair in pairs)
+    return Rescue(
+        base_accuracy=base.accuracy,
+        without_math_accuracy=without_math.accuracy,
+        with_math_accuracy=with_math.accuracy,
+        gap_without_math=gap_without.difference(),
+        gap_with_math=gap_with.difference(),
+        fraction=_cross_checked(GapRatio(gap_without, gap_with), settings),
+    )
+
+
+@dataclass(frozen=True)
+class _Start:
+    """What every method is judged against."""
+
+    pair: Pair
+    stage: Stage
+    bits_per_byte: BitsPerByte | None
+    # Without a deficit the contrast's sign says nothing about the share.
+    testable: bool
+    refuting_alpha: float
+
+
+def _judge(method: Method, start: _Start, settings: AnalysisSettings) -> MethodFindings:
+    before, reference = start.stage, settings.reference
+    after = Stage([run.pair for run in method.runs], start.pair)
+    ratio = GapRatio(before.gap, after.gap)
+    test = ratio.test(reference)
+    wider = None
+    if settings.reference_ci:
+        # A ratio's interval is lopsided; use the side facing the estimate.
+        end = settings.reference_ci[1 if test.value > 0 else 0]
+        wider = _reported(ratio.test(reference, abs(end - reference) / Z), start.testable)
+    pooled = after.deficit()
+    each = [pooled] if len(method.runs) == 1 else [deficit(run.pair) for run in method.runs]
+    was_behind = before.gap.value < 0
+    return MethodFindings(
+        declared=method.declared,
+        after=pooled,
+        recovered_share=_cross_checked(ratio, settings),
+        log_odds_share=_log_odds_share(before, after),
+        subject_gain=(after.subject.accuracy - before.subject.accuracy).difference(),
+        comparator_gain=(after.comparator.accuracy - before.comparator.accuracy).difference(),
+        plain_reading=exceeds(ratio.estimate or 0.0, reference) if was_behind else None,
+        test=_reported(test, start.testable),
+        test_with_reference_uncertainty=wider,
+        below_reference=start.testable and test.shows(-1, start.refuting_alpha),
+        conditional_on_runs=len(method.runs) < verdict.FEWEST_SEEDS,
+        seed_sd=after.gap.seed_sd,
+        runs=tuple(
+            RunFindings(
+                run.seed, one, 1 - one.deficit / before.gap.value if before.gap.value else None
+            )
+            for run, one in zip(method.runs, each, strict=True)
+        ),
+        guards={
+            "damage": guards.damage(before, after, reference),
+            "extraction": guards.extraction(before, after, reference),
+            "likelihood": guards.likelihood(before, after),
+            "floor": guards.floor(after),
+            "signal": guards.signal(method.runs),
+            "ceiling": guards.ceiling(before, after, reference),
+            "forgetting": guards.forgetting(start.bits_per_byte, method.runs),
+        },
+        faults=verdict.faults(method),
+    )
+
+
+def _cross_checked(ratio: GapRatio, settings: AnalysisSettings) -> Share:
+    resampled = ratio.bootstrap(settings.bootstrap_draws, settings.bootstrap_seed)
+    return replace(ratio.fieller(), ci_bootstrap=resampled)
+
+
+def _log_odds_share(before: Stage, after: Stage) -> Share:
+    ratio = GapRatio(before.log_odds_gap, after.log_odds_gap)
+    # At 0% or 100% the log-odds are infinite. The estimate then rests on a convention, and the
+    # delta method would report no error for that arm.
+    if any(cell.accuracy.value in (0, 1) for cell in (*before.cells, *after.cells)):
+        return Share(ratio.estimate, UNBOUNDED, "unbounded")
+    return ratio.fieller()
+
+
+def _reported(test: TTest, testable: bool) -> ReferenceTest:
+    return ReferenceTest(
+        contrast=test.value,
+        ci=test.ci,
+        degrees_of_freedom=test.degrees_of_freedom,
+        p_above=test.p(+1),
+        p_below=test.p(-1),
+        passes=testable and test.shows(+1),
+    )

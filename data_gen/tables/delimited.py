@@ -1,0 +1,162 @@
+"""CSV and TSV. Rows are numbered as a spreadsheet numbers them.
+
+Arrow reads regular files. Whatever it would refuse or forgive (ragged rows, stray quotes) goes to
+Python's strict reader, which knows the row.
+"""
+
+import csv
+import io
+import itertools
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from data_gen.errors import InputError
+from data_gen.tables.table import Table, locate, missing_columns, spelling
+
+_DELIMITERS = ",;\t|"
+_TITLE_LINES = 100
+_LINE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n|$)")
+
+
+@dataclass(frozen=True)
+class Header:
+    delimiter: str
+    width: int
+    positions: dict[str, int]
+    row: int
+    # Where the next row starts, in bytes.
+    end: int
+    # "a, b, c": the space belongs to the delimiter and not to the cell.
+    spaced: bool
+
+
+def read_delimited(
+    source: str, data: bytes, required: Sequence[str], optional: Sequence[str]
+) -> Table:
+    header = find_header(source, data, required, optional)
+    return read_with_arrow(source, data, header) or read_with_python(source, data, header)
+
+
+def find_header(
+    source: str, data: bytes, required: Sequence[str], optional: Sequence[str]
+) -> Header:
+    """The first line that names every required column, under any delimiter."""
+    needed = {spelling(name) for name in required}
+    closest: tuple[int, int, list[str]] = (-1, 0, [])
+    above: list[str] = []
+    for match in itertools.islice(_LINE.finditer(data), _TITLE_LINES):
+        line = match[0][:100_000].decode(errors="replace").rstrip("\r\n")
+        for delimiter in _DELIMITERS:
+            cells = _cells(line, delimiter)
+            found = len(needed & set(map(spelling, cells)))
+            if found == len(needed):
+                row = len(above) + 1
+                positions = locate(cells, [*required, *optional], f"{source}, row {row}")
+                _refuse_data_above(source, above, delimiter, [positions[n] for n in required])
+                spaced = f"{delimiter} " in line
+                return Header(delimiter, len(cells), positions, row, match.end(), spaced)
+            if (found, len(cells)) > closest[:2]:
+                closest = found, len(cells), cells
+        above.append(line)
+    raise missing_columns(source, required, closest[2])
+
+
+def read_with_arrow(source: str, data: bytes, header: Header) -> Table | None:
+    body = pa.py_buffer(data)[header.end :]
+    if header.spaced or not _quotes_are_regular(np.frombuffer(body, np.uint8), header.delimiter):
+        return None
+    names = [str(position) for position in range(header.width)]
+    try:
+        cells = pyarrow.csv.read_csv(
+            pa.BufferReader(body),
+            pyarrow.csv.ReadOptions(column_names=names, block_size=1 << 22),
+            pyarrow.csv.ParseOptions(
+                delimiter=header.delimiter, newlines_in_values=True, ignore_empty_lines=False
+            ),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.binary())),
+        )
+    except pa.ArrowInvalid:
+        return None
+    blank = np.arange(cells.num_rows)
+    for column in cells.columns:
+        left = column if len(blank) == cells.num_rows else column.take(blank)
+        blank = blank[pc.match_substring_regex(left, r"^[ \t\r\n]*$").to_numpy()]
+    columns = {name: cells.column(position) for name, position in header.positions.items()}
+    table = Table(source, columns, np.arange(cells.num_rows) + header.row + 1, "row")
+    if not len(blank):
+        return table
+    filled = np.ones(cells.num_rows, dtype=bool)
+    filled[blank] = False
+    return table.select(filled)
+
+
+def read_with_python(source: str, data: bytes, header: Header) -> Table:
+    stream = io.BytesIO(data)
+    stream.seek(header.end)
+    # Latin-1 passes every byte through, so that only the columns in use have to be UTF-8.
+    lines = io.TextIOWrapper(stream, encoding="latin-1", newline="")
+    reader = csv.reader(
+        lines, delimiter=header.delimiter, strict=True, skipinitialspace=header.spaced
+    )
+    csv.field_size_limit(max(csv.field_size_limit(), min(len(data), 2**31 - 1)))
+    values: dict[int, list[bytes]] = {position: [] for position in header.positions.values()}
+    rows, row = [], header.row
+    try:
+        for row, cells in enumerate(reader, header.row + 1):
+            if not "".join(cells).strip(" \t\r\n"):
+                continue
+            if len(cells) != header.width:
+                if "".join(cells[header.width :]).strip():
+                    raise InputError(
+                        f"{source}, row {row}: it has {len(cells)} cells, but the header has "
+                        f"{header.width}. Put quotes around text that holds {header.delimiter!r}."
+                    )
+                cells += [""] * (header.width - len(cells))
+            rows.append(row)
+            for position, column in values.items():
+                column.append(cells[position].encode("latin-1"))
+    except csv.Error as error:
+        raise InputError(
+            f"{source}, row {row + 1}: a quoted cell is not closed properly ({error}). "
+            "Close it, and double any quotes inside it."
+        ) from None
+    columns = {
+        name: pa.chunked_array([values[position]], pa.binary())
+        for name, position in header.positions.items()
+    }
+    return Table(source, columns, np.array(rows, dtype=np.int64), "row")
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+
+
+def _refuse_data_above(
+    source: str, above: Sequence[str], delimiter: str, required: Sequence[int]
+) -> None:
+    """Sorting a sheet can carry its header down among the rows, which are then no title."""
+    for row, line in enumerate(above, 1):
+        cells = _cells(line, delimiter)
+        if len(required) > 1 and all(p < len(cells) and cells[p].strip() for p in required):
+            raise InputError(
+                f"{source}, row {row}: this looks like data, but the header is below it, in row "
+                f"{len(above) + 1}. Move the header to the top, or remove the row."
+            )
+
+
+def _quotes_are_regular(body: np.ndarray, delimiter: str) -> bool:
+    """Whether every quote opens a cell, closes one, or is doubled inside one."""
+    quotes = np.flatnonzero(body == ord('"'))
+    if len(quotes) % 2:
+        return False
+    # At either end of the text a quote stands in as its own neighbour.
+    before_opening = body[np.maximum(quotes[0::2] - 1, 0)]
+    after_closing = body[np.minimum(quotes[1::2] + 1, len(body) - 1)]
+    allowed = list(f'{delimiter}"\r\n'.encode())
+    return bool(np.isin(before_opening, allowed).all() and np.isin(after_closing, allowed).all())

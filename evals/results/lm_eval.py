@@ -1,0 +1,70 @@
+"""The samples_TASK_DATE.jsonl files of lm-evaluation-harness 0.4 (`--log_samples`).
+
+They hold a line for each document and answer filter, with each metric under its own key.
+"""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from data_gen.errors import InputError
+from data_gen.tables import Table, TableFile
+from evals.results.columns import Results
+
+_PROMPT = "arguments.gen_args_0.arg_0"
+
+
+def is_sample_log(first: dict[str, Any]) -> bool:
+    return "doc_id" in first and not {"item", "format"} <= first.keys()
+
+
+def read_sample_log(
+    file: TableFile, first: dict[str, Any], metric: str | None, filter: str | None
+) -> Results:
+    metric = metric or _only_metric(file.source, first)
+    # A task made from a probe keeps its items, or their formats would count as independent.
+    doc = first.get("doc")
+    clustered = isinstance(doc, dict) and {"item", "format"} <= doc.keys()
+    keys = ["doc.item", "doc.format"] if clustered else ["doc_id"]
+    # Where the arguments are lists, only the hash is at a fixed place.
+    prompt = _PROMPT if isinstance(first.get("arguments"), dict) else "prompt_hash"
+    table = _one_filter(file.read([*keys, metric], ["filter", "doc_hash", prompt]), filter)
+    columns = {
+        "item": table.labels(keys[0]),
+        "format": table.labels(keys[1]) if clustered else pa.repeat("default", len(table)),
+        "correct": table.booleans(metric),
+    }
+    for name, key in (("prompt", prompt), ("problem", "doc_hash")):
+        if table.has_values(key):
+            columns[name] = table.text(key)
+    return Results(table.source, pa.table(columns), table.rows, table.row_word)
+
+
+def _only_metric(source: str, first: dict[str, Any]) -> str:
+    metrics = first.get("metrics")
+    if not isinstance(metrics, list):
+        metrics = [
+            key
+            for key, value in first.items()
+            if isinstance(value, int | float) and key not in ("doc_id", "target")
+        ]
+    if len(metrics) != 1:
+        raise InputError(
+            f"{source}: this lm-evaluation-harness log has the metrics {metrics}. "
+            "Name the right/wrong one with --metric."
+        )
+    return str(metrics[0])
+
+
+def _one_filter(table: Table, filter: str | None) -> Table:
+    names = pc.unique(table.labels("filter")).to_pylist() if table.has_values("filter") else []
+    if filter is None and len(names) <= 1:
+        return table
+    if filter not in names:
+        raise InputError(
+            f"{table.source}: this lm-evaluation-harness log has the filters {names}. "
+            + ("Name one of them with --filter." if names else "Leave out --filter.")
+        )
+    return table.select(np.asarray(pc.equal(table.labels("filter"), filter)))

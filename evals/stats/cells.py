@@ -1,0 +1,127 @@
+"""Both arms at one stage, as arrays [seed, prompt] in the one order that all stages share."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from data_gen.errors import InputError
+from evals.results import Pair, Results
+from evals.results.columns import check_same_prompts
+from evals.stats.estimates import UNBOUNDED, Estimate, Z, item_mean, log_odds, sign_test
+from evals.stats.findings import Deficit, Interval, Likelihood
+
+
+class Cell:
+    """One arm at one stage, with an entry for each seed."""
+
+    def __init__(self, models: Sequence[Results], same_prompts_as: Results) -> None:
+        if not models or not len(same_prompts_as):
+            raise InputError(f"{same_prompts_as.source}: there are no results to compare.")
+        for model in models:
+            check_same_prompts(same_prompts_as, model)
+        self._models = models
+        self.item_index = same_prompts_as.keys.item_index
+
+    def has(self, column: str) -> bool:
+        return all(model.has(column) for model in self._models)
+
+    def values(self, column: str) -> np.ndarray:
+        values = np.stack([model.column(column)[model.keys.order] for model in self._models])
+        return values.view(np.int8) if values.dtype == bool else values
+
+    def rate(self, column: str) -> float | None:
+        return float(self.values(column).mean()) if self.has(column) else None
+
+    @cached_property
+    def correct(self) -> np.ndarray:
+        return self.values("correct")
+
+    @cached_property
+    def accuracy(self) -> Estimate:
+        return item_mean(self.correct, self.item_index)
+
+
+class Stage:
+    def __init__(self, pairs: Sequence[Pair], before: Pair) -> None:
+        self.subject = Cell([pair.subject for pair in pairs], before.subject)
+        self.comparator = Cell([pair.comparator for pair in pairs], before.subject)
+        self.item_index = self.subject.item_index
+        self.differences = self.subject.correct - self.comparator.correct
+        self.gap = item_mean(self.differences, self.item_index)
+
+    def has(self, column: str) -> bool:
+        return self.subject.has(column) and self.comparator.has(column)
+
+    @cached_property
+    def item_sums(self) -> np.ndarray:
+        return np.bincount(self.item_index, weights=self.differences.sum(axis=0))
+
+    @cached_property
+    def choice_gap(self) -> Estimate | None:
+        if not self.has("choice_correct"):
+            return None
+        subject, comparator = (cell.values("choice_correct") for cell in self.cells)
+        return item_mean(subject - comparator, self.item_index)
+
+    @cached_property
+    def log_odds_gap(self) -> Estimate:
+        subject, comparator = (log_odds(cell.accuracy, len(self.item_index)) for cell in self.cells)
+        return subject - comparator
+
+    @property
+    def cells(self) -> tuple[Cell, Cell]:
+        return self.subject, self.comparator
+
+    def deficit(self) -> Deficit:
+        single = self.gap.seeds == 1
+        ahead, behind = (int((self.differences == sign).sum()) for sign in (1, -1))
+        items_ahead, items_behind = int((self.item_sums > 0).sum()), int((self.item_sums < 0).sum())
+        return Deficit(
+            subject_accuracy=self.subject.accuracy.value,
+            comparator_accuracy=self.comparator.accuracy.value,
+            deficit=self.gap.value,
+            ci=_within_range(self.gap.test().ci),
+            ci_prompts=_wald(ahead, behind, len(self.item_index)) if single else None,
+            sign_test_p=sign_test(ahead, behind) if single else None,
+            sign_test_items_p=sign_test(items_ahead, items_behind) if single else None,
+            only_subject_right=ahead if single else None,
+            only_comparator_right=behind if single else None,
+            items=self.gap.items,
+            prompts=len(self.item_index),
+            seeds=self.gap.seeds,
+            subject_extraction_rate=self.subject.rate("extracted"),
+            comparator_extraction_rate=self.comparator.rate("extracted"),
+            likelihood=self._likelihood(),
+        )
+
+    def _likelihood(self) -> Likelihood | None:
+        logprob = None
+        if self.has("answer_logprob"):
+            subject, comparator = (cell.values("answer_logprob") for cell in self.cells)
+            # An answer of probability zero leaves the mean undefined.
+            if np.isfinite(subject).all() and np.isfinite(comparator).all():
+                logprob = item_mean(subject - comparator, self.item_index, is_accuracy=False)
+        if self.choice_gap is None and logprob is None:
+            return None
+        return Likelihood(
+            subject_choice_accuracy=self.subject.rate("choice_correct"),
+            comparator_choice_accuracy=self.comparator.rate("choice_correct"),
+            choice_deficit=self.choice_gap.difference() if self.choice_gap else None,
+            logprob_deficit=logprob.difference() if logprob else None,
+        )
+
+
+def _wald(ahead: int, behind: int, prompts: int) -> Interval:
+    """The published interval, which treats prompts as independent."""
+    mean = (ahead - behind) / prompts
+    if prompts in (ahead, behind, prompts - ahead - behind):
+        return _within_range(Estimate(mean, np.zeros(prompts), np.zeros(1)).test().ci)
+    reach = Z * math.sqrt(((ahead + behind) / prompts - mean**2) / prompts)
+    return _within_range((mean - reach, mean + reach))
+
+
+def _within_range(ci: Interval) -> Interval:
+    low, high = ci
+    return UNBOUNDED if low is None or high is None else (max(low, -1.0), min(high, 1.0))

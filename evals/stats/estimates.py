@@ -1,0 +1,170 @@
+"""Means with item-clustered errors, and the variance between training seeds.
+
+An Estimate carries each item's deviation along with its value, so a difference or any other
+linear combination of estimates is paired by construction.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from evals.stats.findings import Difference, Interval
+
+ALPHA = 0.025
+Z = float(special.ndtri(1 - ALPHA))
+UNBOUNDED: Interval = (None, None)
+# Far below the spread that one differing prompt causes, and far above rounding error.
+_NO_SPREAD = 1e-12
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    value: float
+    item_deviations: np.ndarray
+    # Each seed's mean minus `value`. A lone zero broadcasts against any number of seeds.
+    seed_deviations: np.ndarray
+    # Whether the values are accuracies, whose range limits what unseen items could do.
+    is_accuracy: bool = True
+
+    def __sub__(self, other: "Estimate") -> "Estimate":
+        return Estimate(
+            self.value - other.value,
+            self.item_deviations - other.item_deviations,
+            self.seed_deviations - other.seed_deviations,
+            self.is_accuracy and other.is_accuracy,
+        )
+
+    @property
+    def items(self) -> int:
+        return len(self.item_deviations)
+
+    @property
+    def seeds(self) -> int:
+        return len(self.seed_deviations)
+
+    @property
+    def seed_sd(self) -> float | None:
+        return float(self.seed_deviations.std(ddof=1)) if self.seeds > 1 else None
+
+    @property
+    def seed_variance(self) -> float:
+        return (self.seed_sd or 0.0) ** 2 / self.seeds
+
+    @property
+    def item_variance(self) -> float:
+        if is_constant(self.item_deviations):
+            return self.variance_of_the_unseen
+        return covariance(self.item_deviations, self.item_deviations)
+
+    @property
+    def variance_of_the_unseen(self) -> float:
+        """Stands in for a sample variance of zero, which would claim certainty.
+
+        After n items that all agree, up to 1 − 0.025^(1/n) of all items may still differ (the exact
+        binomial bound), each by as much as an accuracy allows. This variance gives that interval.
+        """
+        if self.items < 2 or not self.is_accuracy:
+            return math.inf
+        reach = (1 - ALPHA ** (1 / self.items)) * (1 + abs(self.value))
+        return (reach / critical_t(self.items - 1)) ** 2
+
+    def test(self) -> "TTest":
+        return t_test(self.value, self.item_variance, self.items, self.seed_variance, self.seeds)
+
+    def difference(self) -> Difference:
+        return Difference(self.value, self.test().ci)
+
+
+@dataclass(frozen=True)
+class TTest:
+    value: float
+    error: float
+    degrees_of_freedom: float | None
+
+    @property
+    def ci(self) -> Interval:
+        if self.degrees_of_freedom is None:
+            return UNBOUNDED
+        reach = critical_t(self.degrees_of_freedom) * self.error
+        return self.value - reach, self.value + reach
+
+    def p(self, direction: int) -> float | None:
+        """One-sided: the evidence that the value is above (+1) or below (−1) zero."""
+        if self.degrees_of_freedom is None:
+            return None
+        return float(special.stdtr(self.degrees_of_freedom, -direction * self.value / self.error))
+
+    def shows(self, direction: int, alpha: float = ALPHA) -> bool:
+        p = self.p(direction)
+        return p is not None and p < alpha
+
+
+def t_test(
+    value: float,
+    item_variance: float,
+    items: int,
+    seed_variance: float,
+    seeds: int,
+    known_variance: float = 0.0,
+) -> TTest:
+    """Variances are those of the mean. Degrees of freedom are Satterthwaite's."""
+    variance = item_variance + seed_variance + known_variance
+    if not 0 < variance < math.inf:
+        return TTest(value, math.inf, None)
+    doubt = item_variance**2 / (items - 1) + seed_variance**2 / max(seeds - 1, 1)
+    return TTest(value, math.sqrt(variance), variance**2 / doubt if doubt else math.inf)
+
+
+def critical_t(degrees_of_freedom: float) -> float:
+    return float(special.stdtrit(degrees_of_freedom, 1 - ALPHA))
+
+
+def is_constant(deviations: np.ndarray) -> bool:
+    return float(np.abs(deviations).max()) < _NO_SPREAD
+
+
+def covariance(first: np.ndarray, second: np.ndarray) -> float:
+    """Of two means, from their items' deviations."""
+    return float((first * second).sum()) / (len(first) * (len(first) - 1))
+
+
+def item_mean(values: np.ndarray, item_index: np.ndarray, is_accuracy: bool = True) -> Estimate:
+    """The mean of values[seed, prompt].
+
+    When every item has as many prompts, the deviations are those of the item means. Otherwise they
+    are the cluster-robust ones, so that the value stays the accuracy over all prompts.
+    """
+    seeds, prompts = values.shape
+    sizes = np.bincount(item_index)
+    sums = np.bincount(item_index, weights=values.sum(axis=0)) / seeds
+    value = float(values.sum()) / values.size
+    seed_means = values.sum(axis=1) / prompts
+    deviations = (sums - value * sizes) * (len(sizes) / prompts)
+    return Estimate(value, deviations, seed_means - value, is_accuracy)
+
+
+def log_odds(accuracy: Estimate, prompts: int) -> Estimate:
+    """By the delta method. An accuracy of 0 or 1 is moved half a prompt inwards."""
+    p = min(max(accuracy.value, 0.5 / prompts), 1 - 0.5 / prompts)
+    slope = 1 / (p * (1 - p))
+    return Estimate(
+        math.log(p / (1 - p)),
+        accuracy.item_deviations * slope,
+        accuracy.seed_deviations * slope,
+        is_accuracy=False,
+    )
+
+
+def sign_test(positive: int, negative: int) -> float:
+    """Exact and two-sided; ties carry no information."""
+    if positive == negative:
+        return 1.0
+    fewer, more = sorted((positive, negative))
+    return min(1.0, 2 * float(special.betainc(more, fewer + 1, 0.5)))
+
+
+def exceeds(value: float, threshold: float) -> bool:
+    """Strictly above. Shares are ratios of counts, so exact ties occur and must not round up."""
+    return value > threshold + 1e-12

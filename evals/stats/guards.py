@@ -1,0 +1,165 @@
+"""The ways in which a gap can close without the subject having recovered anything."""
+
+from collections.abc import Sequence
+from statistics import fmean
+
+import numpy as np
+
+from evals.stats.cells import Stage
+from evals.stats.estimates import exceeds
+from evals.stats.findings import Guard, GuardEffect
+from evals.stats.inputs import ARMS, BitsPerByte, Run
+
+EXTRACTION_MOVE = 0.02
+FLOOR = 0.10
+LEAST_MIXED_GROUPS = 0.05
+CEILING = 0.85
+FORGETTING = 0.02
+
+
+def damage(before: Stage, after: Stage, reference: float) -> Guard:
+    held = max(before.comparator.accuracy.value, after.comparator.accuracy.value)
+    share = _share(before.gap.value, after.subject.accuracy.value - held)
+    gain = (after.subject.accuracy - before.subject.accuracy).test()
+    return _checked(
+        _not_above(share, reference) or not gain.shows(+1),
+        "blocks",
+        f"With the comparator held at its better score, {held:.1%}, the share is {_shown(share)}. "
+        f"The subject's own change is {_points(gain.value)}, which is "
+        f"{'a' if gain.shows(+1) else 'no'} significant gain.",
+        share_with_comparator_held=share,
+        comparator_change=after.comparator.accuracy.value - before.comparator.accuracy.value,
+        subject_gain=gain.value,
+        subject_gain_p=gain.p(+1),
+    )
+
+
+def extraction(before: Stage, after: Stage, reference: float) -> Guard:
+    if not (before.has("extracted") and after.has("extracted")):
+        return _not_checked("blocks", "Not every file has the column `extracted`.")
+    first, second = ([cell.values("extracted") for cell in s.cells] for s in (before, after))
+    moves = [float(new.mean() - old.mean()) for old, new in zip(first, second, strict=True)]
+    common = (first[0] & first[1] & second[0] & second[1]).astype(bool)
+    share = _share(
+        float(np.broadcast_to(before.differences, common.shape)[common].sum()),
+        float(after.differences[common].sum()),
+    )
+    return _checked(
+        exceeds(max(map(abs, moves)), EXTRACTION_MOVE) and _not_above(share, reference),
+        "blocks",
+        f"The extraction rate moved by {_points(moves[0])} for the subject and "
+        f"{_points(moves[1])} for the comparator. On the {common.mean():.1%} of prompts extracted "
+        f"in all four cells, the share is {_shown(share)}.",
+        subject_move=moves[0],
+        comparator_move=moves[1],
+        extracted_in_all=float(common.mean()),
+        share_on_extracted=share,
+    )
+
+
+def likelihood(before: Stage, after: Stage) -> Guard:
+    if before.choice_gap is None or after.choice_gap is None:
+        return _not_checked("blocks", "Not every file has the column `choice_correct`.")
+    change = (after.choice_gap - before.choice_gap).test()
+    return _checked(
+        change.shows(-1),
+        "blocks",
+        f"The forced-choice deficit went from {_points(before.choice_gap.value)} to "
+        f"{_points(after.choice_gap.value)}, which is {'a' if change.shows(-1) else 'no'} "
+        "significant widening.",
+        deficit_before=before.choice_gap.value,
+        deficit_after=after.choice_gap.value,
+        widening_p=change.p(-1),
+    )
+
+
+def floor(after: Stage) -> Guard:
+    subject, comparator = (cell.accuracy.value for cell in after.cells)
+    return _checked(
+        exceeds(FLOOR, max(subject, comparator)),
+        "blocks",
+        f"Afterwards the subject scores {subject:.1%} and the comparator {comparator:.1%}; "
+        f"the floor is {FLOOR:.0%}.",
+        subject_accuracy=subject,
+        comparator_accuracy=comparator,
+    )
+
+
+def signal(runs: Sequence[Run]) -> Guard:
+    known = [run.mixed_groups for run in runs if run.mixed_groups]
+    shares = {
+        arm: fmean(groups[arm] for groups in known if arm in groups)
+        for arm in ARMS
+        if any(arm in groups for groups in known)
+    }
+    fired = any(exceeds(LEAST_MIXED_GROUPS, share) for share in shares.values())
+    if len(shares) < len(ARMS) and not fired:
+        return _not_checked("cannot_refute", "No rewards are on record; only GRPO has them.")
+    listed = " and ".join(f"{share:.1%} of the {arm}'s groups" for arm, share in shares.items())
+    return _checked(
+        fired,
+        "cannot_refute",
+        f"Rewards were mixed in {listed}; under {LEAST_MIXED_GROUPS:.0%} is too little to learn "
+        "from.",
+        **{f"{arm}_mixed_groups": share for arm, share in shares.items()},
+    )
+
+
+def ceiling(before: Stage, after: Stage, reference: float) -> Guard:
+    comparator = after.comparator.accuracy.value
+    share = _share(before.log_odds_gap.value, after.log_odds_gap.value)
+    return _checked(
+        exceeds(comparator, CEILING) and _not_above(share, reference),
+        "qualifies",
+        f"Afterwards the comparator scores {comparator:.1%}; above {CEILING:.0%}, gaps shrink for "
+        f"lack of room. On the log-odds scale the share is {_shown(share)}.",
+        comparator_accuracy=comparator,
+        log_odds_share=share,
+    )
+
+
+def forgetting(before: BitsPerByte | None, runs: Sequence[Run]) -> Guard:
+    changes = {}
+    for arm, languages in (before or {}).items():
+        for language, bits in languages.items():
+            later = [(run.bits_per_byte or {}).get(arm, {}).get(language) for run in runs]
+            known = [value for value in later if value is not None]
+            if known and bits > 0:
+                # A model that diverged scores NaN, which no comparison would catch.
+                change = np.nan_to_num(fmean(known) / bits - 1, nan=np.inf, posinf=np.inf)
+                changes[arm, language] = float(change)
+    if not changes:
+        return _not_checked("warns", "Bits per byte were not measured both before and after.")
+    (arm, language), worst = max(changes.items(), key=lambda entry: entry[1])
+    return _checked(
+        exceeds(worst, FORGETTING),
+        "warns",
+        f"The worst change in bits per byte is {worst:+.1%}, for the {arm} on {language}; "
+        f"the limit is {FORGETTING:+.0%}.",
+        worst_change=worst,
+    )
+
+
+def _share(before: float, after: float) -> float | None:
+    """None unless the subject was behind: there is no share of a deficit that is not there."""
+    return 1 - after / before if before < 0 else None
+
+
+def _not_above(share: float | None, reference: float) -> bool:
+    return share is None or not exceeds(share, reference)
+
+
+def _shown(share: float | None) -> str:
+    return "undefined, as the subject was not behind" if share is None else f"{share:.1%}"
+
+
+def _points(difference: float) -> str:
+    return f"{100 * difference:+.1f} points"
+
+
+def _checked(fired: bool, effect: GuardEffect, detail: str, **figures: float | None) -> Guard:
+    return Guard("fired" if fired else "passed", effect, figures, detail)
+
+
+def _not_checked(effect: GuardEffect, detail: str) -> Guard:
+    return Guard("not_checked", effect, {}, detail)

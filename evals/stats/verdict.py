@@ -1,0 +1,149 @@
+"""The verdict over the declared methods, with its reasons and what qualifies it."""
+
+from collections.abc import Mapping, Sequence
+
+from evals.stats.findings import Deficit, GuardEffect, MethodFindings, Verdict
+from evals.stats.inputs import Method
+
+# With fewer, not even items that all point the same way reach 2.5% in an exact test.
+FEWEST_DIFFERING_ITEMS = 6
+FEWEST_SEEDS = 3
+
+
+def faults(method: Method) -> tuple[str, ...]:
+    found = []
+    for run in method.runs:
+        name = method.name if run.seed is None else f"{method.name} (seed {run.seed})"
+        for arm, tokens in (run.tokens or {}).items():
+            if method.budget_tokens is not None and tokens > method.budget_tokens:
+                found.append(
+                    f"{name} spent {tokens:,} tokens on the {arm}, over the budget of "
+                    f"{method.budget_tokens:,}."
+                )
+        if run.probe_problems_trained:
+            found.append(
+                f"{name} trained on {run.probe_problems_trained:,} of the probe's problems."
+            )
+    return tuple(found)
+
+
+def is_finished(method: Method) -> bool:
+    return len(method.runs) >= (method.planned_seeds or 1)
+
+
+def shows_deficit(before: Deficit) -> bool:
+    return before.ci[1] is not None and before.ci[1] < 0
+
+
+def decide(
+    before: Deficit,
+    differing_items: int,
+    declared: Sequence[Method],
+    found: Mapping[str, MethodFindings],
+    reference: float,
+) -> tuple[Verdict, list[str]]:
+    broken = [fault for method in declared for fault in faults(method)]
+    if broken:
+        return "invalid", broken
+    if not shows_deficit(before):
+        return "no_deficit", [_no_deficit(before)]
+    if not declared:
+        return "inconclusive", ["The subject is behind, and there is no declared method to judge."]
+    if differing_items < FEWEST_DIFFERING_ITEMS:
+        return "inconclusive", [
+            f"The arms differed on only {differing_items} items to begin with, too few for any "
+            "test. Score more items."
+        ]
+    finished = {method.name: found[method.name] for method in declared if is_finished(method)}
+    refuting = [
+        f"{name} recovered {method.recovered_share.estimate:.1%}, significantly less than "
+        f"{reference:.1%} (one-sided {_p(method.test.p_below)})."
+        for name, method in finished.items()
+        if method.below_reference and not _fired(method, "cannot_refute")
+    ]
+    if refuting:
+        return "refuted", refuting
+    obstacles = [
+        f"{method.name} has finished {len(method.runs)} of {method.planned_seeds or 1} seeds."
+        for method in declared
+        if not is_finished(method)
+    ]
+    for name, method in finished.items():
+        obstacles += _obstacles(name, method, reference)
+    if obstacles:
+        return "inconclusive", obstacles
+    return "supported", [
+        f"{name} recovered {method.recovered_share.estimate:.1%}, significantly more than "
+        f"{reference:.1%} (one-sided {_p(method.test.p_above)}), and no guard blocks."
+        for name, method in finished.items()
+    ]
+
+
+def qualifications(name: str, method: MethodFindings) -> list[str]:
+    notes = []
+    if not method.declared:
+        notes.append(f"{name} is exploratory: the verdict does not cover it.")
+        notes += method.faults
+    if method.conditional_on_runs:
+        seeds = "one seed" if len(method.runs) == 1 else f"{len(method.runs)} seeds"
+        notes.append(
+            f"{name} has {seeds}, so its result is conditional on these runs; it takes "
+            f"{FEWEST_SEEDS} to speak of the method."
+        )
+    if len(method.runs) > 1 and all(run.after == method.runs[0].after for run in method.runs):
+        notes.append(
+            f"All seeds of {name} gave the same figures; check that they are separate runs."
+        )
+    if method.test.passes:
+        wider = method.test_with_reference_uncertainty
+        if wider and not wider.passes:
+            notes.append(f"{name} does not pass once the reference's own uncertainty is counted.")
+        unchecked = [
+            guard_name
+            for guard_name, guard in method.guards.items()
+            if guard.status == "not_checked" and guard.effect == "blocks"
+        ]
+        if unchecked:
+            notes.append(f"For {name}, these guards lack their data: {', '.join(unchecked)}.")
+    for effect in ("qualifies", "warns"):
+        notes += [f"For {name}, {sentence}" for sentence in _fired(method, effect)]
+    return notes
+
+
+def _obstacles(name: str, method: MethodFindings, reference: float) -> list[str]:
+    recovered = f"{name} recovered {method.recovered_share.estimate:.1%}"
+    if method.test.passes:
+        return [f"{recovered} and passes, but {why}" for why in _fired(method, "blocks")]
+    if method.below_reference:
+        return [
+            f"{recovered}, less than {reference:.1%}, but cannot refute, as {why}"
+            for why in _fired(method, "cannot_refute")
+        ]
+    return [
+        f"{recovered}, which is not significantly more than {reference:.1%} (one-sided "
+        f"{_p(method.test.p_above)}), nor far enough below to refute."
+    ]
+
+
+def _no_deficit(before: Deficit) -> str:
+    low, high = before.ci
+    if low is None or high is None:
+        return "One item is too few to show a deficit."
+    figures = f"{100 * before.deficit:+.1f} points (95%: {100 * low:+.1f} to {100 * high:+.1f})"
+    if low > 0:
+        return f"The subject was ahead from the start, by {figures}: there is nothing to recover."
+    return f"The deficit before post-training, {figures}, is not significantly below zero."
+
+
+def _fired(method: MethodFindings, effect: GuardEffect) -> list[str]:
+    return [
+        f"the {name} guard fired. {guard.detail}"
+        for name, guard in method.guards.items()
+        if guard.status == "fired" and guard.effect == effect
+    ]
+
+
+def _p(p: float | None) -> str:
+    if p is None:
+        return "p undefined"
+    return "p < 0.0001" if p < 1e-4 else f"p = {p:.2g}"
