@@ -1,0 +1,69 @@
+"""Training examples: arithmetic and STEM problems of the training split, shots included."""
+
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from data_gen.errors import InputError
+from data_gen.languages import LanguagePack, Wordings, load_packs
+from data_gen.problems import (
+    TASKS,
+    Problem,
+    ProblemSettings,
+    decimal_text,
+    draw_arithmetic,
+    draw_from_split,
+)
+from data_gen.stem import draw_stem
+
+
+@dataclass(frozen=True)
+class Example:
+    prompt: str
+    completion: str
+    answer: list[str]
+    # The identities of the problem and of its shots.
+    problems: list[str]
+
+
+def draw_training_problems(
+    task: str, settings: ProblemSettings, count: int, rng: random.Random
+) -> list[Problem]:
+    """Different problems, so that no shot shows the answer."""
+    attempt = (
+        partial(draw_arithmetic, task, settings, rng)
+        if task in TASKS
+        else partial(draw_stem, task, rng)
+    )
+    drawn: dict[str, Problem] = {}
+    for _ in range(count):
+        problem = draw_from_split(attempt, "training", task, drawn)
+        drawn[problem.identity] = problem
+    return list(drawn.values())
+
+
+def training_examples(
+    settings: ProblemSettings, *, shots: int, wordings: Wordings, stem_share: float, seed: int
+) -> Iterator[Example]:
+    """An endless seeded stream. Problems may recur in it."""
+    packs = load_packs(settings.formats)
+    stem_packs: Sequence[LanguagePack] = [pack for pack in packs if pack.stem]
+    if stem_share and not stem_packs:
+        raise InputError(
+            "stem_share is above 0, but none of problems.formats has STEM wordings. "
+            "Add a language, or set stem_share to 0."
+        )
+    rng = random.Random(f"training/{seed}")
+    while True:
+        is_stem = rng.random() < stem_share
+        pack = rng.choice(stem_packs if is_stem else packs)
+        task = rng.choice(sorted(pack.stem) if is_stem else TASKS)
+        wording = rng.choice(pack.wordings(task, wordings))
+        *context, problem = drawn = draw_training_problems(task, settings, shots + 1, rng)
+        yield Example(
+            prompt=pack.prompt(context, problem, wording),
+            completion=pack.completion(problem.answer),
+            answer=[decimal_text(number) for number in problem.answer],
+            problems=[each.identity for each in drawn],
+        )

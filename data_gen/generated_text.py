@@ -1,0 +1,40 @@
+"""Documents for the miniature: prose from a pack's grammar, and sheets of worked problems."""
+
+import random
+from collections.abc import Iterator, Sequence
+
+from data_gen.errors import InputError
+from data_gen.examples import draw_training_problems
+from data_gen.languages import SLOT, LanguagePack
+from data_gen.problems import TASKS, ProblemSettings
+
+
+def prose(pack: LanguagePack, rng: random.Random) -> Iterator[str]:
+    grammar = pack.prose
+    if grammar is None:
+        raise InputError(f"the language pack {pack.name!r} has no `prose` to generate text from")
+
+    def fill(slot: str) -> str:
+        return str(rng.randint(5, 99)) if slot == "number" else rng.choice(grammar.words[slot])
+
+    def sentence() -> str:
+        text = SLOT.sub(lambda slot: fill(slot[1]), rng.choice(grammar.sentences))
+        return text[0].upper() + text[1:]
+
+    while True:
+        paragraphs = [
+            " ".join(sentence() for _ in range(rng.randint(1, 3))) for _ in range(rng.randint(1, 3))
+        ]
+        yield "\n\n".join(paragraphs)
+
+
+def worksheets(
+    packs: Sequence[LanguagePack], settings: ProblemSettings, rng: random.Random
+) -> Iterator[str]:
+    """Training-split problems in the probe's wordings: a model this small reads no others."""
+    while True:
+        pack = rng.choice(packs)
+        # Sums and differences take several times longer to learn than ordering does.
+        (task,) = rng.choices(TASKS, weights=(4, 4, 1, 1))
+        problems = draw_training_problems(task, settings, rng.randint(5, 7), rng)
+        yield pack.worked(problems, pack.probe[task])

@@ -1,0 +1,113 @@
+"""Probe and validation items: each problem in every format, with shots and distractors."""
+
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import partial
+
+from pydantic import Field
+
+from data_gen.distractors import draw_distractors
+from data_gen.errors import InputError
+from data_gen.languages import LanguagePack, load_packs
+from data_gen.problems import (
+    TASKS,
+    Problem,
+    ProblemSettings,
+    Split,
+    decimal_text,
+    draw_arithmetic,
+    draw_from_split,
+    solve,
+)
+from data_gen.settings import Count, Settings
+
+
+class ProbeSettings(Settings):
+    items: Count = Field(300, ge=len(TASKS), le=1_000_000)
+    shots: int = Field(4, ge=0, le=64)
+    fixed_shots: bool = False
+    # In bytes, because a limit in tokens would give the arms different room.
+    completion_bytes: int = Field(64, ge=4, le=4096)
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """One item in one format."""
+
+    item: str
+    format: str
+    problem: Problem
+    shots: tuple[Problem, ...]
+    text: str
+    # The right completion first, then its distractors.
+    candidates: tuple[str, ...]
+
+    @property
+    def answer(self) -> str | list[str]:
+        numbers = [decimal_text(number) for number in self.problem.answer]
+        return numbers if len(numbers) > 1 else numbers[0]
+
+
+def probe_prompts(
+    problems: ProblemSettings, probe: ProbeSettings, split: Split = "probe"
+) -> Iterator[Prompt]:
+    """Nothing about an item depends on the probe's size, so a larger one extends a smaller."""
+    packs = load_packs(problems.formats)
+    for index, problem in enumerate(_item_problems(problems, probe.items, split)):
+        item = f"{'item' if split == 'probe' else split}-{index:05d}"
+        distractors = draw_distractors(problem, random.Random(f"distractors/{problem.identity}"))
+        for pack in packs:
+            context = "fixed" if probe.fixed_shots else item
+            rng = random.Random(f"shots/{context}/{problem.task}/{pack.name}")
+            shots = _draw_shots(problem.task, problems, probe.shots, rng)
+            prompt = _prompt(item, pack, problem, shots, distractors)
+            _check_room(prompt, probe.completion_bytes)
+            yield prompt
+
+
+def _item_problems(settings: ProblemSettings, items: int, split: Split) -> Iterator[Problem]:
+    rngs = {task: random.Random(f"{split}/{task}") for task in TASKS}
+    taken: dict[str, set[str]] = {task: set() for task in TASKS}
+    for index in range(items):
+        turn, position = divmod(index, len(TASKS))
+        task = TASKS[position]
+        attempt = partial(draw_arithmetic, task, settings, rngs[task])
+        problem = draw_from_split(attempt, split, task, taken[task])
+        taken[task].add(problem.identity)
+        if task == "comparison":
+            # The larger number stands first in every second item.
+            problem = solve(task, tuple(sorted(problem.operands, reverse=turn % 2 == 1)))
+        yield problem
+
+
+def _draw_shots(
+    task: str, settings: ProblemSettings, count: int, rng: random.Random
+) -> tuple[Problem, ...]:
+    shots: dict[str, Problem] = {}
+    for _ in range(count):
+        shot = draw_from_split(partial(draw_arithmetic, task, settings, rng), "shots", task, shots)
+        shots[shot.identity] = shot
+    return tuple(shots.values())
+
+
+def _prompt(
+    item: str,
+    pack: LanguagePack,
+    problem: Problem,
+    shots: tuple[Problem, ...],
+    distractors: Sequence[Sequence[Decimal]],
+) -> Prompt:
+    text = pack.prompt(shots, problem, pack.probe[problem.task])
+    candidates = tuple(pack.completion(answer) for answer in (problem.answer, *distractors))
+    return Prompt(item, pack.name, problem, shots, text, candidates)
+
+
+def _check_room(prompt: Prompt, completion_bytes: int) -> None:
+    needed = len(prompt.candidates[0].encode()) + 1
+    if needed > completion_bytes:
+        raise InputError(
+            f"probe.completion_bytes is {completion_bytes}, but the answer "
+            f"{prompt.candidates[0].strip()!r} and its line end take {needed}. Raise it."
+        )

@@ -1,0 +1,117 @@
+"""Language packs: the wordings and the decimal mark of one prompt format."""
+
+import re
+from collections.abc import Sequence
+from decimal import Decimal
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from data_gen.errors import InputError
+from data_gen.problems import TASKS, Problem, decimal_text
+from data_gen.settings import Settings
+from data_gen.stem import STEM_KINDS, STEM_OPERANDS
+from data_gen.yaml_files import read_yaml, validate
+
+PACKS = Path(__file__).parent / "packs"
+SLOT = re.compile(r"\{(\w+)\}")
+# What follows an answer, in shots and in training.
+EXAMPLE_END = "\n\n"
+
+Wordings = Literal["training", "probe", "both"]
+
+
+class Prose(Settings):
+    """A small grammar, for the miniature's generated text."""
+
+    sentences: tuple[str, ...] = Field(min_length=1)
+    words: dict[str, tuple[str, ...]]
+
+    @model_validator(mode="after")
+    def _check_slots(self) -> Self:
+        for sentence in self.sentences:
+            for slot in SLOT.findall(sentence):
+                if slot != "number" and not self.words.get(slot):
+                    raise ValueError(f"{sentence!r} uses {{{slot}}}, which has no words")
+        return self
+
+
+class LanguagePack(Settings):
+    name: str = Field(pattern=r"^\w[\w-]*$")
+    decimal_mark: Literal[".", ","]
+    probe: dict[str, str]
+    training: dict[str, tuple[str, ...]]
+    stem: dict[str, tuple[str, ...]] = {}
+    prose: Prose | None = None
+
+    @model_validator(mode="after")
+    def _check_wordings(self) -> Self:
+        if set(self.probe) != set(TASKS) or set(self.training) != set(TASKS):
+            raise ValueError(f"probe and training each need exactly: {', '.join(TASKS)}")
+        if unknown := set(self.stem) - set(STEM_KINDS):
+            raise ValueError(f"stem.{min(unknown)} is not one of: {', '.join(STEM_KINDS)}")
+        for task, wordings in (self.training | self.stem).items():
+            if not wordings:
+                raise ValueError(f"{task} has no training wording")
+            if self.probe.get(task) in wordings:
+                raise ValueError(f"training.{task} repeats the probe's wording")
+            for wording in self.wordings(task, "both"):
+                _check_wording(task, wording)
+        return self
+
+    def wordings(self, task: str, which: Wordings) -> tuple[str, ...]:
+        if task in self.stem:
+            return self.stem[task]
+        probe = () if which == "training" else (self.probe[task],)
+        return probe + (() if which == "probe" else self.training[task])
+
+    def write(self, numbers: Sequence[Decimal]) -> str:
+        return "; ".join(decimal_text(n).replace(".", self.decimal_mark) for n in numbers)
+
+    def question(self, problem: Problem, wording: str) -> str:
+        slots = {key: self.write([n]) for key, n in zip("ab", problem.operands, strict=False)}
+        if problem.task in ("addition", "subtraction") and problem.operands[1] < 0:
+            slots["b"] = f"({slots['b']})"
+        slots["list"] = self.write(problem.operands)
+        return SLOT.sub(lambda slot: slots[slot[1]], wording)
+
+    def completion(self, answer: Sequence[Decimal]) -> str:
+        """The space belongs to the answer: at a prompt's end it would merge with a sign."""
+        return " " + self.write(answer)
+
+    def worked(self, problems: Sequence[Problem], wording: str) -> str:
+        return "".join(
+            self.question(problem, wording) + self.completion(problem.answer) + EXAMPLE_END
+            for problem in problems
+        )
+
+    def prompt(self, shots: Sequence[Problem], problem: Problem, wording: str) -> str:
+        return self.worked(shots, wording) + self.question(problem, wording)
+
+
+def _check_wording(task: str, wording: str) -> None:
+    slots = ["list"] if task == "sorting" else ["a", "b"][: STEM_OPERANDS.get(task, 2)]
+    if sorted(SLOT.findall(wording)) != slots:
+        needed = " and ".join(f"{{{slot}}}" for slot in slots)
+        raise ValueError(f"the {task} wording {wording!r} needs {needed} once, and no other slot")
+    if wording != wording.rstrip():
+        raise ValueError(f"the {task} wording {wording!r} must not end in a space or line break")
+
+
+def load_pack(name: str) -> LanguagePack:
+    """A shipped pack by its name, or a YAML file by its path."""
+    shipped = {path.stem: path for path in PACKS.glob("*.yaml")}
+    path = shipped.get(name, Path(name).expanduser())
+    if not path.is_file():
+        raise InputError(
+            f"no language pack {name!r}. Name a YAML file or one of: {', '.join(sorted(shipped))}."
+        )
+    return validate(LanguagePack, read_yaml(path), str(path))
+
+
+def load_packs(names: Sequence[str]) -> list[LanguagePack]:
+    packs = [load_pack(name) for name in names]
+    if len({pack.name for pack in packs}) < len(packs):
+        raise InputError(f"problems.formats: two of {', '.join(names)} have the same name")
+    return packs

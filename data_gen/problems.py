@@ -1,0 +1,163 @@
+"""Arithmetic problems: their identity, their split, and how they are drawn."""
+
+import hashlib
+import random
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from data_gen.errors import InputError
+from data_gen.settings import Count, Settings
+
+TASKS = ("addition", "subtraction", "comparison", "sorting")
+
+Split = Literal["probe", "shots", "validation", "training"]
+# No seed enters the split, so a model trained in one study can be probed in any other.
+_SPLIT_PERCENT: dict[Split, int] = {"probe": 25, "shots": 10, "validation": 10, "training": 55}
+_DRAWS_BEFORE_GIVING_UP = 20_000
+
+
+class ProblemSettings(Settings):
+    formats: tuple[str, ...] = Field(("symbolic", "english", "polish"), min_length=1)
+    # With these bounds every sum is exact in Decimal's default 28 digits.
+    digits: tuple[Annotated[int, Field(ge=1, le=18)], ...] = Field((2, 3, 4), min_length=1)
+    decimals: tuple[Annotated[int, Field(ge=0, le=8)], ...] = Field((0, 1, 2), min_length=1)
+    largest: Count | None = Field(None, ge=1)
+    negative_share: float = Field(0.0, ge=0, le=1)
+    list_length: int = Field(4, ge=3, le=20)
+
+    @field_validator("digits", "decimals", "formats", mode="before")
+    @classmethod
+    def _one_is_a_list(cls, value: object) -> object:
+        return [value] if isinstance(value, int | str) else value
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if 3 in self.decimals:
+            raise ValueError("decimals cannot be 3, because 1,234 reads two ways")
+        if self.largest is not None and self.largest < 10 ** (max(self.digits) - 1):
+            raise ValueError(
+                f"largest is {self.largest}, below any {max(self.digits)}-digit number"
+            )
+        return self
+
+
+def decimal_text(number: Decimal) -> str:
+    """The shortest plain form, so that equal values have one spelling."""
+    return f"{number.normalize():f}" if number else "0"
+
+
+def decimal_places(number: Decimal) -> int:
+    return len(decimal_text(number).partition(".")[2])
+
+
+@dataclass(frozen=True)
+class Problem:
+    task: str
+    operands: tuple[Decimal, ...]
+    answer: tuple[Decimal, ...]
+
+    @property
+    def identity(self) -> str:
+        """The same for any order of the operands, any format and any locale."""
+        return f"{self.task}:{' '.join(map(decimal_text, sorted(self.operands)))}"
+
+    @property
+    def split(self) -> Split:
+        digest = hashlib.sha256(self.identity.encode()).digest()
+        percentile = int.from_bytes(digest[:8]) % 100
+        for split, percent in _SPLIT_PERCENT.items():
+            percentile -= percent
+            if percentile < 0:
+                return split
+        raise AssertionError("the splits cover less than 100%")
+
+    @property
+    def ambiguous(self) -> bool:
+        return any(decimal_places(number) == 3 for number in self.operands + self.answer)
+
+    @property
+    def digits(self) -> int:
+        """The length of the longest operand before its decimal mark."""
+        return max(len(str(abs(int(operand)))) for operand in self.operands)
+
+    @property
+    def carries(self) -> int:
+        """Carries or borrows in the column method on the operands' magnitudes."""
+        if self.task not in ("addition", "subtraction"):
+            return 0
+        places = max(map(decimal_places, self.operands))
+        first, second = (int(operand.scaleb(places)) for operand in self.operands)
+        if self.task == "subtraction":
+            second = -second
+        direction = 1 if first * second >= 0 else -1
+        small, large = sorted((abs(first), abs(second)))
+        count = carry = 0
+        while large:
+            carry = (large % 10 + direction * (small % 10) + carry) // 10
+            count += carry != 0
+            large, small = large // 10, small // 10
+        return count
+
+
+def solve(task: str, operands: tuple[Decimal, ...]) -> Problem:
+    answers: dict[str, Callable[[], list[Decimal]]] = {
+        "addition": lambda: [operands[0] + operands[1]],
+        "subtraction": lambda: [operands[0] - operands[1]],
+        "comparison": lambda: [max(operands)],
+        "sorting": lambda: sorted(operands),
+    }
+    return Problem(task, operands, tuple(answers[task]()))
+
+
+def draw_arithmetic(task: str, settings: ProblemSettings, rng: random.Random) -> Problem | None:
+    """One attempt; None when the operands make no fair problem."""
+    digits, places = rng.choice(settings.digits), rng.choice(settings.decimals)
+    if task in ("addition", "subtraction"):
+        lengths = [digits, rng.choice([other for other in settings.digits if other <= digits])]
+    else:
+        # Equal lengths, or counting the digits would answer the question.
+        lengths = [digits] * (settings.list_length if task == "sorting" else 2)
+    operands = [_draw_operand(length, places, settings, rng) for length in lengths]
+    rng.shuffle(operands)
+    if task == "subtraction" and not settings.negative_share:
+        operands.sort(reverse=True)
+    if task in ("comparison", "sorting") and len(set(operands)) < len(operands):
+        return None
+    if task == "sorting" and operands == sorted(operands):
+        return None
+    return solve(task, tuple(operands))
+
+
+def _draw_operand(
+    digits: int, places: int, settings: ProblemSettings, rng: random.Random
+) -> Decimal:
+    scale = 10**places
+    low, high = 10 ** (digits - 1) * scale if digits > 1 else 0, 10**digits * scale - 1
+    if settings.largest is not None:
+        high = min(high, settings.largest * scale)
+    sign = -1 if rng.random() < settings.negative_share else 1
+    return Decimal(sign * rng.randint(low, high)).scaleb(-places)
+
+
+def draw_from_split(
+    attempt: Callable[[], Problem | None], split: Split, task: str, taken: Collection[str] = ()
+) -> Problem:
+    """The next attempt that belongs to the split and is not taken."""
+    for _ in range(_DRAWS_BEFORE_GIVING_UP):
+        problem = attempt()
+        if (
+            problem is not None
+            and problem.split == split
+            and problem.identity not in taken
+            and not problem.ambiguous
+        ):
+            return problem
+    raise InputError(
+        f"problems: the operand range is too small. Its {split} split "
+        f"({_SPLIT_PERCENT[split]}% of all problems) ran out after {len(taken)} {task} problems. "
+        "Raise problems.digits or problems.largest, or ask for fewer items or shots."
+    )

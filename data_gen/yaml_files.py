@@ -1,0 +1,130 @@
+"""Reading the YAML that people write, and saying what is wrong with it."""
+
+import codecs
+import difflib
+import re
+import typing
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import BaseModel, ValidationError
+
+from data_gen.errors import InputError
+
+MAX_BYTES = 1_000_000
+MAX_DEPTH = 30
+MAX_VALUES = 100_000
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses repeated keys, of which PyYAML would silently keep the last."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    problem = f"the key {key.value!r} is given twice"
+                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+# YAML 1.1 reads 010 as 8, 1:30 as 90, `no` (Norwegian) as false and 2026-01-01 as a date.
+_Loader.yaml_implicit_resolvers = {
+    first: [entry for entry in entries if not entry[0].endswith((":int", ":bool", ":timestamp"))]
+    for first, entries in yaml.SafeLoader.yaml_implicit_resolvers.items()
+}
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:int", re.compile(r"^[-+]?(?:0|[1-9][0-9_]{0,29})$"), list("-+0123456789")
+)
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:bool", re.compile(r"^(?:true|True|TRUE|false|False|FALSE)$"), list("tTfF")
+)
+
+
+def parse_yaml(text: str, origin: str) -> Any:
+    try:
+        value = yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(f"{origin}{line}: not valid YAML: {error.problem}") from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise InputError(f"{origin}: not valid YAML: {error}") from None
+    except RecursionError:
+        raise InputError(f"{origin}: nested deeper than {MAX_DEPTH} levels") from None
+    for count, depth in enumerate(_depths(value, 0)):
+        if depth > MAX_DEPTH:
+            raise InputError(f"{origin}: nested deeper than {MAX_DEPTH} levels")
+        if count > MAX_VALUES:
+            raise InputError(f"{origin}: holds more than {MAX_VALUES:,} values")
+    return value
+
+
+def _depths(value: Any, depth: int) -> Iterator[int]:
+    yield depth
+    if isinstance(value, dict | list):
+        for child in value.values() if isinstance(value, dict) else value:
+            yield from _depths(child, depth + 1)
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}") from None
+    if len(raw) > MAX_BYTES:
+        raise InputError(f"{path}: larger than the limit of {MAX_BYTES:,} bytes")
+    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = raw.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}, line {line}: not UTF-8 text. Save the file as UTF-8.") from None
+    value = parse_yaml(text, str(path))
+    if not isinstance(value, dict):
+        raise InputError(f"{path}: expected `key: value` lines at the top level")
+    return value
+
+
+def validate(model: type[Model], values: dict[str, Any], origin: str) -> Model:
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        # A list whose entry failed is also reported as too short, which would only confuse.
+        faults = [fault for fault in error.errors() if fault["type"] != "too_short"]
+        lines = [_describe(model, fault) for fault in faults or error.errors()]
+        raise InputError(f"{origin}: " + "\n  ".join(lines[:10])) from None
+
+
+def _describe(model: type[BaseModel], fault: Any) -> str:
+    place = ".".join(map(str, fault["loc"]))
+    if fault["type"] == "extra_forbidden":
+        known = _keys_at(model, fault["loc"][:-1])
+        close = difflib.get_close_matches(str(fault["loc"][-1]), known, n=1)
+        hint = f"Did you mean {close[0]}?" if close else f"The keys here are: {', '.join(known)}."
+        return f"unknown key {place}. {hint}"
+    if fault["type"] == "missing":
+        return f"{place} is missing"
+    reason = fault["msg"].removeprefix("Value error, ")
+    if fault["type"] == "value_error" and isinstance(fault["input"], dict):
+        return f"{place}: {reason}" if place else reason
+    return f"{place} is {fault['input']!r:.80}: {reason[0].lower()}{reason[1:]}"
+
+
+def _keys_at(model: type[BaseModel], place: tuple[Any, ...]) -> list[str]:
+    for key in place:
+        field = model.model_fields.get(key)
+        model = (field and _model_within(field.annotation)) or model
+    return list(model.model_fields)
+
+
+def _model_within(annotation: Any) -> type[BaseModel] | None:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(_model_within, typing.get_args(annotation))), None)

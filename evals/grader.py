@@ -1,0 +1,88 @@
+"""The dual-locale grader, which serves both the probe and the reward.
+
+It uses no floats and no tolerance, and evaluates no expression, so echoing a question earns nothing.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+
+from data_gen.errors import InputError
+
+_FIRST_LINE = re.compile(r"\s*([^\r\n]*)([\r\n]?)")
+_PLAIN_EQUALS = re.compile(r"(?<![<>!=~])=(?![<>=])")
+_SCIENTIFIC = re.compile(r"[0-9][eE][-+−]?[0-9]|[×x*·]\s*10\s*\^")
+_ANSWER = re.compile(r"[-+]?(?:[0-9]+(?:\.[0-9]+)?|\.[0-9]+)")
+_BESIDE_DIGIT = re.compile(r"(?<=[0-9])[^\x00-\x7f]|[^\x00-\x7f](?=[0-9])")
+
+
+def _reading(thousands: str, mark: str) -> re.Pattern[str]:
+    return re.compile(
+        rf"""
+        (?<=[^\W\d_])[0-9]+(?:[.,][0-9]+)*              # after a letter, as in cm3: no number
+        | (?P<sign>(?<![0-9])[-+−–])?
+          (?:
+            (?P<whole>[1-9][0-9]{{0,2}}(?:{thousands}[0-9]{{3}}(?![0-9]))+|[0-9]+)
+            (?:{mark}(?P<fraction>[0-9]+))?
+          | (?<![\w.])\.(?P<bare>[0-9]+)                # .5 is a half in any locale, never 5
+          )
+        """,
+        re.VERBOSE,
+    )
+
+
+_READINGS = (_reading(",", r"\."), _reading(r"[^\S\t]", ","), _reading(r"\.", ","))
+
+
+@dataclass(frozen=True)
+class Grade:
+    correct: bool
+    extracted: bool
+
+
+def grade(completion: str, answer: str | Sequence[str], *, cut_off: bool = False) -> Grade:
+    """Grade a completion against a decimal string, or a list of them.
+
+    `cut_off` says that a length limit ended the completion, so an unfinished line is not read.
+    """
+    expected = _expected(answer)
+    line, line_end = first_line(completion)
+    line = _PLAIN_EQUALS.split(line)[-1]
+    if (cut_off and not line_end) or _is_not_plain(line):
+        return Grade(correct=False, extracted=False)
+    readings = [_numbers(line, reading) for reading in _READINGS]
+    return Grade(
+        correct=expected in readings,
+        extracted=any(len(numbers) == len(expected) for numbers in readings),
+    )
+
+
+def first_line(completion: str) -> tuple[str, str]:
+    """The first non-blank line, and its line end if it has one."""
+    match = _FIRST_LINE.match(completion)
+    assert match is not None
+    return match[1], match[2]
+
+
+def _expected(answer: str | Sequence[str]) -> list[Decimal]:
+    texts = [answer] if isinstance(answer, str) or not isinstance(answer, Sequence) else answer
+    if not texts or not all(isinstance(text, str) and _ANSWER.fullmatch(text) for text in texts):
+        raise InputError(f"the answer {answer!r} must be a string like '-1.5', or a list of them")
+    return [Decimal(text) for text in texts]
+
+
+def _is_not_plain(line: str) -> bool:
+    """Scientific notation, and 10² or 4½, whose plain digits are not their value."""
+    touching = _BESIDE_DIGIT.findall(line)
+    return bool(_SCIENTIFIC.search(line)) or any(char.isnumeric() for char in touching)
+
+
+def _numbers(line: str, reading: re.Pattern[str]) -> list[Decimal]:
+    numbers = []
+    for match in reading.finditer(line):
+        if match["whole"] or match["bare"]:
+            sign = "" if match["sign"] in (None, "+") else "-"
+            whole = re.sub("[^0-9]", "", match["whole"] or "0")
+            numbers.append(Decimal(f"{sign}{whole}.{match['fraction'] or match['bare'] or 0}"))
+    return numbers

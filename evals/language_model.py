@@ -1,0 +1,27 @@
+"""What the probe needs of a model. It speaks in text, so it knows no tokenizer."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+
+@dataclass(frozen=True)
+class Request:
+    prompt: str
+    candidates: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Response:
+    # Greedy, up to the end of the first non-blank line.
+    completion: str
+    # Whether the limit ended the completion first.
+    cut_off: bool
+    # For each candidate, the log-probability of it and a line end.
+    logprobs: tuple[float, ...]
+
+
+class LanguageModel(Protocol):
+    def respond(self, requests: Sequence[Request], completion_bytes: int) -> list[Response]: ...
+
+    def bits_per_byte(self, documents: Sequence[str], sequence_length: int) -> float: ...
