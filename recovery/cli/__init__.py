@@ -5,6 +5,7 @@ import sys
 import typer
 
 from data_gen.errors import InputError
+from recovery.cli.report import report
 from recovery.cli.transplant import transplant
 
 app = typer.Typer(
@@ -13,6 +14,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.command()(report)
 app.command()(transplant)
 
 

@@ -1,0 +1,93 @@
+"""A run folder without its weights or training text, with figures and tables for a paper."""
+
+import csv
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from data_gen.errors import InputError
+from evals.record import RECORD
+from evals.report import phrases
+from evals.report.document import Cell, Document
+from evals.report.drawing import draw
+from evals.report.escaping import csv_cell, latex
+from evals.report.run_folder import STAGE_FILES, RunFolder, Stage
+
+
+def check_destination(out: Path) -> None:
+    taken = any(out.iterdir()) if out.is_dir() else out.exists() or out.is_symlink()
+    if taken:
+        raise InputError(
+            f"{out} already exists, and a bundle overwrites nothing. Name a new or empty folder."
+        )
+
+
+def write_bundle(
+    run: RunFolder, report: dict, document: Document, files: dict[str, bytes], out: Path
+) -> None:
+    files = files | {"table.tex": latex_table(report).encode()}
+    for chart in document.charts():
+        files[f"figures/{chart.name}.svg"] = draw(chart, "svg")
+        files[f"figures/{chart.name}.pdf"] = draw(chart, "pdf")
+    sources = [run.folder / "recipe.yaml", run.folder / RECORD]
+    for stage in [*run.stages.values(), *run.unused]:
+        sources += [stage.folder / name for name in STAGE_FILES]
+    try:
+        for name, content in files.items():
+            _place(out / name).write_bytes(content)
+        for source in filter(Path.is_file, sources):
+            shutil.copyfile(source, _place(out / source.relative_to(run.folder)))
+        for model in run.study.models:
+            if model.role != "checkpoint":
+                stage = run.stages[model.probe]
+                _write_csv(stage, _place(out / "results" / f"{stage.folder.name}.csv"))
+        # Last, so that an interrupted bundle cannot pass for a whole one.
+        shutil.copyfile(run.folder / "study.json", out / "study.json")
+    except OSError as error:
+        raise InputError(
+            f"Cannot write the bundle: {error.filename or out}: {error.strerror}. Delete what "
+            f"was written in {out}, and name a folder with room that you can write to."
+        ) from None
+
+
+def _place(path: Path) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+def _write_csv(stage: Stage, path: Path) -> None:
+    table = stage.results().table
+    # Without the byte-order mark, Excel garbles every letter outside ASCII.
+    with path.open("w", newline="", encoding="utf-8-sig") as file:
+        writer = csv.writer(file)
+        writer.writerow(table.column_names)
+        for row in table.to_pylist():
+            writer.writerow(csv_cell(v) if isinstance(v, str) else v for v in row.values())
+
+
+def latex_table(report: dict) -> str:
+    def line(cells: Sequence[str | Cell]) -> str:
+        return "    " + " & ".join(latex(str(cell)) for cell in cells) + r" \\"
+
+    table = phrases.summary(report)
+    caption = [
+        f"{report['name']}: {report['headline']}",
+        f"Verdict: {phrases.verdict(report).text}.",
+        f"Brackets hold 95% intervals over {report['before']['items']:,} items.",
+        report["note"],
+    ]
+    lines = [
+        r"% Needs \usepackage{booktabs}.",
+        r"\begin{table*}",
+        r"  \centering\small",
+        rf"  \caption{{{latex(' '.join(caption).strip())}}}",
+        r"  \begin{tabular}{lrrrr}",
+        r"    \toprule",
+        line(table.header),
+        r"    \midrule",
+        *map(line, table.rows),
+        r"    \bottomrule",
+        r"  \end{tabular}",
+        r"\end{table*}",
+    ]
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,204 @@
+"""Feeds a run folder to evals.stats, and collects what it finds as the content of report.json."""
+
+import json
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from data_gen.errors import InputError
+from evals.report import phrases
+from evals.report.history import history
+from evals.report.run_folder import Model, RunFolder, Sweep, Training
+from evals.results import Pair, Results
+from evals.stats.analysis import analyse, deficit, gap, recovered_share, rescue_fraction
+from evals.stats.inputs import ARMS, Method, Run
+
+FORMAT_VERSION = 1
+STRATA = ("task", "format", "digits", "carries")
+
+
+def gather(run: RunFolder) -> dict[str, Any]:
+    study = run.study
+    before = _pair(run, run.arms("before"))
+    methods = [_method(run, name) for name in run.methods]
+    findings = analyse(before, methods, study.analysis, _bits_per_byte(run, run.arms("before")))
+    found = findings.to_json()
+    after = {method.name: [each.pair for each in method.runs] for method in methods}
+    base = run.results(run.model("base")) if run.models("base") else None
+    report = {
+        "format_version": FORMAT_VERSION,
+        "name": study.name,
+        "note": study.note,
+        "headline": phrases.headline(found),
+        **found,
+        "reference_tokens": study.analysis.reference_tokens,
+        "budget_tokens": study.budget_tokens,
+        "training_wordings": study.training_wordings,
+        "standard_probe": _standard_probe(run, before, after),
+        "spending": {method.name: _spending(run, method) for method in methods},
+        "curves": {method.name: _curve(run, before, method) for method in methods},
+        "base": None if base is None else _gaps_to_base(base, before, after),
+        "rescue": None if base is None else _rescue(run, base),
+        "breakdowns": {name: _breakdown(name, before, after) for name in STRATA},
+        "bits_per_byte": [
+            model.model_dump(include={"role", "arm", "method", "seed"}) | {"languages": scores}
+            for model in study.models
+            if model.role != "checkpoint" and (scores := run.bits_per_byte(model))
+        ],
+        "samples": _samples(before, methods),
+        "record": history(run),
+    }
+    # Diverged training gives NaN or Infinity, which JSON does not have.
+    return json.loads(json.dumps(report), parse_constant=lambda _: None)
+
+
+def _pair(run: RunFolder, arms: dict[str, Model]) -> Pair:
+    return Pair(*(run.results(arms[arm]) for arm in ARMS))
+
+
+def _bits_per_byte(run: RunFolder, arms: dict[str, Model]) -> dict[str, dict[str, float]] | None:
+    scores = {arm: run.bits_per_byte(model) for arm, model in arms.items()}
+    return scores if all(scores.values()) else None
+
+
+def _method(run: RunFolder, name: str) -> Method:
+    runs = []
+    for seed in run.seeds(name):
+        arms = run.arms("after", method=name, seed=seed)
+        pair = _pair(run, arms)
+        tokens, mixed, trained = {}, {}, set()
+        for arm, model in arms.items():
+            stage = run.training(model)
+            summary = stage.read("training.json", Training)
+            # Should the two records disagree, the check of the budget takes the worse.
+            tokens[arm] = max([summary.tokens, *(step.tokens for step in stage.steps)])
+            trained.update(stage.read("problems.json", list[str]))
+            if summary.mixed_groups is not None:
+                mixed[arm] = summary.mixed_groups
+        leaked = len(trained.intersection(pair.subject.levels("problem")))
+        runs.append(Run(pair, seed, tokens, leaked, mixed or None, _bits_per_byte(run, arms)))
+    return Method(name, runs, name in run.study.methods, run.study.budget_tokens)
+
+
+def _outcome(before: Pair, after: dict[str, list[Pair]]) -> dict[str, Any]:
+    """The deficits and shares on a part of the probe, which gets no verdict of its own."""
+    return {
+        "before": deficit(before).to_json(),
+        "methods": {name: _recovery(before, pairs) for name, pairs in after.items()},
+    }
+
+
+def _recovery(before: Pair, pairs: Sequence[Pair]) -> dict[str, Any]:
+    return {
+        "after": deficit(*pairs).to_json(),
+        "recovered_share": recovered_share(before, pairs).to_json(),
+    }
+
+
+def _standard_probe(run: RunFolder, before: Pair, after: dict[str, list[Pair]]) -> dict | None:
+    items = run.study.analysis.standard_items
+    if len(before.subject.levels("item")) <= items:
+        return None
+    first = {name: [pair.first_items(items) for pair in pairs] for name, pairs in after.items()}
+    return _outcome(before.first_items(items), first)
+
+
+def _breakdown(column: str, before: Pair, after: dict[str, list[Pair]]) -> list[dict]:
+    levels = before.subject.levels(column)
+    rows = []
+    for level in sorted(levels) if column in ("digits", "carries") else levels:
+        part = {name: [pair.where(column, level) for pair in after[name]] for name in after}
+        rows.append({"level": level, **_outcome(before.where(column, level), part)})
+    return rows
+
+
+def _spending(run: RunFolder, method: Method) -> dict[str, Any]:
+    stage = run.stages.get(f"rate.{method.name}")
+    return {
+        "runs": [{"seed": each.seed, "tokens": each.tokens} for each in method.runs],
+        "sweep": stage.read("rate.json", Sweep).model_dump() if stage else None,
+    }
+
+
+def _curve(run: RunFolder, before: Pair, method: Method) -> list[dict]:
+    """Each checkpoint, then the end; a point's tokens are the subject's, averaged over seeds."""
+    by_seed = [
+        run.models("checkpoint", arm="subject", method=method.name, seed=each.seed)
+        for each in method.runs
+    ]
+    points = []
+    # Seeds may differ in their number of steps, so their checkpoints are matched by rank.
+    for models in zip(*by_seed, strict=False):
+        pairs = [
+            _pair(run, run.arms("checkpoint", method=method.name, seed=m.seed, step=m.step))
+            for m in models
+        ]
+        spent = fmean(_tokens_at(run, model) for model in models)
+        points.append({"tokens": spent, **_recovery(before, pairs)})
+    spent = fmean(each.tokens["subject"] for each in method.runs if each.tokens)
+    end = {"tokens": spent, **_recovery(before, [each.pair for each in method.runs])}
+    return [point for point in points if point["tokens"] < spent] + [end]
+
+
+def _tokens_at(run: RunFolder, checkpoint: Model) -> int:
+    stage = run.training(checkpoint)
+    for step in stage.steps:
+        if step.step == checkpoint.step:
+            return step.tokens
+    raise InputError(
+        f"{stage.folder / 'metrics.jsonl'} has no step {checkpoint.step}, at which "
+        f"{checkpoint.probe} was taken. Restore the file from a copy."
+    )
+
+
+def _gaps_to_base(base: Results, before: Pair, after: dict[str, list[Pair]]) -> dict[str, Any]:
+    def gaps(pairs: list[Pair]) -> dict[str, dict]:
+        return {arm: gap([getattr(pair, arm) for pair in pairs], base).to_json() for arm in ARMS}
+
+    return {
+        "accuracy": base.accuracy,
+        "before": gaps([before]),
+        "methods": {name: gaps(pairs) for name, pairs in after.items()},
+    }
+
+
+def _rescue(run: RunFolder, base: Results) -> dict[str, Any] | None:
+    if not run.models("rescue"):
+        return None
+    without, with_math = (run.model("rescue", method=mix) for mix in ("without_math", "with_math"))
+    found = rescue_fraction(base, run.results(without), run.results(with_math), run.study.analysis)
+    spent = run.training(with_math).read("training.json", Training).tokens
+    return found.to_json() | {"tokens": spent}
+
+
+def _samples(before: Pair, methods: list[Method]) -> list[dict]:
+    """One prompt for each outcome before post-training, by a rule that cannot pick and choose."""
+
+    def row_of(results: Results, index: int) -> dict[str, Any]:
+        return results.row(int(results.keys.order[rank[index]]))
+
+    def completions(pair: Pair, index: int) -> dict[str, dict]:
+        rows = {arm: row_of(getattr(pair, arm), index) for arm in ARMS}
+        # A model that wrote nothing at all has no column of completions.
+        shown = ("completion", "extracted", "correct")
+        return {arm: {key: rows[arm].get(key, "") for key in shown} for arm in ARMS}
+
+    rank = np.argsort(before.subject.keys.order)
+    subject = before.subject.column("correct")
+    comparator = before.comparator.column("correct")[before.comparator.keys.order[rank]]
+    formats = before.subject.levels("format")
+    samples = []
+    outcomes = [~subject & comparator, subject & ~comparator, ~subject & ~comparator]
+    for turn, outcome in enumerate([*outcomes, subject & comparator]):
+        preferred = outcome & (before.subject.column("format") == formats[turn % len(formats)])
+        if outcome.any():
+            index = int((preferred if preferred.any() else outcome).argmax())
+            row = before.subject.row(index)
+            samples.append(
+                {key: row[key] for key in ("item", "format", "task", "prompt", "answer")}
+                | {"before": completions(before, index)}
+                | {"methods": {m.name: completions(m.runs[0].pair, index) for m in methods}}
+            )
+    return samples

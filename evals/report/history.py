@@ -1,0 +1,71 @@
+"""What a referee asks about forking paths: changes to the analysis, and attempts left unused."""
+
+from datetime import UTC, datetime
+from itertools import pairwise
+from typing import Any
+
+from evals.record import changed_keys, read_record
+from evals.report.run_folder import RunFolder, Stage
+
+_POST_TRAINING_FILES = ("problems.json", "rate.json")
+
+
+def history(run: RunFolder) -> dict[str, Any]:
+    entries = read_record(run.folder)
+    seen = [stage.manifest.finished for stage in _post_training_probes(run)]
+    changes = [[], *(changed_keys(a.settings, b.settings) for a, b in pairwise(entries))]
+    return {
+        "entries": [
+            {
+                "hash": entry.hash,
+                "recorded": moment(entry.recorded),
+                # A manifest may keep whole seconds only, and a probe takes no less than that.
+                "probes_seen": sum(at < entry.recorded.replace(microsecond=0) for at in seen),
+                "changes": changed,
+            }
+            for entry, changed in zip(entries, changes, strict=False)
+        ],
+        "unrecorded_changes": _unrecorded(run, entries[-1].settings) if entries else [],
+        "attempts": [
+            _attempt(run, stage)
+            for stage in run.unused
+            if any(map(stage.has, ("results.jsonl", *_POST_TRAINING_FILES)))
+        ],
+    }
+
+
+def moment(at: datetime) -> str:
+    return at.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def _post_training_probes(run: RunFolder) -> list[Stage]:
+    others = {m.probe for m in run.study.models if m.role not in ("after", "checkpoint")}
+    return [
+        stage
+        for stage in [*run.stages.values(), *run.unused]
+        if stage.has("results.jsonl") and stage.manifest.stage not in others
+    ]
+
+
+def _unrecorded(run: RunFolder, recorded: dict[str, Any]) -> list[dict]:
+    """Where study.json, which the verdict follows, has left the last entry of the record."""
+    study = run.study.model_dump(mode="json", include={"analysis", "methods", "budget_tokens"})
+    shared = study.keys() & recorded.keys()
+    return changed_keys({key: recorded[key] for key in shared}, {key: study[key] for key in shared})
+
+
+def _attempt(run: RunFolder, stage: Stage) -> dict[str, Any]:
+    manifest = stage.manifest
+    used = run.stages.get(manifest.stage)
+    defining = {"version", "settings", "inputs"}
+    return {
+        "stage": manifest.stage,
+        "folder": f"stages/{stage.folder.name}",
+        "finished": moment(manifest.finished),
+        "accuracy": stage.results().accuracy if stage.has("results.jsonl") else None,
+        # None when the study no longer has a stage of this name.
+        "changes": used
+        and changed_keys(
+            manifest.model_dump(include=defining), used.manifest.model_dump(include=defining)
+        ),
+    }

@@ -1,0 +1,235 @@
+"""Figures in words, the same in the page, the Markdown, the LaTeX table and the terminal."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+
+from evals.report.document import Cell, Table, Tone
+
+NONE = "–"
+STAGE = ("Subject", "Comparator", "Deficit, points")
+RECONSTRUCTION = (
+    "The probe and the protocol are our reconstruction of those behind hypothesis H51: "
+    "we found neither the original code nor its items."
+)
+GUARD_EFFECTS = {
+    "blocks": "blocks support",
+    "cannot_refute": "cannot refute",
+    "qualifies": "qualifies the answer",
+    "warns": "warning",
+}
+_VERDICT_TONES: dict[str, Tone] = {
+    "supported": "good",
+    "refuted": "bad",
+    "invalid": "bad",
+    "inconclusive": "warn",
+    "no_deficit": "quiet",
+}
+
+
+def number(value: float | None, style: str = ".1f") -> str:
+    if value is None:
+        return NONE
+    # Rounding noise must not give a zero a sign; a small true value keeps its own.
+    value = round(value, 12) + 0.0
+    return format(value, style if value else style.lstrip("+")).replace("-", "−")
+
+
+def percent(value: float | None) -> str:
+    return NONE if value is None else number(100 * value) + "%"
+
+
+def points(value: float | None) -> str:
+    return NONE if value is None else number(100 * value, "+.1f")
+
+
+def tokens(count: float | None) -> str:
+    """To three significant figures."""
+    if count is None:
+        return NONE
+    count = float(f"{count:.3g}")
+    for scale, suffix in ((1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k")):
+        if count >= scale:
+            return f"{count / scale:g}{suffix}"
+    return f"{count:g}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def p_value(p: float | None) -> str:
+    if p is None:
+        return "p undefined"
+    return "p < 0.0001" if p < 1e-4 else f"p = {p:.4f}"
+
+
+def count(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def listed(words: Iterable[str]) -> str:
+    *rest, last = words
+    return f"{', '.join(rest)} and {last}" if rest else last
+
+
+def interval(ends: Sequence[float | None] | None, unit: Callable[[float], str] = points) -> str:
+    if ends is None:
+        return NONE
+    low, high = ends
+    if low is None:
+        return "unbounded" if high is None else f"up to {unit(high)}"
+    return f"{unit(low)} or more" if high is None else f"{unit(low)} to {unit(high)}"
+
+
+def difference(found: dict) -> Cell:
+    return Cell(points(found["estimate"]), interval(found["ci"]))
+
+
+def deficit(found: dict) -> Cell:
+    return Cell(points(found["deficit"]), interval(found["ci"]))
+
+
+def stage(found: dict) -> list[Cell]:
+    """The cells under the headings STAGE."""
+    accuracies = (found["subject_accuracy"], found["comparator_accuracy"])
+    return [*(Cell(percent(accuracy)) for accuracy in accuracies), deficit(found)]
+
+
+def stages(report: dict, part: dict | None = None) -> list[tuple[str, dict]]:
+    """The deficit before and after each method, on the whole probe or on a part of it."""
+    part = part or report
+    after = [(f"After {label(report, name)}", m["after"]) for name, m in part["methods"].items()]
+    return [("Before", part["before"]), *after]
+
+
+def summary(report: dict) -> Table:
+    shares = [Cell(""), *(share(m["recovered_share"]) for m in report["methods"].values())]
+    return Table(
+        "",
+        ["Stage", *STAGE, "Recovered share"],
+        [
+            [name, *stage(found), cell]
+            for (name, found), cell in zip(stages(report), shares, strict=True)
+        ],
+    )
+
+
+def share(found: dict) -> Cell:
+    if found["estimate"] is None:
+        return Cell("undefined")
+    ends = interval(found["ci"], percent)
+    if found["excluded"]:
+        ends += f", except {interval(found['excluded'], percent)}"
+    return Cell(percent(found["estimate"]), ends)
+
+
+def reference(report: dict) -> Cell:
+    ends = report["reference_ci"]
+    return Cell(percent(report["reference"]), interval(ends, percent) if ends else "")
+
+
+def verdict(report: dict) -> Cell:
+    return Cell(report["verdict"].replace("_", " "), tone=_VERDICT_TONES[report["verdict"]])
+
+
+def method_name(name: str) -> str:
+    return name.upper() if name in ("sft", "grpo") else name
+
+
+def sentences(found: Iterable[str]) -> str:
+    """Sentences from the statistics, with the methods spelled as in the rest of the report."""
+    return re.sub(r"[^\s,]+", lambda word: method_name(word[0]), " ".join(found))
+
+
+def label(report: dict, name: str) -> str:
+    """The name of a method, marked wherever its figures are no part of a valid verdict."""
+    method = report["methods"][name]
+    marks = ["exploratory"] * (not method["declared"]) + ["invalid"] * bool(method["faults"])
+    return method_name(name) + (f" ({', '.join(marks)})" if marks else "")
+
+
+def declared(report: dict) -> dict[str, dict]:
+    return {name: method for name, method in report["methods"].items() if method["declared"]}
+
+
+def has_deficit(report: dict) -> bool:
+    high = report["before"]["ci"][1]
+    return high is not None and high < 0
+
+
+def headline(report: dict) -> str:
+    before, methods = report["before"], declared(report)
+    if report["verdict"] == "invalid":
+        faulty = listed(method_name(name) for name in methods if methods[name]["faults"])
+        return (
+            f"This study gives no answer: training with {faulty} went over the token budget or "
+            "included probe problems."
+        )
+    if report["verdict"] == "no_deficit":
+        return (
+            "No loss was shown, so there is nothing to win back: the subject scored "
+            f"{percent(before['subject_accuracy'])} and the comparator "
+            f"{percent(before['comparator_accuracy'])}, a difference of "
+            f"{points(before['deficit'])} points (95% interval: {interval(before['ci'])})."
+        )
+    cost = f"The tokenizer swap cost {-100 * before['deficit']:.1f} points of arithmetic accuracy"
+    if not methods:
+        return f"{cost}; no method was declared, so no recovery was tested."
+    shares = listed(_closed(name, method) for name, method in methods.items())
+    sentence = f"{cost}; {shares}, {_conclusion(report, methods)}"
+    if any(method["conditional_on_runs"] for method in methods.values()):
+        sentence += ", conditional on these runs"
+    if near := _fired(methods, "qualifies"):
+        return f"{sentence}. Accuracy is near its ceiling, which flatters {listed(near)}."
+    return f"{sentence}."
+
+
+def _closed(name: str, method: dict) -> str:
+    estimate = method["recovered_share"]["estimate"]
+    if round(estimate, 12) < 0:
+        return f"{method_name(name)} widened the gap by {percent(-estimate)}"
+    return f"{method_name(name)} closed {percent(estimate)} of the gap"
+
+
+def _fired(methods: dict[str, dict], effect: str) -> list[str]:
+    return [
+        method_name(name)
+        for name, method in methods.items()
+        if any(g["status"] == "fired" and g["effect"] == effect for g in method["guards"].values())
+    ]
+
+
+def _conclusion(report: dict, methods: dict[str, dict]) -> str:
+    bar = f"the reference share of {percent(report['reference'])}"
+    several = len(methods) > 1
+    if report["verdict"] == "supported":
+        return f"{'each ' * several}significantly more than {bar}"
+    if report["verdict"] == "refuted":
+        below = [method_name(name) for name in methods if methods[name]["below_reference"]]
+        below = [name for name in below if name not in _fired(methods, "cannot_refute")]
+        who = f"and {listed(below)} fell" if several else "which is"
+        return f"{who} significantly short of {bar}"
+    if all(method["test"]["passes"] for method in methods.values()):
+        blocked = listed(_fired(methods, "blocks"))
+        return f"but a guard fired for {blocked}, so this does not count as beating {bar}"
+    return f"which leaves open whether {'each' if several else 'it'} beats {bar}"
+
+
+def cautions(report: dict) -> list[str]:
+    """What a reader must know before quoting the headline."""
+    found = [sentences([text]) for text in report["qualifications"]]
+    if report["training_wordings"] != "training":
+        found.append("Post-training used the probe's own wordings, so a gain may be one of format.")
+    entries, attempts = report["record"]["entries"], report["record"]["attempts"]
+    if not entries or entries[0]["probes_seen"]:
+        found.append("The analysis was not recorded before the first post-training result.")
+    if len(entries) > 1:
+        times = "once" if len(entries) == 2 else f"{len(entries) - 1} times"
+        found.append(f"The analysis changed {times} after it was first recorded.")
+    if report["record"]["unrecorded_changes"]:
+        found.append("The analysis differs from the last one that was recorded.")
+    if attempts:
+        found.append(f"The study leaves out {count(len(attempts), 'finished attempt')}.")
+    return found

@@ -1,0 +1,258 @@
+"""Reads a run folder or a bundle, and refuses one that cannot give a true report."""
+
+import json
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import AfterValidator, BaseModel, StringConstraints, TypeAdapter, ValidationError
+
+from data_gen.errors import InputError
+from evals.results import Results, read_results
+from evals.stats.inputs import ARMS
+from evals.stats.settings import AnalysisSettings
+
+FORMAT_VERSION = 1
+# All that the report reads of a stage, and so all that a bundle holds of it.
+STAGE_FILES = (
+    "manifest.json",
+    "results.jsonl",
+    "bits_per_byte.json",
+    "metrics.jsonl",
+    "training.json",
+    "problems.json",
+    "rate.json",
+)
+_COLUMNS = ("task", "digits", "carries", "problem", "prompt", "answer", "extracted")
+_RESTORE = "Restore it from a copy, or delete its stage's folder and repeat `recovery run`."
+
+T = TypeVar("T")
+# A bundle may come from a stranger, so a stage must not point outside it.
+StageFolder = Annotated[str, StringConstraints(pattern=r"^stages/[^/\\.][^/\\]*$")]
+Time = Annotated[datetime, AfterValidator(lambda at: at if at.tzinfo else at.replace(tzinfo=UTC))]
+
+
+class Model(BaseModel):
+    role: Literal["base", "before", "after", "checkpoint", "rescue"]
+    arm: str | None = None
+    method: str | None = None
+    seed: int | None = None
+    step: int | None = None
+    training: str | None = None
+    probe: str
+
+
+class Study(BaseModel):
+    name: str
+    note: str = ""
+    recipe: dict[str, Any]
+    analysis: AnalysisSettings
+    methods: list[str]
+    budget_tokens: int
+    training_wordings: Literal["training", "probe", "both"]
+    stages: dict[str, StageFolder | None]
+    models: list[Model]
+
+
+class Cost(BaseModel):
+    seconds: float
+    device: str
+    processes: int
+
+
+class Manifest(BaseModel):
+    stage: str
+    version: int
+    fingerprint: str
+    settings: dict[str, Any]
+    inputs: dict[str, Any]
+    output_hash: str
+    packages: dict[str, str]
+    finished: Time
+    cost: Cost
+
+
+class Step(BaseModel):
+    step: int
+    tokens: int
+    loss: float | None = None
+    reward: float | None = None
+
+
+class Training(BaseModel):
+    steps: int
+    tokens: int
+    learning_rate: float
+    mixed_groups: float | None = None
+    base_tokens: int | None = None
+
+
+class Trial(BaseModel):
+    learning_rate: float
+    accuracy: dict[str, float]
+
+
+class Sweep(BaseModel):
+    learning_rate: float
+    tokens: int
+    trials: list[Trial]
+
+
+@dataclass(frozen=True)
+class Stage:
+    folder: Path
+    manifest: Manifest
+
+    def has(self, name: str) -> bool:
+        return (self.folder / name).is_file()
+
+    def read(self, name: str, shape: type[T]) -> T:
+        return _read(self.folder / name, shape)
+
+    def results(self) -> Results:
+        results = read_results(self.folder / "results.jsonl")
+        if missing := [name for name in _COLUMNS if not results.has(name)]:
+            raise InputError(f"{results.source} has no column {missing[0]!r}. {_RESTORE}")
+        return results
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        path = self.folder / "metrics.jsonl"
+        lines = enumerate(_bytes(path).splitlines(), start=1)
+        shape = TypeAdapter(Step)
+        return [_parse(line, shape, f"{path}, line {n}") for n, line in lines if line.strip()]
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    folder: Path
+    study: Study
+    stages: dict[str, Stage]
+    # Finished stages that the current study does not use, oldest first.
+    unused: list[Stage]
+
+    def models(self, role: str, **fields: Any) -> list[Model]:
+        found = [
+            model
+            for model in self.study.models
+            if model.role == role and all(getattr(model, key) == fields[key] for key in fields)
+        ]
+        return sorted(found, key=lambda model: (model.seed or 0, model.step or 0))
+
+    def model(self, role: str, **fields: Any) -> Model:
+        found = self.models(role, **fields)
+        if len(found) != 1:
+            which = ", ".join(f"{key} {value}" for key, value in {"role": role, **fields}.items())
+            raise InputError(
+                f"{self.folder / 'study.json'} lists {len(found)} models with {which}, and the "
+                "report needs exactly one. Repeat `recovery run` to write the file anew."
+            )
+        return found[0]
+
+    def arms(self, role: str, **fields: Any) -> dict[str, Model]:
+        return {arm: self.model(role, arm=arm, **fields) for arm in ARMS}
+
+    def results(self, model: Model) -> Results:
+        return self.stages[model.probe].results()
+
+    def bits_per_byte(self, model: Model) -> dict[str, float]:
+        return self.stages[model.probe].read("bits_per_byte.json", dict[str, float])
+
+    def training(self, model: Model) -> Stage:
+        if model.training is None:
+            raise InputError(
+                f"{self.folder / 'study.json'} names no training stage for {model.probe}, so its "
+                "tokens cannot be checked. Repeat `recovery run` to write the file anew."
+            )
+        return self.stages[model.training]
+
+    @property
+    def methods(self) -> list[str]:
+        """The declared methods, then the exploratory ones."""
+        trained = [model.method or "" for model in self.study.models if model.role == "after"]
+        return list(dict.fromkeys(self.study.methods + trained))
+
+    def seeds(self, method: str) -> list[int | None]:
+        return list(dict.fromkeys(model.seed for model in self.models("after", method=method)))
+
+
+def read_run_folder(folder: Path) -> RunFolder:
+    if not (folder / "study.json").is_file():
+        fault = "it has no study.json" if folder.is_dir() else "there is no such folder"
+        raise InputError(
+            f"{folder} is not a run folder: {fault}. Give the --out folder of `recovery run`, "
+            "or a bundle."
+        )
+    study = _read(folder / "study.json", Study, "Repeat `recovery run` to write it anew.")
+    named = [name for model in study.models for name in (model.training, model.probe) if name]
+    paths = dict.fromkeys(named) | study.stages
+    finished = {
+        name: folder / path
+        for name, path in study.stages.items()
+        if path and (folder / path / "manifest.json").is_file()
+    }
+    if missing := [name for name in paths if name not in finished]:
+        more = f" and {len(missing) - 8} more" if len(missing) > 8 else ""
+        raise InputError(
+            f"The study in {folder} is unfinished. Missing stages: {', '.join(missing[:8])}{more}. "
+            "Repeat `recovery run` with the same recipe and --out to finish it."
+        )
+    others = [
+        _stage(manifest.parent)
+        for manifest in sorted((folder / "stages").glob("*/manifest.json"))
+        if manifest.parent not in finished.values() and not _unfinished(manifest.parent.name)
+    ]
+    run = RunFolder(
+        folder,
+        study,
+        {name: _stage(path) for name, path in finished.items()},
+        sorted(others, key=lambda stage: stage.manifest.finished),
+    )
+    if untrained := [method for method in study.methods if not run.seeds(method)]:
+        raise InputError(
+            f"{folder / 'study.json'} declares {untrained[0]}, but lists no model trained by it. "
+            "Repeat `recovery run` to finish the study."
+        )
+    return run
+
+
+def _unfinished(name: str) -> bool:
+    after_fingerprint = name.rpartition("-")[2]
+    return ".partial" in after_fingerprint or ".lock" in after_fingerprint
+
+
+def _stage(folder: Path) -> Stage:
+    return Stage(folder, _read(folder / "manifest.json", Manifest))
+
+
+def _read(path: Path, shape: type[T], remedy: str = _RESTORE) -> T:
+    return _parse(_bytes(path), TypeAdapter(shape), str(path), remedy)
+
+
+def _bytes(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. {_RESTORE}") from None
+
+
+def _parse(text: bytes, shape: TypeAdapter[T], where: str, remedy: str = _RESTORE) -> T:
+    try:
+        content = json.loads(text)
+    except ValueError as error:
+        raise InputError(f"{where} is not valid JSON: {error}. {remedy}") from None
+    # Before the fields are checked, since a newer format may have other fields.
+    version = content.get("format_version") if isinstance(content, dict) else None
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise InputError(
+            f"{where} has format version {version}, and this release reads up to "
+            f"{FORMAT_VERSION}. Upgrade tokenizer-recovery."
+        )
+    try:
+        return shape.validate_python(content)
+    except ValidationError as error:
+        first = error.errors()[0]
+        field = ".".join(map(str, first["loc"])) or "its content"
+        raise InputError(f"{where}: {field}: {first['msg']}. {remedy}") from None

@@ -1,0 +1,29 @@
+"""The one view of the findings, from which both report.html and report.md are rendered."""
+
+from evals.report import phrases
+from evals.report.document import Document
+from evals.report.run_folder import RunFolder
+from evals.report.sections import accuracy, answer, cost, provenance, training
+
+
+def compose(report: dict, run: RunFolder) -> Document:
+    return Document(
+        report["name"],
+        report["note"],
+        phrases.verdict(report),
+        report["headline"],
+        answer.opening(report),
+        [
+            answer.shares(report),
+            accuracy.accuracies(report),
+            cost.recovery_and_cost(report),
+            accuracy.gap_to_base(report),
+            accuracy.breakdowns(report),
+            answer.guards(report),
+            accuracy.other_endpoints(report),
+            training.training(report, run),
+            training.samples(report),
+            provenance.record(report),
+            provenance.provenance(run),
+        ],
+    )

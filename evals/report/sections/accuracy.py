@@ -1,0 +1,212 @@
+"""Accuracies, gaps to the base, breakdowns, and the endpoints beside greedy accuracy."""
+
+from functools import partial
+from statistics import fmean
+
+from evals.report import charts, phrases
+from evals.report.charts import Mark, Series
+from evals.report.document import Block, Cell, Chart, Group, Paragraph, Row, Section, Table
+from evals.report.drawing import GREY
+from evals.report.phrases import percent
+from evals.report.sections.answer import colour
+from evals.stats.inputs import ARMS
+
+
+def accuracies(report: dict) -> Section:
+    stages = phrases.stages(report)
+    chart = Chart(
+        "accuracies",
+        "Both arms, before and after",
+        "Greedy accuracy. The bar between the arms is the deficit.",
+        partial(charts.accuracies, stages=stages, base=(report["base"] or {}).get("accuracy")),
+        1.1 + 0.45 * len(stages),
+    )
+    tables = [_accuracy_table("All", stages)]
+    if report["standard_probe"]:
+        first = phrases.stages(report, report["standard_probe"])
+        tables.append(_accuracy_table("The standard probe: the first", first))
+    return Section("accuracy", "Accuracy", [Group([chart, *tables, _sign_tests(report)])])
+
+
+def _accuracy_table(which: str, stages: list[tuple[str, dict]]) -> Table:
+    size = stages[0][1]
+    return Table(
+        f"{which} {phrases.count(size['items'], 'item')} ({size['prompts']:,} prompts)",
+        ["Stage", *phrases.STAGE],
+        [[name, *phrases.stage(found)] for name, found in stages],
+        "Figures after post-training are means over the seeds."
+        * any(found["seeds"] > 1 for _, found in stages),
+    )
+
+
+def _sign_tests(report: dict) -> Table:
+    stages = [("Before", report["before"])]
+    for name, method in report["methods"].items():
+        for run in method["runs"]:
+            seed = f", seed {run['seed']}" * (len(method["runs"]) > 1)
+            stages.append((f"After {phrases.label(report, name)}{seed}", run["after"]))
+    rows: list[Row] = [
+        [
+            name,
+            f"{found['only_subject_right']:,} : {found['only_comparator_right']:,}",
+            Cell(phrases.p_value(found["sign_test_p"]), phrases.interval(found["ci_prompts"])),
+            phrases.p_value(found["sign_test_items_p"]),
+        ]
+        for name, found in stages
+    ]
+    return Table(
+        "Sign tests",
+        ["Stage", "Right in one arm only", "Over prompts", "Over items"],
+        rows,
+        "Counts are subject : comparator. The test and the deficit's interval over prompts treat "
+        "the formats of one item as independent, so the figures over items come first.",
+    )
+
+
+def gap_to_base(report: dict) -> Section:
+    base, title = report["base"], "Gap to the base"
+    if base is None:
+        missing = "This study has no base model, so the gap to it was not measured."
+        return Section("base", title, [Paragraph(missing, "quiet")])
+    gaps = [base["before"], *base["methods"].values()]
+    rows: list[Row] = [
+        [name, *(phrases.difference(gap[arm]) for arm in ARMS)]
+        for (name, _), gap in zip(phrases.stages(report), gaps, strict=True)
+    ]
+    tables: list[Block] = [
+        Table("Accuracy minus the base's, points", ["Stage", "Subject", "Comparator"], rows)
+    ]
+    if rescue := report["rescue"]:
+        rows = [
+            [name, percent(rescue[f"{mix}_accuracy"]), phrases.difference(rescue[f"gap_{mix}"])]
+            for name, mix in (("Without math", "without_math"), ("With math", "with_math"))
+        ]
+        note = (
+            f"The measured rescue fraction is {phrases.share(rescue['fraction'])}, beside the "
+            f"reference of {phrases.reference(report)}."
+        )
+        header = ["Mix", "Accuracy", "Points behind the base"]
+        tables.append(Table("Recovery pretraining", header, rows, note))
+    lead = Paragraph(
+        f"The untouched base scores {percent(base['accuracy'])}. Catching up with the comparator "
+        "does not undo what both arms lost in continued pretraining. The base had no post-training."
+    )
+    return Section("base", title, [lead, Group(tables)])
+
+
+def breakdowns(report: dict) -> Section:
+    blocks: list[Block] = [
+        Paragraph(
+            "The deficit on each part of the probe. These are descriptions, not tests: the "
+            "intervals are not corrected for their number, and a small part says little."
+        )
+    ]
+    colours = [GREY, *(colour(report, name) for name in report["methods"])]
+    names = [name for name, _ in phrases.stages(report)]
+    for column, parts in report["breakdowns"].items():
+        found = [[deficit for _, deficit in phrases.stages(report, part)] for part in parts]
+        series = []
+        for n, (name, paint) in enumerate(zip(names, colours, strict=True)):
+            shift = 0.7 * ((n + 0.5) / len(names) - 0.5)
+            marks = [
+                Mark(row + shift, at[n]["deficit"], at[n]["ci"]) for row, at in enumerate(found)
+            ]
+            series.append(Series(name, paint, marks))
+        levels = [str(part["level"]) for part in parts]
+        chart = Chart(
+            f"by-{column}",
+            f"By {column}",
+            "",
+            partial(charts.deficits, levels=levels, series=series),
+            1.0 + (0.14 + 0.11 * len(names)) * len(levels),
+        )
+        rows: list[Row] = [
+            [Cell(level, _part_size(at[0])), *map(phrases.deficit, at)]
+            for level, at in zip(levels, found, strict=True)
+        ]
+        table = Table(f"Deficit by {column}, points", [column.capitalize(), *names], rows)
+        blocks.append(Group([chart, table]))
+    rows = [
+        [
+            f"{column} {part['level']}",
+            *(
+                f"{percent(found['subject_accuracy'])} : {percent(found['comparator_accuracy'])}"
+                for _, found in phrases.stages(report, part)
+            ),
+        ]
+        for column, parts in report["breakdowns"].items()
+        for part in parts
+    ]
+    table = Table("", ["Part", *names], rows, "Each cell is subject : comparator.")
+    return Section("breakdowns", "Breakdowns", [*blocks, Group([table], "Accuracy on each part")])
+
+
+def _part_size(found: dict) -> str:
+    return phrases.count(found["items"], "item")
+
+
+def other_endpoints(report: dict) -> Section:
+    stages = phrases.stages(report)
+    extraction = Table(
+        "Extraction rate",
+        ["Stage", "Subject", "Comparator"],
+        [[name, *(percent(at[f"{arm}_extraction_rate"]) for arm in ARMS)] for name, at in stages],
+        "The share of completions in which the grader found an answer, right or wrong.",
+    )
+    blocks = [Group([extraction, _bits_per_byte(report)]), _likelihood(stages)]
+    return Section("endpoints", "Other endpoints", blocks)
+
+
+def _likelihood(stages: list[tuple[str, dict]]) -> Block:
+    def cells(found: dict) -> Row:
+        choice, logprob = found["choice_deficit"], found["logprob_deficit"]
+        nats = partial(phrases.number, style="+.2f")
+        return [
+            *(percent(found[f"{arm}_choice_accuracy"]) for arm in ARMS),
+            phrases.difference(choice) if choice else phrases.NONE,
+            Cell(nats(logprob["estimate"]), phrases.interval(logprob["ci"], nats))
+            if logprob
+            else phrases.NONE,
+        ]
+
+    rows: list[Row] = [[name, *cells(at["likelihood"])] for name, at in stages if at["likelihood"]]
+    if not rows:
+        return Paragraph("The results hold no likelihood scores.", "quiet")
+    return Table(
+        "Likelihood endpoint",
+        ["Stage", *phrases.STAGE, "Log-probability deficit, nats"],
+        rows,
+        "How often the answer is likelier than three near misses, and its log-probability. "
+        "Neither depends on the model writing an answer that the grader can read.",
+    )
+
+
+def _bits_per_byte(report: dict) -> Block:
+    models: dict[str, list[dict]] = {}
+    for model in report["bits_per_byte"]:
+        models.setdefault(_model_name(report, model), []).append(model["languages"])
+    if not models:
+        return Paragraph("There was no held-out text, so bits per byte were not measured.", "quiet")
+
+    def mean(scores: list[dict], language: str) -> str:
+        values = [seed[language] for seed in scores if language in seed]
+        if None in values:
+            return "not finite"
+        return f"{fmean(values):.3f}" if values else phrases.NONE
+
+    languages = sorted({name for model in report["bits_per_byte"] for name in model["languages"]})
+    return Table(
+        "Bits per byte",
+        ["Model", *languages],
+        [[name, *(mean(scores, each) for each in languages)] for name, scores in models.items()],
+        "On held-out text; lower is better. Unlike perplexity, it compares across tokenizers.",
+    )
+
+
+def _model_name(report: dict, model: dict) -> str:
+    if model["role"] == "base":
+        return "Base"
+    if model["role"] == "rescue":
+        return f"Recovery pretraining {model['method'].replace('_', ' ')}"
+    when = f"after {phrases.label(report, model['method'])}" if model["method"] else "before"
+    return f"{model['arm'].capitalize()} {when}"

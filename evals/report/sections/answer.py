@@ -1,0 +1,213 @@
+"""The verdict, its two readings, the shares and the guards."""
+
+from functools import partial
+
+from evals.report import charts, phrases
+from evals.report.charts import Mark, Series
+from evals.report.document import (
+    Block,
+    Cautions,
+    Cell,
+    Chart,
+    Group,
+    Paragraph,
+    Row,
+    Section,
+    Table,
+    Tone,
+)
+from evals.report.drawing import INK
+
+
+def opening(report: dict) -> list[Block]:
+    blocks: list[Block] = [Paragraph(phrases.sentences(report["reasons"]))]
+    if methods := phrases.declared(report):
+        blocks.append(_readings(report, methods))
+    if cautions := phrases.cautions(report):
+        blocks.append(Cautions(cautions))
+    blocks.append(
+        Paragraph(
+            "The subject is the model with the new tokenizer; the comparator kept its own. The "
+            "deficit is subject minus comparator on the same prompts, in percentage points. "
+            f"Every interval is a 95% interval over items. {phrases.RECONSTRUCTION}",
+            "quiet",
+        )
+    )
+    return blocks
+
+
+def _yes(answer: bool | None, detail: str = "") -> Cell:
+    if answer is None:
+        return Cell("does not apply", tone="quiet")
+    return Cell("yes" if answer else "no", detail, "good" if answer else "quiet")
+
+
+def _tested(report: dict, test: dict | None) -> Cell:
+    if test is None or not phrases.has_deficit(report):
+        return _yes(None)
+    return _yes(test["passes"], phrases.p_value(test["p_above"]))
+
+
+def _readings(report: dict, methods: dict[str, dict]) -> Table:
+    rows: list[Row] = [
+        [
+            phrases.label(report, name),
+            phrases.share(method["recovered_share"]),
+            _yes(method["plain_reading"]),
+            _tested(report, method["test"]),
+        ]
+        for name, method in methods.items()
+    ]
+    if report["verdict"] != "invalid" and (len(rows) > 1 or report["verdict"] != "supported"):
+        rows.append(
+            ["All, with guards", "", _yes(report["plain_reading"]), phrases.verdict(report)]
+        )
+    return Table(
+        f"Is the share above the reference of {phrases.percent(report['reference'])}?",
+        ["Method", "Recovered share", "Literal reading", "Tested reading"],
+        rows,
+        "The literal reading follows the wording of H51, and asks only whether the estimate is "
+        "above the reference. The tested reading asks whether it is so beyond chance, one-sided "
+        "at 2.5%; with the guards, it gives the verdict. Both are about the models of this study.",
+    )
+
+
+def colour(report: dict, name: str) -> str:
+    position = list(report["methods"]).index(name)
+    return charts.METHOD_COLOURS[position % len(charts.METHOD_COLOURS)]
+
+
+def shares(report: dict) -> Section:
+    blocks: list[Block] = [
+        Paragraph(
+            "The recovered share is 1 − deficit after / deficit before, with both arms "
+            "post-trained. It is never clipped: below 0% the gap widened, and above 100% the "
+            "subject overtook the comparator."
+        )
+    ]
+    if not phrases.has_deficit(report):
+        warning = "No deficit was shown before post-training, so no share measures a recovery."
+        blocks.append(Paragraph(warning, "warn"))
+    series: list[Series] = []
+    rows: list[Row] = []
+
+    def add(name: str, share: dict, paint: str, hollow: bool) -> None:
+        series.append(Series(name, paint, [Mark.of_share(len(series), share)], hollow))
+        rows.append([name, phrases.share(share)])
+
+    standard = report["standard_probe"]
+    for name, method in report["methods"].items():
+        label, paint = phrases.label(report, name), colour(report, name)
+        add(label, method["recovered_share"], paint, not method["declared"])
+        if standard:
+            first = f"{label}, first {phrases.count(standard['before']['items'], 'item')}"
+            add(first, standard["methods"][name]["recovered_share"], paint, True)
+    if report["rescue"]:
+        add("Measured rescue fraction", report["rescue"]["fraction"], INK, True)
+    rows.append(["Reference", phrases.reference(report)])
+    table = Table(
+        "Shares",
+        ["", "Share"],
+        rows,
+        f"The verdict is on all {phrases.count(report['before']['items'], 'item')}, and against "
+        f"the reference as it was set{', not the measured fraction' * bool(report['rescue'])}.",
+    )
+    if not series:
+        return Section("shares", "Recovered share", [*blocks, table])
+    chart = Chart(
+        "forest",
+        "Shares against the reference",
+        "Bars are Fieller's intervals; an arrow means that one runs on beyond the frame. "
+        + "The band is the reference's own interval. " * bool(report["reference_ci"])
+        + "Hollow marks are no part of the verdict." * any(each.hollow for each in series),
+        partial(charts.forest, series=series, report=report),
+        1.0 + 0.48 * len(series),
+    )
+    blocks.append(Group([chart, table]))
+    for title, declared in (("Cross-checks", True), ("Exploratory, outside the verdict", False)):
+        methods = {n: m for n, m in report["methods"].items() if m["declared"] == declared}
+        if methods:
+            blocks.append(_cross_checks(report, title, methods))
+    blocks += _by_seed(report)
+    return Section("shares", "Recovered share", blocks)
+
+
+def _cross_checks(report: dict, title: str, methods: dict[str, dict]) -> Table:
+    columns: list[dict[str, str | Cell]] = [
+        {
+            "Share, Fieller's interval": phrases.share(method["recovered_share"]),
+            "Bootstrap interval, over items": phrases.interval(
+                method["recovered_share"]["ci_bootstrap"], phrases.percent
+            ),
+            "Share on the log-odds scale": phrases.share(method["log_odds_share"]),
+            "Significantly above the reference": _tested(report, method["test"]),
+            "The same, with the reference's own uncertainty": _tested(
+                report, method["test_with_reference_uncertainty"]
+            ),
+            "Subject's own gain, points": phrases.difference(method["subject_gain"]),
+            "Comparator's own gain, points": phrases.difference(method["comparator_gain"]),
+            "Training seeds": Cell(
+                str(len(method["runs"])),
+                "conditional on these runs" * method["conditional_on_runs"],
+            ),
+        }
+        for method in methods.values()
+    ]
+    return Table(
+        title,
+        ["", *(phrases.label(report, name) for name in methods)],
+        [[name, *(column[name] for column in columns)] for name in columns[0]],
+    )
+
+
+def _by_seed(report: dict) -> list[Block]:
+    if all(len(method["runs"]) == 1 for method in report["methods"].values()):
+        return []
+    rows: list[Row] = [
+        [
+            f"{phrases.label(report, name)}, seed {run['seed']}",
+            *phrases.stage(run["after"]),
+            phrases.percent(run["recovered_share"]),
+        ]
+        for name, method in report["methods"].items()
+        for run in method["runs"]
+    ]
+    spreads = "; ".join(
+        f"{phrases.method_name(name)} {100 * method['seed_sd']:.1f}"
+        for name, method in report["methods"].items()
+        if method["seed_sd"] is not None
+    )
+    note = f"Standard deviation of the deficit between seeds, in points: {spreads}."
+    return [Group([Table("", ["Run", *phrases.STAGE, "Share"], rows, note)], "Each seed")]
+
+
+def _status(guard: dict) -> Cell:
+    if guard["status"] != "fired":
+        passed = guard["status"] == "passed"
+        return Cell(guard["status"].replace("_", " "), tone="good" if passed else "quiet")
+    tone: Tone = "bad" if guard["effect"] == "blocks" else "warn"
+    return Cell("fired", phrases.GUARD_EFFECTS[guard["effect"]], tone)
+
+
+def guards(report: dict) -> Section:
+    blocks: list[Block] = [
+        Paragraph(
+            "A gap can close for the wrong reason, as when training damages the comparator or "
+            "only teaches the answer's format. Each guard looks for one such reason."
+        )
+    ]
+    for name, method in report["methods"].items():
+        validity: Row = [
+            "validity",
+            Cell("invalid", tone="bad") if method["faults"] else Cell("passed", tone="good"),
+            phrases.sentences(method["faults"])
+            or "Every run kept within the budget, and none trained on a probe problem.",
+        ]
+        rows: list[Row] = [
+            [guard, _status(found), found["detail"]] for guard, found in method["guards"].items()
+        ]
+        header = ["Guard", "Status", "Finding"]
+        blocks.append(Table(phrases.label(report, name), header, [validity, *rows], words=3))
+    if not report["methods"]:
+        blocks.append(Paragraph("No method was trained, so no guard was checked.", "quiet"))
+    return Section("guards", "Guards", blocks)

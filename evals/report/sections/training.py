@@ -1,0 +1,146 @@
+"""How training went, and what the models wrote."""
+
+import math
+from functools import partial
+
+from evals.report import charts, phrases
+from evals.report.document import (
+    Block,
+    Chart,
+    Completion,
+    Group,
+    Paragraph,
+    Row,
+    Sample,
+    Section,
+    Table,
+)
+from evals.report.run_folder import Model, RunFolder, Step, Training
+from evals.stats.inputs import ARMS
+
+_WORDINGS = {
+    "training": "Post-training used wordings of its own, and none of the probe's formats.",
+    "probe": "Post-training used the probe's own wordings.",
+    "both": "Post-training used both the probe's wordings and wordings of its own.",
+}
+_OUTCOMES = {
+    (False, True): "Only the comparator was right",
+    (True, False): "Only the subject was right",
+    (False, False): "Both were wrong",
+    (True, True): "Both were right",
+}
+
+
+def training(report: dict, run: RunFolder) -> Section:
+    groups = [
+        ("Continued pretraining", run.models("before")),
+        ("Recovery pretraining", run.models("rescue")),
+        *((phrases.label(report, m), run.models("after", method=m)) for m in run.methods),
+    ]
+    curves: list[Block] = []
+    rows: list[Row] = []
+    for title, models in groups:
+        trained = [model for model in models if model.training]
+        rows += [_summary(run, model) for model in trained]
+        if trained := [model for model in trained if run.training(model).steps]:
+            curves.append(_curves(run, f"training-{len(curves) + 1}", title, trained))
+    blocks: list[Block] = [Paragraph(_WORDINGS[report["training_wordings"]])] if run.methods else []
+    if given := [f"the {model.arm}" for model in run.models("before") if not model.training]:
+        text = (
+            f"This study did not pretrain {phrases.listed(given)}, so it cannot vouch that the "
+            "arms differ only in their tokenizer."
+        )
+        blocks.append(Paragraph(text, "quiet"))
+    if rows:
+        header = ["Stage", "Steps", "Tokens", "Learning rate", "Loss", "Reward", "Mixed groups"]
+        table = Table("", header, rows, "Loss and reward are those of the first and last step.")
+        blocks += [Group(curves), Group([table], "Each training stage")]
+    return Section("training", "Training", blocks + _sweeps(report))
+
+
+def _curves(run: RunFolder, name: str, title: str, models: list[Model]) -> Chart:
+    # The loss of a policy gradient hovers about zero and says nothing of progress.
+    rewarded = run.training(models[0]).steps[0].reward is not None
+    lines = []
+    for model in models:
+        steps = run.training(model).steps
+        line = (model.method if model.role == "rescue" else model.arm) or ""
+        paint = charts.ARM_COLOURS.get(line, charts.METHOD_COLOURS[line == "with_math"])
+        values = [step.reward if rewarded else step.loss for step in steps]
+        lines.append((line.replace("_", " "), paint, [step.step for step in steps], values))
+    caption = (
+        "The share of rollouts that were right."
+        if rewarded
+        else "Loss is per token, so its level does not compare across tokenizers."
+    )
+    if max(len(line[2]) for line in lines) > charts.CURVE_POINTS:
+        caption += f" Steps are averaged into {charts.CURVE_POINTS} points."
+    if len(models) > 2:
+        caption += " One line for each seed."
+    draw = partial(charts.training, lines=lines, quantity="Reward" if rewarded else "Loss")
+    return Chart(name, title, caption, draw, 2.5)
+
+
+def _summary(run: RunFolder, model: Model) -> Row:
+    stage = run.training(model)
+    summary = stage.read("training.json", Training)
+    return [
+        stage.manifest.stage,
+        f"{summary.steps:,}",
+        f"{summary.tokens:,}",
+        f"{summary.learning_rate:g}",
+        _first_and_last(stage.steps, "loss"),
+        _first_and_last(stage.steps, "reward"),
+        phrases.percent(summary.mixed_groups),
+    ]
+
+
+def _first_and_last(steps: list[Step], quantity: str) -> str:
+    values = [getattr(step, quantity) for step in steps if getattr(step, quantity) is not None]
+    if not values:
+        return phrases.NONE
+    ends = (values[0], values[-1])
+    return " → ".join(phrases.number(v, ".3f") if math.isfinite(v) else "not finite" for v in ends)
+
+
+def _sweeps(report: dict) -> list[Block]:
+    rows: list[Row] = [
+        [
+            phrases.label(report, name),
+            f"{trial['learning_rate']:g}"
+            + " (chosen)" * (trial["learning_rate"] == spending["sweep"]["learning_rate"]),
+            *(phrases.percent(trial["accuracy"].get(arm)) for arm in ARMS),
+        ]
+        for name, spending in report["spending"].items()
+        if spending["sweep"]
+        for trial in spending["sweep"]["trials"]
+    ]
+    note = "Accuracy on validation problems. The rate with the best mean of the arms is chosen."
+    table = Table("", ["Method", "Learning rate", "Subject", "Comparator"], rows, note, words=2)
+    return [Group([table], "Learning-rate sweeps")] if rows else []
+
+
+def samples(report: dict) -> Section:
+    cards: list[Block] = []
+    for sample in report["samples"]:
+        stages = [("before", sample["before"])]
+        stages += [(f"after {phrases.label(report, m)}", at) for m, at in sample["methods"].items()]
+        completions = [
+            Completion(f"{arm.capitalize()} {when}", at[arm]["completion"], _grade(at[arm]))
+            for when, at in stages
+            for arm in ARMS
+        ]
+        outcome = _OUTCOMES[tuple(sample["before"][arm]["correct"] for arm in ARMS)]
+        title = f"{outcome}: {sample['task']}, {sample['format']}, item {sample['item']}"
+        cards.append(Sample(title, sample["prompt"], sample["answer"], completions))
+    lead = Paragraph(
+        "For each outcome before post-training, the first such prompt of the probe, with the "
+        "formats taken in turn. Completions after post-training are from the first seed."
+    )
+    return Section("samples", "Sample completions", [lead, Group(cards)])
+
+
+def _grade(row: dict) -> str:
+    if row["correct"]:
+        return "right"
+    return "wrong" if row["extracted"] else "no answer"

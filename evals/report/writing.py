@@ -1,0 +1,49 @@
+"""Run folder to findings, findings to one Document, and that to files."""
+
+import json
+import uuid
+from pathlib import Path
+
+from data_gen.errors import InputError
+from evals.report.as_html import as_html
+from evals.report.as_markdown import as_markdown
+from evals.report.bundle import check_destination, write_bundle
+from evals.report.gathering import gather
+from evals.report.run_folder import read_run_folder
+from evals.report.sections import compose
+
+
+def write_report(folder: Path, bundle: Path | None) -> dict:
+    run = read_run_folder(folder)
+    if bundle is not None:
+        check_destination(bundle)
+    report = gather(run)
+    document = compose(report, run)
+    files = {
+        "report.html": as_html(document).encode(),
+        "report.md": as_markdown(document).encode(),
+        "report.json": (json.dumps(report, indent=2, allow_nan=False) + "\n").encode(),
+    }
+    _replace(folder, files)
+    if bundle is not None:
+        write_bundle(run, report, document, files, bundle)
+    return report
+
+
+def _replace(folder: Path, files: dict[str, bytes]) -> None:
+    """All are written before any is replaced, so that a full disk leaves the old report whole."""
+    drafts = {name: folder / f".{name}.{uuid.uuid4().hex}.partial" for name in files}
+    try:
+        for name, draft in drafts.items():
+            draft.write_bytes(files[name])
+        for name, draft in drafts.items():
+            draft.replace(folder / name)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write the report in {folder}: {error.strerror}. "
+            "Copy the folder to a place with room that you can write to."
+        ) from None
+    finally:
+        for draft in drafts.values():
+            if draft.exists():
+                draft.unlink()

@@ -1,0 +1,79 @@
+"""`recovery report`, and the summary that `recovery run` prints too."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import evals.report
+from evals.report import phrases
+from evals.report.escaping import one_line
+from recovery.cli.printing import JsonFlag, console, print_json
+
+_COLOURS = {"good": "green", "bad": "red", "warn": "yellow", "quiet": "default"}
+
+
+def report(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run folder, or a bundle.")],
+    as_json: JsonFlag = False,
+    bundle: Annotated[
+        Path | None,
+        typer.Option(metavar="OUT", help="Also write a new folder to publish, without weights."),
+    ] = None,
+) -> None:
+    """Rebuild a study's report.html, report.md and report.json."""
+    found = evals.report.report(folder, bundle)
+    if as_json:
+        print_json(found)
+        return
+    print_findings(found, folder)
+    if bundle is not None:
+        console().print(f"Bundle: {one_line(str(bundle))}", soft_wrap=True)
+
+
+def print_findings(report: dict, folder: Path | None = None) -> None:
+    """`report` holds no path, so that it is the same anywhere; give `folder` to say where it is."""
+    from rich import box
+    from rich.panel import Panel
+    from rich.table import Table
+    from rich.text import Text
+
+    out = console()
+    out.width = min(out.width, 100)
+    verdict = phrases.verdict(report)
+    colour = _COLOURS[verdict.tone or "quiet"]
+    answer = Text(one_line(report["headline"]))
+    if report["note"]:
+        answer.append(f"\n\nNote: {one_line(report['note'])}", "italic")
+    title = Text(one_line(report["name"]), "bold")
+    out.print(Panel(answer, title=title, title_align="left", border_style=colour))
+
+    summary = phrases.summary(report)
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, collapse_padding=True)
+    for n, name in enumerate(summary.header):
+        table.add_column(name, justify="right" if n else "left", overflow="fold")
+    for row in summary.rows:
+        table.add_row(*(Text(one_line(str(cell))) for cell in row))
+    out.print(table)
+    items = phrases.count(report["before"]["items"], "item")
+    out.print(
+        f" 95% intervals over {items}. Reference: {phrases.reference(report)}.\n", style="dim"
+    )
+
+    lines = Table.grid(padding=(0, 1))
+    lines.add_column(no_wrap=True)
+    lines.add_column(overflow="fold")
+    reasons = one_line(phrases.sentences(report["reasons"]))
+    lines.add_row("Verdict:", Text.assemble((verdict.text, f"bold {colour}"), f". {reasons}"))
+    for name, method in report["methods"].items():
+        for guard, found in method["guards"].items():
+            if found["status"] == "fired":
+                effect = phrases.GUARD_EFFECTS[found["effect"]]
+                text = f"{guard} fired for {phrases.label(report, name)} ({effect})."
+                lines.add_row("Guard:", Text(one_line(f"{text} {found['detail']}")))
+    for caution in phrases.cautions(report):
+        lines.add_row("Caution:", Text(one_line(caution)))
+    out.print(lines)
+    if folder is not None:
+        where = one_line(str(folder / "report.html"))
+        out.print(f"Report:  {where} (also .md and .json)", soft_wrap=True)

@@ -1,0 +1,183 @@
+"""Writes run folders with made-up outcomes, in the format that `recovery run` writes."""
+
+import hashlib
+import json
+import math
+import random
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+import yaml
+
+from evals.record import record_analysis
+from evals.stats.settings import AnalysisSettings
+
+ARMS = ("subject", "comparator")
+TASKS = ("addition", "subtraction", "comparison", "sorting")
+FORMATS = ("symbolic", "english", "polish")
+STEPS = 20
+
+
+@dataclass
+class SyntheticRun:
+    """Accuracies are (subject, comparator); a probe of 20n items meets multiples of 5% exactly."""
+
+    name: str = "synthetic"
+    note: str = "Made-up outcomes: evidence of nothing."
+    items: int = 60
+    before: tuple = (0.3, 0.6)
+    after: dict = field(default_factory=lambda: {"sft": (0.7, 0.7), "grpo": (0.6, 0.65)})
+    exploratory: tuple = ()
+    seeds: tuple = (0,)
+    base: float | None = 0.8
+    rescue: tuple | None = None  # without and with math
+    checkpoints: tuple = ()
+    sweep: bool = False
+    pretrained: bool = True
+    bits_per_byte: bool = True
+    budget: int = 50_000
+    completion: str | None = None
+
+    def write(self, folder):
+        self.folder, self.stages, self.models = folder, {}, []
+        analysis = AnalysisSettings().model_dump(mode="json")
+        declared = [method for method in self.after if method not in self.exploratory]
+        recipe = {"name": self.name, "note": self.note, "budget_tokens": self.budget}
+        record_analysis(folder, {"analysis": analysis, "methods": declared})
+        if self.base is not None:
+            self.model("base", self.base)
+        for arm, accuracy in zip(ARMS, self.before, strict=True):
+            training = self.train(f"pretrain.{arm}", 400_000) if self.pretrained else None
+            self.model("before", accuracy, arm=arm, training=training)
+        for mix, accuracy in zip(("without_math", "with_math"), self.rescue or (), strict=False):
+            self.model("rescue", accuracy, method=mix, training=self.train(f"rescue.{mix}", 10**7))
+        for method in self.after:
+            self.post_train(method)
+        study = {
+            "format_version": 1,
+            "name": self.name,
+            "note": self.note,
+            "recipe": recipe,
+            "analysis": analysis,
+            "methods": declared,
+            "budget_tokens": self.budget,
+            "training_wordings": "training",
+            "stages": self.stages,
+            "models": self.models,
+        }
+        (folder / "study.json").write_text(json.dumps(study))
+        (folder / "recipe.yaml").write_text(yaml.safe_dump(recipe))
+        return folder
+
+    def post_train(self, method):
+        # Stage names are folder names, whatever the method is called.
+        short = method if method.isalnum() else f"method{list(self.after).index(method)}"
+        if self.sweep:
+            trials = [
+                {"learning_rate": rate, "accuracy": dict.fromkeys(ARMS, accuracy)}
+                for rate, accuracy in ((1e-4, 0.5), (1e-3, 0.6))
+            ]
+            sweep = {"learning_rate": 1e-3, "tokens": 12_345, "trials": trials}
+            self.stage(f"rate.{short}", {"rate.json": sweep})
+        for seed in self.seeds:
+            for arm, start, end in zip(ARMS, self.before, self.after[method], strict=True):
+                tokens = self.budget - (0 if arm == "subject" else self.budget // 10)
+                training = self.train(f"{short}.{arm}.{seed}", tokens, post=True)
+                which = {"arm": arm, "method": method, "seed": seed, "training": training}
+                self.model("after", end + 0.01 * seed * (arm == "subject"), **which)
+                for step in self.checkpoints:
+                    accuracy = start + (end - start) * math.sqrt(step / STEPS)
+                    self.model("checkpoint", accuracy, step=step, **which)
+
+    def train(self, name, tokens, post=False):
+        noise = random.Random(name)
+        steps = [
+            {"step": n, "tokens": tokens * n // STEPS, "loss": 2 / n + noise.uniform(0.3, 0.4)}
+            for n in range(1, STEPS + 1)
+        ]
+        summary = {"steps": STEPS, "tokens": tokens, "learning_rate": 1e-3}
+        files = {"metrics.jsonl": steps, "training.json": summary}
+        files["model/model.safetensors"] = files["checkpoints/1/model.safetensors"] = "weights"
+        if post:
+            files["problems.json"] = [f"trained:{n}" for n in range(5)]
+        else:
+            summary["base_tokens"] = tokens - 1000
+        if name.startswith("grpo"):
+            summary["mixed_groups"] = 0.4
+            for row in steps:
+                row.update(reward=row["step"] / 40 + noise.uniform(0.2, 0.3), mixed_groups=0.4)
+        return self.stage(name, files)
+
+    def model(self, role, accuracy, **fields):
+        blank = dict.fromkeys(("arm", "method", "seed", "step", "training"))
+        model = {"role": role, **blank, **fields}
+        parts = (model["training"] or model["arm"] or role, model["step"])
+        name = ".".join(["probe", *(str(part) for part in parts if part)])
+        files = {"results.jsonl": self.results(accuracy)}
+        if role != "checkpoint":
+            worse = 0.1 * (model["arm"] == "subject")
+            scores = {"polish": 1.2 + worse, "english": 1.0 + worse}
+            files["bits_per_byte.json"] = scores if self.bits_per_byte else {}
+        self.models.append(model | {"probe": self.stage(name, files)})
+
+    def results(self, accuracy):
+        rows = []
+        for number, form in enumerate(FORMATS):
+            # The same prompts are hard for every model, as they are in real studies.
+            ranks = random.Random(number).sample(range(self.items), self.items)
+            for item, rank in enumerate(ranks):
+                right = rank < round(accuracy * self.items)
+                left, other = 10 + item, 7 + item % 5
+                rows.append(
+                    {
+                        "item": str(item),
+                        "format": form,
+                        "task": TASKS[item % 4],
+                        "digits": 1 + item % 3,
+                        "carries": item // 4 % 2,
+                        "problem": f"probe:{item}",
+                        "prompt": f"3 + 4 = 7\n\n21 + 9 = 30\n\n{left} + {other} =",
+                        "answer": str(left + other),
+                        "completion": self.completion or f" {left + other + (not right)}",
+                        "extracted": True,
+                        "correct": right,
+                        "answer_logprob": -0.2 if right else -2.5,
+                        "choice_correct": rank < round(min(accuracy + 0.1, 1) * self.items),
+                    }
+                )
+        return sorted(rows, key=lambda row: int(row["item"]))
+
+    def stage(self, name, files):
+        fingerprint = hashlib.sha256(name.encode()).hexdigest()
+        self.stages[name] = f"stages/{name}-{fingerprint[:12]}"
+        manifest = {
+            "format_version": 1,
+            "stage": name,
+            "version": 1,
+            "fingerprint": fingerprint,
+            "settings": {"learning_rate": 1e-3},
+            "inputs": {"model": fingerprint[::-1]},
+            "output_hash": hashlib.sha256(fingerprint.encode()).hexdigest(),
+            "packages": {"torch": "2.13.0", "transformers": "5.27.1"},
+            "finished": datetime.now(UTC).isoformat(),
+            "cost": {"seconds": 12.5, "device": "cpu", "processes": 1},
+        }
+        for file, content in (files | {"manifest.json": manifest}).items():
+            write(self.folder / self.stages[name] / file, content)
+        return name
+
+
+def write(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    rows = content if path.suffix == ".jsonl" else [content]
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+
+def stage_file(folder, stage, file):
+    return folder / json.loads((folder / "study.json").read_text())["stages"][stage] / file
+
+
+def edit(path, change):
+    """Rewrite a JSON or JSON Lines file as `change(content)`."""
+    rows = [json.loads(line) for line in path.read_text().splitlines()]
+    write(path, change(rows if path.suffix == ".jsonl" else rows[0]))
