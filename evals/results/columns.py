@@ -62,6 +62,12 @@ class Results:
             self.source, self.table.take(positions), self.rows[positions], self.row_word
         )
 
+    def with_table(self, table: pa.Table) -> Self:
+        """The same rows with other columns, which spares sorting them again."""
+        results = type(self)(self.source, table, self.rows, self.row_word)
+        vars(results)["keys"] = self.keys
+        return results
+
     def first_items(self, count: int) -> Self:
         return self.select(_codes(self.table["item"])[0] < count)
 
@@ -91,7 +97,7 @@ class Keys:
     format_index: np.ndarray
 
     def same_as(self, other: "Keys") -> bool:
-        return (
+        return self is other or (
             np.array_equal(self.item_index, other.item_index)
             and np.array_equal(self.format_index, other.format_index)
             and self.items.equals(other.items)

@@ -18,6 +18,7 @@ from evals.stats.estimates import (
     TTest,
     covariance,
     critical_t,
+    exceeds,
     is_constant,
     t_test,
 )
@@ -71,12 +72,17 @@ class GapRatio:
                 return Share(self.estimate, UNBOUNDED, "exclusive", excluded=ends)
         return Share(self.estimate, UNBOUNDED, "unbounded")
 
-    def bootstrap(self, draws: int, seed: int) -> Interval:
-        """Percentiles over resampled items and, independently, resampled training seeds."""
+    def bootstrap(self, draws: int, seed: int) -> Interval | None:
+        """Percentiles over resampled items and, independently, resampled training seeds.
+
+        None where resampling has no variation to work with.
+        """
         items, seeds = self.before.items, self.after.seeds
         deviations = self.before.item_deviations + 1j * self.after.item_deviations
-        if self.estimate is None or is_constant(deviations):
+        if self.estimate is None:
             return UNBOUNDED
+        if is_constant(self.before.item_deviations) or is_constant(self.after.item_deviations):
+            return None
         # Items fall into few patterns of outcomes. Drawing how often each pattern occurs is the
         # same as drawing items, at a cost that does not grow with their number.
         patterns, counts = np.unique(deviations, return_counts=True)
@@ -100,7 +106,9 @@ class GapRatio:
             shares = 1 - after / before
         low = float(np.quantile(np.where(lost, -np.inf, shares), ALPHA, method="lower"))
         high = float(np.quantile(np.where(lost, np.inf, shares), 1 - ALPHA, method="higher"))
-        return (low, high) if -math.inf < low < high < math.inf else UNBOUNDED
+        if math.isinf(low) or math.isinf(high):
+            return UNBOUNDED
+        return (low, high) if exceeds(high, low) else None
 
     def _rejection(self, share: float) -> float:
         """Positive where the share is rejected."""

@@ -5,6 +5,8 @@ import sys
 import typer
 
 from data_gen.errors import InputError
+from recovery.cli.compare import OnePairEach, compare
+from recovery.cli.power import power
 from recovery.cli.report import report
 from recovery.cli.transplant import transplant
 
@@ -16,6 +18,8 @@ app = typer.Typer(
 )
 app.command()(report)
 app.command()(transplant)
+app.command(cls=OnePairEach)(compare)
+app.command(cls=OnePairEach)(power)
 
 
 def main() -> None:

@@ -1,0 +1,72 @@
+"""Paired statistics from result files made anywhere."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from data_gen.errors import InputError
+from evals.results import Pair, Results, read_results
+from evals.results.columns import QUESTION_COLUMNS, check_same_prompts
+from evals.results.patterns import Paths, Runs, find_runs, two_files
+from evals.stats.analysis import analyse
+from evals.stats.inputs import Method, Run
+from evals.stats.settings import H51_REFERENCE, AnalysisSettings, checked
+
+_USED = ("extracted", "choice_correct", "answer_logprob", *QUESTION_COLUMNS)
+
+# One pair of files or patterns, or for each method a list with a pair of files for each seed.
+After = Paths | Mapping[str, Sequence[Paths]]
+
+
+def compare(
+    before: Paths,
+    after: After | None = None,
+    *,
+    reference: float = H51_REFERENCE,
+    reference_ci: tuple[float, float] | None = None,
+    metric: str | None = None,
+    filter: str | None = None,
+) -> dict[str, Any]:
+    """The deficit, each method's recovered share, the guards and the verdict, ready for JSON.
+
+    Files come in pairs: the subject's, then the comparator's.
+    """
+    interval = {} if reference_ci is None else {"reference_ci": reference_ci}
+    settings = checked(AnalysisSettings, reference=reference, **interval)
+    first, methods = read_comparison(before, after, metric, filter)
+    return analyse(first, methods, settings).to_json()
+
+
+def read_comparison(
+    before: Paths, after: After | None, metric: str | None = None, filter: str | None = None
+) -> tuple[Pair, list[Method]]:
+    before = two_files(before, "before")
+    runs = _runs(after, before)
+    first = read_results(before[0], _USED, metric=metric, filter=filter)
+
+    def read(path: Path | str) -> Results:
+        results = read_results(path, _USED, metric=metric, filter=filter)
+        check_same_prompts(first, results)
+        # Prompts are most of a file's memory, and one checked copy of them is enough.
+        repeated = [name for name in QUESTION_COLUMNS if first.has(name) and results.has(name)]
+        return results.with_table(results.table.drop_columns(repeated))
+
+    start = Pair(first, read(before[1]))
+    return start, [
+        Method(name, [Run(Pair(*map(read, files)), seed) for seed, files in seeds.items()])
+        for name, seeds in runs.items()
+    ]
+
+
+def _runs(after: After | None, before: Paths) -> Runs:
+    if after is None:
+        return {}
+    if not isinstance(after, Mapping):
+        return find_runs(after, before)
+    runs: Runs = {}
+    for name, pairs in after.items():
+        files = [two_files(pair, f"Each entry in the list of {name!r}") for pair in pairs]
+        if not files or len({tuple(Path(p).resolve() for p in f) for f in files}) < len(files):
+            raise InputError(f"{name!r} needs a pair of files for each seed, and no pair twice.")
+        runs[name] = dict(enumerate(files))
+    return runs

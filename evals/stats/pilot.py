@@ -1,0 +1,159 @@
+"""Power from a pilot: the assumptions are measured on its results, unless they are stated."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from data_gen.errors import InputError
+from evals.compare import After, read_comparison
+from evals.report.run_folder import read_run_folder
+from evals.results import Pair
+from evals.results.patterns import Paths
+from evals.stats.cells import Stage
+from evals.stats.estimates import covariance, is_constant, item_mean
+from evals.stats.inputs import ARMS, Method, Run
+from evals.stats.power import power
+from evals.stats.verdict import FEWEST_DIFFERING_ITEMS, FEWEST_SEEDS
+
+
+def power_from_pilot(
+    pilot: Path | str | None = None,
+    before: Paths | None = None,
+    after: After | None = None,
+    metric: str | None = None,
+    filter: str | None = None,
+    **stated: float,
+) -> dict[str, Any]:
+    """`power`, with each assumption's source. The pilot is a run folder, files, or absent."""
+    if pilot is not None and (before or after):
+        raise InputError(
+            "Give the pilot as a run folder (--pilot) or as files (--before), not both."
+        )
+    if before is None and (after or metric or filter):
+        raise InputError("--after, --metric and --filter describe a pilot's files; add --before.")
+    measured: dict[str, float] = {}
+    if pilot is not None:
+        start, methods, reference = _read_run(Path(pilot))
+        measured = measure(start, methods) | {"reference": reference}
+    elif before is not None:
+        measured = measure(*read_comparison(before, after, metric, filter))
+    if "discordance_after" in measured and "share" in stated:
+        # A smaller share than the pilot's leaves a wider gap, and so more discordant prompts.
+        gap = abs((measured | stated)["deficit"] * (1 - stated["share"]))
+        measured["discordance_after"] = max(measured["discordance_after"], gap)
+    result = power(**measured | stated)
+    sources = {
+        name: "stated" if name in stated else "pilot" if name in measured else "default"
+        for name in result["assumptions"]
+    }
+    return result | {"sources": sources, "notes": _notes(result["assumptions"], sources)}
+
+
+def measure(before: Pair, methods: Sequence[Method]) -> dict[str, float]:
+    """Where methods differ, each assumption takes the value least favourable to the study."""
+    first = Stage([before], before)
+    if first.gap.value >= 0:
+        raise InputError(
+            f"{before.subject.source}: the pilot's subject is not behind ({first.gap.value:+.4f}), "
+            "so there is no deficit to plan for. State one with --deficit, without a pilot."
+        )
+    if np.count_nonzero(first.item_sums) < FEWEST_DIFFERING_ITEMS or is_constant(
+        first.gap.item_deviations
+    ):
+        raise InputError(
+            f"{before.subject.source}: too few of the pilot's items vary to measure a spread. "
+            "Score more items, or state the assumptions without a pilot."
+        )
+    later = [Stage([run.pair for run in method.runs], before) for method in methods]
+    formats = round(len(first.item_index) / first.gap.items)
+    discordance = float(np.abs(first.differences).mean())
+    measured = {
+        "items": first.gap.items,
+        "formats": formats,
+        "deficit": first.gap.value,
+        "discordance": discordance,
+        "discordance_after": discordance,
+        "format_correlation": _format_correlation([first, *later], formats),
+    }
+    if not later:
+        return measured
+    measured |= {
+        "methods": len(later),
+        "share": min(1 - stage.gap.value / first.gap.value for stage in later),
+        "discordance_after": max(float(np.abs(stage.differences).mean()) for stage in later),
+        "stage_correlation": min(_stage_correlation(first, stage) for stage in later),
+    }
+    repeated = [_seed_effects(stage) for stage in later if stage.gap.seeds >= FEWEST_SEEDS]
+    if repeated:
+        correlations, spreads = zip(*repeated, strict=True)
+        measured |= {"seed_correlation": max(correlations), "seed_sd": max(spreads)}
+    return measured
+
+
+def _one_seed_variance(stage: Stage) -> float:
+    """Of one seed's mean over items."""
+    means = [item_mean(seed[None], stage.item_index) for seed in stage.differences]
+    return fmean(covariance(mean.item_deviations, mean.item_deviations) for mean in means)
+
+
+def _format_correlation(stages: Sequence[Stage], formats: int) -> float:
+    """From the design effect, 1 + (formats − 1)·correlation."""
+    if formats == 1:
+        return 0.0
+    clustered = sum(map(_one_seed_variance, stages))
+    independent = sum(s.differences.var(axis=1, ddof=1).mean() / len(s.item_index) for s in stages)
+    return _clip((clustered / independent - 1) / (formats - 1), 0)
+
+
+def _stage_correlation(before: Stage, after: Stage) -> float:
+    spread = math.sqrt(_one_seed_variance(before) * _one_seed_variance(after))
+    together = covariance(before.gap.item_deviations, after.gap.item_deviations)
+    return _clip(together / spread, -1) if spread else 0.0
+
+
+def _seed_effects(stage: Stage) -> tuple[float, float]:
+    """The correlation between seeds on an item, and the seed SD net of such item-level noise."""
+    seeds, one_seed = stage.gap.seeds, _one_seed_variance(stage)
+    averaged = covariance(stage.gap.item_deviations, stage.gap.item_deviations)
+    fleeting = (one_seed - averaged) * seeds / (seeds - 1)
+    correlation = _clip(1 - fleeting / one_seed, 0) if one_seed else 1.0
+    return correlation, math.sqrt(max(seeds * stage.gap.seed_variance - fleeting, 0))
+
+
+def _clip(correlation: float, lowest: float) -> float:
+    return float(min(max(correlation, lowest), 1))
+
+
+def _read_run(folder: Path) -> tuple[Pair, list[Method], float]:
+    run = read_run_folder(folder)
+
+    def pair(role: str, **fields: Any) -> Pair:
+        models = run.arms(role, **fields)
+        return Pair(*(run.results(models[arm]) for arm in ARMS))
+
+    methods = [
+        Method(name, [Run(pair("after", method=name, seed=seed)) for seed in run.seeds(name)])
+        for name in run.study.methods
+    ]
+    return pair("before"), methods, run.study.analysis.reference
+
+
+def _notes(given: dict[str, float], sources: dict[str, str]) -> list[str]:
+    notes = []
+    if sources["share"] == "default":
+        notes.append("This assumes complete recovery, the easiest case; lower it with --share.")
+    if sources["share"] == "pilot":
+        notes.append("A pilot's share is noisy. Also try the least that matters, with --share.")
+    if given["share"] <= given["reference"]:
+        notes.append("The share is not above the reference, so no size gives the target power.")
+    if sources["deficit"] == "pilot" and sources["seed_sd"] == "default":
+        notes.append(f"Under {FEWEST_SEEDS} seeds, the pilot says nothing on their variance.")
+    if sources["seed_sd"] == "pilot":
+        notes.append("A seed SD from a few seeds is rough. Also try a larger one, with --seed-sd.")
+    if given["seeds"] < FEWEST_SEEDS:
+        notes.append(f"Under {FEWEST_SEEDS} seeds, a result is conditional on those runs.")
+    return notes

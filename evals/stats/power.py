@@ -1,0 +1,140 @@
+"""The chance that every method passes its test, and the items and seeds that it takes.
+
+The means are taken as normal. Given the deficit that a study happens to measure before
+post-training, the methods are independent, so the joint power is one integral over that deficit.
+The guards are left out; they can only lower the chance of `supported`.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+from scipy import special
+
+from data_gen.settings import Settings
+from evals.stats.estimates import ALPHA, critical_t
+from evals.stats.settings import H51_REFERENCE, checked
+from evals.stats.verdict import FEWEST_DIFFERING_ITEMS, FEWEST_SEEDS
+
+MOST_ITEMS = 10**6
+MOST_SEEDS = 1000
+_SHARES = (0.6, 0.75, 0.9, 1.0)
+_SEEDS = (3, 5, 10, 20)
+
+
+class Assumptions(Settings):
+    """The deficit and discordance are H51's published ones; docs/statistics.md explains each."""
+
+    items: int = Field(300, ge=FEWEST_DIFFERING_ITEMS, le=10**9)
+    formats: int = Field(3, ge=1, le=10**6)
+    seeds: int = Field(5, ge=1, le=10**6)
+    methods: int = Field(2, ge=1, le=1000)
+    reference: float = Field(H51_REFERENCE, ge=-1, le=2)
+    share: float = Field(1.0, ge=-10, le=10)
+    deficit: float = Field(-37 / 900, gt=-1, lt=0)
+    discordance: float = Field(117 / 900, gt=0, le=1)
+    discordance_after: float = Field(117 / 900, ge=0, le=1)
+    format_correlation: float = Field(0.1, ge=0, le=1)
+    stage_correlation: float = Field(0.0, ge=-1, le=1)
+    seed_correlation: float = Field(1.0, ge=0, le=1)
+    seed_sd: float = Field(0.01, ge=0, le=0.5)
+    target: float = Field(0.8, gt=0, lt=1)
+
+    @model_validator(mode="after")
+    def _check_discordance(self) -> Self:
+        gaps = {"discordance": self.deficit, "discordance_after": self.deficit * (1 - self.share)}
+        for name, gap in gaps.items():
+            if getattr(self, name) < abs(gap) - 1e-9:
+                raise ValueError(
+                    f"{name} is {getattr(self, name):g}, but arms that are {abs(gap):g} apart "
+                    f"differ on at least that share of the prompts; raise {name}"
+                )
+        return self
+
+    def but(self, **changes: float) -> Self:
+        return self.model_copy(update=changes)
+
+
+def power(**assumptions: float) -> dict[str, Any]:
+    """Joint power and the sizes that reach the target, ready for JSON. See `Assumptions`."""
+    given = checked(Assumptions, **assumptions)
+    alone = given.but(methods=1)
+    return {
+        "power": joint_power(given),
+        "power_per_method": joint_power(alone),
+        "false_positive_rate": joint_power(alone.but(share=given.reference)),
+        "items_needed": _items_needed(given),
+        "seeds_needed": _least(
+            lambda seeds: _is_enough(given.but(seeds=seeds)), FEWEST_SEEDS, MOST_SEEDS
+        ),
+        "by_share": [
+            {"share": share, "power": joint_power(given.but(share=share))}
+            for share in _SHARES
+            if share > given.reference
+        ],
+        "by_seeds": [
+            {"seeds": seeds, "items_needed": _items_needed(given.but(seeds=seeds))}
+            for seeds in _SEEDS
+        ],
+        "assumptions": given.model_dump(),
+    }
+
+
+def joint_power(given: Assumptions) -> float:
+    """The chance that the deficit is shown and that every method passes."""
+    items, seeds, left = given.items, given.seeds, 1 - given.reference
+    deficit_after = given.deficit * (1 - given.share)
+    # Variances of one seed's mean over all items.
+    scale = (1 + (given.formats - 1) * given.format_correlation) / (given.formats * items)
+    before = (given.discordance - given.deficit**2) * scale
+    one_seed = max(given.discordance_after - deficit_after**2, 0) * scale
+    # What differs between seeds on an item averages out, and also widens the spread of seed means.
+    fleeting = one_seed * (1 - given.seed_correlation)
+    after = one_seed - fleeting + fleeting / seeds
+    slope = given.stage_correlation * math.sqrt(one_seed / before)
+    unexplained = max(after - slope**2 * before, 1e-18)
+    item_variance = unexplained + (slope - left) ** 2 * before
+
+    seed_variance = np.zeros(1)
+    if seeds > 1:
+        spread = special.chdtri(seeds - 1, _midpoints(48)) / (seeds - 1)
+        seed_variance = (given.seed_sd**2 + fleeting) / seeds * spread
+    variance = item_variance + seed_variance
+    doubt = item_variance**2 / (items - 1) + seed_variance**2 / max(seeds - 1, 1)
+    needed = special.stdtrit(variance**2 / doubt, 1 - ALPHA) * np.sqrt(variance)
+
+    shown = float(special.ndtr(-given.deficit / math.sqrt(before) - critical_t(items - 1)))
+    luck = special.ndtri(_midpoints(200) * shown)[:, None] * math.sqrt(before)
+    contrast = deficit_after - left * given.deficit + (slope - left) * luck
+    error = math.sqrt(unexplained + given.seed_sd**2 / seeds)
+    passes = special.ndtr((contrast - needed) / error).mean(axis=1)
+    return shown * float((passes**given.methods).mean())
+
+
+def _midpoints(count: int) -> np.ndarray:
+    return (np.arange(count) + 0.5) / count
+
+
+def _is_enough(given: Assumptions) -> bool:
+    return given.share > given.reference and joint_power(given) >= given.target
+
+
+def _items_needed(given: Assumptions) -> int | None:
+    return _least(
+        lambda items: _is_enough(given.but(items=items)), FEWEST_DIFFERING_ITEMS, MOST_ITEMS
+    )
+
+
+def _least(is_enough: Callable[[int], bool], low: int, most: int) -> int | None:
+    """Searches upwards: with few seeds, a vast probe costs degrees of freedom and so power."""
+    high = low
+    while not is_enough(high):
+        if high == most:
+            return None
+        low, high = high + 1, min(2 * high, most)
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (low, middle) if is_enough(middle) else (middle + 1, high)
+    return high

@@ -1,0 +1,147 @@
+"""`recovery compare`."""
+
+from collections import Counter
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperCommand
+
+from data_gen.errors import InputError
+from recovery.cli.printing import JsonFlag, console, print_json
+
+_PAIR = "SUBJECT COMPARATOR"
+Before = typer.Option(metavar=_PAIR, help="Result files before post-training.")
+After = Annotated[
+    tuple[str, str] | None,
+    typer.Option(
+        metavar=_PAIR,
+        help="Result files afterwards. For several methods and seeds, write {method} and {seed} "
+        "in both paths.",
+    ),
+]
+Metric = Annotated[
+    str | None, typer.Option(help="The right/wrong column or lm-eval metric, if not `correct`.")
+]
+Filter = Annotated[
+    str | None, typer.Option(help="The lm-eval answer filter, if there are several.")
+]
+
+
+class OnePairEach(TyperCommand):
+    """Typer would keep only the last of a repeated option, and so drop files without a word."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        given = Counter(argument.partition("=")[0] for argument in args)
+        for option in ("--before", "--after"):
+            if given[option] > 1:
+                raise InputError(
+                    f"{option} is given {given[option]} times. Give it once; for several methods "
+                    "and seeds, write --after '{method}/{seed}/subject.csv' "
+                    "'{method}/{seed}/comparator.csv'."
+                )
+        return super().parse_args(ctx, args)
+
+
+def compare(
+    before: Annotated[tuple[str, str], Before],
+    after: After = None,
+    reference: Annotated[
+        float | None, typer.Option(help="The share to beat.", show_default="H51's 0.4706")
+    ] = None,
+    reference_ci: Annotated[
+        tuple[float, float] | None,
+        typer.Option(metavar="LOW HIGH", help="The reference's own 95% interval."),
+    ] = None,
+    metric: Metric = None,
+    filter: Filter = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Test the deficit and the recovered share in result files from anywhere."""
+    from evals import compare as work
+
+    found = work.compare(
+        before,
+        after,
+        reference=work.H51_REFERENCE if reference is None else reference,
+        reference_ci=reference_ci,
+        metric=metric,
+        filter=filter,
+    )
+    if as_json:
+        print_json(found)
+        return
+    lines = [f"Before: {found['before']['items']:,} items, {found['before']['prompts']:,} prompts"]
+    lines += _stage(found["before"])
+    for name, method in found["methods"].items():
+        seeds = len(method["runs"])
+        lines += ["", f"{name}: {seeds} seed{'s' * (seeds > 1)}"]
+        lines += _stage(method["after"]) + _method(method, found["reference"])
+    if after or found["verdict"] == "no_deficit":
+        lines += ["", f"Verdict: {found['verdict']}"]
+        lines += [f"  {sentence}" for sentence in found["reasons"] + found["qualifications"]]
+    console().print("\n".join(lines), soft_wrap=True)
+
+
+def _stage(stage: dict[str, Any]) -> list[str]:
+    accuracies = f"subject {stage['subject_accuracy']:.4f}, comparator "
+    lines = [
+        _line("accuracy", f"{accuracies}{stage['comparator_accuracy']:.4f}"),
+        _line("deficit", f"{stage['deficit']:.4f}, 95% {_interval(stage['ci'])} over items"),
+    ]
+    if stage["ci_prompts"]:
+        lines += [
+            _line("", f"95% {_interval(stage['ci_prompts'])} over prompts"),
+            _line(
+                "sign test",
+                f"{_p(stage['sign_test_p'])} over prompts, "
+                f"{_p(stage['sign_test_items_p'])} over items",
+            ),
+        ]
+    for name in ("choice", "logprob"):
+        gap = (stage["likelihood"] or {}).get(f"{name}_deficit")
+        if gap:
+            lines.append(
+                _line(f"{name} deficit", f"{gap['estimate']:.4f}, 95% {_interval(gap['ci'])}")
+            )
+    return lines
+
+
+def _method(method: dict[str, Any], reference: float) -> list[str]:
+    share = method["recovered_share"]
+    lines = [_line("recovered share", _share(share))]
+    if share["ci_bootstrap"]:
+        lines.append(_line("", f"95% {_interval(share['ci_bootstrap'])} by bootstrap"))
+    lines.append(_line("in log-odds", _share(method["log_odds_share"])))
+    if method["plain_reading"] is not None:
+        answer = f"estimate {'yes' if method['plain_reading'] else 'no'}"
+        for label, test in (
+            ("test", method["test"]),
+            ("with its uncertainty", method["test_with_reference_uncertainty"]),
+        ):
+            if test:
+                answer += f"; {label} {'yes' if test['passes'] else 'no'} ({_p(test['p_above'])})"
+        lines.append(_line(f"above {reference:.4g}?", answer))
+    return lines + [
+        _line(f"{name} guard", f"{guard['status'].replace('_', ' '):<13}{guard['detail']}")
+        for name, guard in method["guards"].items()
+    ]
+
+
+def _line(label: str, text: str) -> str:
+    return f"  {label:<18}{text}"
+
+
+def _interval(ends: list[float | None]) -> str:
+    return "unbounded" if None in ends else f"({ends[0]:.4f}, {ends[1]:.4f})"
+
+
+def _share(share: dict[str, Any]) -> str:
+    estimate = "undefined" if share["estimate"] is None else f"{share['estimate']:.4f}"
+    outside = f", anywhere outside {_interval(share['excluded'])}" if share["excluded"] else ""
+    return f"{estimate}, 95% {_interval(share['ci'])}{outside}"
+
+
+def _p(p: float | None) -> str:
+    if p is None:
+        return "p undefined"
+    return "p < 0.0001" if p < 1e-4 else f"p = {p:.4f}"

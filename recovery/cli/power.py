@@ -1,0 +1,94 @@
+"""`recovery power`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from recovery.cli.compare import After, Before, Filter, Metric
+from recovery.cli.printing import JsonFlag, console, print_json
+
+
+def _size(text: str) -> Any:
+    return typer.Option(help=text, rich_help_panel="The study")
+
+
+def _assumed(text: str) -> Any:
+    return typer.Option(help=text, rich_help_panel="Assumptions (else the pilot's, else H51's)")
+
+
+def power(
+    items: Annotated[int | None, _size("Probe items.")] = None,
+    formats: Annotated[int | None, _size("Prompts for each item.")] = None,
+    seeds: Annotated[int | None, _size("Training seeds for each method.")] = None,
+    methods: Annotated[int | None, _size("Methods that must all pass.")] = None,
+    reference: Annotated[float | None, _size("The share to beat.")] = None,
+    target: Annotated[float | None, _size("The power wanted.")] = None,
+    share: Annotated[float | None, _assumed("The true recovered share.")] = None,
+    deficit: Annotated[float | None, _assumed("Subject minus comparator, such as -0.04.")] = None,
+    discordance: Annotated[
+        float | None, _assumed("Share of prompts that just one arm gets right.")
+    ] = None,
+    discordance_after: Annotated[float | None, _assumed("The same after post-training.")] = None,
+    format_correlation: Annotated[
+        float | None, _assumed("Of the arms' difference, between an item's formats.")
+    ] = None,
+    stage_correlation: Annotated[
+        float | None, _assumed("Of an item's difference, between before and after.")
+    ] = None,
+    seed_correlation: Annotated[
+        float | None, _assumed("Of an item's difference, between two seeds.")
+    ] = None,
+    seed_sd: Annotated[
+        float | None, _assumed("SD of the true deficit between seeds; 0.01 is one point.")
+    ] = None,
+    pilot: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="A run folder to take assumptions from.")
+    ] = None,
+    before: Annotated[tuple[str, str] | None, Before] = None,
+    after: After = None,
+    metric: Metric = None,
+    filter: Filter = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Work out the chance that every method passes, and the items and seeds needed."""
+    stated = {name: value for name, value in locals().items() if value is not None}
+    del stated["as_json"]
+    from evals.stats.pilot import power_from_pilot
+
+    result = power_from_pilot(**stated)
+    if as_json:
+        print_json(result)
+    else:
+        console().print("\n".join(_lines(result)), soft_wrap=True)
+
+
+def _lines(result: dict[str, Any]) -> list[str]:
+    given = result["assumptions"]
+    needed = [
+        f"{_count(result['items_needed'])} items with {given['seeds']} seed(s)",
+        f"{_count(result['seeds_needed'])} seeds with {given['items']:,} items",
+    ]
+    return [
+        f"Power: {result['power']:.0%} that all {given['methods']} method(s) pass "
+        f"({result['power_per_method']:.0%} for one), if the true share is {given['share']:.3g}.",
+        f"A method whose true share is just {given['reference']:.4g} passes "
+        f"{result['false_positive_rate']:.1%} of the time.",
+        f"For {given['target']:.0%} power: {'; '.join(needed)}.",
+        "",
+        "seeds  items needed",
+        *(f"{row['seeds']:>5}  {_count(row['items_needed'])}" for row in result["by_seeds"]),
+        "",
+        "share  power",
+        *(f"{row['share']:>5.2f}  {row['power']:.0%}" for row in result["by_share"]),
+        "",
+        *(
+            f"--{name.replace('_', '-'):<19} {value:<10.7g}{result['sources'][name]}"
+            for name, value in ((name, round(value, 4)) for name, value in given.items())
+        ),
+        *result["notes"],
+    ]
+
+
+def _count(count: int | None) -> str:
+    return "no feasible number of" if count is None else f"{count:,}"
