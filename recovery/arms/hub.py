@@ -7,9 +7,10 @@ Messages never quote the hub client's errors, which may hold a token or a proxy'
 import os
 import re
 from pathlib import Path
+from typing import Any
 
 from huggingface_hub import HfApi, constants, errors, snapshot_download
-from huggingface_hub.utils import validate_repo_id
+from huggingface_hub.utils import tqdm, validate_repo_id
 
 from data_gen.errors import InputError
 from recovery.arms import model_folder as files
@@ -28,7 +29,8 @@ _SAFETENSORS_REMEDY = (
 
 
 def is_local(name: str | Path) -> bool:
-    return bool(str(name)) and os.path.exists(os.path.expanduser(name))  # noqa: PTH110, PTH111
+    # Unlike Path's methods, these never raise on an overlong name or an unknown ~user.
+    return os.path.exists(os.path.expanduser(name))  # noqa: PTH110, PTH111
 
 
 def resolve_revision(name: str) -> str:
@@ -56,12 +58,17 @@ def check_model(folder: str | Path) -> None:
     folder = Path(folder)
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. Give the one with the model's config.json.")
-    _check_config(folder, str(folder))
-    if files.tensor_shards(folder):
-        return
-    if any(folder.glob("pytorch_model*.bin")):
+    config = _check_config(folder, str(folder))
+    tensors = files.tensor_shards(folder)
+    if not tensors and any(folder.glob("pytorch_model*.bin")):
         raise InputError(f"{folder} has only pickled weights. {_SAFETENSORS_REMEDY}")
-    raise InputError(f"{folder} has no weights: it needs {files.WEIGHTS} or {files.WEIGHTS_INDEX}.")
+    if not tensors:
+        raise InputError(f"{folder} has no weights: it needs {files.WEIGHTS}, or its shards.")
+    if config["model_type"] in FAMILIES and (missing := files.missing_tensors(config, tensors)):
+        raise InputError(
+            f"{folder} lacks weights that its config.json calls for, first {missing[0]}. "
+            "Fetch or save the whole model again."
+        )
 
 
 def model_files(folder: str | Path, *, weights: bool) -> list[Path]:
@@ -91,7 +98,7 @@ def tokenizer_files(path: Path) -> list[Path]:
     )
 
 
-def _check_config(folder: Path, name: str) -> None:
+def _check_config(folder: Path, name: str) -> dict[str, Any]:
     config = files.read_json(folder / files.CONFIG)
     if not config and (folder / "adapter_config.json").is_file():
         raise InputError(f"{name} holds only an adapter. Merge it into its base model first.")
@@ -103,7 +110,7 @@ def _check_config(folder: Path, name: str) -> None:
         raise InputError(f"{name} is a {classes[0]}. Give a causal language model.")
     own_code = "AutoModelForCausalLM" in (config.get("auto_map") or {})
     if kind in FAMILIES and not own_code:
-        return
+        return config
     from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
     built_in = MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.get(kind)
@@ -117,53 +124,62 @@ def _check_config(folder: Path, name: str) -> None:
             f"{name} has the model_type {kind!r}, which transformers does not know as a causal "
             "language model. Give another model, or upgrade transformers."
         )
+    return config
+
+
+class _NoProgress(tqdm):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs | {"disable": True})
 
 
 def _snapshot(name: str, revision: str, *, weights: bool) -> Path:
-    commit, online = _resolve(name, revision)
+    commit, hub_failure = _resolve(name, revision)
 
-    def download(*names: str) -> Path:
+    def download(*names: str, progress: type[tqdm] = _NoProgress) -> Path:
         try:
-            return Path(
-                snapshot_download(
-                    name, revision=commit, allow_patterns=list(names), local_files_only=not online
-                )
+            folder = snapshot_download(
+                name,
+                revision=commit,
+                allow_patterns=list(names),
+                local_files_only=hub_failure is not None,
+                tqdm_class=progress,
             )
         except Exception as error:  # The client's transport errors share no base class.
-            raise _explain(name, revision, error) from None
+            raise _explain(name, revision, hub_failure or error) from None
+        return Path(folder)
 
-    folder = download(*_SETTINGS, files.TOKENIZER)
+    index = [files.WEIGHTS_INDEX] if weights else []
+    folder = download(*_SETTINGS, files.TOKENIZER, *index)
     if not (folder / files.TOKENIZER).is_file():
         download(*_OLDER_TOKENIZER)
-    if weights:
-        _check_config(folder, name)
-        download(files.WEIGHTS, files.WEIGHTS_INDEX)
-        shards = files.weight_shards(folder)
-        if not shards and online:
-            raise InputError(f"{name} has no safetensors weights. {_SAFETENSORS_REMEDY}")
-        if not shards:
-            raise _explain(name, revision, ConnectionError())
-        if not all(shard.is_file() for shard in shards):
-            download(*(shard.name for shard in shards))
+    if not weights:
+        return folder
+    _check_config(folder, name)
+    shards = files.weight_shards(folder) or [folder / files.WEIGHTS]
+    if not all(shard.is_file() for shard in shards):
+        if hub_failure:
+            raise _explain(name, revision, hub_failure)
+        download(*(shard.name for shard in shards), progress=tqdm)
+    if not files.weight_shards(folder):
+        raise InputError(f"{name} has no safetensors weights. {_SAFETENSORS_REMEDY}")
     return folder
 
 
-def _resolve(name: str, revision: str) -> tuple[str, bool]:
-    """The revision's commit, and whether the hub answered."""
+def _resolve(name: str, revision: str) -> tuple[str, Exception | None]:
+    """The revision's commit and, where it comes from the cache, why the hub did not give it."""
     _check_id(name)
     cache = Path(constants.HF_HUB_CACHE, "--".join(["models", *name.split("/")]))
     reference = cache / "refs" / revision
-    pinned = _COMMIT.fullmatch(revision)
     try:
         commit = str(HfApi().model_info(name, revision=revision, timeout=_TIMEOUT_SECONDS).sha)
     except Exception as error:  # As above.
         commit = reference.read_text().strip() if reference.is_file() else revision
-        if (cache / "snapshots" / commit).is_dir():
-            return commit, False
+        if _COMMIT.fullmatch(commit) and (cache / "snapshots" / commit).is_dir():
+            return commit, error
         raise _explain(name, revision, error) from None
-    if not pinned:
+    if revision != commit:
         _remember(reference, commit)
-    return commit, True
+    return commit, None
 
 
 def _remember(reference: Path, commit: str) -> None:
@@ -207,6 +223,7 @@ def _explain(name: str, revision: str, error: Exception) -> InputError:
             "Set HF_HOME to a writable folder with room for it."
         )
     reason = "HF_HUB_OFFLINE is set" if constants.HF_HUB_OFFLINE else "the hub cannot be reached"
+    reason += f" (HTTP {status})" if status else ""
     return InputError(
         f"{name} is not a folder, its files are not all in the cache, and {reason}. "
         "Check the path, or run once with access to the hub."

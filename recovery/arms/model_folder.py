@@ -1,6 +1,8 @@
 """The files of a Hugging Face model folder, read without building anything."""
 
 import json
+import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,16 @@ ADDED_TOKENS = "added_tokens.json"
 VOCAB_AND_MERGES = ("vocab.json", "merges.txt")
 WEIGHTS = "model.safetensors"
 WEIGHTS_INDEX = "model.safetensors.index.json"
+
+EMBEDDINGS = (
+    "model.embed_tokens.weight",
+    "embed_tokens.weight",
+    "transformer.wte.weight",
+    "wte.weight",
+)
+HEAD = "lm_head.weight"
+HEAD_BIAS = "lm_head.bias"
+_LAYER_TENSOR = re.compile(r"((?:.*\.)?(?:layers|h)\.)\d+(\..+)")
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -78,3 +90,19 @@ def tensor_shards(folder: Path) -> dict[str, Path]:
             if name not in found:
                 raise InputError(f"{folder / shard_name} lacks the tensor {name}. Fetch it again.")
     return found
+
+
+def is_tied(config: dict[str, Any]) -> bool:
+    return bool(config.get("tie_word_embeddings", config["model_type"] == "gpt2"))
+
+
+def missing_tensors(config: dict[str, Any], names: Collection[str]) -> list[str]:
+    """What a model of a known family lacks, which transformers would fill with random numbers."""
+    tables = [(*EMBEDDINGS, HEAD)] if is_tied(config) else [EMBEDDINGS, (HEAD,)]
+    missing = [aliases[0] for aliases in tables if not any(name in names for name in aliases)]
+    parts = {match.groups() for name in names if (match := _LAYER_TENSOR.fullmatch(name))}
+    layers = config.get("num_hidden_layers", config.get("n_layer"))
+    for layer in range(layers if isinstance(layers, int) else 0):
+        wanted = [f"{start}{layer}{end}" for start, end in sorted(parts)] or [f"layer {layer}"]
+        missing += [name for name in wanted if name not in names]
+    return missing

@@ -15,6 +15,8 @@ _USUAL_NAMES = {
     "pad": ("<pad>", "<|pad|>", "[PAD]"),
     "unk": ("<unk>", "[UNK]"),
 }
+# Often named as EOS, though a base model never saw one end a document.
+_TURN_ENDS = ("<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<end_of_turn>", "<|end|>")
 
 
 @dataclass(frozen=True)
@@ -56,17 +58,16 @@ def read_roles(
     def first(*candidates: int | None) -> int | None:
         return next((i for i in candidates if i is not None), None)
 
-    # tokenizer_config.json often names the end of a chat turn, which a base model never saw.
     # A model's config may list several ends, or keep a default id that has another role here.
-    others = {declared("bos"), declared("pad"), declared("unk"), unk_id}
-    ends = configured("eos")
-    eos = first(
-        *(i for i in ends if i in usual("eos")),
-        *(i for i in ends if i == declared("eos")),
-        *(i for i in ends if i not in others),
+    others = {declared("bos"), declared("pad"), declared("unk"), unk_id} - {declared("eos")}
+    ends = [
+        *(i for i in configured("eos") if i in usual("eos")),
+        *(i for i in configured("eos") if i not in others),
         declared("eos"),
         *usual("eos"),
-    )
+    ]
+    turn_ends = {backend.token_to_id(name) for name in _TURN_ENDS}
+    eos = first(*(i for i in ends if i not in turn_ends), *ends)
     if eos is None:
         raise InputError(
             f"{origin} has no token that ends a document. Name one of its tokens as eos_token in "
@@ -102,9 +103,9 @@ def _prepended(backend: Tokenizer, origin: Path) -> int | None:
 def write_roles(roles: Roles, folder: Path) -> None:
     """Rewrite the special ids in whichever of the model's two configs the folder has."""
     for name in (files.CONFIG, files.GENERATION_CONFIG):
-        config = files.read_json(folder / name)
         if not (folder / name).is_file():
             continue
+        config = files.read_json(folder / name)
         ids = {"bos_token_id": roles.bos, "eos_token_id": roles.eos, "pad_token_id": roles.pad}
         # A pad id in config.json freezes that embedding row, so EOS is not newly made one.
         if name == files.CONFIG and roles.pad == roles.eos and config.get("pad_token_id") is None:

@@ -21,12 +21,13 @@ _CLASS_OF_MODEL = {"qwen2": "Qwen2Tokenizer", "gpt2": "GPT2Tokenizer"}
 def read_tokenizer(path: Path) -> tuple[Tokenizer, Roles]:
     tokens, *others = tokenizer_files(path)
     configs = {file.name: files.read_json(file) for file in others if file.suffix == ".json"}
-    backend = _parse(tokens) if path.is_file() or tokens.name == files.TOKENIZER else None
-    backend = backend or _convert(path, configs)
-    backend.no_truncation()
-    backend.no_padding()
+    whole = path.is_file() or tokens.name == files.TOKENIZER
+    backend = _parse(tokens) if whole else _convert(path, configs)
     spec = json.loads(backend.to_str())
     _check_family(backend, spec, path)
+    backend = _with_plain_byte_tokens(backend, spec)
+    backend.no_truncation()
+    backend.no_padding()
     if spec["model"].get("dropout"):
         backend.model.dropout = None
     roles = read_roles(backend, unknown_id(spec, backend), configs, path)
@@ -97,12 +98,22 @@ def _check_family(backend: Tokenizer, spec: Spec, path: Path) -> None:
     if model["type"] == "Unigram":
         lacks_unknown = model["unk_id"] is None
     else:
-        lacks_unknown = model["unk_token"] is not None and unknown_id(spec, backend) is None
+        named_but_absent = model["unk_token"] is not None and unknown_id(spec, backend) is None
+        lacks_unknown = named_but_absent and len(token_bytes.fallback_ids(spec)) < 256
     if lacks_unknown and not token_bytes.is_byte_level(spec):
         raise InputError(
             f"{path} has no unknown token in its vocabulary, so it fails on an unseen character. "
             "Train it with an unk_token that is among its special tokens."
         )
+
+
+def _with_plain_byte_tokens(backend: Tokenizer, spec: Spec) -> Tokenizer:
+    """A trainer takes `<0xNN>` only as special tokens, and decoding would then skip their bytes."""
+    fallback = set(token_bytes.fallback_ids(spec).values())
+    added = [token for token in spec["added_tokens"] if token["id"] not in fallback]
+    if len(added) == len(spec["added_tokens"]):
+        return backend
+    return Tokenizer.from_str(json.dumps(spec | {"added_tokens": added}))
 
 
 def _mark_special(backend: Tokenizer, roles: Roles) -> None:

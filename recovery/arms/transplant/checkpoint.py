@@ -13,44 +13,34 @@ from data_gen.errors import InputError
 from recovery.arms import model_folder as files
 from recovery.arms.hub import FAMILIES
 
-_EMBEDDINGS = (
-    "model.embed_tokens.weight",
-    "embed_tokens.weight",
-    "transformer.wte.weight",
-    "wte.weight",
-)
-_HEAD, _HEAD_BIAS = "lm_head.weight", "lm_head.bias"
 _FLOATS = ("F64", "F32", "F16", "BF16")
 _COPY_BYTES = 16 * 2**20
 
 
+def check_family(folder: Path, name: str | Path) -> None:
+    """Refuse a model whose vocabulary tables cannot be found by name, or not be averaged."""
+    config = files.read_json(folder / files.CONFIG)
+    if config.get("model_type") not in FAMILIES:
+        raise InputError(
+            f"{name} has the model_type {config.get('model_type')!r}. "
+            f"A transplant needs one of: {', '.join(FAMILIES)}."
+        )
+    if config.get("quantization_config"):
+        raise InputError(f"{name} is quantized. Transplant the unquantized model.")
+
+
 class Checkpoint:
+    """A folder that has passed `hub.check_model`."""
+
     def __init__(self, folder: Path) -> None:
+        check_family(folder, folder)
         self.folder = folder
         self.config = files.read_json(folder / files.CONFIG)
         self.shards = files.tensor_shards(folder)
-        self.tables = [name for name in (*_EMBEDDINGS, _HEAD, _HEAD_BIAS) if name in self.shards]
-        self.tied = bool(
-            self.config.get("tie_word_embeddings", self.config["model_type"] == "gpt2")
-        )
-        self._check_layout()
+        names = (*files.EMBEDDINGS, files.HEAD, files.HEAD_BIAS)
+        self.tables = [name for name in names if name in self.shards]
+        self.tied = files.is_tied(self.config)
         self.rows = self._count_rows()
-
-    def _check_layout(self) -> None:
-        if self.config["model_type"] not in FAMILIES:
-            raise InputError(
-                f"{self.folder} has the model_type {self.config['model_type']!r}. "
-                f"A transplant needs one of: {', '.join(FAMILIES)}."
-            )
-        if self.config.get("quantization_config"):
-            raise InputError(f"{self.folder} is quantized. Transplant the unquantized model.")
-        needed = [(*_EMBEDDINGS, _HEAD)] if self.tied else [_EMBEDDINGS, (_HEAD,)]
-        for names in needed:
-            if not set(names) & set(self.tables):
-                raise InputError(
-                    f"{self.folder} lacks the tensor {names[0]}. Check tie_word_embeddings in its "
-                    "config.json, or save the whole model again."
-                )
 
     def _count_rows(self) -> int:
         counts = set()
@@ -95,7 +85,7 @@ class Checkpoint:
         made: dict[str, torch.Tensor],
     ) -> torch.Tensor:
         old = self._read(name)
-        if not self.tied or name == _HEAD_BIAS:
+        if not self.tied or name == files.HEAD_BIAS:
             return rebuild(old)
         # A tied table that is stored twice must come out equal twice, under a random method too.
         for earlier, new in made.items():
@@ -113,7 +103,12 @@ def _without_stale_keys(config: dict[str, Any]) -> dict[str, Any]:
     """Drop what holds ids of the old tokenizer, and what names it or its place on disk."""
     stale = ("bad_words_ids", "force_words_ids", "sequence_bias", "forced_decoder_ids")
     stale_ends = ("_token_id", "suppress_tokens", "tokenizer_class", "_name_or_path")
-    return {k: v for k, v in config.items() if k not in stale and not k.endswith(stale_ends)}
+    rewritten_later = ("bos_token_id", "eos_token_id", "pad_token_id")
+    return {
+        key: value
+        for key, value in config.items()
+        if key in rewritten_later or not (key in stale or key.endswith(stale_ends))
+    }
 
 
 def _copy_shard(shard: Path, out: Path, tables: dict[str, torch.Tensor]) -> int:

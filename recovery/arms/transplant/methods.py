@@ -10,6 +10,7 @@ from functools import cached_property
 from itertools import accumulate, chain
 
 import torch
+from torch.nn.functional import embedding_bag
 
 from recovery.arms.transplant.routes import Route
 from recovery.arms.transplant.settings import TransplantSettings
@@ -49,7 +50,7 @@ class Method(ABC):
 
     @abstractmethod
     def routes(self, target_ids: list[int]) -> list[Route]:
-        """The route of each new token. `Route("mean")` leaves it to the mean row."""
+        """The route of each token that the source lacks."""
 
     @abstractmethod
     def rows(self, table: Table, routes: dict[int, Route]) -> torch.Tensor:
@@ -63,11 +64,12 @@ class Fvt(Method):
 
     def rows(self, table: Table, routes: dict[int, Route]) -> torch.Tensor:
         bags = [route.source_ids for route in routes.values()]
-        used, places = torch.tensor(list(chain(*bags))).unique(return_inverse=True)
+        pieces = torch.tensor(list(chain(*bags)), dtype=torch.long)
+        used, places = pieces.unique(return_inverse=True)
         starts = torch.tensor([0, *accumulate(map(len, bags[:-1]))])
-        return torch.nn.functional.embedding_bag(
-            places, table.rows[used].float(), starts, mode="mean"
-        )
+        rows = embedding_bag(places, table.rows[used].float(), starts, mode="mean")
+        rows[torch.tensor([not bag for bag in bags])] = table.mean
+        return rows
 
 
 class Mean(Method):

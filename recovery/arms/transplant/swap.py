@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from data_gen.errors import InputError
 from recovery.arms import hub
 from recovery.arms import model_folder as files
-from recovery.arms.transplant.checkpoint import Checkpoint
+from recovery.arms.transplant.checkpoint import Checkpoint, check_family
 from recovery.arms.transplant.methods import BLOCK_ROWS, METHODS, Method, Table
 from recovery.arms.transplant.routes import Route, RouteName, shared_routes
 from recovery.arms.transplant.settings import TransplantSettings
@@ -44,6 +44,8 @@ def transplant(
     out = Path(out).expanduser()
     _check_empty(out)
     target = Vocabulary.load(hub.fetch(tokenizer, weights=False))
+    if not hub.is_local(model):
+        check_family(hub.fetch(model, weights=False), model)  # Before the long download.
     checkpoint = Checkpoint(hub.fetch(model, weights=True))
     source = Vocabulary.load(checkpoint.folder)
     if source.size > checkpoint.rows:
@@ -97,7 +99,7 @@ def _rebuild(
     rows = table.mean.to(old.dtype).repeat(method.target.size, 1)
     for block in _blocks({i: route for i, route in shared.items() if route.source_ids}):
         rows[list(block)] = table.rows[[route.source_ids[0] for route in block.values()]]
-    for block in _blocks({i: route for i, route in new.items() if route.name != "mean"}):
+    for block in _blocks(new):
         rows[list(block)] = method.rows(table, block).to(old.dtype)
     return rows.reshape(-1, *old.shape[1:])
 
@@ -129,8 +131,10 @@ def _write_routes(path: Path, target: Vocabulary, routes: dict[int, Route]) -> N
 
 
 def _check_empty(out: Path) -> None:
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise InputError(f"{out} is in use. Give a folder that is missing or empty.")
+    if out.is_dir() and (entry := next(out.iterdir(), None)):
+        raise InputError(f"{out} already holds {entry.name}. Give a missing or empty folder.")
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out} is a file. Give a missing or empty folder.")
 
 
 @contextmanager

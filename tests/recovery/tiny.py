@@ -1,0 +1,154 @@
+"""Small trained tokenizers and tiny real models, for any test that needs one."""
+
+import json
+from functools import cache
+
+from tokenizers import (
+    Tokenizer,
+    decoders,
+    models,
+    normalizers,
+    pre_tokenizers,
+    processors,
+    trainers,
+)
+
+KINDS = ("byte_level", "sentencepiece", "unigram")
+FAMILIES = ("qwen2", "llama", "mistral", "gpt2")
+
+ENGLISH = (
+    "The quick brown fox jumps over the lazy dog. What is the sum of these numbers?",
+    "Which number is larger? Sort the numbers from the smallest; the answer is there.",
+    "Q: 1 + 2 - 3 = 0, 4.5 and 6789\nA: the answer\n\n",
+)
+POLISH = (
+    "Zażółć gęślą jaźń. Ile wynosi suma tych liczb? Która liczba jest większa?",
+    "Uporządkuj liczby od najmniejszej; odpowiedź jest tam, gdzie żółw i łódź.",
+    "Q: 1 + 2 - 3 = 0, 4.5 i 6789\nA: odpowiedź\n\n",
+)
+_BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]
+_SPECIALS = ["<unk>", "<s>", "</s>"]
+
+
+def _byte_level(texts, size):
+    """Of Qwen's kind: single digits, `<|endoftext|>` last, no BOS."""
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
+        [pre_tokenizers.Digits(True), pre_tokenizers.ByteLevel(add_prefix_space=False)]
+    )
+    tokenizer.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=size - 1,
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    tokenizer.train_from_iterator(texts, trainer)
+    tokenizer.add_special_tokens(["<|endoftext|>"])
+    return tokenizer
+
+
+def _with_byte_fallback(tokenizer, trainer, texts):
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
+        [pre_tokenizers.Metaspace(), pre_tokenizers.Digits(True)]
+    )
+    tokenizer.train_from_iterator([line for text in texts for line in text.splitlines()], trainer)
+    spec = json.loads(tokenizer.to_str())
+    spec["model"]["byte_fallback"] = True
+    spec["added_tokens"] = spec["added_tokens"][: len(_SPECIALS)]
+    tokenizer = Tokenizer.from_str(json.dumps(spec))
+    tokenizer.decoder = decoders.Sequence(
+        [
+            decoders.Replace("▁", " "),
+            decoders.ByteFallback(),
+            decoders.Fuse(),
+            decoders.Strip(" ", 1, 0),
+        ]
+    )
+    return tokenizer
+
+
+def _sentencepiece(texts, size):
+    """Of APT4's kind: a prefix space always, byte fallback, single digits, BOS."""
+    trainer = trainers.BpeTrainer(
+        vocab_size=size, special_tokens=_SPECIALS + _BYTE_TOKENS, show_progress=False
+    )
+    tokenizer = _with_byte_fallback(Tokenizer(models.BPE(unk_token="<unk>")), trainer, texts)
+    tokenizer.pre_tokenizer = None
+    tokenizer.normalizer = normalizers.Sequence(
+        [normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]
+    )
+    tokenizer.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 1)])
+    return tokenizer
+
+
+def _unigram(texts, size):
+    """Of T5's kind, with byte fallback: a prefix space unless there is one, and EOS appended."""
+    trainer = trainers.UnigramTrainer(
+        vocab_size=size,
+        special_tokens=_SPECIALS + _BYTE_TOKENS,
+        unk_token="<unk>",
+        show_progress=False,
+    )
+    spec = json.loads(_with_byte_fallback(Tokenizer(models.Unigram()), trainer, texts).to_str())
+    # The trainer's order of pieces and their scores differ from run to run.
+    fixed = len(_SPECIALS + _BYTE_TOKENS)
+    pieces = sorted(piece for piece, _ in spec["model"]["vocab"][fixed:])
+    spec["model"]["vocab"][fixed:] = [[piece, -5.0 - i / 1000] for i, piece in enumerate(pieces)]
+    tokenizer = Tokenizer.from_str(json.dumps(spec))
+    tokenizer.post_processor = processors.TemplateProcessing(
+        "$A </s>", special_tokens=[("</s>", 2)]
+    )
+    return tokenizer
+
+
+@cache
+def _trained(kind, texts, size):
+    train = {"byte_level": _byte_level, "sentencepiece": _sentencepiece, "unigram": _unigram}[kind]
+    return train(texts, size).to_str()
+
+
+def tokenizer(kind, texts=ENGLISH, size=400):
+    """A `tokenizers.Tokenizer` of at most `size` tokens, which the caller may change."""
+    return Tokenizer.from_str(_trained(kind, tuple(texts), size))
+
+
+def save_tokenizer(folder, kind, texts=ENGLISH, size=400):
+    """A folder with only a tokenizer.json."""
+    folder.mkdir(parents=True, exist_ok=True)
+    tokenizer(kind, texts, size).save(str(folder / "tokenizer.json"))
+    return folder
+
+
+def model(family, vocab_size, *, tied=True, width=16, layers=2, seed=0):
+    """A randomly initialised model in evaluation mode, without special ids."""
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    shape = {"hidden_size": width, "num_hidden_layers": layers, "num_attention_heads": 2}
+    if family != "gpt2":
+        shape |= {"intermediate_size": 2 * width, "num_key_value_heads": 1}
+    config = AutoConfig.for_model(
+        family,
+        vocab_size=vocab_size,
+        tie_word_embeddings=tied,
+        max_position_embeddings=1024,
+        bos_token_id=None,
+        eos_token_id=None,
+        **shape,
+    )
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        return AutoModelForCausalLM.from_config(config).eval()
+
+
+def save_model(
+    folder, family="qwen2", kind="byte_level", *, padding=0, dtype=None, shard_size="1GB", **shape
+):
+    """A whole model folder. `padding` counts rows without a token; `shape` goes to `model`."""
+    from recovery.arms.vocabulary import Vocabulary
+
+    vocabulary = Vocabulary.load(save_tokenizer(folder, kind))
+    built = model(family, vocabulary.size + padding, **shape)
+    (built.to(dtype) if dtype else built).save_pretrained(folder, max_shard_size=shard_size)
+    vocabulary.save(folder)
+    return folder
