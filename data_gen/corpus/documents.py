@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeVar
 from data_gen.corpus.rows import Part, read_rows
 from data_gen.corpus.screening import Overlap
 from data_gen.corpus.settings import Source
-from data_gen.corpus.sources import row_text
+from data_gen.corpus.sources import exclusions, row_text
 from data_gen.errors import InputError
 
 # Changing these changes every corpus.
@@ -39,10 +39,11 @@ class Bookmark(NamedTuple):
     part: int = 0
     row: int = 0
     index_in_block: int = 0
-    filtered: int = 0
     empty: int = 0
     held_out: int = 0
     screened: int = 0
+    # One count for each exclusion, once a document has been found.
+    filtered: Sequence[int] = ()
 
 
 @dataclass(frozen=True)
@@ -52,15 +53,15 @@ class Documents:
 
     def _blocks(
         self, start: Bookmark, seed: int | None
-    ) -> Iterator[tuple[int, int, list[str | None]]]:
+    ) -> Iterator[tuple[int, int, list[str | int]]]:
         part, row_number = start.part, start.row
-        block: list[str | None] = []
+        block: list[str | int] = []
         characters = 0
         parts = self.parts if seed is None else shuffled(self.parts, seed)
         for row in read_rows(parts, (part, row_number)):
             text = row_text(self.source, row)
             block.append(text)
-            characters += len(text or "")
+            characters += len(text) if isinstance(text, str) else 0
             if characters >= BLOCK_CHARACTERS or len(block) == BLOCK_DOCUMENTS:
                 yield part, row_number, shuffled(block, seed, part, row_number)
                 (part, row_number), block, characters = row.position, [], 0
@@ -78,7 +79,7 @@ class Documents:
         found_bytes = 0
         for _, _, block in self._blocks(Bookmark(), seed=None):
             for text in block:
-                if text and text.strip() and identity(text) not in chosen:
+                if isinstance(text, str) and text.strip() and identity(text) not in chosen:
                     chosen[identity(text)] = text
                     found_bytes += len(text.encode())
                     if found_bytes >= size_bytes:
@@ -92,12 +93,13 @@ class Documents:
         self, start: Bookmark, seed: int, reserved: Set[bytes], overlap: Overlap | None
     ) -> Iterator[tuple[str, Bookmark]]:
         """The documents to train on, beginning with the one at `start`."""
-        _, _, first, filtered, empty, held_out, screened = start
+        _, _, first, empty, held_out, screened, _ = start
+        filtered = list(start.filtered) or [0] * len(exclusions(self.source))
         for part, row, block in self._blocks(start, seed):
             for index in range(first, len(block)):
                 text = block[index]
-                if text is None:
-                    filtered += 1
+                if isinstance(text, int):
+                    filtered[text] += 1
                 elif not text.strip():
                     empty += 1
                 elif identity(text) in reserved:
@@ -105,5 +107,6 @@ class Documents:
                 elif overlap and overlap.found_in(text):
                     screened += 1
                 else:
-                    yield text, Bookmark(part, row, index, filtered, empty, held_out, screened)
+                    counts = empty, held_out, screened, tuple(filtered)
+                    yield text, Bookmark(part, row, index, *counts)
             first = 0

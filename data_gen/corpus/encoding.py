@@ -41,7 +41,7 @@ def longest_piece(tokenizer: Tokenizer, text: str, start: int, room: int) -> tup
     def count(end: int) -> int:
         return count_tokens(tokenizer, [text[start:end]])[0]
 
-    boundary = start + encoding.token_to_chars(room - 1)[1]
+    boundary = start + encoding.offsets[room - 1][1]
     best_end, best_count = start, 0
     # A character may span several tokens, and the last word may split differently once cut.
     for shift in sorted(range(-_SEARCH_CHARACTERS, _SEARCH_CHARACTERS + 1), key=abs):

@@ -77,7 +77,7 @@ def find_files(pattern: str) -> list[Path]:
                 f"The folder {path} mixes formats ({', '.join(map(str, examples.values()))}). "
                 f"Choose the files with a glob, such as {path / '*.jsonl'}."
             )
-        return files
+        return _distinct(files)
     names = [str(path)] if path.exists() else glob.glob(str(path), recursive=True)  # noqa: PTH207
     files = [Path(name) for name in sorted(names) if not Path(name).is_dir()]
     if not files:
@@ -85,7 +85,19 @@ def find_files(pattern: str) -> list[Path]:
     for file in files:
         if not _format(file):
             raise InputError(f"Cannot tell the format of {file}. Its name must end in {_KNOWN}.")
-    return files
+    return _distinct(files)
+
+
+def _distinct(files: list[Path]) -> list[Path]:
+    """Each file once, however many links lead to it, since text is never repeated."""
+    listed = set(files)
+    for file in files:
+        if file.suffix.lower() in _DECOMPRESSORS and file.with_suffix("") in listed:
+            raise InputError(
+                f"{file} and {file.with_suffix('')} would give the same text twice. "
+                "Remove one, or choose the files with a glob."
+            )
+    return list({file.resolve(): file for file in files}.values())
 
 
 @dataclass(frozen=True)
@@ -95,8 +107,11 @@ class FilePart:
     path: Path
     fields: Sequence[str]
 
+    def __str__(self) -> str:
+        return str(self.path)
+
     def place(self, number: int) -> str:
-        return f"{self.path}, {'row' if _format(self.path) == 'Parquet' else 'line'} {number}"
+        return f"{self}, {'row' if _format(self.path) == 'Parquet' else 'line'} {number}"
 
     def rows(self, after: int) -> Iterator[tuple[int, dict[str, Any]]]:
         read = self._parquet_rows if _format(self.path) == "Parquet" else self._line_rows

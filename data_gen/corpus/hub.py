@@ -13,6 +13,8 @@ from data_gen.corpus.settings import Origin
 from data_gen.errors import InputError
 
 _Result = TypeVar("_Result")
+# The hub client's own 5 MB would run on from each chunk of text into the columns that we skip.
+_READ_AHEAD_BYTES = 65_536
 
 
 def dataset_folder(origin: Origin) -> Path | None:
@@ -33,7 +35,12 @@ def _explain(dataset: str, error: Exception) -> InputError:
             f"The data set {dataset} is gated. Accept its terms on its hub page and run "
             "`hf auth login` (or set HF_TOKEN), or set `path` to a local copy."
         )
-    if "RepositoryNotFoundError" in trail:
+    if "RevisionNotFoundError" in trail:
+        return InputError(
+            f"The data set {dataset} has no revision of that name. "
+            "Set `revision` to a branch, a tag or a commit."
+        )
+    if re.search("RepositoryNotFoundError|HFValidationError|doesn't exist on the Hub", trail):
         return InputError(
             f"The data set {dataset} is neither a folder nor on the hub. Check `dataset`; "
             "for a private one run `hf auth login`, and for local files set `path`."
@@ -87,8 +94,11 @@ class HubPart:
     index: int
     stream: Any
 
+    def __str__(self) -> str:
+        return f"{self.dataset}, split {self.split}, shard {self.index + 1}"
+
     def place(self, number: int) -> str:
-        return f"{self.dataset}, split {self.split}, shard {self.index + 1}, row {number}"
+        return f"{self}, row {number}"
 
     def rows(self, after: int) -> Iterator[tuple[int, dict[str, Any]]]:
         with _explained(self.dataset):
@@ -100,13 +110,25 @@ class HubPart:
 
 def hub_parts(origin: Origin, split: str, fields: Sequence[str], *, patient: bool) -> list[HubPart]:
     import datasets
+    from huggingface_hub.errors import OfflineModeIsEnabled
 
     folder = dataset_folder(origin)
     dataset = str(folder or origin.dataset)
     revision = None if folder else commit_of(dataset, origin.revision, patient=patient)
 
+    def load_builder(**options: Any) -> Any:
+        builder = datasets.load_dataset_builder(
+            dataset, origin.config, revision=revision, **options
+        )
+        # When the hub fails, `datasets` offers its last download, whatever the revision.
+        if builder.name == "cache":
+            raise ConnectionError("the hub did not answer, and a cached copy may be another commit")
+        return builder
+
     def open_stream() -> Any:
-        builder = datasets.load_dataset_builder(dataset, origin.config, revision=revision)
+        if not folder and datasets.config.HF_HUB_OFFLINE:
+            raise OfflineModeIsEnabled
+        builder = load_builder()
         stream = builder.as_streaming_dataset(split)
         columns = needed_columns(fields, stream.column_names or [])
         if columns is None:
@@ -114,9 +136,8 @@ def hub_parts(origin: Origin, split: str, fields: Sequence[str], *, patient: boo
         if builder.name != "parquet":
             return stream.select_columns(columns)
         # Unlike `select_columns`, this keeps the other columns from being downloaded.
-        return datasets.load_dataset(
-            dataset, origin.config, split=split, revision=revision, streaming=True, columns=columns
-        )
+        options = {} if folder else {"storage_options": {"block_size": _READ_AHEAD_BYTES}}
+        return load_builder(columns=columns, **options).as_streaming_dataset(split)
 
     stream = _ask(dataset, open_stream, patient=patient)
     return [HubPart(dataset, split, index, stream) for index in range(stream.num_shards)]

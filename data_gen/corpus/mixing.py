@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -17,6 +18,7 @@ from data_gen.corpus.screening import Overlap
 from data_gen.corpus.settings import Origin, Screen, Source
 from data_gen.corpus.sources import (
     blaming,
+    exclusions,
     on_hub,
     resolve_revision,
     screen_texts,
@@ -74,7 +76,10 @@ def build_corpus(
     sources = {name: documents[name].source for name in documents}
     screen = _pinned(screen) if screen and steps else None
     overlap = Overlap(screen_texts(screen)) if screen else None
-    reserved = {identity(text) for reserve in reserves.values() for text in reserve}
+    held_out = _held_out(sources, reserves, held_out_bytes)
+    reserved = {
+        identity(text) for texts in [*reserves.values(), *held_out.values()] for text in texts
+    }
     shares = _shares(sources)
     tokenizer = plain_tokenizer(tokenizer)
 
@@ -110,7 +115,6 @@ def build_corpus(
         done.shard_steps.append(step - sum(done.shard_steps))
         shards.write_json(out / _CURSOR, vars(done))
 
-    held_out = _held_out(sources, reserves, held_out_bytes)
     summary = {
         "format": shards.FORMAT,
         "steps": steps,
@@ -118,7 +122,7 @@ def build_corpus(
         "seed": seed,
         "tokens": done.tokens,
         "sources": {
-            name: _source_summary(source, shares[name], done.cursors[name])
+            name: _source_summary(name, source, shares[name], done.cursors[name])
             for name, source in sources.items()
         },
         "screen": {"revision": resolve_revision(screen)} if screen else None,
@@ -202,13 +206,24 @@ def _held_out(
     return held_out
 
 
-def _source_summary(source: Source, share: Fraction, cursor: Cursor) -> dict[str, Any]:
+def _source_summary(name: str, source: Source, share: Fraction, cursor: Cursor) -> dict[str, Any]:
+    filtered_by: dict[str, dict[str, int]] = {}
+    for (dotted, value), count in zip(exclusions(source), cursor.bookmark.filtered, strict=False):
+        filtered_by.setdefault(dotted, {})[value] = count
+        if count == 0:
+            logging.getLogger(__name__).warning(
+                "Corpus source `%s`: `exclude` met no row whose %s is %s. Check the spelling.",
+                name,
+                dotted,
+                value,
+            )
     return {
         "share": float(share),
         "revision": resolve_revision(source),
         "tokens": cursor.tokens,
         "documents": cursor.documents,
-        "filtered": cursor.bookmark.filtered,
+        "filtered": sum(cursor.bookmark.filtered),
+        "filtered_by": filtered_by,
         "screened": cursor.bookmark.screened,
         "empty": cursor.bookmark.empty,
         "held_out": cursor.bookmark.held_out,

@@ -78,7 +78,7 @@ def read_rows(
     first, number = start
     for index in range(first, len(parts)):
         part = parts[index]
-        backoff = Backoff(part.place(number + 1).rpartition(", ")[0], patient=patient)
+        backoff = Backoff(str(part), patient=patient)
         while True:
             try:
                 for number, values in part.rows(number):  # noqa: B020

@@ -42,8 +42,8 @@ class Screen(Origin):
 
     dataset: _Name | None = "openai/gsm8k"
     config: _Name | None = "main"
-    splits: tuple[_Name, ...] = Field(("train", "test"), min_length=1)
-    text_fields: tuple[_Name, ...] = Field(("question", "answer"), min_length=1)
+    splits: tuple[_Name, ...] = Field(default=("train", "test"), min_length=1)
+    text_fields: tuple[_Name, ...] = Field(default=("question", "answer"), min_length=1)
 
     @model_validator(mode="after")
     def _has_text(self) -> Self:

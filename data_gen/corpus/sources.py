@@ -47,19 +47,30 @@ def source_parts(source: Source, *, patient: bool = True) -> list[Part]:
     return open_parts(source, [source.split], fields, patient=patient)
 
 
-def row_text(source: Source, row: Row) -> str | None:
-    """A row's document, or None if the source's filter drops it."""
+def exclusions(source: Source) -> list[tuple[str, str]]:
+    """The filter's fields and values. As text, so that 2019 in a recipe matches "2019"."""
+    listed = (source.exclude or {}).items()
+    return list(dict.fromkeys((field, str(value)) for field, values in listed for value in values))
+
+
+def row_text(source: Source, row: Row) -> str | int:
+    """A row's document, or the index of the exclusion that drops it."""
     text = row.text(source.text_field, "Set the source's `text_field` to the field with the text.")
     for field, values in (source.exclude or {}).items():
         remedy = (
             f"The source's `exclude` filter was written for {source.dataset}, which `path` "
-            "replaces. To read these files unfiltered, set `exclude=null` beside `path`."
+            "replaces. To read the files unfiltered, set `exclude=null` as you set `path`."
             if source.path and source.dataset
             else "Correct the source's `exclude` filter, or set it to null."
         )
-        # As text, so that 2019 in a recipe matches "2019" in a file.
-        if str(row.field(field, remedy)) in map(str, values):
-            return None
+        value = row.field(field, remedy)
+        if isinstance(value, dict | list):
+            raise InputError(
+                f"{row.place}: `{field}` holds several values, so `exclude` could never match "
+                "it. Name a field with one value, using dots to reach inside an object."
+            )
+        if value is not None and str(value) in map(str, values):
+            return exclusions(source).index((field, str(value)))
     return text
 
 
@@ -77,13 +88,19 @@ def screen_texts(screen: Screen, *, patient: bool = True) -> Iterator[str]:
 def check_source(name: str, source: Source) -> None:
     """Refuse a source that is missing, empty or lacks a field, judging by its first rows."""
     with blaming(f"Corpus source `{name}`"):
-        rows = read_rows(source_parts(source, patient=False), patient=False)
-        texts = [row_text(source, row) for row in islice(rows, _CHECKED_ROWS)]
-        if len(texts) < _CHECKED_ROWS and not any(text and text.strip() for text in texts):
-            after = " after its `exclude` filter" if None in texts else ""
+        parts = source_parts(source, patient=False)
+        rows = islice(read_rows(parts, patient=False), _CHECKED_ROWS)
+        texts = [row_text(source, row) for row in rows]
+        kept = [text for text in texts if isinstance(text, str)]
+        if len(texts) < _CHECKED_ROWS and not any(map(str.strip, kept)):
+            after = " after its `exclude` filter" if len(kept) < len(texts) else ""
             raise InputError(
                 f"{source.path or source.dataset} is empty{after}. Give the source some text."
             )
+        # A stray file among the data is better found now than hours into the stage.
+        for part in parts[1:] if source.path else ():
+            for row in islice(read_rows([part], patient=False), 1):
+                row_text(source, row)
 
 
 def check_screen(screen: Screen) -> None:

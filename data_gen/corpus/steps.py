@@ -1,6 +1,5 @@
 """Cutting the sources' documents into steps that each hold the shares."""
 
-from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
@@ -14,7 +13,8 @@ from data_gen.corpus.shards import Piece
 from data_gen.corpus.sources import blaming
 from data_gen.errors import InputError
 
-# Batches grow to this size, so a small corpus counts little text that it will not use.
+# Batches start small and double, so a small corpus counts little text that it will not use.
+_FIRST_BATCH_CHARACTERS = 20_000
 _BATCH_CHARACTERS = 2_000_000
 # Longer documents are never encoded whole, which would take a hundred times their size in memory.
 _COUNTED_CHARACTERS = 200_000
@@ -59,8 +59,8 @@ class Feed:
         self.name, self.cursor = name, cursor
         self._documents, self._tokenizer = documents, tokenizer
         self._needed_tokens = needed_tokens
-        self._batch_characters = 20_000
-        self._waiting: deque[_Waiting] = deque()
+        self._batch_characters = _FIRST_BATCH_CHARACTERS
+        self._waiting: list[_Waiting] = []
         if cursor.characters:
             with blaming(f"Corpus source `{name}`"):
                 text, bookmark = next(documents)
@@ -112,16 +112,14 @@ class Feed:
     def take(self, portion: _Portion) -> list[Piece]:
         pieces = []
         documents = self.cursor.documents
-        for end in portion.ends:
-            document = self._waiting[0]
+        for document, end in zip(self._waiting, portion.ends, strict=False):
             finished = end == len(document.text)
             pieces.append(Piece(document.text[document.start : end], self.name, finished))
             documents += document.start == 0
-            if finished:
-                self._waiting.popleft()
-            else:
+            if not finished:
                 document.start, document.tokens = end, None
         if pieces:
+            del self._waiting[: sum(piece.ends_document for piece in pieces)]
             tokens = self.cursor.tokens + portion.tokens
             self.cursor = Cursor(document.bookmark, end, tokens, documents)
         return pieces
