@@ -44,10 +44,10 @@ def draw_training_problems(
 
 
 def training_examples(
-    settings: ProblemSettings, *, shots: int, wordings: Wordings, stem_share: float, seed: int
+    problems: ProblemSettings, *, shots: int, wordings: Wordings, stem_share: float, seed: int
 ) -> Iterator[Example]:
     """An endless seeded stream. Problems may recur in it."""
-    packs = load_packs(settings.formats)
+    packs = load_packs(problems.formats)
     stem_packs: Sequence[LanguagePack] = [pack for pack in packs if pack.stem]
     if stem_share and not stem_packs:
         raise InputError(
@@ -60,7 +60,7 @@ def training_examples(
         pack = rng.choice(stem_packs if is_stem else packs)
         task = rng.choice(sorted(pack.stem) if is_stem else TASKS)
         wording = rng.choice(pack.wordings(task, wordings))
-        *context, problem = drawn = draw_training_problems(task, settings, shots + 1, rng)
+        *context, problem = drawn = draw_training_problems(task, problems, shots + 1, rng)
         yield Example(
             prompt=pack.prompt(context, problem, wording),
             completion=pack.completion(problem.answer),

@@ -5,8 +5,18 @@ from collections.abc import Iterator, Sequence
 
 from data_gen.errors import InputError
 from data_gen.examples import draw_training_problems
-from data_gen.languages import SLOT, LanguagePack
+from data_gen.languages import SLOT, LanguagePack, load_pack, load_packs
 from data_gen.problems import TASKS, ProblemSettings
+
+WORKSHEETS = "worksheets"
+
+
+def generated_documents(name: str, settings: ProblemSettings) -> Iterator[str]:
+    """The text behind a corpus source's `generated`: worksheets, or a language pack's prose."""
+    rng = random.Random("corpus")
+    if name == WORKSHEETS:
+        return worksheets(load_packs(settings.formats), settings, rng)
+    return prose(load_pack(name), rng)
 
 
 def prose(pack: LanguagePack, rng: random.Random) -> Iterator[str]:
@@ -34,7 +44,7 @@ def worksheets(
     """Training-split problems in the probe's wordings: a model this small reads no others."""
     while True:
         pack = rng.choice(packs)
-        # Sums and differences take several times longer to learn than ordering does.
-        (task,) = rng.choices(TASKS, weights=(4, 4, 1, 1))
+        # In proportion to how long each task takes to learn.
+        (task,) = rng.choices(TASKS, weights=(3, 3, 1, 2))
         problems = draw_training_problems(task, settings, rng.randint(5, 7), rng)
         yield pack.worked(problems, pack.probe[task])

@@ -1,10 +1,12 @@
 """Probe and validation items: each problem in every format, with shots and distractors."""
 
+import json
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
+from pathlib import Path
 
 from pydantic import Field
 
@@ -38,16 +40,26 @@ class Prompt:
 
     item: str
     format: str
-    problem: Problem
-    shots: tuple[Problem, ...]
+    task: str
+    digits: int
+    carries: int
+    # The identities of the problem and of its shots.
+    problem: str
+    shots: list[str]
     text: str
+    answer: str | list[str]
     # The right completion first, then its distractors.
-    candidates: tuple[str, ...]
+    candidates: list[str]
 
-    @property
-    def answer(self) -> str | list[str]:
-        numbers = [decimal_text(number) for number in self.problem.answer]
-        return numbers if len(numbers) > 1 else numbers[0]
+
+def write_prompts(prompts: Iterable[Prompt], path: Path) -> None:
+    with path.open("w", encoding="utf-8", newline="\n") as file:
+        file.writelines(json.dumps(vars(prompt)) + "\n" for prompt in prompts)
+
+
+def read_prompts(path: Path) -> Iterator[Prompt]:
+    with path.open(encoding="utf-8") as file:
+        yield from (Prompt(**json.loads(line)) for line in file)
 
 
 def probe_prompts(
@@ -99,9 +111,19 @@ def _prompt(
     shots: tuple[Problem, ...],
     distractors: Sequence[Sequence[Decimal]],
 ) -> Prompt:
-    text = pack.prompt(shots, problem, pack.probe[problem.task])
-    candidates = tuple(pack.completion(answer) for answer in (problem.answer, *distractors))
-    return Prompt(item, pack.name, problem, shots, text, candidates)
+    numbers = [decimal_text(number) for number in problem.answer]
+    return Prompt(
+        item=item,
+        format=pack.name,
+        task=problem.task,
+        digits=problem.digits,
+        carries=problem.carries,
+        problem=problem.identity,
+        shots=[shot.identity for shot in shots],
+        text=pack.prompt(shots, problem, pack.probe[problem.task]),
+        answer=numbers if len(numbers) > 1 else numbers[0],
+        candidates=[pack.completion(answer) for answer in (problem.answer, *distractors)],
+    )
 
 
 def _check_room(prompt: Prompt, completion_bytes: int) -> None:

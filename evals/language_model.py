@@ -1,6 +1,6 @@
 """What the probe needs of a model. It speaks in text, so it knows no tokenizer."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -8,7 +8,7 @@ from typing import Protocol
 @dataclass(frozen=True)
 class Request:
     prompt: str
-    candidates: tuple[str, ...]
+    candidates: Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,11 @@ class Response:
 
 
 class LanguageModel(Protocol):
-    def respond(self, requests: Sequence[Request], completion_bytes: int) -> list[Response]: ...
+    def respond(
+        self, requests: Sequence[Request], completion_bytes: int, on_done: Callable[[Request], None]
+    ) -> list[Response]:
+        """In the order of the requests. `on_done` hears of each one as it is finished."""
+
+    def count_tokens(self, text: str) -> int: ...
 
     def bits_per_byte(self, documents: Sequence[str], sequence_length: int) -> float: ...

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -17,12 +17,24 @@ _PROMPTS_AT_ONCE = 900
 
 
 def score_prompts(
-    model: LanguageModel, prompts: Iterable[Prompt], completion_bytes: int
+    model: LanguageModel,
+    prompts: Callable[[], Iterable[Prompt]],
+    completion_bytes: int,
+    progress: Callable[[int, int], None],
 ) -> Iterator[dict[str, Any]]:
-    remaining = iter(prompts)
+    """`prompts` is called twice. `progress` takes the prompt tokens done, and those in all."""
+    done, total = 0, sum(model.count_tokens(prompt.text) for prompt in prompts())
+
+    def on_done(request: Request) -> None:
+        nonlocal done
+        done += model.count_tokens(request.prompt)
+        progress(done, total)
+
+    remaining = iter(prompts())
     while chunk := list(islice(remaining, _PROMPTS_AT_ONCE)):
         requests = [Request(prompt.text, prompt.candidates) for prompt in chunk]
-        for prompt, response in zip(chunk, model.respond(requests, completion_bytes), strict=True):
+        responses = model.respond(requests, completion_bytes, on_done)
+        for prompt, response in zip(chunk, responses, strict=True):
             yield _row(prompt, response)
 
 
@@ -37,10 +49,10 @@ def _row(prompt: Prompt, response: Response) -> dict[str, Any]:
     return {
         "item": prompt.item,
         "format": prompt.format,
-        "task": prompt.problem.task,
-        "digits": prompt.problem.digits,
-        "carries": prompt.problem.carries,
-        "problem": prompt.problem.identity,
+        "task": prompt.task,
+        "digits": prompt.digits,
+        "carries": prompt.carries,
+        "problem": prompt.problem,
         "prompt": prompt.text,
         "answer": prompt.answer,
         "completion": response.completion,

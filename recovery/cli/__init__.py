@@ -8,7 +8,9 @@ from data_gen.errors import InputError
 from recovery.cli.compare import OnePairEach, compare
 from recovery.cli.power import power
 from recovery.cli.report import report
+from recovery.cli.run import run
 from recovery.cli.transplant import transplant
+from recovery.training.stops import StageFailed
 
 app = typer.Typer(
     help="Measure what a tokenizer swap costs in arithmetic, and how much post-training wins back.",
@@ -16,6 +18,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.command()(run)
 app.command()(report)
 app.command()(transplant)
 app.command(cls=OnePairEach)(compare)
@@ -28,3 +31,6 @@ def main() -> None:
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)
+    except StageFailed as error:
+        print(f"error: {error}\nFinished stages and checkpoints are kept.", file=sys.stderr)
+        sys.exit(1)

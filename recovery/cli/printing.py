@@ -1,6 +1,8 @@
 """Standard output, for people or as JSON."""
 
 import json
+import sys
+from contextlib import AbstractContextManager, redirect_stdout
 from typing import Annotated, Any
 
 import typer
@@ -16,3 +18,8 @@ def print_json(result: Any) -> None:
 def console() -> Console:
     """Markup is off, so that names and model output stay text."""
     return Console(markup=False, highlight=False, emoji=False)
+
+
+def work_prints_to_stderr() -> AbstractContextManager[Any]:
+    """Some libraries print their logs, which would spoil the JSON."""
+    return redirect_stdout(sys.stderr)

@@ -1,0 +1,33 @@
+"""Continued pretraining: at every step an arm reads the step's text in its own tokens."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from data_gen.corpus.ids import StepIds
+from recovery.arms.context import check_context
+from recovery.arms.vocabulary import Vocabulary
+from recovery.arms.windows import windows
+from recovery.training.run import TrainingRun
+from recovery.training.supervised import TokenRow, train_supervised
+
+
+class TextSteps:
+    def __init__(self, ids: StepIds, sequence_length: int) -> None:
+        self.ids = ids
+        # A step's first id is only context.
+        self.tokens: Sequence[int] = [int(length) - 1 for length in ids.lengths]
+        self.longest_row = sequence_length
+        self.most_rows = math.ceil(max(self.tokens) / (sequence_length - 1))
+
+    def rows(self, step: int) -> list[TokenRow]:
+        ids = self.ids[step]
+        return [TokenRow(ids[window], 1) for window in windows(len(ids), self.longest_row)]
+
+
+def pretrain(run: TrainingRun, ids: Path, sequence_length: int) -> dict[str, Any]:
+    check_context(run.model, sequence_length, "pretraining.sequence_length")
+    steps = TextSteps(StepIds(ids), sequence_length)
+    rows = train_supervised(run, Vocabulary.load(run.model), steps)
+    return {"steps": len(rows), "tokens": rows[-1]["tokens"], "learning_rate": run.learning_rate}

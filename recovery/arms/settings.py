@@ -1,0 +1,40 @@
+"""The recipe sections that build the arms."""
+
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from data_gen.settings import Count, Settings
+from recovery.training.settings import Optimiser
+
+MINIATURE_CONTEXT = 2048
+
+
+class Pretraining(Optimiser):
+    steps: Count = Field(0, ge=0)
+    step_tokens: Count = Field(524_288, ge=16)
+    sequence_length: Count = Field(2048, ge=8)
+    learning_rate: float = Field(2e-5, gt=0)
+
+
+class Miniature(Settings):
+    """A tiny base and a new tokenizer, both trained here on generated text."""
+
+    base_language: str = "english"
+    new_language: str = "polish"
+    # Each tokenizer sees this share of the other's language.
+    foreign_share: float = Field(0.1, ge=0, le=0.5)
+    base_vocabulary: int = Field(512, ge=300)
+    new_vocabulary: int = Field(512, ge=400)
+    layers: int = Field(3, ge=1)
+    width: int = Field(64, ge=8)
+    heads: int = Field(4, ge=1)
+    steps: Count = Field(1000, ge=1)
+    step_tokens: Count = Field(4096, ge=64)
+    learning_rate: float = Field(0.01, gt=0)
+
+    @model_validator(mode="after")
+    def _check_heads(self) -> Self:
+        if self.width % (2 * self.heads):
+            raise ValueError(f"width {self.width} is no multiple of twice the {self.heads} heads")
+        return self

@@ -1,0 +1,57 @@
+"""recovery run"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from recovery.cli.printing import JsonFlag, print_json, work_prints_to_stderr
+from recovery.training.stops import Stopped
+
+RecipeArgument = Annotated[
+    str, typer.Argument(help="A YAML file, or a shipped recipe such as demo.", metavar="RECIPE")
+]
+OutOption = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="The run folder.", show_default="runs/NAME")
+]
+SetOption = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a recipe key.")
+]
+ArmOption = Annotated[
+    str | None, typer.Option(metavar="MODEL", help="Start from this existing checkpoint.")
+]
+
+
+def run(
+    recipe: RecipeArgument,
+    out: OutOption = None,
+    overrides: SetOption = None,
+    only: Annotated[
+        str | None,
+        typer.Option(metavar="STAGE", help="A stage, the first parts of a name, or a pattern."),
+    ] = None,
+    subject: ArmOption = None,
+    comparator: ArmOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Run or resume a study, and write its report."""
+    from recovery.cli.report import print_findings
+    from recovery.study import running
+
+    try:
+        with work_prints_to_stderr():
+            report = running.run(
+                recipe,
+                out=out,
+                overrides=overrides or (),
+                only=only,
+                subject=subject,
+                comparator=comparator,
+            )
+    except Stopped as stop:
+        typer.echo(f"{stop}. Run the same command to resume.", err=True)
+        raise typer.Exit(128 + stop.number) from None
+    if as_json:
+        print_json(report)
+    elif report is not None:
+        print_findings(report, out or Path("runs", report["name"]))

@@ -1,0 +1,107 @@
+"""GRPO with the exact-match reward, through TRL's GRPOTrainer.
+
+One update for each batch of rollouts, advantages scaled within the group, the loss averaged over the
+step's completion tokens, and no KL term.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+from datasets import Dataset
+from trl import GRPOConfig, GRPOTrainer
+
+from data_gen.errors import InputError
+from evals.grader import grade
+from recovery.arms.answers import stop_ids
+from recovery.arms.vocabulary import Vocabulary
+from recovery.posttrain.schedule import Cost, Schedule
+from recovery.posttrain.settings import Grpo
+from recovery.training import ranks
+from recovery.training.loop import Offline, Row, train, trainer_arguments
+from recovery.training.models import load_trainable
+from recovery.training.run import TrainingRun
+
+
+class _Trainer(Offline, GRPOTrainer):
+    pass
+
+
+@dataclass(frozen=True)
+class ExactMatch:
+    vocabulary: Vocabulary
+    stops: Collection[int]
+    __name__ = "exact_match"
+
+    def __call__(
+        self, completion_ids: list[list[int]], answer: list[list[str]], **_: Any
+    ) -> list[float]:
+        grades = [
+            grade(self.vocabulary.decode(ids), numbers, cut_off=ids[-1] not in self.stops)
+            for ids, numbers in zip(completion_ids, answer, strict=True)
+        ]
+        return [float(result.correct) for result in grades]
+
+
+def fit(
+    run: TrainingRun, vocabulary: Vocabulary, schedule: Schedule, cost: Cost, settings: Grpo
+) -> dict[str, Any]:
+    micro_batch, accumulation = _share_out(run, settings, cost)
+    model = load_trainable(run)
+    stops = stop_ids(vocabulary, model.config.vocab_size)
+    # Only ids that are registered here stop a rollout without counting as truncation. A new config
+    # also drops the checkpoint's own sampling preferences.
+    plain = model.get_base_model() if run.lora else model
+    plain.generation_config = type(plain.generation_config)(eos_token_id=stops)
+    config = GRPOConfig(
+        **trainer_arguments(run, len(schedule.steps)),
+        per_device_train_batch_size=micro_batch,
+        gradient_accumulation_steps=accumulation,
+        steps_per_generation=accumulation,
+        num_generations=settings.group_size,
+        num_iterations=1,
+        shuffle_dataset=False,
+        max_completion_length=cost.completion_limit,
+        temperature=settings.temperature,
+        top_p=1.0,
+        top_k=0,
+        beta=0.0,
+        loss_type="dapo",
+        scale_rewards="group",
+        mask_truncated_completions=False,
+        disable_dropout=True,
+        pad_to_multiple_of=None,
+    )
+    problems = [{"prompt": one.prompt, "answer": one.answer} for one in schedule.examples]
+    trainer = _Trainer(
+        model=model,
+        args=config,
+        reward_funcs=ExactMatch(vocabulary, frozenset(stops)),
+        train_dataset=Dataset.from_list(problems),
+        processing_class=vocabulary.for_transformers(),
+    )
+    rows = train(trainer, run, _measure, cost.tokens)
+    return {"tokens": rows[-1]["tokens"], "mixed_groups": fmean(r["mixed_groups"] for r in rows)}
+
+
+def _measure(state: Any, logs: dict[str, Any]) -> Row:
+    return {
+        # TRL counts each rollout's prompt and completion, sums over ranks and keeps it on resume.
+        "tokens": state.num_input_tokens_seen,
+        "reward": logs["reward"],
+        "mixed_groups": 1 - logs["frac_reward_zero_std"],
+    }
+
+
+def _share_out(run: TrainingRun, settings: Grpo, cost: Cost) -> tuple[int, int]:
+    """The rollouts in a micro-batch, and the micro-batches in a rank's part of a step."""
+    rollouts, left_over = divmod(settings.rollouts_per_step, ranks.world_size())
+    if left_over:
+        raise InputError(
+            f"grpo.problems_per_step × grpo.group_size is {settings.rollouts_per_step}, "
+            f"which {ranks.world_size()} processes cannot share equally"
+        )
+    room = max(1, run.compute.micro_batch_tokens // cost.longest_row)
+    micro_batch = max(size for size in range(1, min(room, rollouts) + 1) if rollouts % size == 0)
+    return micro_batch, rollouts // micro_batch

@@ -1,0 +1,110 @@
+"""Finding a recipe, laying overrides on it, and checking it."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from data_gen.errors import InputError
+from data_gen.yaml_files import parse_yaml, read_yaml, validate
+from recovery.recipe.schema import Recipe
+
+_PACKAGE = Path(__file__).parent.parent
+# Inside the package when installed from a wheel, beside it in a checkout.
+SHIPPED = _PACKAGE / "recipes" if (_PACKAGE / "recipes").is_dir() else _PACKAGE.parent / "recipes"
+
+Overrides = Mapping[str, Any] | Sequence[str]
+
+
+def shipped_recipes() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(SHIPPED.glob("*.yaml"))}
+
+
+def load_recipe(
+    recipe: str | os.PathLike[str],
+    overrides: Overrides = (),
+    checkpoints: Mapping[str, str | os.PathLike[str] | None] | None = None,
+) -> Recipe:
+    """`overrides` maps dotted keys to values, or lists KEY=VALUE texts with YAML values."""
+    path = _find(os.fspath(recipe), Path())
+    values = _read_with_parents(path, [])
+    values.setdefault("name", path.stem)
+    changes = _pairs(overrides) + [
+        (f"arms.{arm}.checkpoint", model) for arm, model in (checkpoints or {}).items() if model
+    ]
+    for key, value in changes:
+        _assign(values, key, os.fspath(value) if isinstance(value, os.PathLike) else value)
+    return validate(Recipe, values, f"recipe {recipe}")
+
+
+def dump_recipe(recipe: Recipe) -> str:
+    return yaml.safe_dump(recipe.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+
+
+def _find(name: str, folder: Path) -> Path:
+    path, shipped = folder / Path(name).expanduser(), shipped_recipes()
+    if path.is_file():
+        return path
+    if name in shipped:
+        return shipped[name]
+    raise InputError(f"no recipe {name!r}. Name a YAML file or one of: {', '.join(shipped)}.")
+
+
+def _read_with_parents(path: Path, children: list[Path]) -> dict[str, Any]:
+    if path.resolve() in children:
+        raise InputError(f"{path}: extends itself")
+    values = read_yaml(path)
+    if (parent := values.pop("extends", None)) is None:
+        return values
+    inherited = _read_with_parents(_find(str(parent), path.parent), [*children, path.resolve()])
+    inherited.pop("name", None)
+    return _merged(inherited, values)
+
+
+def _merged(under: Any, over: Any) -> Any:
+    if not (isinstance(under, dict) and isinstance(over, dict)):
+        return over
+    return _without_removed(under | {key: _merged(under.get(key), over[key]) for key in over})
+
+
+def _without_removed(section: dict[str, Any]) -> dict[str, Any]:
+    """Sources are named by the user, so null is the only way to take an inherited one out."""
+    if isinstance(sources := section.get("sources"), dict):
+        section["sources"] = {name: one for name, one in sources.items() if one is not None}
+    return section
+
+
+def _pairs(overrides: Overrides) -> list[tuple[str, Any]]:
+    if isinstance(overrides, Mapping):
+        return list(overrides.items())
+    pairs = []
+    for override in [overrides] if isinstance(overrides, str) else overrides:
+        key, equals, text = override.partition("=")
+        if not equals:
+            raise InputError(f"--set {override}: write KEY=VALUE, such as probe.items=600")
+        pairs.append((key.strip(), _value(text, f"--set {key}")))
+    return pairs
+
+
+def _value(text: str, origin: str) -> Any:
+    """Plain text stays whole, so a path or a note may hold `#` or `: `."""
+    is_structured = text.lstrip().startswith(("[", "{", '"', "'"))
+    is_word = text.strip().lstrip("-+").replace(".", "").replace("_", "").isalnum()
+    return parse_yaml(text, origin) if is_structured or is_word else text
+
+
+def _assign(values: dict[str, Any], key: str, value: Any) -> None:
+    *sections, last = key.split(".")
+    for depth, name in enumerate(sections):
+        section = values.get(name)
+        if not isinstance(section, dict | None):
+            raise InputError(f"--set {key}: {'.'.join(sections[: depth + 1])} holds no keys")
+        # A copy, because a YAML alias may share the section with another.
+        values[name] = dict(section or {})
+        values = values[name]
+    if value is None and sections[-1:] == ["sources"] and last in values:
+        del values[last]
+    else:
+        values[last] = value

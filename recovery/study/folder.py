@@ -1,0 +1,123 @@
+"""The run folder's index: which study it holds now, and which stage folders belong to that."""
+
+import itertools
+import shutil
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from data_gen.errors import InputError
+from data_gen.files import read_json, write_atomically, write_json
+from evals.record import record_analysis
+from recovery.recipe.loading import dump_recipe
+from recovery.study.graph import Probed, Study
+from recovery.study.outputs import Outputs
+from recovery.study.stage import FORMAT_VERSION
+
+INDEX = "study.json"
+PINS = "pins.json"
+_RECIPE = "recipe.yaml"
+_REPORTS = ("report.json", "report.md", "report.html")
+
+
+def read_index(root: Path) -> dict[str, Any]:
+    if not (root / INDEX).is_file():
+        raise InputError(f"{root} is not a run folder: it has no {INDEX}")
+    index = read_json(root / INDEX)
+    if (version := index.get("format_version")) != FORMAT_VERSION:
+        raise InputError(
+            f"{root / INDEX} has format version {version}, but this release reads "
+            f"{FORMAT_VERSION}. Upgrade tokenizer-recovery."
+        )
+    return index
+
+
+def check_usable(root: Path) -> None:
+    """A run never overwrites a file that it did not write."""
+    if (root / INDEX).is_file():
+        read_index(root)
+        return
+    nearest = next(path for path in (root, *root.resolve().parents) if path.exists())
+    if not nearest.is_dir():
+        raise InputError(f"--out {root}: {nearest} is a file, not a folder")
+    for name in (_RECIPE, *_REPORTS):
+        if (root / name).exists():
+            raise InputError(f"--out {root} is no run folder, yet holds {name}. Choose another.")
+
+
+class Index:
+    def __init__(self, study: Study, outputs: Outputs) -> None:
+        self.study, self.outputs, self.root = study, outputs, outputs.root
+
+    def publish(self) -> None:
+        """Make this the folder's study. Another's index and report move to earlier/."""
+        if self._holds_another():
+            self._archive()
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Note the stages that are finished by now, unless the folder holds another study."""
+        try:
+            self.root.mkdir(parents=True, exist_ok=True)
+            self.outputs.pins.save()
+        except PermissionError:
+            raise InputError(f"--out {self.root}: no permission to write there") from None
+        if not self._holds_another():
+            write_json(self.root / INDEX, self._contents())
+            write_atomically(self.root / _RECIPE, dump_recipe(self.study.recipe))
+
+    def record_analysis(self) -> None:
+        recipe = self.study.recipe
+        settings = {
+            "analysis": recipe.analysis,
+            "problems": recipe.problems,
+            "probe": recipe.probe,
+            "posttraining": recipe.posttraining,
+            "seed": recipe.seed,
+            **recipe.methods,
+        }
+        record_analysis(self.root, self.outputs.pins.describe(settings))
+
+    def _contents(self) -> dict[str, Any]:
+        recipe = self.study.recipe
+        folders = {name: self.outputs.folder(name) for name in self.study.stages}
+        places = {n: f.relative_to(self.root).as_posix() for n, f in folders.items() if f}
+        finished = set(filter(self.outputs.is_finished, folders))
+        return {
+            "format_version": FORMAT_VERSION,
+            "name": recipe.name,
+            "note": recipe.note,
+            "recipe": recipe.model_dump(mode="json"),
+            "analysis": recipe.analysis.model_dump(mode="json"),
+            "methods": list(recipe.methods),
+            "budget_tokens": recipe.posttraining.budget_tokens,
+            "training_wordings": recipe.posttraining.wordings,
+            "stages": {name: places[name] if name in finished else None for name in folders},
+            "ready": {name: place for name, place in places.items() if name not in finished},
+            "models": [self._entry(model) for model in self.study.models],
+        }
+
+    def _entry(self, model: Probed) -> dict[str, Any]:
+        entry = asdict(model)
+        number, step = entry.pop("checkpoint"), None
+        if number and model.training and self.outputs.is_finished(model.training):
+            folder = self.outputs.folder(model.training)
+            assert folder is not None
+            step = read_json(folder / "training.json")["checkpoint_steps"][number - 1]
+        return entry | {"step": step}
+
+    def _holds_another(self) -> bool:
+        if not (self.root / INDEX).is_file():
+            return False
+        old, new = read_index(self.root), self._contents()
+        moved = any(place and new["stages"].get(n) != place for n, place in old["stages"].items())
+        # Other hardware settings make no other study; precision and engine show in the stages.
+        return moved or old["recipe"] | {"compute": None} != new["recipe"] | {"compute": None}
+
+    def _archive(self) -> None:
+        folders = (self.root / "earlier" / str(number) for number in itertools.count(1))
+        folder = next(folder for folder in folders if not folder.exists())
+        folder.mkdir(parents=True)
+        for name in (*_REPORTS, _RECIPE, INDEX):
+            if (self.root / name).exists():
+                shutil.move(self.root / name, folder / name)

@@ -1,0 +1,246 @@
+"""From a recipe to its stages, in an order in which they can run."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from data_gen.corpus.settings import Source
+from data_gen.corpus.shards import HELD_OUT, SUMMARY
+from data_gen.items import ProbeSettings
+from data_gen.problems import Split
+from recovery.posttrain.settings import Grpo, Method
+from recovery.recipe.schema import ARMS, Recipe
+from recovery.study import preparing, running_models
+from recovery.study.stage import Given, Input, Output, Stage
+from recovery.training.run import derive_seed
+from recovery.training.settings import Engine
+
+Role = Literal["base", "before", "after", "checkpoint", "rescue"]
+
+
+@dataclass(frozen=True)
+class Probed:
+    """A model's place in the report."""
+
+    role: Role
+    probe: str
+    training: str | None = None
+    arm: str | None = None
+    method: str | None = None
+    seed: int | None = None
+    checkpoint: int | None = None
+
+
+@dataclass
+class Study:
+    recipe: Recipe
+    engine: Engine
+    stages: dict[str, Stage] = field(default_factory=dict)
+    models: list[Probed] = field(default_factory=list)
+    # Each arm's tokenizer, which is known before the arm is trained.
+    tokenizers: dict[str, Input] = field(default_factory=dict)
+
+    def add(self, stage: Stage) -> str:
+        self.stages[stage.name] = stage
+        return stage.name
+
+
+def build_study(recipe: Recipe, engine: Engine) -> Study:
+    return _Builder(Study(recipe, engine)).build()
+
+
+class _Builder:
+    def __init__(self, study: Study) -> None:
+        self.study, self.recipe, self.add = study, study.recipe, study.add
+        self.precision = {"precision": self.recipe.compute.precision}
+        self.held_out: dict[str, Input] = {}
+
+    def build(self) -> Study:
+        recipe = self.recipe
+        self._prompts("probe", recipe.probe)
+        base, own, new = self._origins()
+        arms: dict[str, Input] = {a: Given(name, True) for a, name in recipe.checkpoints.items()}
+        tokenizers: dict[str, Input] = {a: Given(n, False) for a, n in recipe.checkpoints.items()}
+        steps = 0 if arms else recipe.pretraining.steps
+        if recipe.corpus.sources:
+            corpus = self._corpus(
+                "corpus", recipe.corpus.sources, steps, own or tokenizers[ARMS[1]]
+            )
+            self.held_out = {"held_out": Output(corpus, HELD_OUT)}
+        if base:
+            self._probe("base", base, "base")
+        if not arms:
+            assert base and own and new
+            tokenizers = {"subject": new, "comparator": own}
+            arms = {"subject": self._transplant(base, new), "comparator": base}
+            for arm in ARMS if steps else ():
+                arms[arm] = self._pretrain("pretrain", arm, arms[arm], tokenizers[arm], "corpus")
+        for arm in ARMS:
+            self._probe(arm, arms[arm], "before", f"pretrain.{arm}" if steps else None, arm=arm)
+        for name, method in recipe.methods.items():
+            self._method(name, method, arms, tokenizers)
+        for mix, sources in recipe.rescue_mixes.items():
+            assert base and own and new and recipe.rescue
+            corpus = self._corpus(f"corpus.{mix}", sources, recipe.rescue.steps, own)
+            model = self._pretrain("rescue", mix, self._transplant(base, new), new, corpus)
+            self._probe(model.stage, model, "rescue", model.stage, arm="subject", method=mix)
+        self.study.tokenizers = tokenizers
+        self.study.stages = _preparation_first(self.study.stages)
+        return self.study
+
+    def _origins(self) -> tuple[Input | None, Input | None, Input | None]:
+        """The base model, its own tokenizer and the new one."""
+        recipe = self.recipe
+        if recipe.miniature is None:
+            return (
+                Given(recipe.base, True) if recipe.base else None,
+                Given(recipe.base, False) if recipe.base else None,
+                Given(recipe.tokenizer, False) if recipe.tokenizer else None,
+            )
+        settings: dict[str, Any] = {"miniature": recipe.miniature, "problems": recipe.problems}
+        stage = self.add(Stage("tokenizers", "prepare", preparing.tokenizers, settings))
+        own, new = Output(stage, "base"), Output(stage, "new")
+        settings = settings | {"seed": recipe.seed}
+        self.add(Stage("base", "miniature", running_models.base, settings, {"tokenizer": own}))
+        return Output("base", "model"), own, new
+
+    def _prompts(self, split: Split, probe: ProbeSettings) -> None:
+        settings = {"problems": self.recipe.problems, "probe": probe, "split": split}
+        self.add(Stage(f"prompts.{split}", "prepare", preparing.prompts, settings))
+
+    def _corpus(self, name: str, sources: dict[str, Source], steps: int, tokenizer: Input) -> str:
+        recipe = self.recipe
+        generates = any(source.generated and not source.path for source in sources.values())
+        settings = {
+            "sources": sources,
+            "screen": recipe.corpus.screen if steps else None,
+            "steps": steps,
+            "step_tokens": recipe.pretraining.step_tokens,
+            "held_out_bytes": recipe.corpus.held_out_bytes,
+            "seed": recipe.seed,
+            "problems": recipe.problems if generates else None,
+        }
+        return self.add(
+            Stage(name, "prepare", preparing.corpus, settings, {"tokenizer": tokenizer})
+        )
+
+    def _transplant(self, base: Input, tokenizer: Input) -> Output:
+        settings = {"settings": self.recipe.transplant}
+        inputs = {"model": base, "tokenizer": tokenizer}
+        self.add(Stage("transplant", "prepare", preparing.transplant, settings, inputs))
+        return Output("transplant", "model")
+
+    def _pretrain(
+        self, purpose: str, label: str, model: Input, tokenizer: Input, corpus: str
+    ) -> Output:
+        steps = self.study.stages[corpus].settings["steps"]
+        pretraining = self.recipe.pretraining.model_copy(update={"steps": steps})
+        size = {"base_tokens": steps * pretraining.step_tokens}
+        inputs = {"corpus": Output(corpus), "tokenizer": tokenizer}
+        ids = self.add(Stage(f"tokenize.{label}", "prepare", preparing.tokenize, size, inputs))
+        seed = derive_seed(self.recipe.seed, "pretrain")
+        settings = {"settings": pretraining, "seed": seed} | self.precision
+        inputs = {"model": model, "ids": Output(ids), "corpus": Output(corpus, SUMMARY)}
+        stage = Stage(f"{purpose}.{label}", "pretrain", running_models.pretrain, settings, inputs)
+        return Output(self.add(stage), "model")
+
+    def _method(
+        self, name: str, method: Method, arms: dict[str, Input], tokenizers: dict[str, Input]
+    ) -> None:
+        plan = self.recipe.posttraining
+        rate = self._sweep(name, method, arms, tokenizers) if len(method.learning_rates) > 1 else {}
+        for seed in range(plan.seeds):
+            schedule = self._schedule(name, method, seed, tokenizers)
+            for arm in ARMS:
+                inputs = {"model": arms[arm], "schedule": schedule} | rate
+                stage = self._posttrain(
+                    f"{name}.{arm}.{seed}", method, seed, inputs, plan.checkpoints
+                )
+                place: dict[str, Any] = {"arm": arm, "method": name, "seed": seed}
+                self._probe(stage, Output(stage, "model"), "after", stage, **place)
+                for number in range(1, plan.checkpoints + 1):
+                    model, label = (
+                        Output(stage, f"checkpoints/{number}"),
+                        f"{stage}.checkpoint{number}",
+                    )
+                    self._probe(label, model, "checkpoint", stage, checkpoint=number, **place)
+
+    def _sweep(
+        self, name: str, method: Method, arms: dict[str, Input], tokenizers: dict[str, Input]
+    ) -> dict[str, Input]:
+        """Trials have a seed of their own, so that the choice favours none of the reported runs."""
+        items = self.recipe.posttraining.validation_items
+        self._prompts("validation", self.recipe.probe.model_copy(update={"items": items}))
+        schedule = self._schedule(name, method, "sweep", tokenizers)
+        results: dict[str, Input] = {}
+        for index, rate in enumerate(method.learning_rates):
+            trial = method.model_copy(update={"learning_rates": (rate,)})
+            for arm in ARMS:
+                inputs = {"model": arms[arm], "schedule": schedule}
+                stage = self._posttrain(f"sweep.{name}.{arm}.{rate!r}", trial, "sweep", inputs, 0)
+                validation = self._score(
+                    f"validate.{name}.{arm}.{rate!r}", Output(stage, "model"), "validation", {}
+                )
+                results[f"{index}.{arm}.training"] = Output(stage, "training.json")
+                results[f"{index}.{arm}.scores"] = Output(validation, "scores.json")
+        settings = {"learning_rates": list(method.learning_rates)}
+        stage = self.add(Stage(f"rate.{name}", "prepare", preparing.choose_rate, settings, results))
+        return {"rate": Output(stage, "rate.json")}
+
+    def _schedule(
+        self, name: str, method: Method, seed: int | str, tokenizers: dict[str, Input]
+    ) -> Output:
+        recipe = self.recipe
+        sampling = {"group_size", "spare_tokens"}
+        settings = {
+            "method": name,
+            "budget_tokens": recipe.posttraining.budget_tokens,
+            "problems_per_step": method.problems_per_step,
+            "rollouts": method.model_dump(include=sampling) if isinstance(method, Grpo) else None,
+            "examples": {
+                "problems": recipe.problems,
+                "shots": method.shots,
+                "wordings": recipe.posttraining.wordings,
+                "stem_share": method.stem_share,
+                "seed": derive_seed(recipe.seed, "examples", seed),
+            },
+        }
+        stage = Stage(
+            f"schedule.{name}.{seed}", "prepare", preparing.schedule, settings, tokenizers
+        )
+        return Output(self.add(stage))
+
+    def _posttrain(
+        self, name: str, method: Method, seed: int | str, inputs: dict[str, Input], checkpoints: int
+    ) -> str:
+        settings = self.precision | {
+            "method": method,
+            "lora": self.recipe.posttraining.lora,
+            "checkpoints": checkpoints,
+            "seed": derive_seed(self.recipe.seed, "posttrain", seed),
+            **({"engine": self.study.engine} if isinstance(method, Grpo) else {}),
+        }
+        return self.add(Stage(name, "posttrain", running_models.posttrain, settings, inputs))
+
+    def _probe(
+        self, label: str, model: Input, role: Role, training: str | None = None, **place: Any
+    ) -> None:
+        held_out = {} if role == "checkpoint" else self.held_out
+        stage = self._score(f"probe.{label}", model, "probe", held_out)
+        self.study.models.append(Probed(role, stage, training, **place))
+
+    def _score(self, name: str, model: Input, split: Split, held_out: dict[str, Input]) -> str:
+        settings = self.precision | {
+            "completion_bytes": self.recipe.probe.completion_bytes,
+            "sequence_length": self.recipe.pretraining.sequence_length,
+            "engine": self.study.engine,
+        }
+        inputs = {"model": model, "prompts": Output(f"prompts.{split}", "prompts.jsonl")} | held_out
+        return self.add(Stage(name, "probe", running_models.probe, settings, inputs))
+
+
+def _preparation_first(stages: dict[str, Stage]) -> dict[str, Stage]:
+    early: dict[str, Stage] = {}
+    for name, stage in stages.items():
+        if stage.kind == "prepare" and all(need in early for need in stage.needs):
+            early[name] = stage
+    return early | stages

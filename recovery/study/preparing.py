@@ -1,0 +1,147 @@
+"""The work of the stages that train nothing."""
+
+import json
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from data_gen.corpus.ids import tokenize_corpus
+from data_gen.corpus.mixing import build_corpus
+from data_gen.corpus.settings import Screen, Source
+from data_gen.examples import training_examples
+from data_gen.files import read_json, write_json
+from data_gen.generated_text import generated_documents
+from data_gen.items import ProbeSettings, probe_prompts, write_prompts
+from data_gen.problems import ProblemSettings, Split
+from recovery.arms.miniature_tokenizers import train_tokenizers
+from recovery.arms.settings import Miniature
+from recovery.arms.transplant.settings import TransplantSettings
+from recovery.arms.vocabulary import Vocabulary
+from recovery.posttrain.schedule import Rollouts, make_schedule
+from recovery.recipe.schema import ARMS
+from recovery.study.stage import Job
+from recovery.training.run import WORK
+
+
+def tokenizers(job: Job, *, miniature: Miniature, problems: ProblemSettings) -> None:
+    train_tokenizers(miniature, problems, job.out)
+
+
+def prompts(job: Job, *, problems: ProblemSettings, probe: ProbeSettings, split: Split) -> None:
+    write_prompts(probe_prompts(problems, probe, split), job.out / "prompts.jsonl")
+
+
+def corpus(
+    job: Job,
+    *,
+    sources: Mapping[str, Source],
+    screen: Screen | None,
+    steps: int,
+    step_tokens: int,
+    held_out_bytes: int,
+    seed: int,
+    problems: ProblemSettings | None,
+) -> None:
+    vocabulary, total = Vocabulary.load(job.inputs["tokenizer"]), steps * step_tokens
+    sources = dict(sources)
+    for index, (name, source) in enumerate(sources.items()):
+        if problems and source.generated and not source.path:
+            share = source.share / sum(other.share for other in sources.values())
+            path = job.out / WORK / f"{index}.jsonl"
+            # Twice what is needed, since some is held out, and some repeats that.
+            tokens = 2 * (share * total + step_tokens + held_out_bytes)
+            _write_text(generated_documents(source.generated, problems), vocabulary, tokens, path)
+            sources[name] = source.model_copy(update={"path": str(path)})
+    build_corpus(
+        sources,
+        vocabulary.backend,
+        steps=steps,
+        step_tokens=step_tokens,
+        held_out_bytes=held_out_bytes,
+        seed=seed,
+        screen=screen,
+        out=job.out,
+        progress=_Counter(job, total),
+    )
+
+
+def tokenize(job: Job, *, base_tokens: int) -> None:
+    vocabulary = Vocabulary.load(job.inputs["tokenizer"])
+    tokenize_corpus(
+        job.inputs["corpus"],
+        vocabulary.backend,
+        bos_id=vocabulary.bos_id,
+        eos_id=vocabulary.eos_id,
+        out=job.out,
+        progress=_Counter(job, base_tokens),
+    )
+
+
+def transplant(job: Job, *, settings: TransplantSettings) -> None:
+    from recovery.arms.transplant import swap
+
+    # A killed attempt may have left a draft, so each one works in a folder of its own.
+    draft = Path(tempfile.mkdtemp(dir=job.out / WORK)) / "model"
+    swap.transplant(job.inputs["model"], job.inputs["tokenizer"], draft, **settings.model_dump())
+    shutil.rmtree(job.out / "model", ignore_errors=True)
+    draft.rename(job.out / "model")
+
+
+def schedule(
+    job: Job,
+    *,
+    method: str,
+    budget_tokens: int,
+    problems_per_step: int,
+    rollouts: Mapping[str, int] | None,
+    examples: Mapping[str, Any],
+) -> None:
+    make_schedule(
+        training_examples(**examples),
+        {arm: Vocabulary.load(job.inputs[arm]) for arm in ARMS},
+        method=method,
+        budget_tokens=budget_tokens,
+        problems_per_step=problems_per_step,
+        rollouts=Rollouts(**rollouts) if rollouts else None,
+    ).save(job.out)
+
+
+def choose_rate(job: Job, *, learning_rates: list[float]) -> None:
+    """By the arms' mean validation accuracy, never by their gap. A tie goes to the lower rate."""
+    trials, tokens = [], 0
+    for index, rate in enumerate(learning_rates):
+        accuracy = {arm: read_json(job.inputs[f"{index}.{arm}.scores"])["accuracy"] for arm in ARMS}
+        tokens += sum(read_json(job.inputs[f"{index}.{arm}.training"])["tokens"] for arm in ARMS)
+        trials.append((round(fmean(accuracy.values()), 12), -rate, accuracy))
+    write_json(
+        job.out / "rate.json",
+        {
+            "learning_rate": -max(trials)[1],
+            "tokens": tokens,
+            "trials": [{"learning_rate": -rate, "accuracy": scores} for _, rate, scores in trials],
+        },
+    )
+
+
+class _Counter:
+    """Turns tokens just added into the job's progress."""
+
+    def __init__(self, job: Job, total: int) -> None:
+        self.job, self.total, self.done = job, total, 0
+
+    def __call__(self, added: int) -> None:
+        self.done += added
+        self.job.progress(self.done, self.total)
+
+
+def _write_text(
+    documents: Iterator[str], vocabulary: Vocabulary, tokens: float, path: Path
+) -> None:
+    with path.open("w", encoding="utf-8") as file:
+        while tokens > 0:
+            text = next(documents)
+            file.write(json.dumps({"text": text}) + "\n")
+            tokens -= len(vocabulary.encode(text))

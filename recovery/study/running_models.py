@@ -1,0 +1,97 @@
+"""The work of the stages that run a model. Each imports torch only once it is called."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from data_gen.corpus.shards import read_held_out
+from data_gen.files import read_json, write_json
+from data_gen.items import read_prompts
+from data_gen.problems import ProblemSettings
+from evals.probe import score_prompts, write_results
+from recovery.arms.settings import Miniature, Pretraining
+from recovery.arms.vocabulary import Vocabulary
+from recovery.posttrain.schedule import Schedule, checkpoint_steps
+from recovery.posttrain.settings import Method
+from recovery.study.stage import Job
+from recovery.training import ranks
+from recovery.training.run import TrainingRun
+from recovery.training.settings import Engine, Lora, Optimiser, Precision
+
+
+def base(job: Job, *, miniature: Miniature, problems: ProblemSettings, seed: int) -> None:
+    from recovery.arms.miniature_base import train_base
+
+    vocabulary = Vocabulary.load(job.inputs["tokenizer"])
+    tokens = train_base(miniature, problems, vocabulary, seed, job.out / "model", job.progress)
+    facts = {"steps": miniature.steps, "tokens": tokens, "learning_rate": miniature.learning_rate}
+    write_json(job.out / "training.json", facts)
+
+
+def pretrain(job: Job, *, settings: Pretraining, seed: int, precision: Precision) -> None:
+    from recovery.arms import pretraining
+
+    run = _run(job, settings, settings.learning_rate, seed, precision)
+    facts = pretraining.pretrain(run, job.inputs["ids"], settings.sequence_length)
+    if ranks.is_main():
+        base_tokens = read_json(job.inputs["corpus"])["tokens"]
+        write_json(job.out / "training.json", facts | {"base_tokens": base_tokens})
+
+
+def posttrain(
+    job: Job,
+    *,
+    method: Method,
+    lora: Lora | None,
+    checkpoints: int,
+    seed: int,
+    precision: Precision,
+    engine: Engine = "transformers",
+) -> None:
+    from recovery.posttrain import methods
+
+    schedule = Schedule.load(job.inputs["schedule"])
+    chosen: Mapping[str, float] = read_json(job.inputs["rate"]) if "rate" in job.inputs else {}
+    rate = chosen.get("learning_rate", method.learning_rates[0])
+    kept = checkpoint_steps(len(schedule.steps), checkpoints)
+    run = _run(job, method, rate, seed, precision, lora=lora, checkpoint_steps=kept, engine=engine)
+    facts = methods.posttrain(run, schedule, method)
+    if ranks.is_main():
+        write_json(job.out / "training.json", facts | {"checkpoint_steps": kept})
+        problems = {problem for example in schedule.examples for problem in example.problems}
+        write_json(job.out / "problems.json", sorted(problems))
+
+
+def probe(
+    job: Job, *, completion_bytes: int, sequence_length: int, precision: Precision, engine: Engine
+) -> None:
+    from recovery.inference.engines import load_language_model
+
+    model = load_language_model(job.inputs["model"], precision, engine)
+    prompts = partial(read_prompts, job.inputs["prompts"])
+    rows = score_prompts(model, prompts, completion_bytes, job.progress)
+    write_json(job.out / "scores.json", write_results(rows, job.out / "results.jsonl"))
+    held_out = read_held_out(job.inputs["held_out"].parent) if "held_out" in job.inputs else {}
+    bits = {
+        language: model.bits_per_byte(documents, sequence_length)
+        for language, documents in held_out.items()
+        if documents
+    }
+    write_json(job.out / "bits_per_byte.json", bits)
+
+
+def _run(
+    job: Job, optimiser: Optimiser, rate: float, seed: int, precision: Precision, **options: Any
+) -> TrainingRun:
+    return TrainingRun(
+        name=job.name,
+        model=job.inputs["model"],
+        out=job.out,
+        optimiser=optimiser,
+        learning_rate=rate,
+        seed=seed,
+        precision=precision,
+        compute=job.compute,
+        progress=job.progress,
+        **options,
+    )

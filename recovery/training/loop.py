@@ -1,0 +1,156 @@
+"""Running a TRL trainer to the end: metrics, checkpoints, clean stops and the saved model."""
+
+import json
+import math
+import shutil
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from transformers.trainer_callback import PrinterCallback, TrainerCallback
+
+from data_gen.files import write_atomically
+from recovery.training import ranks, stops
+from recovery.training.models import finish_folder, save_weights
+from recovery.training.run import WORK, TrainingRun, derive_seed
+from recovery.training.stops import StageFailed
+
+# The trainer writes checkpoints in place, so only one that holds this file is whole.
+_WHOLE = "whole.json"
+
+Row = dict[str, float]
+# From the trainer's state and its log of a step, the step's cumulative `tokens` and any extras.
+Measure = Callable[[Any, dict[str, Any]], Row]
+
+
+def trainer_arguments(run: TrainingRun, steps: int) -> dict[str, Any]:
+    """TRL's defaults suit other work, so all that matters here is set."""
+    has_new_name = hasattr(transformers.TrainingArguments, "activation_checkpointing")
+    recompute = "activation_checkpointing" if has_new_name else "gradient_checkpointing"
+    return {
+        "output_dir": str(run.out / WORK),
+        "run_name": run.name,
+        "max_steps": steps,
+        "learning_rate": run.learning_rate,
+        "lr_scheduler_type": "cosine",
+        "warmup_steps": int(run.optimiser.warmup_share * steps),
+        "optim": "adamw_torch_fused",
+        "adam_beta1": 0.9,
+        "adam_beta2": 0.95,
+        "weight_decay": run.optimiser.weight_decay,
+        "max_grad_norm": 1.0,
+        "seed": run.seed,
+        "bf16": run.precision == "bf16",
+        "use_cpu": not torch.cuda.is_available(),
+        recompute: run.compute.activation_checkpointing,
+        "average_tokens_across_devices": True,
+        "accelerator_config": {"use_configured_state": ranks.world_size() > 1},
+        "dataloader_pin_memory": False,
+        "remove_unused_columns": False,
+        "logging_steps": 1,
+        "logging_nan_inf_filter": False,
+        "save_strategy": "no",
+        "report_to": list(run.compute.trackers),
+        "disable_tqdm": True,
+    }
+
+
+class Offline:
+    """A mix-in for TRL's trainers, which otherwise call the hub and write model cards."""
+
+    def _send_telemetry(self) -> None:
+        pass
+
+    def create_model_card(self, *arguments: Any, **options: Any) -> None:
+        pass
+
+
+def train(trainer: Any, run: TrainingRun, measure: Measure, total_tokens: int) -> list[Row]:
+    """Leaves model/, checkpoints/ and metrics.jsonl in `run.out`, and returns the metrics."""
+    checkpoint = ranks.from_main(_last_whole_checkpoint(run.out / WORK))
+    rows = json.loads((checkpoint / _WHOLE).read_text())["rows"] if checkpoint else []
+    keeper = _Keeper(trainer, run, measure, total_tokens, rows)
+    trainer.remove_callback(PrinterCallback)
+    trainer.add_callback(keeper)
+    with stops.postponed():
+        trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
+    if len(rows) < trainer.args.max_steps:
+        stops.stop_if_asked()
+        raise StageFailed(f"the trainer ended after {len(rows)} of {trainer.args.max_steps} steps")
+    save_weights(trainer, run, run.out / WORK / "model")
+    if ranks.is_main():
+        finish_folder(run, run.out / WORK / "model", run.out / "model")
+        for number, step in enumerate(run.checkpoint_steps, start=1):
+            finish_folder(run, run.out / WORK / f"step-{step}", run.out / f"checkpoints/{number}")
+        (run.out / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return rows
+
+
+def _last_whole_checkpoint(work: Path) -> Path | None:
+    whole = _whole_checkpoints(work)
+    # Optimiser shards and random states belong to one rank count.
+    if whole and json.loads((whole[-1] / _WHOLE).read_text())["ranks"] != ranks.world_size():
+        raise StageFailed(
+            f"{whole[-1]} was saved by another number of processes. Resume with that number, "
+            f"or delete {work} to start this stage again."
+        )
+    return whole[-1] if whole else None
+
+
+def _whole_checkpoints(work: Path) -> list[Path]:
+    folders = [marker.parent for marker in work.glob(f"checkpoint-*/{_WHOLE}")]
+    return sorted(folders, key=lambda folder: int(folder.name.removeprefix("checkpoint-")))
+
+
+class _Keeper(TrainerCallback):
+    def __init__(
+        self, trainer: Any, run: TrainingRun, measure: Measure, total_tokens: int, rows: list[Row]
+    ) -> None:
+        self.trainer, self.run, self.measure = trainer, run, measure
+        self.total_tokens, self.rows = total_tokens, rows
+        self.saved_at = time.monotonic()
+
+    def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        # A step's randomness then depends on nothing before it, so a resume repeats it exactly.
+        transformers.set_seed(derive_seed(self.run.seed, state.global_step, ranks.rank()))
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        is_due = time.monotonic() - self.saved_at >= 60 * self.run.compute.checkpoint_minutes
+        signals, dues = zip(*ranks.gather((stops.asked(), is_due)), strict=True)
+        if any(signals):
+            stops.ask(max(signals))
+        if state.global_step < state.max_steps:
+            control.should_save = any(signals) or any(dues)
+            control.should_training_stop = any(signals)
+
+    def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, Any], **_: Any) -> None:
+        if "loss" not in logs:
+            return
+        step = state.global_step
+        # The log comes before the save, so broken weights never replace a good checkpoint.
+        if not math.isfinite(logs["loss"]) or not math.isfinite(logs.get("grad_norm") or 0):
+            raise StageFailed(
+                f"the loss or its gradient is not finite at step {step}. "
+                f"Try a learning rate below {self.run.learning_rate:g}."
+            )
+        row = {"step": step, "loss": logs["loss"], "learning_rate": logs["learning_rate"]}
+        self.rows.append(row | self.measure(state, logs))
+        self.run.progress(int(self.rows[-1]["tokens"]), self.total_tokens)
+        if step in self.run.checkpoint_steps:
+            save_weights(self.trainer, self.run, self.run.out / WORK / f"step-{step}")
+
+    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        ranks.barrier()
+        if ranks.is_main():
+            work = self.run.out / WORK
+            marker = work / f"checkpoint-{state.global_step}" / _WHOLE
+            write_atomically(marker, json.dumps({"ranks": ranks.world_size(), "rows": self.rows}))
+            for folder in set(work.glob("checkpoint-*")) - set(_whole_checkpoints(work)[-2:]):
+                (folder / _WHOLE).unlink(missing_ok=True)
+                shutil.rmtree(folder)
+        # A launcher kills every rank once one of them exits.
+        ranks.barrier()
+        self.saved_at = time.monotonic()

@@ -1,0 +1,106 @@
+"""Loading a model folder, and saving a trained model as a plain one."""
+
+import shutil
+import warnings
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from peft import LoraConfig, PeftModel, get_peft_model
+from transformers import AutoModelForCausalLM
+
+from data_gen.errors import InputError
+from recovery.arms.vocabulary import Vocabulary
+from recovery.training import ranks
+from recovery.training.run import TrainingRun
+from recovery.training.settings import Precision
+
+DTYPES: dict[Precision, torch.dtype] = {"fp32": torch.float32, "bf16": torch.bfloat16}
+
+
+def load_model(folder: Path, dtype: torch.dtype = torch.float32) -> Any:
+    transformers.logging.disable_progress_bar()
+    model, loading = AutoModelForCausalLM.from_pretrained(
+        folder,
+        dtype=dtype,
+        attn_implementation="sdpa",
+        use_safetensors=True,
+        trust_remote_code=False,
+        output_loading_info=True,
+    )
+    if missing := sorted(loading["missing_keys"]):
+        # transformers would fill them at random and only warn.
+        raise InputError(f"{folder}: {len(missing)} weights are missing, such as {missing[0]}")
+    return model
+
+
+def load_trainable(run: TrainingRun) -> Any:
+    """Always fp32: bf16 weights would swallow small updates."""
+    model = load_model(run.model)
+    if run.lora is None:
+        return model
+    transformers.set_seed(run.seed)
+    tied = model.get_input_embeddings().weight is model.get_output_embeddings().weight
+    tables = [model.get_input_embeddings(), *([] if tied else [model.get_output_embeddings()])]
+    names = [name.split(".")[-1] for name, module in model.named_modules() if module in tables]
+    config = LoraConfig(
+        task_type="CAUSAL_LM",
+        r=run.lora.rank,
+        lora_alpha=run.lora.alpha,
+        lora_dropout=0.0,
+        target_modules="all-linear",
+        modules_to_save=names if run.lora.train_embeddings else None,
+        ensure_weight_tying=tied and run.lora.train_embeddings,
+    )
+    return get_peft_model(model, config)
+
+
+def save_weights(trainer: Any, run: TrainingRun, folder: Path) -> None:
+    """Every rank must call this, because ZeRO-3 gathers the weights from all of them."""
+    state = trainer.accelerator.get_state_dict(trainer.model_wrapped)
+    if ranks.is_main():
+        shutil.rmtree(folder, ignore_errors=True)
+        if run.lora is None:
+            state = _cast(state, DTYPES[run.precision])
+        options = {"save_embedding_layers": False} if run.lora else {}
+        trainer.model.save_pretrained(folder, state_dict=state, **options)
+    ranks.barrier()
+
+
+def finish_folder(run: TrainingRun, saved: Path, folder: Path) -> None:
+    """Make saved weights or an adapter into a model with the arm's own configs and tokenizer."""
+    shutil.rmtree(folder, ignore_errors=True)
+    if run.lora is None:
+        shutil.copytree(saved, folder, copy_function=_link)
+    else:
+        # Under ZeRO-3 a freshly loaded model would be sharded too.
+        transformers.integrations.deepspeed.unset_hf_deepspeed_config()
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="peft")
+            merged = PeftModel.from_pretrained(load_model(run.model), saved).merge_and_unload()
+        merged.to(DTYPES[run.precision]).save_pretrained(folder)
+    # Trainers rewrite special ids and switch the cache off; GRPO adds every newline to EOS.
+    config = transformers.AutoConfig.from_pretrained(run.model, dtype=DTYPES[run.precision])
+    config.save_pretrained(folder)
+    (folder / "generation_config.json").unlink(missing_ok=True)
+    if (run.model / "generation_config.json").is_file():
+        shutil.copyfile(run.model / "generation_config.json", folder / "generation_config.json")
+    Vocabulary.load(run.model).save(folder)
+
+
+def _link(source: str, target: str) -> None:
+    try:
+        Path(target).hardlink_to(source)
+    except OSError:
+        shutil.copyfile(source, target)
+
+
+def _cast(state: dict[str, torch.Tensor], dtype: torch.dtype) -> dict[str, torch.Tensor]:
+    """Tied tensors stay one tensor, so they are saved once."""
+    copies: dict[tuple[int, torch.Size], torch.Tensor] = {}
+    for tensor in state.values():
+        key = tensor.data_ptr(), tensor.shape
+        if key not in copies:
+            copies[key] = tensor.to("cpu", dtype if tensor.is_floating_point() else tensor.dtype)
+    return {name: copies[tensor.data_ptr(), tensor.shape] for name, tensor in state.items()}

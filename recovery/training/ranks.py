@@ -1,0 +1,56 @@
+"""This process's place among the ranks of a launch. One process needs no torch for any of it."""
+
+import os
+from typing import TypeVar
+
+Value = TypeVar("Value")
+
+
+def world_size() -> int:
+    return int(os.environ.get("WORLD_SIZE", "1"))
+
+
+def rank() -> int:
+    return int(os.environ.get("RANK", "0")) if world_size() > 1 else 0
+
+
+def is_main() -> bool:
+    return rank() == 0
+
+
+def join_ranks() -> None:
+    if world_size() == 1:
+        return
+    import torch
+    from accelerate import DistributedType, PartialState
+
+    uses_deepspeed = os.environ.get("ACCELERATE_USE_DEEPSPEED") == "true"
+    if torch.cuda.is_available() or not uses_deepspeed:
+        PartialState(cpu=not torch.cuda.is_available())
+        return
+    # On CPU ranks accelerate starts DeepSpeed's process group, yet believes in one process.
+    state = PartialState()
+    state.backend = "gloo"
+    state.distributed_type = DistributedType.DEEPSPEED
+    state.num_processes = torch.distributed.get_world_size()
+    state.process_index = torch.distributed.get_rank()
+    state.local_process_index = int(os.environ["LOCAL_RANK"])
+
+
+def gather(value: Value) -> list[Value]:
+    """Every rank's value, on every rank. It is also a barrier."""
+    if world_size() == 1:
+        return [value]
+    import torch
+
+    values = [value] * world_size()
+    torch.distributed.all_gather_object(values, value)
+    return values
+
+
+def from_main(value: Value) -> Value:
+    return gather(value)[0]
+
+
+def barrier() -> None:
+    gather(None)

@@ -1,0 +1,34 @@
+"""What defines one training run, whichever trainer carries it out."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from recovery.training.settings import Compute, Engine, Lora, Optimiser, Precision
+
+# The scratch folder within a stage's, which is removed when the stage is complete.
+WORK = "work"
+
+
+@dataclass(frozen=True)
+class TrainingRun:
+    name: str
+    model: Path
+    out: Path
+    optimiser: Optimiser
+    learning_rate: float
+    seed: int
+    precision: Precision
+    compute: Compute
+    # Takes the tokens done and the tokens in all.
+    progress: Callable[[int, int], None]
+    engine: Engine = "transformers"
+    lora: Lora | None = None
+    # The model is also kept after these steps, as checkpoints/1, checkpoints/2 and so on.
+    checkpoint_steps: tuple[int, ...] = ()
+
+
+def derive_seed(*parts: object) -> int:
+    """Unrelated streams for unrelated uses; adding to a seed would make them overlap."""
+    return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:4]) >> 1

@@ -1,0 +1,34 @@
+"""How stages use the hardware, and what all training has in common."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from data_gen.settings import Count, Settings
+
+Precision = Literal["fp32", "bf16"]
+Engine = Literal["transformers", "vllm"]
+
+
+class Compute(Settings):
+    """Only `precision` and `engine` change results, so only they enter fingerprints."""
+
+    precision: Precision = "fp32"
+    engine: Literal["auto", "transformers", "vllm"] = "auto"
+    micro_batch_tokens: Count = Field(8192, ge=1)
+    activation_checkpointing: bool = False
+    checkpoint_minutes: float = Field(20, ge=0)
+    trackers: tuple[Literal["tensorboard", "wandb"], ...] = ()
+
+
+class Optimiser(Settings):
+    """AdamW, with a linear warm-up and a cosine decay to zero."""
+
+    warmup_share: float = Field(0.05, ge=0, lt=1)
+    weight_decay: float = Field(0.0, ge=0)
+
+
+class Lora(Settings):
+    rank: int = Field(16, ge=1)
+    alpha: float = Field(32, gt=0)
+    train_embeddings: bool = False

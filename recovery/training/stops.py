@@ -1,0 +1,76 @@
+"""Ways in which a stage ends early while its last good state is kept."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+# SLURM warns of pre-emption with SIGUSR1, which Windows lacks.
+_SIGNALS = [
+    getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name)
+]
+
+
+class Stopped(KeyboardInterrupt):
+    """A signal stopped the run. Like Ctrl-C, it passes through libraries' error handling."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(f"stopped by {signal.Signals(number).name}")
+        self.number = number
+
+
+class StageFailed(RuntimeError):
+    """A stage could not go on, for a reason that the message gives."""
+
+
+@dataclass
+class _Request:
+    number: int = 0
+    is_postponed: bool = False
+
+
+# Signals belong to the process, so this does too.
+_request = _Request()
+
+
+@contextmanager
+def handled() -> Iterator[None]:
+    """Within this, a stop signal raises Stopped, unless it is postponed."""
+    is_main_thread = threading.current_thread() is threading.main_thread()
+    earlier = {
+        number: signal.signal(number, lambda number, _: ask(number))
+        for number in (_SIGNALS if is_main_thread else ())
+    }
+    try:
+        yield
+    finally:
+        _request.number = 0
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+
+
+@contextmanager
+def postponed() -> Iterator[None]:
+    """Within this, a signal is only noted, so that the work can reach a state worth keeping."""
+    _request.is_postponed = True
+    try:
+        yield
+    finally:
+        _request.is_postponed = False
+
+
+def ask(number: int) -> None:
+    _request.number = number
+    if not _request.is_postponed:
+        stop_if_asked()
+
+
+def asked() -> int:
+    """The number of the signal that came, or 0."""
+    return _request.number
+
+
+def stop_if_asked() -> None:
+    if _request.number:
+        raise Stopped(_request.number)

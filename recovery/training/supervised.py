@@ -1,0 +1,100 @@
+"""Next-token training on steps of any size, through TRL's SFTTrainer.
+
+A data set item is a whole micro-batch. Each step's rows are dealt into as many items as the largest
+step needs, so the loss is the mean over a step's tokens however many ranks and micro-batches share it.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from datasets import Dataset
+from trl import SFTConfig, SFTTrainer
+
+from recovery.arms.vocabulary import Vocabulary
+from recovery.training import ranks
+from recovery.training.loop import Offline, Row, train, trainer_arguments
+from recovery.training.models import load_trainable
+from recovery.training.run import TrainingRun
+
+IGNORED = -100
+
+
+@dataclass(frozen=True)
+class TokenRow:
+    ids: Sequence[int] | np.ndarray
+    # This many ids at the start are read but not predicted.
+    context: int
+
+
+class Steps(Protocol):
+    """`tokens` has one count a step."""
+
+    tokens: Sequence[int]
+    most_rows: int
+    longest_row: int
+
+    def rows(self, step: int) -> list[TokenRow]: ...
+
+
+class _Trainer(Offline, SFTTrainer):
+    pass
+
+
+@dataclass(frozen=True)
+class _Dealer:
+    steps: Steps
+    slots: int
+    pad_id: int
+
+    def __call__(self, items: list[dict[str, int]]) -> dict[str, torch.Tensor]:
+        step, slot = divmod(items[0]["slot"], self.slots)
+        # Neighbours in length share a micro-batch, which keeps padding short.
+        rows = sorted(self.steps.rows(step), key=lambda row: len(row.ids))
+        rows = rows[slot * len(rows) // self.slots : (slot + 1) * len(rows) // self.slots]
+        # An empty slot is all padding: every rank must still take part in every pass.
+        shape = max(len(rows), 1), max((len(row.ids) for row in rows), default=2)
+        ids, labels = np.full(shape, self.pad_id), np.full(shape, IGNORED)
+        for index, row in enumerate(rows):
+            ids[index, : len(row.ids)] = row.ids
+            labels[index, row.context : len(row.ids)] = row.ids[row.context :]
+        # Padding on the right is never attended to, so the causal kernel needs no mask.
+        return {
+            "input_ids": torch.from_numpy(ids),
+            "labels": torch.from_numpy(labels),
+            "position_ids": torch.arange(shape[1]).repeat(shape[0], 1),
+        }
+
+
+def train_supervised(run: TrainingRun, vocabulary: Vocabulary, steps: Steps) -> list[Row]:
+    model = load_trainable(run)
+    rows_at_once = max(1, run.compute.micro_batch_tokens // steps.longest_row)
+    accumulation = math.ceil(steps.most_rows / (rows_at_once * ranks.world_size()))
+    slots = accumulation * ranks.world_size()
+    config = SFTConfig(
+        **trainer_arguments(run, len(steps.tokens)),
+        per_device_train_batch_size=1,
+        gradient_accumulation_steps=accumulation,
+        train_sampling_strategy="sequential",
+        dataset_kwargs={"skip_prepare_dataset": True},
+        loss_type="nll",
+        max_length=None,
+        packing=False,
+    )
+    trainer = _Trainer(
+        model=model,
+        args=config,
+        train_dataset=Dataset.from_dict({"slot": range(len(steps.tokens) * slots)}),
+        data_collator=_Dealer(steps, slots, vocabulary.pad_id),
+        processing_class=vocabulary.for_transformers(),
+    )
+    totals = list(accumulate(steps.tokens))
+
+    def measure(state: Any, logs: dict[str, Any]) -> Row:
+        return {"tokens": totals[state.global_step - 1]}
+
+    return train(trainer, run, measure, totals[-1])
