@@ -13,6 +13,7 @@ from filelock import FileLock
 from pydantic import AwareDatetime, BaseModel, ValidationError
 
 from data_gen.errors import InputError
+from data_gen.files import replacing
 
 RECORD = "analysis.jsonl"
 FORMAT_VERSION = 1
@@ -40,9 +41,8 @@ def record_analysis(folder: Path, settings: dict) -> None:
         )
         earlier = path.read_bytes().rstrip() + b"\n" if entries else b""
         # Replaced whole, so that a killed job leaves no half line and a reader sees none.
-        draft = folder / f".{RECORD}.partial"
-        draft.write_bytes(earlier + json.dumps(entry.model_dump(mode="json")).encode() + b"\n")
-        draft.replace(path)
+        with replacing(path) as draft:
+            draft.write_bytes(earlier + json.dumps(entry.model_dump(mode="json")).encode() + b"\n")
 
 
 def read_record(folder: Path) -> list[Entry]:

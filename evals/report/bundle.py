@@ -59,7 +59,7 @@ def _write_csv(stage: Stage, path: Path) -> None:
     table = stage.results().table
     # Without the byte-order mark, Excel garbles every letter outside ASCII.
     with path.open("w", newline="", encoding="utf-8-sig") as file:
-        writer = csv.writer(file)
+        writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
         writer.writerow(table.column_names)
         for row in table.to_pylist():
             writer.writerow(csv_cell(v) if isinstance(v, str) else v for v in row.values())

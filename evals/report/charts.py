@@ -20,7 +20,7 @@ METHOD_COLOURS = ("#009e73", "#b8559a", "#c98a00", "#56a0d3", "#7a5c3e", "#5b4bb
 CURVE_POINTS = 100
 _BAND = "#e6e9ef"
 # Beyond these shares a wild interval would squeeze everything else into a line.
-_WIDEST = (-1.0, 2.0)
+_WIDEST = (-1.5, 2.5)
 _PERCENT = FuncFormatter(lambda value, _: phrases.number(100 * value, "g") + "%")
 
 
@@ -55,8 +55,10 @@ def forest(axes: Axes, series: list[Series], report: dict) -> None:
     axes.text(report["reference"], 1.01, "reference", ha="center", **above)
     for edge in (0, 1):
         axes.axvline(edge, color="#c9ced8", linewidth=0.8, zorder=1)
-    for each in series:
+    for row, each in enumerate(series):
         _marks(axes, each, limits, upright=False)
+        if each.marks[0].estimate is None:
+            axes.text(0.02, row, "undefined", color=GREY, va="center")
     _rows(axes, [each.name for each in series])
     axes.set(xlim=limits, xlabel="Recovered share")
     axes.xaxis.set(major_formatter=_PERCENT, major_locator=MaxNLocator(5, steps=[1, 2.5, 5, 10]))
@@ -99,6 +101,8 @@ def deficits(axes: Axes, levels: list[str], series: list[Series]) -> None:
     axes.axvline(0, color=INK, linewidth=0.8)
     keys = [(_marks(axes, each, limits, upright=False), each.name) for each in series]
     _rows(axes, levels)
+    for row in range(0, len(levels), 2):
+        axes.axhspan(row - 0.5, row + 0.5, color="#f3f5f8", linewidth=0, zorder=0)
     axes.set(xlim=limits, xlabel="Subject minus comparator, points")
     axes.xaxis.set_major_formatter(FuncFormatter(lambda at, _: phrases.number(100 * at, "+g")))
     axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
@@ -178,7 +182,7 @@ def _rows(axes: Axes, names: list[str]) -> None:
 
 
 def _legend(axes: Axes, keys: list[tuple[Any, str]]) -> None:
-    columns = 3 if max(len(name) for _, name in keys) <= 14 else 2
+    columns = 3 if max(len(name) for _, name in keys) <= 15 else 2
     legend = axes.figure.legend(
         [handle for handle, _ in keys],
         ["name"] * len(keys),
@@ -189,4 +193,4 @@ def _legend(axes: Axes, keys: list[tuple[Any, str]]) -> None:
     )
     # Set afterwards, because Matplotlib may drop a label that begins with an underscore.
     for text, (_, name) in zip(legend.get_texts(), keys, strict=True):
-        text.set_text(_short(name, 24))
+        text.set_text(_short(name, 28))

@@ -8,7 +8,7 @@ from evals.report.document import Cell, Table, Tone
 NONE = "–"
 STAGE = ("Subject", "Comparator", "Deficit, points")
 RECONSTRUCTION = (
-    "The probe and the protocol are our reconstruction of those behind hypothesis H51: "
+    "The probe and the protocol are our reconstruction of those behind H51: "
     "we found neither the original code nor its items."
 )
 GUARD_EFFECTS = {
@@ -62,7 +62,7 @@ def duration(seconds: float) -> str:
 def p_value(p: float | None) -> str:
     if p is None:
         return "p undefined"
-    return "p < 0.0001" if p < 1e-4 else f"p = {p:.4f}"
+    return "p < 0.0001" if p < 1e-4 else f"p = {p:.2g}"
 
 
 def count(amount: int, noun: str) -> str:
@@ -169,7 +169,7 @@ def headline(report: dict) -> str:
         )
     if report["verdict"] == "no_deficit":
         return (
-            "No loss was shown, so there is nothing to win back: the subject scored "
+            "No loss was shown, so no recovery can be measured: the subject scored "
             f"{percent(before['subject_accuracy'])} and the comparator "
             f"{percent(before['comparator_accuracy'])}, a difference of "
             f"{points(before['deficit'])} points (95% interval: {interval(before['ci'])})."
@@ -181,9 +181,14 @@ def headline(report: dict) -> str:
     sentence = f"{cost}; {shares}, {_conclusion(report, methods)}"
     if any(method["conditional_on_runs"] for method in methods.values()):
         sentence += ", conditional on these runs"
-    if near := _fired(methods, "qualifies"):
-        return f"{sentence}. Accuracy is near its ceiling, which flatters {listed(near)}."
-    return f"{sentence}."
+    sentence += "."
+    if doubted := [method_name(name) for name in methods if is_blocked(methods[name])]:
+        sentence += (
+            f" A guard fired for {listed(doubted)}: the gap may have closed for another reason."
+        )
+    if near := [method_name(name) for name in methods if _fired(methods[name], "qualifies")]:
+        sentence += f" Accuracy is near its ceiling, which may flatter {listed(near)}."
+    return sentence
 
 
 def _closed(name: str, method: dict) -> str:
@@ -193,12 +198,13 @@ def _closed(name: str, method: dict) -> str:
     return f"{method_name(name)} closed {percent(estimate)} of the gap"
 
 
-def _fired(methods: dict[str, dict], effect: str) -> list[str]:
-    return [
-        method_name(name)
-        for name, method in methods.items()
-        if any(g["status"] == "fired" and g["effect"] == effect for g in method["guards"].values())
-    ]
+def _fired(method: dict, effect: str) -> bool:
+    return any(g["status"] == "fired" and g["effect"] == effect for g in method["guards"].values())
+
+
+def is_blocked(method: dict) -> bool:
+    """It looks better than the reference, and a guard says not to believe that."""
+    return bool(method["plain_reading"]) and _fired(method, "blocks")
 
 
 def _conclusion(report: dict, methods: dict[str, dict]) -> str:
@@ -207,13 +213,13 @@ def _conclusion(report: dict, methods: dict[str, dict]) -> str:
     if report["verdict"] == "supported":
         return f"{'each ' * several}significantly more than {bar}"
     if report["verdict"] == "refuted":
-        below = [method_name(name) for name in methods if methods[name]["below_reference"]]
-        below = [name for name in below if name not in _fired(methods, "cannot_refute")]
+        below = [
+            method_name(name)
+            for name, method in methods.items()
+            if method["below_reference"] and not _fired(method, "cannot_refute")
+        ]
         who = f"and {listed(below)} fell" if several else "which is"
         return f"{who} significantly short of {bar}"
-    if all(method["test"]["passes"] for method in methods.values()):
-        blocked = listed(_fired(methods, "blocks"))
-        return f"but a guard fired for {blocked}, so this does not count as beating {bar}"
     return f"which leaves open whether {'each' if several else 'it'} beats {bar}"
 
 

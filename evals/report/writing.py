@@ -1,10 +1,11 @@
 """Run folder to findings, findings to one Document, and that to files."""
 
 import json
-import uuid
+from contextlib import ExitStack
 from pathlib import Path
 
 from data_gen.errors import InputError
+from data_gen.files import replacing
 from evals.report.as_html import as_html
 from evals.report.as_markdown import as_markdown
 from evals.report.bundle import check_destination, write_bundle
@@ -32,18 +33,12 @@ def write_report(folder: Path, bundle: Path | None) -> dict:
 
 def _replace(folder: Path, files: dict[str, bytes]) -> None:
     """All are written before any is replaced, so that a full disk leaves the old report whole."""
-    drafts = {name: folder / f".{name}.{uuid.uuid4().hex}.partial" for name in files}
     try:
-        for name, draft in drafts.items():
-            draft.write_bytes(files[name])
-        for name, draft in drafts.items():
-            draft.replace(folder / name)
+        with ExitStack() as drafts:
+            for name, content in files.items():
+                drafts.enter_context(replacing(folder / name)).write_bytes(content)
     except OSError as error:
         raise InputError(
             f"Cannot write the report in {folder}: {error.strerror}. "
             "Copy the folder to a place with room that you can write to."
         ) from None
-    finally:
-        for draft in drafts.values():
-            if draft.exists():
-                draft.unlink()

@@ -7,6 +7,7 @@ import typer
 
 import evals.report
 from evals.report import phrases
+from evals.report.document import Cell
 from evals.report.escaping import one_line
 from recovery.cli.printing import JsonFlag, console, print_json
 
@@ -49,11 +50,14 @@ def print_findings(report: dict, folder: Path | None = None) -> None:
     out.print(Panel(answer, title=title, title_align="left", border_style=colour))
 
     summary = phrases.summary(report)
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, collapse_padding=True)
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False)
     for n, name in enumerate(summary.header):
         table.add_column(name, justify="right" if n else "left", overflow="fold")
     for row in summary.rows:
-        table.add_row(*(Text(one_line(str(cell))) for cell in row))
+        cells = [cell if isinstance(cell, Cell) else Cell(one_line(cell)) for cell in row]
+        table.add_row(
+            *(Text.assemble(c.text, (f"\n{c.detail}" if c.detail else "", "dim")) for c in cells)
+        )
     out.print(table)
     items = phrases.count(report["before"]["items"], "item")
     out.print(

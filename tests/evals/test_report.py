@@ -81,7 +81,7 @@ def test_costs_and_budget_are_those_of_the_files(full):
     assert "| Measured rescue | 10M | 500k | 200k (" in text
     assert "| Reference | 1B | – | 21.2M (17M to 28M) |" in text
     assert "| abacus (exploratory) | 50k | – | none recovered |" in text
-    assert "| SFT | 50,000 (100.0% of the cap) | 45,000 (90.0% of the cap) | 12,345 |" in text
+    assert "| SFT | 50,000 (100.0% used) | 45,000 (90.0% used) | 12,345 |" in text
 
 
 def test_gaps_rescue_and_other_endpoints(full):
@@ -123,7 +123,8 @@ def test_samples_pair_the_same_prompt_whatever_the_order_of_the_files(tmp_path):
         ((0.3, 0.6), {"sft": (0.35, 0.8)}, "refuted", "widened the gap by 50.0%, which is signif"),
         ((0.3, 0.6), {"a": (0.7, 0.7), "b": (0.4, 0.8)}, "refuted", "and b fell significantly"),
         ((0.3, 0.6), {"sft": (0.5, 0.65)}, "inconclusive", "leaves open whether it beats"),
-        ((0.3, 0.6), {"sft": (0.3, 0.3)}, "inconclusive", "but a guard fired for SFT"),
+        ((0.3, 0.6), {"sft": (0.3, 0.3)}, "inconclusive", "A guard fired for SFT:"),
+        ((0.3, 0.6), {"a": (0.3, 0.3), "b": (0.4, 0.8)}, "refuted", "A guard fired for a:"),
         ((0.3, 0.6), {}, "inconclusive", "no method was declared"),
         ((0.3, 0.6), {"sft": (0.95, 1.0)}, "supported", "near its ceiling"),
         ((0.6, 0.3), {"sft": (0.7, 0.7)}, "no_deficit", "a difference of +30.0 points"),

@@ -25,7 +25,8 @@ def accuracies(report: dict) -> Section:
     if report["standard_probe"]:
         first = phrases.stages(report, report["standard_probe"])
         tables.append(_accuracy_table("The standard probe: the first", first))
-    return Section("accuracy", "Accuracy", [Group([chart, *tables, _sign_tests(report)])])
+    sign_tests = Group([_sign_tests(report)], "Sign tests, and intervals over prompts")
+    return Section("accuracy", "Accuracy", [Group([chart, tables[0]]), *tables[1:], sign_tests])
 
 
 def _accuracy_table(which: str, stages: list[tuple[str, dict]]) -> Table:
@@ -55,7 +56,7 @@ def _sign_tests(report: dict) -> Table:
         for name, found in stages
     ]
     return Table(
-        "Sign tests",
+        "",
         ["Stage", "Right in one arm only", "Over prompts", "Over items"],
         rows,
         "Counts are subject : comparator. The test and the deficit's interval over prompts treat "
@@ -88,61 +89,48 @@ def gap_to_base(report: dict) -> Section:
         header = ["Mix", "Accuracy", "Points behind the base"]
         tables.append(Table("Recovery pretraining", header, rows, note))
     lead = Paragraph(
-        f"The untouched base scores {percent(base['accuracy'])}. Catching up with the comparator "
-        "does not undo what both arms lost in continued pretraining. The base had no post-training."
+        f"The untouched base scores {percent(base['accuracy'])}. The deficit cannot show what both "
+        "arms lost or gained together; this gap does. The base itself had no post-training."
     )
     return Section("base", title, [lead, Group(tables)])
 
 
 def breakdowns(report: dict) -> Section:
-    blocks: list[Block] = [
-        Paragraph(
-            "The deficit on each part of the probe. These are descriptions, not tests: the "
-            "intervals are not corrected for their number, and a small part says little."
-        )
-    ]
-    colours = [GREY, *(colour(report, name) for name in report["methods"])]
-    names = [name for name, _ in phrases.stages(report)]
+    lead = Paragraph(
+        "The deficit on each part of the probe. These are descriptions, not tests: the intervals "
+        "are not corrected for their number, and a small part says little."
+    )
+    figures: list[Block] = []
+    tables: list[Block] = []
     for column, parts in report["breakdowns"].items():
-        found = [[deficit for _, deficit in phrases.stages(report, part)] for part in parts]
-        series = []
-        for n, (name, paint) in enumerate(zip(names, colours, strict=True)):
-            shift = 0.7 * ((n + 0.5) / len(names) - 0.5)
-            marks = [
-                Mark(row + shift, at[n]["deficit"], at[n]["ci"]) for row, at in enumerate(found)
-            ]
-            series.append(Series(name, paint, marks))
-        levels = [str(part["level"]) for part in parts]
-        chart = Chart(
-            f"by-{column}",
-            f"By {column}",
-            "",
-            partial(charts.deficits, levels=levels, series=series),
-            1.0 + (0.14 + 0.11 * len(names)) * len(levels),
-        )
+        figures.append(_breakdown_chart(report, column, parts))
         rows: list[Row] = [
-            [Cell(level, _part_size(at[0])), *map(phrases.deficit, at)]
-            for level, at in zip(levels, found, strict=True)
+            [
+                f"{part['level']} ({phrases.count(part['before']['items'], 'item')})" * (n == 0),
+                name,
+                *phrases.stage(found),
+            ]
+            for part in parts
+            for n, (name, found) in enumerate(phrases.stages(report, part))
         ]
-        table = Table(f"Deficit by {column}, points", [column.capitalize(), *names], rows)
-        blocks.append(Group([chart, table]))
-    rows = [
-        [
-            f"{column} {part['level']}",
-            *(
-                f"{percent(found['subject_accuracy'])} : {percent(found['comparator_accuracy'])}"
-                for _, found in phrases.stages(report, part)
-            ),
-        ]
-        for column, parts in report["breakdowns"].items()
-        for part in parts
+        table = Table("", [column.capitalize(), "Stage", *phrases.STAGE], rows, words=2)
+        tables.append(Group([table], f"Accuracies and deficits by {column}"))
+    return Section("breakdowns", "Breakdowns", [lead, Group(figures), *tables])
+
+
+def _breakdown_chart(report: dict, column: str, parts: list[dict]) -> Chart:
+    colours = [GREY, *(colour(report, name) for name in report["methods"])]
+    series = [
+        Series(name, paint, [])
+        for (name, _), paint in zip(phrases.stages(report), colours, strict=True)
     ]
-    table = Table("", ["Part", *names], rows, "Each cell is subject : comparator.")
-    return Section("breakdowns", "Breakdowns", [*blocks, Group([table], "Accuracy on each part")])
-
-
-def _part_size(found: dict) -> str:
-    return phrases.count(found["items"], "item")
+    for row, part in enumerate(parts):
+        for n, (_, found) in enumerate(phrases.stages(report, part)):
+            shift = 0.75 * ((n + 0.5) / len(series) - 0.5)
+            series[n].marks.append(Mark(row + shift, found["deficit"], found["ci"]))
+    draw = partial(charts.deficits, levels=[str(part["level"]) for part in parts], series=series)
+    height = 1.0 + (0.14 + 0.11 * len(series)) * len(parts)
+    return Chart(f"by-{column}", f"By {column}", "", draw, height)
 
 
 def other_endpoints(report: dict) -> Section:
@@ -174,10 +162,10 @@ def _likelihood(stages: list[tuple[str, dict]]) -> Block:
         return Paragraph("The results hold no likelihood scores.", "quiet")
     return Table(
         "Likelihood endpoint",
-        ["Stage", *phrases.STAGE, "Log-probability deficit, nats"],
+        ["Stage", *phrases.STAGE, "Log-probability, nats"],
         rows,
-        "How often the answer is likelier than three near misses, and its log-probability. "
-        "Neither depends on the model writing an answer that the grader can read.",
+        "How often the answer is likelier than three near misses, and the deficit in its "
+        "log-probability. Neither depends on the model writing an answer that can be read.",
     )
 
 

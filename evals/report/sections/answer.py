@@ -29,7 +29,9 @@ def opening(report: dict) -> list[Block]:
         Paragraph(
             "The subject is the model with the new tokenizer; the comparator kept its own. The "
             "deficit is subject minus comparator on the same prompts, in percentage points. "
-            f"Every interval is a 95% interval over items. {phrases.RECONSTRUCTION}",
+            "Intervals are 95% intervals, with the item as the unit. Hypothesis H51 holds that "
+            "brief post-training wins back a larger share of the deficit than long recovery "
+            f"pretraining does; the reference is the share to beat. {phrases.RECONSTRUCTION}",
             "quiet",
         )
     )
@@ -54,21 +56,22 @@ def _readings(report: dict, methods: dict[str, dict]) -> Table:
             phrases.label(report, name),
             phrases.share(method["recovered_share"]),
             _yes(method["plain_reading"]),
-            _tested(report, method["test"]),
+            Cell("blocked", "by a guard", "warn")
+            if method["test"]["passes"] and phrases.is_blocked(method)
+            else _tested(report, method["test"]),
         ]
         for name, method in methods.items()
     ]
-    if report["verdict"] != "invalid" and (len(rows) > 1 or report["verdict"] != "supported"):
-        rows.append(
-            ["All, with guards", "", _yes(report["plain_reading"]), phrases.verdict(report)]
-        )
+    if report["verdict"] != "invalid":
+        rows.append(["Overall", "", _yes(report["plain_reading"]), phrases.verdict(report)])
     return Table(
         f"Is the share above the reference of {phrases.percent(report['reference'])}?",
         ["Method", "Recovered share", "Literal reading", "Tested reading"],
         rows,
         "The literal reading follows the wording of H51, and asks only whether the estimate is "
         "above the reference. The tested reading asks whether it is so beyond chance, one-sided "
-        "at 2.5%; with the guards, it gives the verdict. Both are about the models of this study.",
+        "at 2.5%; with the guards, it gives the verdict for all declared methods together. "
+        "Both are about the models of this study.",
     )
 
 
@@ -136,8 +139,9 @@ def _cross_checks(report: dict, title: str, methods: dict[str, dict]) -> Table:
     columns: list[dict[str, str | Cell]] = [
         {
             "Share, Fieller's interval": phrases.share(method["recovered_share"]),
-            "Bootstrap interval, over items": phrases.interval(
-                method["recovered_share"]["ci_bootstrap"], phrases.percent
+            "Share, bootstrap over items": phrases.share(
+                method["recovered_share"]
+                | {"ci": method["recovered_share"]["ci_bootstrap"], "excluded": None}
             ),
             "Share on the log-odds scale": phrases.share(method["log_odds_share"]),
             "Significantly above the reference": _tested(report, method["test"]),
@@ -189,25 +193,43 @@ def _status(guard: dict) -> Cell:
     return Cell("fired", phrases.GUARD_EFFECTS[guard["effect"]], tone)
 
 
+def _checks(method: dict) -> dict[str, tuple[Cell, str]]:
+    """Each check's status and finding, beginning with the two that make a run invalid."""
+    validity = (
+        (Cell("invalid", tone="bad"), phrases.sentences(method["faults"]))
+        if method["faults"]
+        else (
+            Cell("passed", tone="good"),
+            "Every run kept within the budget, and none trained on a probe problem.",
+        )
+    )
+    checks = {name: (_status(guard), guard["detail"]) for name, guard in method["guards"].items()}
+    return {"validity": validity, **checks}
+
+
 def guards(report: dict) -> Section:
+    if not report["methods"]:
+        return Section("guards", "Guards", [Paragraph("No method was trained.", "quiet")])
+    methods = {phrases.label(report, name): _checks(m) for name, m in report["methods"].items()}
+    rows: list[Row] = [
+        [name, *(checks[name][0] for checks in methods.values())]
+        for name in next(iter(methods.values()))
+    ]
     blocks: list[Block] = [
         Paragraph(
             "A gap can close for the wrong reason, as when training damages the comparator or "
             "only teaches the answer's format. Each guard looks for one such reason."
-        )
+        ),
+        Table("", ["Guard", *methods], rows),
     ]
-    for name, method in report["methods"].items():
-        validity: Row = [
-            "validity",
-            Cell("invalid", tone="bad") if method["faults"] else Cell("passed", tone="good"),
-            phrases.sentences(method["faults"])
-            or "Every run kept within the budget, and none trained on a probe problem.",
-        ]
-        rows: list[Row] = [
-            [guard, _status(found), found["detail"]] for guard, found in method["guards"].items()
-        ]
-        header = ["Guard", "Status", "Finding"]
-        blocks.append(Table(phrases.label(report, name), header, [validity, *rows], words=3))
-    if not report["methods"]:
-        blocks.append(Paragraph("No method was trained, so no guard was checked.", "quiet"))
+    blocks += [
+        Paragraph(f"{label}, {name}: {finding}", status.tone)
+        for label, checks in methods.items()
+        for name, (status, finding) in checks.items()
+        if status.tone in ("bad", "warn")
+    ]
+    for label, checks in methods.items():
+        rows = [[name, *check] for name, check in checks.items()]
+        table = Table("", ["Guard", "Status", "Finding"], rows, words=3)
+        blocks.append(Group([table], f"Each guard's figures for {label}"))
     return Section("guards", "Guards", blocks)

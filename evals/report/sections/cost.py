@@ -83,8 +83,9 @@ def _cost(report: dict) -> Table:
         ["", "Tokens spent", "Per point of accuracy", "Per point of share"],
         rows,
         "A point of accuracy is one percentage point of the gap closed; a point of share is a "
-        "hundredth of that gap. Learning-rate sweeps are left out. A GRPO token takes more "
-        "compute than an SFT token; the provenance section has each stage's time.",
+        "hundredth of that gap. Learning-rate sweeps are left out, and the reference's tokens are "
+        "those stated in the recipe. A token costs more compute in some methods than in others; "
+        "the provenance section has each stage's time.",
     )
 
 
@@ -110,7 +111,7 @@ def _budget(report: dict) -> Table:
     def used(spent: int) -> Cell:
         if spent > cap:
             return Cell(f"{spent:,}", f"{spent - cap:,} over the cap", "bad")
-        return Cell(f"{spent:,}", f"{phrases.percent(spent / cap)} of the cap")
+        return Cell(f"{spent:,}", f"{phrases.percent(spent / cap)} used")
 
     rows: list[Row] = [
         [
@@ -122,8 +123,8 @@ def _budget(report: dict) -> Table:
     ]
     return Table(
         f"Tokens used against the cap of {cap:,}",
-        ["Method", "Subject", "Comparator", "Sweep, apart from the budget"],
+        ["Method", "Subject", "Comparator", "Sweep"],
         rows,
         "The cap is per method, arm and seed, in each arm's own tokens. With several seeds, the "
-        "largest count is shown.",
+        "largest count is shown. Tokens spent on choosing the learning rate are apart from it.",
     )

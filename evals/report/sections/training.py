@@ -71,7 +71,7 @@ def _curves(run: RunFolder, name: str, title: str, models: list[Model]) -> Chart
     caption = (
         "The share of rollouts that were right."
         if rewarded
-        else "Loss is per token, so its level does not compare across tokenizers."
+        else "Loss per token, whose level does not compare across tokenizers or mixes of text."
     )
     if max(len(line[2]) for line in lines) > charts.CURVE_POINTS:
         caption += f" Steps are averaged into {charts.CURVE_POINTS} points."
