@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from data_gen.errors import InputError
-from data_gen.tables.table import Table, locate, missing_columns, spelling
+from data_gen.tables.table import Table, locate, missing_columns, spelling, truth
 
 _DELIMITERS = ",;\t|"
 _TITLE_LINES = 100
@@ -49,21 +49,19 @@ def find_header(
     """The first line that names every required column, under any delimiter."""
     needed = {spelling(name) for name in required}
     closest: tuple[int, int, list[str]] = (-1, 0, [])
-    above: list[str] = []
-    for match in itertools.islice(_LINE.finditer(data), _TITLE_LINES):
-        line = match[0][:100_000].decode(errors="replace").rstrip("\r\n")
+    matches = list(itertools.islice(_LINE.finditer(data), 2 * _TITLE_LINES))
+    lines = [match[0][:100_000].decode(errors="replace").rstrip("\r\n") for match in matches]
+    for row, line in enumerate(lines[:_TITLE_LINES], 1):
         for delimiter in _DELIMITERS:
             cells = _cells(line, delimiter)
             found = len(needed & set(map(spelling, cells)))
             if found == len(needed):
-                row = len(above) + 1
                 positions = locate(cells, [*required, *optional], f"{source}, row {row}")
-                _refuse_data_above(source, above, delimiter, [positions[n] for n in required])
+                _refuse_data_above(source, lines, row, delimiter, [positions[n] for n in required])
                 spaced = f"{delimiter} " in line
-                return Header(delimiter, len(cells), positions, row, match.end(), spaced)
+                return Header(delimiter, len(cells), positions, row, matches[row - 1].end(), spaced)
             if (found, len(cells)) > closest[:2]:
                 closest = found, len(cells), cells
-        above.append(line)
     raise missing_columns(source, required, closest[2])
 
 
@@ -138,15 +136,23 @@ def _cells(line: str, delimiter: str) -> list[str]:
 
 
 def _refuse_data_above(
-    source: str, above: Sequence[str], delimiter: str, required: Sequence[int]
+    source: str, lines: Sequence[str], header_row: int, delimiter: str, required: Sequence[int]
 ) -> None:
-    """Sorting a sheet can carry its header down among the rows, which are then no title."""
-    for row, line in enumerate(above, 1):
+    """Sorting a sheet can carry its header down among the rows, which are then no title.
+
+    A title may hold delimiters too, but neither a truth value nor a value from the column below.
+    """
+    filled = {}
+    for row, line in enumerate(lines, 1):
         cells = _cells(line, delimiter)
-        if len(required) > 1 and all(p < len(cells) and cells[p].strip() for p in required):
+        if all(position < len(cells) and cells[position].strip() for position in required):
+            filled[row] = {(position, cells[position]) for position in required}
+    below = {cell for row, values in filled.items() if row > header_row for cell in values}
+    for row, values in filled.items():
+        if row < header_row and (values & below or any(truth(v) is not None for _, v in values)):
             raise InputError(
                 f"{source}, row {row}: this looks like data, but the header is below it, in row "
-                f"{len(above) + 1}. Move the header to the top, or remove the row."
+                f"{header_row}. Move the header to the top, or remove the row."
             )
 
 

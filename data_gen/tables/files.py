@@ -28,6 +28,8 @@ _OTHER_KINDS = {
     b"\x1f\x8b": "compressed. Unpack it with gunzip",
 }
 _JSON_START = re.compile(rb'\s*(\{\s*["}]|\[\s*[{\]])')
+# Records under a stray first line should be refused as JSON. CSV would double this quote.
+_JSON_LINE = re.compile(rb'^\{"[^"]', re.MULTILINE)
 
 
 class TableFile:
@@ -44,7 +46,11 @@ class TableFile:
                 raise InputError(f"{path}: this is {kind}.")
         self._is_parquet = data.startswith(b"PAR1")
         self._data = data if self._is_parquet else self._as_utf8(data)
-        self._is_json = bool(_JSON_START.match(self._data))
+        self._is_json = not self._is_parquet and bool(
+            _JSON_START.match(self._data) or _JSON_LINE.search(self._data, endpos=300)
+        )
+        if self._is_json and b"\n" not in self._data:
+            self._data = self._data.replace(b"\r", b"\n")
 
     def first_record(self) -> dict[str, Any]:
         """For telling kinds of JSON file apart; empty for any other file."""

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.json
 
 from data_gen.errors import InputError
-from data_gen.tables.table import Table, missing_columns, spelling
+from data_gen.tables.table import Table, locate, missing_columns
 
 _ARROW_TYPES = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string()}
 
@@ -40,7 +40,7 @@ def read_with_arrow(source: str, data: bytes, wanted: Sequence[str]) -> Table | 
     first = first_record(source, data)
     paths, types = {}, {}
     for name in wanted:
-        paths[name], value = _find(first, name)
+        paths[name], value = _find(first, name, source)
         if value is not None and type(value) not in _ARROW_TYPES:
             return None
         types[paths[name]] = _ARROW_TYPES.get(type(value), pa.string())
@@ -69,15 +69,16 @@ def read_with_arrow(source: str, data: bytes, wanted: Sequence[str]) -> Table | 
 def read_with_python(source: str, data: bytes, wanted: Sequence[str]) -> Table:
     values: dict[str, list[str | None]] = {name: [] for name in wanted}
     rows = []
+    word = "record" if _is_array(data) else "line"
     # Most records have the same keys, so names are matched once for each layout.
     layouts: dict[tuple[str, ...], dict[str, str]] = {}
     for row, record in _records(source, data):
         rows.append(row)
-        layout = tuple(record)
+        layout, place = tuple(record), f"{source}, {word} {row}"
         if layout not in layouts:
-            layouts[layout] = {name: _find(record, name)[0][0] for name in wanted}
+            layouts[layout] = {name: _find(record, name, place)[0][0] for name in wanted}
         for name, key in layouts[layout].items():
-            value = _find(record, name)[1] if "." in name else record.get(key)
+            value = _find(record, name, place)[1] if "." in name else record.get(key)
             values[name].append(_as_text(value))
     # As bytes, so that a lone surrogate is refused later like any other broken text.
     columns = {
@@ -87,7 +88,6 @@ def read_with_python(source: str, data: bytes, wanted: Sequence[str]) -> Table:
         for name, column in values.items()
         if any(text is not None for text in column)
     }
-    word = "record" if _is_array(data) else "line"
     return Table(source, columns, np.array(rows, dtype=np.int64), word)
 
 
@@ -96,12 +96,12 @@ def _is_array(data: bytes) -> bool:
 
 
 def _records(source: str, data: bytes) -> Iterator[tuple[int, dict[str, Any]]]:
+    parsed: Iterator[tuple[int, Any]]
     if _is_array(data):
         word, parsed = "record", enumerate(_parse(source, data, 1), 1)
     else:
         lines = enumerate(io.BytesIO(data), 1)
-        word = "line"
-        parsed = ((n, _parse(source, line, n)) for n, line in lines if line.strip())  # type: ignore[assignment]
+        word, parsed = "line", ((n, _parse(source, line, n)) for n, line in lines if line.strip())
     for row, record in parsed:
         if not isinstance(record, dict):
             raise InputError(f"{source}, {word} {row}: this is not a JSON object. Write one a row.")
@@ -134,16 +134,15 @@ def _parse(source: str, text: bytes, line: int) -> Any:
     )
 
 
-def _find(record: Any, name: str) -> tuple[tuple[str, ...], Any]:
+def _find(record: Any, name: str, place: str) -> tuple[tuple[str, ...], Any]:
     """The keys as this record writes them, and the value there."""
     path = []
     for part in name.split("."):
-        keys = record if isinstance(record, dict) else {}
-        key = (
-            part if part in keys else next((k for k in keys if spelling(k) == spelling(part)), part)
-        )
+        inner = record if isinstance(record, dict) else {}
+        position = locate(inner, [part], place).get(part)
+        key = part if position is None else list(inner)[position]
         path.append(key)
-        record = keys.get(key)
+        record = inner.get(key)
     return tuple(path), record
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NoReturn
 
 import numpy as np
@@ -71,7 +72,7 @@ class Table:
             return column.to_numpy()
         column = self.text(name)
         spellings = pc.unique(column)
-        meanings = pa.array([_truth(word) for word in spellings.to_pylist()], pa.bool_())
+        meanings = pa.array([truth(word) for word in spellings.to_pylist()], pa.bool_())
         values = meanings.take(pc.index_in(column, value_set=spellings))
         self._refuse_first(
             values.is_null(), name, "It must be right or wrong: write 1 or 0, or true or false"
@@ -120,6 +121,7 @@ class Table:
         raise InputError(f"{self.source}: {name} holds {column.type}; store one value a row.")
 
 
+@lru_cache(maxsize=4096)
 def spelling(name: str) -> str:
     """Column names match whatever their letter case and spacing."""
     return re.sub(r"[\s_-]+", "_", name.replace("\ufeff", "").strip().casefold())
@@ -148,7 +150,7 @@ def missing_columns(place: str, required: Sequence[str], header: Iterable[str]) 
     )
 
 
-def _truth(word: str) -> bool | None:
+def truth(word: str) -> bool | None:
     word = word.strip().casefold()
     number = _ZERO_OR_ONE.fullmatch(word)
     return number[1] == "1" if number else _TRUTH.get(word)

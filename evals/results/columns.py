@@ -192,7 +192,7 @@ def _codes(column: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
 def _sorted_codes(column: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
     codes, names = _codes(column)
     lowered = pc.utf8_lower(names)
-    # Letter case is ignored, unless it is all that tells two names apart.
+    # Letter case is ignored, unless it is all that tells two items apart.
     if not lowered.equals(names) and len(pc.unique(lowered)) == len(names):
         names = lowered
     order = pc.sort_indices(names).to_numpy()
@@ -203,7 +203,7 @@ def _sorted_codes(column: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
 
 def _sorted_keys(results: Results) -> Keys:
     item_index, items = _sorted_codes(results.table["item"])
-    format_index, formats = _sorted_codes(results.table["format"])
+    format_index, formats = _sorted_codes(pc.utf8_lower(results.table["format"]))
     key = item_index * len(formats) + format_index
     order = np.argsort(key, kind="stable")
     repeats = np.flatnonzero(np.diff(key[order]) == 0)
