@@ -175,7 +175,9 @@ class FilePart:
                 "Put one document on each line, and split longer ones."
             )
         if _UNDECODED.search(line):
-            raise InputError(f"{self.place(number)} is not UTF-8 text. Save the file as UTF-8.")
+            raise InputError(
+                f"{self.place(number)} is not UTF-8 text, or holds a NUL. Save the file as UTF-8."
+            )
         # Joined files keep their byte order marks.
         return line.lstrip("\ufeff")
 

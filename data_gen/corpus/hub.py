@@ -136,8 +136,8 @@ def hub_parts(origin: Origin, split: str, fields: Sequence[str], *, patient: boo
         if builder.name != "parquet":
             return stream.select_columns(columns)
         # Unlike `select_columns`, this keeps the other columns from being downloaded.
-        options = {} if folder else {"storage_options": {"block_size": _READ_AHEAD_BYTES}}
-        return load_builder(columns=columns, **options).as_streaming_dataset(split)
+        storage = {"hf": {"block_size": _READ_AHEAD_BYTES}}
+        return load_builder(columns=columns, storage_options=storage).as_streaming_dataset(split)
 
     stream = _ask(dataset, open_stream, patient=patient)
     return [HubPart(dataset, split, index, stream) for index in range(stream.num_shards)]

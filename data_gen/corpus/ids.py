@@ -15,6 +15,7 @@ from tokenizers import Tokenizer
 
 from data_gen.corpus import shards
 from data_gen.corpus.encoding import plain_tokenizer
+from data_gen.files import replacing, write_json
 
 _IDS = "ids.bin"
 _SUMMARY = "ids.json"
@@ -52,9 +53,9 @@ def tokenize_corpus(
     """
     tokenizer = plain_tokenizer(tokenizer)
     out.mkdir(parents=True, exist_ok=True)
-    (out / _SUMMARY).unlink(missing_ok=True)
+    shards.remove(out, _SUMMARY)
     lengths = []
-    with shards.replacing(out / _IDS) as file:
+    with replacing(out / _IDS) as draft, draft.open("wb") as file:
         for batch in _batches(corpus):
             texts = [piece.text for step in batch for piece in step.pieces]
             encodings = iter(tokenizer.encode_batch_fast(texts, add_special_tokens=False))
@@ -69,7 +70,7 @@ def tokenize_corpus(
                 file.write(np.asarray(ids, _DTYPE).data)
                 lengths.append(len(ids))
             progress(sum(step.base_tokens for step in batch))
-    with shards.replacing(out / _LENGTHS) as file:
+    with replacing(out / _LENGTHS) as draft, draft.open("wb") as file:
         np.save(file, np.array(lengths, "<i8"))
     summary = {
         "format": shards.FORMAT,
@@ -78,7 +79,7 @@ def tokenize_corpus(
         "bos_id": bos_id,
         "eos_id": eos_id,
     }
-    shards.write_json(out / _SUMMARY, summary)
+    write_json(out / _SUMMARY, summary)
     return summary
 
 

@@ -27,6 +27,7 @@ from data_gen.corpus.sources import (
 )
 from data_gen.corpus.steps import Cursor, Feed, next_step
 from data_gen.errors import InputError
+from data_gen.files import replacing, write_json
 
 # A kill loses at most one shard of work.
 SHARD_BYTES = 32_000_000
@@ -99,7 +100,8 @@ def build_corpus(
     }
     step = sum(done.shard_steps)
     while step < steps:
-        with shards.replacing(shards.shard_path(out, len(done.shard_steps))) as shard:
+        path = shards.shard_path(out, len(done.shard_steps))
+        with replacing(path) as draft, draft.open("wb") as shard:
             while step < steps and shard.tell() < SHARD_BYTES:
                 step += 1
                 pieces = next_step(feeds, shares, step * step_tokens, seed)
@@ -113,7 +115,7 @@ def build_corpus(
                 shard.write(shards.Step(done.tokens - before, pieces).line())
                 progress(done.tokens - before)
         done.shard_steps.append(step - sum(done.shard_steps))
-        shards.write_json(out / _CURSOR, vars(done))
+        write_json(out / _CURSOR, vars(done))
 
     summary = {
         "format": shards.FORMAT,
@@ -132,8 +134,8 @@ def build_corpus(
         },
         "shard_steps": done.shard_steps,
     }
-    shards.write_json(out / shards.HELD_OUT, held_out)
-    shards.write_json(out / shards.SUMMARY, summary)
+    write_json(out / shards.HELD_OUT, held_out)
+    write_json(out / shards.SUMMARY, summary)
     (out / _CURSOR).unlink(missing_ok=True)
     return summary
 
@@ -175,20 +177,14 @@ def _resume(out: Path, job: str) -> _Done | None:
         name: Cursor(Bookmark(*bookmark), *counts)
         for name, (bookmark, *counts) in saved["cursors"].items()
     }
-    _remove(out, "steps-*.jsonl.tmp", f"{_CURSOR}.tmp")
+    shards.remove(out)
     return _Done(job, cursors, saved["shard_steps"])
 
 
 def _start(out: Path, done: _Done) -> _Done:
     out.mkdir(parents=True, exist_ok=True)
-    _remove(out, f"{_CURSOR}*", shards.SUMMARY, "steps-[0-9]*.jsonl*")
+    shards.remove(out, _CURSOR, shards.SUMMARY, "steps-[0-9]*.jsonl")
     return done
-
-
-def _remove(out: Path, *patterns: str) -> None:
-    for pattern in patterns:
-        for path in sorted(out.glob(pattern)):
-            path.unlink()
 
 
 def _held_out(

@@ -1,13 +1,12 @@
 """A corpus folder: `corpus.json`, `held_out.json`, and text shards with one step on each line."""
 
 import json
-import os
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 from data_gen.errors import InputError
+from data_gen.files import read_json
 
 FORMAT = 1
 SUMMARY = "corpus.json"
@@ -34,36 +33,17 @@ def shard_path(folder: Path, index: int) -> Path:
     return folder / f"steps-{index:05d}.jsonl"
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """Write a file that is whole or absent, whenever the process or the machine dies."""
-    unfinished = path.with_name(path.name + ".tmp")
-    try:
-        with unfinished.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        unfinished.replace(path)
-    finally:
-        unfinished.unlink(missing_ok=True)
-
-
-def write_json(path: Path, value: Any) -> None:
-    with replacing(path) as file:
-        file.write(json.dumps(value, ensure_ascii=False, indent=2).encode() + b"\n")
+def remove(folder: Path, *patterns: str) -> None:
+    """Clear away these files, and the drafts that a killed run left."""
+    for pattern in (*patterns, ".*.partial"):
+        for path in sorted(folder.glob(pattern)):
+            path.unlink()
 
 
 def damaged(path: Path) -> InputError:
     return InputError(
         f"{path} is missing or damaged. Delete {path.parent} and run the command again."
     )
-
-
-def read_json(path: Path) -> Any:
-    try:
-        return json.loads(path.read_bytes())
-    except (FileNotFoundError, ValueError) as error:
-        raise damaged(path) from error
 
 
 def read_summary(path: Path) -> dict[str, Any]:

@@ -59,7 +59,8 @@ def row_text(source: Source, row: Row) -> str | int:
     for field, values in (source.exclude or {}).items():
         remedy = (
             f"The source's `exclude` filter was written for {source.dataset}, which `path` "
-            "replaces. To read the files unfiltered, set `exclude=null` as you set `path`."
+            "replaces. To read the files unfiltered, add a --set like that of `path`, "
+            "ending in `.exclude=null`."
             if source.path and source.dataset
             else "Correct the source's `exclude` filter, or set it to null."
         )

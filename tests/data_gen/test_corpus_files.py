@@ -140,7 +140,7 @@ def test_a_path_replaces_a_hub_data_set_and_keeps_its_filter(tmp_path):
     assert source_files(Source(share=1, **hub)) == []
 
     other = write_rows(tmp_path / "other.jsonl", ["c"])
-    with pytest.raises(InputError, match=r"no field `meta.year`.*org/web.*`exclude=null`"):
+    with pytest.raises(InputError, match=r"no field `meta.year`.*org/web.*`.exclude=null`"):
         read(other, **hub)
     assert read(other, **hub | {"exclude": None}) == ["c"]
     with pytest.raises(InputError, match="could never match"):

@@ -257,7 +257,7 @@ def test_a_kill_at_any_moment_resumes_to_the_same_bytes(sources, tmp_path, scree
         resumed_from.add(added[0])
     assert child.exitcode == 0
     assert len(resumed_from) >= 3
-    assert not [name for name in contents(out) if "cursor" in name or "tmp" in name]
+    assert not [name for name in contents(out) if "cursor" in name or "partial" in name]
 
 
 def interrupt_after(count):
