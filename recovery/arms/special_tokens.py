@@ -49,7 +49,7 @@ def read_roles(
 
     def configured(role: str) -> list[int]:
         """An id that points at an ordinary token is left over from another tokenizer."""
-        ids = []
+        ids: list[Any] = []
         for name in (files.CONFIG, files.GENERATION_CONFIG):
             value = configs.get(name, {}).get(f"{role}_token_id")
             ids += value if isinstance(value, list) else [value]

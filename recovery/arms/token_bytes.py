@@ -91,10 +91,11 @@ def read_token_bytes(spec: Spec, special_ids: frozenset[int]) -> list[bytes | No
     return [None if i in special_ids else found.get(i) for i in range(max(found) + 1)]
 
 
-def find_pieces(spec: Spec, spellings: Sequence[bytes], unk_id: int | None) -> list[list[int]]:
+def find_pieces(
+    backend: Tokenizer, spec: Spec, spellings: Sequence[bytes], unk_id: int | None
+) -> list[list[int]]:
     """The ids that the tokenizer gives each spelling in mid-text; none where it cannot write it."""
-    tokenizer = Tokenizer.from_str(json.dumps(_without_prefix_space(spec)))
-    tokenizer.encode_special_tokens = True
+    tokenizer = _without_prefix_space(backend, spec)
     byte_level, fallback, marker = is_byte_level(spec), fallback_ids(spec), space_marker(spec)
     letters = {token for token in model_tokens(spec).values() if len(token) == 1}
     drops_unknown = unk_id is None and len(fallback) < 256
@@ -126,7 +127,7 @@ def find_pieces(spec: Spec, spellings: Sequence[bytes], unk_id: int | None) -> l
     return [whole(pieces(spelling)) for spelling in spellings]
 
 
-def _without_prefix_space(spec: Spec) -> Spec:
+def _without_prefix_space(backend: Tokenizer, spec: Spec) -> Tokenizer:
     """The same tokenizer, but neither adding nor removing space at the ends of a text."""
     normalizers = [s for s in steps(spec["normalizer"]) if s["type"] not in ("Prepend", "Strip")]
     changes: dict[str, Spec] = {
@@ -138,7 +139,14 @@ def _without_prefix_space(spec: Spec) -> Spec:
         for step in steps(spec["pre_tokenizer"])
         if step["type"] != "WhitespaceSplit"
     ]
-    return spec | {
+    shell = {
+        "model": {"type": "BPE", "vocab": {}, "merges": []},
         "normalizer": {"type": "Sequence", "normalizers": normalizers},
         "pre_tokenizer": {"type": "Sequence", "pretokenizers": splitters},
     }
+    tokenizer = Tokenizer.from_str(json.dumps(shell))
+    tokenizer.model = backend.model
+    # Added in the order of their ids, the tokens get those ids again.
+    tokenizer.add_tokens([token for _, token in sorted(backend.get_added_tokens_decoder().items())])
+    tokenizer.encode_special_tokens = True
+    return tokenizer

@@ -150,9 +150,9 @@ def _keep_spelled_specials_apart(backend: Tokenizer, spec: Spec) -> None:
 
 def _bos_only(backend: Tokenizer, roles: Roles) -> processors.TemplateProcessing:
     """A prompt must not end in EOS, whatever the tokenizer appended before."""
-    if not roles.prepends_bos:
+    if roles.bos is None or not roles.prepends_bos:
         return processors.TemplateProcessing(single="$A", pair="$A $B:1")
-    name = backend.id_to_token(roles.bos)
+    name = str(backend.id_to_token(roles.bos))
     # The template's own syntax has no way to write these characters.
     key = "bos" if re.search(r"[\s:$]", name) else name
     return processors.TemplateProcessing(

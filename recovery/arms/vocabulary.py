@@ -53,12 +53,12 @@ class Vocabulary:
     @cached_property
     def token_bytes(self) -> list[bytes | None]:
         """What each id stands for; None for special tokens and gaps."""
-        return read_token_bytes(self._spec(), frozenset(self.special_tokens))
+        return read_token_bytes(self._spec, frozenset(self.special_tokens))
 
     @cached_property
     def byte_twins(self) -> dict[int, int]:
         """Each byte-fallback token that is never produced, and the ordinary token it repeats."""
-        fallback = set(fallback_ids(self._spec()).values())
+        fallback = set(fallback_ids(self._spec).values())
         ordinary = {
             spelling: i
             for i, spelling in enumerate(self.token_bytes)
@@ -82,9 +82,8 @@ class Vocabulary:
 
     def pieces(self, spellings: Sequence[bytes]) -> list[list[int]]:
         """The ids for exactly these bytes, without BOS or prefix space; none if it lacks some."""
-        spec = self._spec()
-        unk_id = tokenizer_reading.unknown_id(spec, self.backend)
-        return find_pieces(spec, spellings, unk_id)
+        unk_id = tokenizer_reading.unknown_id(self._spec, self.backend)
+        return find_pieces(self.backend, self._spec, spellings, unk_id)
 
     def check_writes(self, text: str) -> None:
         """Refuse a tokenizer that loses or changes part of the text, but for a prefix space."""
@@ -108,5 +107,8 @@ class Vocabulary:
         """Write the tokenizer, and its special ids into the configs of a model already there."""
         tokenizer_saving.save_tokenizer(self.backend, self.roles, Path(folder))
 
+    @cached_property
     def _spec(self) -> Spec:
-        return json.loads(self.backend.to_str())
+        spec = json.loads(self.backend.to_str())
+        spec["model"].pop("merges", None)  # The bulk of it, and only the backend reads them.
+        return spec

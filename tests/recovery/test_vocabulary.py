@@ -53,7 +53,8 @@ def test_the_tokens_bytes_spell_the_text(vocabularies, kind, text):
 @each_kind
 @settings(max_examples=15)
 @given(spellings=st.lists(st.binary(min_size=1) | texts.map(str.encode), max_size=20))
-@example(spellings=[b"5", b" liczb", b" ", b" liczb\xc5", b"\xbc\xc3\xb3", b"</s>", b"a  "])
+@example(spellings=[b"5", b" liczb", b" ", b" liczb\xc5", b"\xbc\xc3\xb3", b"a  "])
+@example(spellings=[b"</s>", b"<|endoftext|>"])
 def test_pieces_spell_exactly_the_bytes(vocabularies, kind, spellings):
     vocabulary = vocabularies[kind]
     found = vocabulary.pieces(spellings)
@@ -140,7 +141,9 @@ def test_gaps_and_ordinary_added_tokens(tmp_path):
 
     tokenizer = tiny.tokenizer("byte_level")
     tokenizer.add_tokens([AddedToken("łó")])  # Both letters are also in the byte alphabet.
-    assert load(tmp_path, tokenizer).token_bytes[-1] == "łó".encode()
+    vocabulary = load(tmp_path, tokenizer)
+    assert vocabulary.token_bytes[-1] == "łó".encode()
+    assert vocabulary.pieces(["łół".encode()]) == [tokenizer.encode("łół").ids]
 
 
 def test_a_lossy_tokenizer_has_no_pieces_for_what_it_cannot_write(tmp_path):
