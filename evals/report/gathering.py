@@ -124,22 +124,30 @@ def _spending(run: RunFolder, method: Method) -> dict[str, Any]:
 
 def _curve(run: RunFolder, before: Pair, method: Method) -> list[dict]:
     """Each checkpoint, then the end; a point's tokens are the subject's, averaged over seeds."""
-    by_seed = [
-        run.models("checkpoint", arm="subject", method=method.name, seed=each.seed)
-        for each in method.runs
-    ]
-    points = []
+    by_seed = [_checkpoints(run, method.name, each.seed) for each in method.runs]
+    points: list[dict] = []
     # Seeds may differ in their number of steps, so their checkpoints are matched by rank.
-    for models in zip(*by_seed, strict=False):
-        pairs = [
-            _pair(run, run.arms("checkpoint", method=method.name, seed=m.seed, step=m.step))
-            for m in models
-        ]
-        spent = fmean(_tokens_at(run, model) for model in models)
-        points.append({"tokens": spent, **_recovery(before, pairs)})
+    for seeds in zip(*by_seed, strict=False):
+        spent = fmean(_tokens_at(run, arms["subject"]) for arms in seeds)
+        if not points or spent > points[-1]["tokens"]:
+            points.append(
+                {"tokens": spent, **_recovery(before, [_pair(run, arms) for arms in seeds])}
+            )
     spent = fmean(each.tokens["subject"] for each in method.runs if each.tokens)
     end = {"tokens": spent, **_recovery(before, [each.pair for each in method.runs])}
     return [point for point in points if point["tokens"] < spent] + [end]
+
+
+def _checkpoints(run: RunFolder, method: str, seed: int | None) -> list[dict[str, Model]]:
+    subject, comparator = (
+        run.models("checkpoint", arm=arm, method=method, seed=seed) for arm in ARMS
+    )
+    if [model.step for model in subject] != [model.step for model in comparator]:
+        raise InputError(
+            f"{run.folder / 'study.json'} lists checkpoints at different steps for the arms of "
+            f"{method}, seed {seed}. Repeat `recovery run` to write the file anew."
+        )
+    return [dict(zip(ARMS, pair, strict=True)) for pair in zip(subject, comparator, strict=True)]
 
 
 def _tokens_at(run: RunFolder, checkpoint: Model) -> int:

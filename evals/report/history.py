@@ -1,11 +1,12 @@
 """What a referee asks about forking paths: changes to the analysis, and attempts left unused."""
 
+import hashlib
 from datetime import UTC, datetime
 from itertools import pairwise
 from typing import Any
 
 from evals.record import changed_keys, read_record
-from evals.report.run_folder import RunFolder, Stage
+from evals.report.run_folder import STAGE_FILES, RunFolder, Stage
 
 _POST_TRAINING_FILES = ("problems.json", "rate.json")
 
@@ -26,6 +27,7 @@ def history(run: RunFolder) -> dict[str, Any]:
             for entry, changed in zip(entries, changes, strict=False)
         ],
         "unrecorded_changes": _unrecorded(run, entries[-1].settings) if entries else [],
+        "altered_files": [path for stage in run.stages.values() for path in _altered(stage)],
         "attempts": [
             _attempt(run, stage)
             for stage in run.unused
@@ -39,19 +41,30 @@ def moment(at: datetime) -> str:
 
 
 def _post_training_probes(run: RunFolder) -> list[Stage]:
-    others = {m.probe for m in run.study.models if m.role not in ("after", "checkpoint")}
+    """Unused ones too, but not a sweep's scores, which are on validation problems."""
+    earlier = {model.probe for model in run.models("before")} | {"probe.base"}
     return [
         stage
         for stage in [*run.stages.values(), *run.unused]
-        if stage.has("results.jsonl") and stage.manifest.stage not in others
+        if (name := stage.manifest.stage).startswith("probe.")
+        and not (name in earlier or name.startswith("probe.rescue."))
     ]
 
 
 def _unrecorded(run: RunFolder, recorded: dict[str, Any]) -> list[dict]:
     """Where study.json, which the verdict follows, has left the last entry of the record."""
-    study = run.study.model_dump(mode="json", include={"analysis", "methods", "budget_tokens"})
-    shared = study.keys() & recorded.keys()
-    return changed_keys({key: recorded[key] for key in shared}, {key: study[key] for key in shared})
+    used = run.study.analysis.model_dump(mode="json")
+    return changed_keys(recorded.get("analysis", used), used, "analysis.")
+
+
+def _altered(stage: Stage) -> list[str]:
+    found = []
+    for name, output in stage.manifest.outputs.items():
+        if name in STAGE_FILES and stage.has(name):
+            with (stage.folder / name).open("rb") as file:
+                if hashlib.file_digest(file, "sha256").hexdigest() != output.sha256:
+                    found.append(f"stages/{stage.folder.name}/{name}")
+    return found
 
 
 def _attempt(run: RunFolder, stage: Stage) -> dict[str, Any]:

@@ -236,6 +236,10 @@ def cautions(report: dict) -> list[str]:
         found.append(f"The analysis changed {times} after it was first recorded.")
     if report["record"]["unrecorded_changes"]:
         found.append("The analysis differs from the last one that was recorded.")
+    if altered := report["record"]["altered_files"]:
+        found.append(
+            f"{count(len(altered), 'file')} changed after being written, first {altered[0]}."
+        )
     if attempts:
         found.append(f"The study leaves out {count(len(attempts), 'finished attempt')}.")
     return found

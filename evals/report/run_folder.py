@@ -62,12 +62,17 @@ class Cost(BaseModel):
     processes: int
 
 
+class Output(BaseModel):
+    sha256: str
+
+
 class Manifest(BaseModel):
     stage: str
     version: int
     fingerprint: str
     settings: dict[str, Any]
     inputs: dict[str, Any]
+    outputs: dict[str, Output] = {}
     output_hash: str
     packages: dict[str, str]
     finished: Time

@@ -78,6 +78,7 @@ class SyntheticRun:
                 for rate, accuracy in ((1e-4, 0.5), (1e-3, 0.6))
             ]
             sweep = {"learning_rate": 1e-3, "tokens": 12_345, "trials": trials}
+            self.stage(f"validate.{short}.subject.0.001", {"results.jsonl": self.results(0.6)})
             self.stage(f"rate.{short}", {"rate.json": sweep})
         for seed in self.seeds:
             for arm, start, end in zip(ARMS, self.before, self.after[method], strict=True):
@@ -111,7 +112,7 @@ class SyntheticRun:
     def model(self, role, accuracy, **fields):
         blank = dict.fromkeys(("arm", "method", "seed", "step", "training"))
         model = {"role": role, **blank, **fields}
-        parts = (model["training"] or model["arm"] or role, model["step"])
+        parts = (model["arm"] if role == "before" else model["training"] or role, model["step"])
         name = ".".join(["probe", *(str(part) for part in parts if part)])
         files = {"results.jsonl": self.results(accuracy)}
         if role != "checkpoint":
@@ -162,8 +163,13 @@ class SyntheticRun:
             "finished": datetime.now(UTC).isoformat(),
             "cost": {"seconds": 12.5, "device": "cpu", "processes": 1},
         }
-        for file, content in (files | {"manifest.json": manifest}).items():
-            write(self.folder / self.stages[name] / file, content)
+        folder = self.folder / self.stages[name]
+        for file, content in files.items():
+            write(folder / file, content)
+        outputs = {
+            f: {"sha256": hashlib.sha256((folder / f).read_bytes()).hexdigest()} for f in files
+        }
+        write(folder / "manifest.json", manifest | {"outputs": outputs})
         return name
 
 

@@ -58,7 +58,7 @@ def test_the_headline_gives_the_declared_methods_only(full):
 def test_the_standard_probe_is_the_first_items(full):
     folder, found, text = full
     right = []
-    path = stage_file(folder, "probe.pretrain.subject", "results.jsonl")
+    path = stage_file(folder, "probe.subject", "results.jsonl")
     edit(path, lambda rows: right.extend(row["correct"] for row in rows[:120]) or rows)
     before = found["standard_probe"]["before"]
     assert (before["items"], before["prompts"]) == (40, 120)
@@ -108,7 +108,7 @@ def test_a_breakdown_adds_up_to_the_whole(full, column):
 def test_samples_pair_the_same_prompt_whatever_the_order_of_the_files(tmp_path):
     SyntheticRun(items=20).write(tmp_path)
     expected = view(tmp_path)[0]["samples"]
-    for stage in ("probe.pretrain.comparator", "probe.sft.subject.0"):
+    for stage in ("probe.comparator", "probe.sft.subject.0"):
         edit(stage_file(tmp_path, stage, "results.jsonl"), lambda rows: rows[7:] + rows[:7])
     assert view(tmp_path)[0]["samples"] == expected
     outcomes = [[row["correct"] for row in sample["before"].values()] for sample in expected]
@@ -198,12 +198,39 @@ def test_changes_of_the_analysis_are_listed_with_what_had_been_seen(tmp_path):
     assert found["record"]["entries"][0]["probes_seen"] == 1
     change = {"key": "methods", "from": ["sft", "grpo"], "to": ["sft"]}
     assert found["record"]["entries"][1]["changes"] == [change]
-    assert found["record"]["unrecorded_changes"] == [
-        change | {"from": ["sft"], "to": change["from"]}
-    ]
     opening = text.split("\n## ")[0]
     assert "was not recorded before the first post-training result" in opening
     assert "changed once" in opening
+
+
+def test_a_sweep_and_the_first_probes_may_come_before_the_record(tmp_path):
+    SyntheticRun(items=20, sweep=True, rescue=(0.4, 0.6), seeds=(0, 1, 2)).write(tmp_path)
+    for stage in ("validate.sft.subject.0.001", "probe.subject", "probe.rescue.with_math"):
+        manifest = stage_file(tmp_path, stage, "manifest.json")
+        edit(manifest, lambda m: m | {"finished": "2001-01-01T00:00:00+00:00"})
+    found, text = view(tmp_path)
+    assert "before any post-training probe had finished" in text
+    assert not found["record"]["altered_files"]
+    assert not found["record"]["unrecorded_changes"]
+
+
+def test_edits_behind_the_records_back_are_said_at_the_top(tmp_path):
+    SyntheticRun(items=20).write(tmp_path)
+    set_analysis(tmp_path, bootstrap_seed=7)
+    path = stage_file(tmp_path, "probe.sft.subject.0", "results.jsonl")
+    edit(path, lambda rows: [row | {"correct": True} for row in rows])
+    found, text = view(tmp_path)
+    change = {"key": "analysis.bootstrap_seed", "from": 0, "to": 7}
+    assert found["record"]["unrecorded_changes"] == [change]
+    assert found["record"]["altered_files"] == [path.relative_to(tmp_path).as_posix()]
+    opening = text.split("\n## ")[0]
+    assert "differs from the last one that was recorded" in opening
+    assert "1 file changed after being written" in opening
+
+
+def test_checkpoints_of_a_very_short_run_may_share_a_step(tmp_path):
+    SyntheticRun(items=20, checkpoints=(1, 1, 20)).write(tmp_path)
+    assert [point["tokens"] for point in view(tmp_path)[0]["curves"]["sft"]] == [2_500, 50_000]
 
 
 def test_unused_attempts_are_listed_and_unfinished_ones_are_not(tmp_path):

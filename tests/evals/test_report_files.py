@@ -62,7 +62,7 @@ def test_the_bundle_holds_no_weights_and_all_that_a_paper_needs(built):
         assert (bundle / "figures" / f"{name}.pdf").read_bytes().startswith(b"%PDF")
         assert "</svg>" in (bundle / "figures" / f"{name}.svg").read_text()
     assert r"Before & 30.0\% & 60.0\% & $-$30.0 (" in (bundle / "table.tex").read_text()
-    (sheet,) = (bundle / "results").glob("probe.pretrain.subject-*.csv")
+    (sheet,) = (bundle / "results").glob("probe.subject-*.csv")
     assert read_results(sheet).accuracy == pytest.approx(0.3)
 
 

@@ -42,6 +42,9 @@ def record(report: dict) -> Section:
         )
     else:
         blocks.append(Paragraph("The folder holds no other attempt at post-training or probing."))
+    if altered := report["record"]["altered_files"]:
+        text = "The report uses these files, though they no longer match their manifests:"
+        blocks += [Paragraph(text, "bad"), Listing("\n".join(altered))]
     return Section("record", "Record of the analysis", blocks)
 
 

@@ -47,8 +47,8 @@ def training(report: dict, run: RunFolder) -> Section:
     blocks: list[Block] = [Paragraph(_WORDINGS[report["training_wordings"]])] if run.methods else []
     if given := [f"the {model.arm}" for model in run.models("before") if not model.training]:
         text = (
-            f"This study did not pretrain {phrases.listed(given)}, so it cannot vouch that the "
-            "arms differ only in their tokenizer."
+            f"This study did not pretrain {phrases.listed(given)}. Arms that are given as "
+            "checkpoints may differ in more than their tokenizer."
         )
         blocks.append(Paragraph(text, "quiet"))
     if rows:
