@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from data_gen.errors import InputError
-from data_gen.tables.table import Table, locate, missing_columns, spelling, truth
+from data_gen.tables.table import Table, locate, missing_columns, positions_of, spelling, truth
 
 _DELIMITERS = ",;\t|"
 _TITLE_LINES = 100
@@ -158,7 +158,7 @@ def _refuse_data_above(
 
 def _quotes_are_regular(body: np.ndarray, delimiter: str) -> bool:
     """Whether every quote opens a cell, closes one, or is doubled inside one."""
-    quotes = np.flatnonzero(body == ord('"'))
+    quotes = positions_of('"', body)
     if len(quotes) % 2:
         return False
     # At either end of the text a quote stands in as its own neighbour.

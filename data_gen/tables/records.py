@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.json
 
 from data_gen.errors import InputError
-from data_gen.tables.table import Table, locate, missing_columns
+from data_gen.tables.table import Table, locate, missing_columns, positions_of
 
 _ARROW_TYPES = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string()}
 
@@ -167,7 +167,7 @@ def _as_text(value: Any) -> str | None:
 
 
 def _filled_lines(data: bytes) -> np.ndarray:
-    ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
+    ends = positions_of("\n", np.frombuffer(data, np.uint8))
     lengths = np.diff(ends, prepend=-1, append=len(data)) - 1
     # No object is shorter than "{}", and an empty line holds at most a carriage return.
     return np.flatnonzero(lengths > 1) + 1

@@ -18,6 +18,7 @@ _FALSE = {"false", "f", "no", "n", "wrong", "incorrect", "fałsz", "falsch", "fa
 _TRUTH = dict.fromkeys(_TRUE | {"waar"}, True) | dict.fromkeys(_FALSE | {"onwaar"}, False)
 # "1,000" could be a thousand, so a comma is not accepted before exactly three zeros.
 _ZERO_OR_ONE = re.compile(r"\+?([01])(?:\.0*|,(?!000$)0+)?(?:e[+-]?0+)?")
+_BLOCK = 1 << 16
 _NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
 
 
@@ -147,6 +148,14 @@ def missing_columns(place: str, required: Sequence[str], header: Iterable[str]) 
     return InputError(
         f"{place}: there is no column {' or '.join(missing)}; found {found}. "
         f"Name the columns {', '.join(required)}."
+    )
+
+
+def positions_of(character: str, text: np.ndarray) -> np.ndarray:
+    """In blocks, because comparing a whole file at once would double its memory."""
+    starts = range(0, len(text) + 1, _BLOCK)
+    return np.concatenate(
+        [np.flatnonzero(text[start : start + _BLOCK] == ord(character)) + start for start in starts]
     )
 
 

@@ -162,14 +162,16 @@ def _refuse_unmatched(results: Results, other: Results) -> None:
 
 
 def _check_same_text(first: Results, second: Results, name: str) -> None:
-    # In slices, because a sorted copy of a million prompts would double the memory.
-    for start in range(0, len(first), 100_000):
-        ours = first.keys.order[start : start + 100_000]
-        theirs = second.keys.order[start : start + 100_000]
-        differs = pc.not_equal(first.table[name].take(ours), second.table[name].take(theirs))
-        position = pc.index(differs, True).as_py()
+    partner = np.empty_like(first.keys.order)
+    partner[first.keys.order] = second.keys.order
+    ours = first.table[name]
+    theirs = second.table[name].cast(pa.large_string()).combine_chunks()
+    # In slices, to spare one more copy of a million prompts.
+    for start in range(0, len(first), 20_000):
+        matched = theirs.take(partner[start : start + 20_000])
+        position = pc.index(pc.not_equal(ours.slice(start, 20_000), matched), True).as_py()
         if position >= 0:
-            one, other = int(ours[position]), int(theirs[position])
+            one, other = start + position, int(partner[start + position])
             texts = first.row(one)[name], second.row(other)[name]
             shared = next(
                 (i for i, (a, b) in enumerate(zip(*texts, strict=False)) if a != b),
@@ -205,9 +207,11 @@ def _sorted_keys(results: Results) -> Keys:
     item_index, items = _sorted_codes(results.table["item"])
     format_index, formats = _sorted_codes(pc.utf8_lower(results.table["format"]))
     key = item_index * len(formats) + format_index
-    order = np.argsort(key, kind="stable")
+    order = np.argsort(key)
     repeats = np.flatnonzero(np.diff(key[order]) == 0)
     if len(repeats):
+        # The slower stable sort tells the first occurrence from its repeats.
+        order = np.argsort(key, kind="stable")
         earliest = repeats[np.argmin(order[repeats + 1])]
         first, again = int(order[earliest]), int(order[earliest + 1])
         raise InputError(

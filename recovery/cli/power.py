@@ -65,16 +65,16 @@ def power(
 
 def _lines(result: dict[str, Any]) -> list[str]:
     given = result["assumptions"]
-    needed = [
-        f"{_count(result['items_needed'])} items with {given['seeds']} seed(s)",
-        f"{_count(result['seeds_needed'])} seeds with {given['items']:,} items",
-    ]
+    target = f"{given['target']:.0%} power"
     return [
-        f"Power: {result['power']:.0%} that all {given['methods']} method(s) pass "
-        f"({result['power_per_method']:.0%} for one), if the true share is {given['share']:.3g}.",
+        f"Power: {result['power']:.0%} that every method passes ({result['power_per_method']:.0%} "
+        f"for each), if the true share is {given['share']:.3g}.",
         f"A method whose true share is just {given['reference']:.4g} passes "
         f"{result['false_positive_rate']:.1%} of the time.",
-        f"For {given['target']:.0%} power: {'; '.join(needed)}.",
+        f"Items needed for {target} with --seeds {given['seeds']}: "
+        + _count(result["items_needed"]),
+        f"Seeds needed for {target} with --items {given['items']}: "
+        + _count(result["seeds_needed"]),
         "",
         "seeds  items needed",
         *(f"{row['seeds']:>5}  {_count(row['items_needed'])}" for row in result["by_seeds"]),
@@ -83,12 +83,12 @@ def _lines(result: dict[str, Any]) -> list[str]:
         *(f"{row['share']:>5.2f}  {row['power']:.0%}" for row in result["by_share"]),
         "",
         *(
-            f"--{name.replace('_', '-'):<19} {value:<10.7g}{result['sources'][name]}"
-            for name, value in ((name, round(value, 4)) for name, value in given.items())
+            f"--{name.replace('_', '-'):<19} {round(value, 4):<10}{result['sources'][name]}"
+            for name, value in given.items()
         ),
         *result["notes"],
     ]
 
 
 def _count(count: int | None) -> str:
-    return "no feasible number of" if count is None else f"{count:,}"
+    return "out of reach" if count is None else f"{count:,}"

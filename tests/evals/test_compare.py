@@ -142,6 +142,16 @@ def test_rows_that_do_not_fit_are_refused_with_file_row_and_cause(tmp_path, rows
         compare((good, bad)) if stage == "before" else compare((good, good), (bad, bad))
 
 
+def test_a_late_fault_in_a_long_shuffled_file_is_found_at_its_line(tmp_path):
+    rows = [{"item": n, "format": "en", "correct": 1, "prompt": f"{n}+1"} for n in range(25_000)]
+    good, bad = tmp_path / "a.jsonl", tmp_path / "b.jsonl"
+    good.write_text("\n".join(map(json.dumps, rows)))
+    rows[24_000]["prompt"] = "other"
+    bad.write_text("\n\n".join(map(json.dumps, reversed(rows))))
+    with pytest.raises(InputError, match=r"a.jsonl, line 24001 and .*b.jsonl, line 1999: "):
+        compare((good, bad))
+
+
 def test_items_that_differ_only_in_letter_case_stay_apart(tmp_path):
     path = tmp_path / "a.csv"
     path.write_text("item,format,correct\naQ,en,1\nAq,en,0\n")
