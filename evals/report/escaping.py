@@ -3,7 +3,9 @@
 import re
 import unicodedata
 
-_MARKDOWN = re.compile(r"[\\`*\[\]|~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//|\w+:)|(?<=www)\.", re.I)
+_MARKDOWN = re.compile(
+    r"[\\`*\[\]|~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//|[a-z]\w*:)|(?<=www)\.", re.I
+)
 _MARKDOWN_BLOCK = re.compile(r"^(\d+(?=[.)](?: |$))|(?=[-+=](?:[-= ]|$)))")
 _PLAIN_NUMBER = re.compile(r"[-+]?\d+(\.\d+)?([eE][-+]?\d+)?")
 _LATEX = {
@@ -42,7 +44,8 @@ def one_line(text: str) -> str:
 def markdown(text: str) -> str:
     """For a heading, a paragraph or a table cell."""
     text = _MARKDOWN.sub(r"\\\g<0>", one_line(text).strip())
-    text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    # No tag begins with a space, so "p < 0.01" can stay readable.
+    text = re.sub("<(?! )", "&lt;", text.replace("&", "&amp;")).replace(">", "&gt;")
     return _MARKDOWN_BLOCK.sub(r"\1\\", text)
 
 

@@ -70,11 +70,15 @@ def print_findings(report: dict, folder: Path | None = None) -> None:
     reasons = one_line(phrases.sentences(report["reasons"]))
     lines.add_row("Verdict:", Text.assemble((verdict.text, f"bold {colour}"), f". {reasons}"))
     for name, method in report["methods"].items():
-        for guard, found in method["guards"].items():
-            if found["status"] == "fired":
-                effect = phrases.GUARD_EFFECTS[found["effect"]]
-                text = f"{guard} fired for {phrases.label(report, name)} ({effect})."
-                lines.add_row("Guard:", Text(one_line(f"{text} {found['detail']}")))
+        # Where a guard decides or qualifies the verdict, the lines around it give its figures.
+        fired = [
+            f"{guard} ({phrases.GUARD_EFFECTS[found['effect']]})"
+            for guard, found in method["guards"].items()
+            if found["status"] == "fired"
+        ]
+        if fired:
+            text = f"{phrases.listed(fired)} fired for {phrases.label(report, name)}."
+            lines.add_row("Guards:", Text(one_line(text)))
     for caution in phrases.cautions(report):
         lines.add_row("Caution:", Text(one_line(caution)))
     out.print(lines)

@@ -95,7 +95,7 @@ def test_a_sparse_study_renders_and_the_command_sums_it_up(cli, tmp_path):
     assert "Made-up outcomes" in out
     assert "Before 30.0% 60.0% −30.0" in out
     assert "Verdict: inconclusive" in out
-    assert "damage fired for SFT (blocks support)" in out
+    assert "damage (blocks support) fired for SFT" in out
     assert str(tmp_path / "report.html") in out
     page = (tmp_path / "report.html").read_text()
     for gap in ("no base model", "No checkpoints", "no held-out text", "did not pretrain"):
