@@ -1,23 +1,30 @@
 PYTHON ?= python3
-INSTALLED := .venv/installed
+INSTALL := .venv/bin/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint install
+.PHONY: demo test test-distributed lint install
 
-demo: $(INSTALLED)
+demo: .venv/installed
 	.venv/bin/recovery run demo --out runs/demo
 
-test: $(INSTALLED)
-	.venv/bin/pytest
+test: .venv/installed
+	.venv/bin/pytest -m 'not distributed'
 
-lint: $(INSTALLED)
+test-distributed: .venv/installed-deepspeed
+	.venv/bin/pytest -m distributed
+
+lint: .venv/installed
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports
 
-install: $(INSTALLED)
+install: .venv/installed
 
-$(INSTALLED): pyproject.toml constraints.txt
+.venv/installed: pyproject.toml constraints.txt
 	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
-	.venv/bin/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(INSTALL) '.[dev]'
+	touch $@
+
+.venv/installed-deepspeed: .venv/installed
+	$(INSTALL) '.[dev,deepspeed]'
 	touch $@

@@ -1,5 +1,9 @@
-"""The one error that is the user's to fix."""
+"""The errors that are the user's to fix."""
 
 
 class InputError(ValueError):
     """Bad input. The message names the file, the field or line, and the remedy."""
+
+
+class Unreachable(InputError):
+    """The hub could not be asked, so the input may well be right."""

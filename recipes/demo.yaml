@@ -4,7 +4,7 @@ note: >-
   The training and the result are real, but they are no evidence on H51.
 
 miniature:
-  steps: 3000
+  steps: 3400
   step_tokens: 1024
 
 corpus:
@@ -14,10 +14,10 @@ corpus:
     english: {generated: english, share: 0.2}
 
 pretraining:
-  steps: 20
+  steps: 60
   step_tokens: 2048
   sequence_length: 128
-  learning_rate: 1e-4
+  learning_rate: 2e-3
 
 problems:
   digits: [2]

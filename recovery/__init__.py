@@ -1,1 +1,58 @@
-"""Measure what a tokenizer swap costs in arithmetic, and how much post-training wins back."""
+"""Measure what a tokenizer swap costs in arithmetic, and how much post-training wins back.
+
+The names below are the Python interface; all else is internal. Each loads on first use.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from data_gen.errors import InputError
+    from evals.compare import compare
+    from evals.grader import grade
+    from evals.report import report
+    from evals.stats.pilot import power
+    from recovery.arms.transplant.swap import transplant
+    from recovery.study.planning import plan
+    from recovery.study.probing import probe
+    from recovery.study.running import run
+    from recovery.study.status import status
+    from recovery.training.stops import StageFailed
+
+__all__ = [
+    "InputError",
+    "StageFailed",
+    "compare",
+    "grade",
+    "plan",
+    "power",
+    "probe",
+    "report",
+    "run",
+    "status",
+    "transplant",
+]
+
+_HOMES = {
+    "InputError": "data_gen.errors",
+    "StageFailed": "recovery.training.stops",
+    "compare": "evals.compare",
+    "grade": "evals.grader",
+    "plan": "recovery.study.planning",
+    "power": "evals.stats.pilot",
+    "probe": "recovery.study.probing",
+    "report": "evals.report",
+    "run": "recovery.study.running",
+    "status": "recovery.study.status",
+    "transplant": "recovery.arms.transplant.swap",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'recovery' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from data_gen.corpus.files import needed_columns
 from data_gen.corpus.retries import Backoff, causes, is_transient
 from data_gen.corpus.settings import Origin
-from data_gen.errors import InputError
+from data_gen.errors import InputError, Unreachable
 
 _Result = TypeVar("_Result")
 # The hub client's own 5 MB would run on from each chunk of text into the columns that we skip.
@@ -26,7 +26,7 @@ def dataset_folder(origin: Origin) -> Path | None:
 def _explain(dataset: str, error: Exception) -> InputError:
     trail = " ".join(f"{type(cause).__name__} {cause}" for cause in causes(error))
     if "OfflineModeIsEnabled" in trail:
-        return InputError(
+        return Unreachable(
             f"The data set {dataset} is on the hub, and offline mode is on. "
             "Unset HF_HUB_OFFLINE and HF_DATASETS_OFFLINE, or set `path` to a local copy."
         )

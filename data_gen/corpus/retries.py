@@ -6,7 +6,7 @@ import socket
 import time
 from collections.abc import Iterator, Sequence
 
-from data_gen.errors import InputError
+from data_gen.errors import InputError, Unreachable
 
 # About four minutes in all, which outlasts a restarting proxy.
 WAITS_SECONDS: Sequence[float] = (1, 2, 4, 8, 15, 30, 60, 120)
@@ -56,7 +56,7 @@ class Backoff:
         if not is_transient(error):
             raise error
         if self.failures == len(self._waits):
-            raise InputError(
+            raise Unreachable(
                 f"Cannot reach {self._what} after {self.failures + 1} tries: {error}. Check the "
                 "connection and run the command again, or set `path` to a local copy."
             ) from error

@@ -20,7 +20,7 @@ def blaming(what: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"{what}: {error}") from error
+        raise type(error)(f"{what}: {error}") from error
 
 
 def source_files(source: Origin) -> list[Path]:

@@ -16,11 +16,11 @@ from evals.results.patterns import Paths
 from evals.stats.cells import Stage
 from evals.stats.estimates import covariance, is_constant, item_mean
 from evals.stats.inputs import ARMS, Method, Run
-from evals.stats.power import power
+from evals.stats.power import assumed_power
 from evals.stats.verdict import FEWEST_DIFFERING_ITEMS, FEWEST_SEEDS
 
 
-def power_from_pilot(
+def power(
     pilot: Path | str | None = None,
     before: Paths | None = None,
     after: After | None = None,
@@ -28,7 +28,7 @@ def power_from_pilot(
     filter: str | None = None,
     **stated: float,
 ) -> dict[str, Any]:
-    """`power`, with each assumption's source. The pilot is a run folder, files, or absent."""
+    """`assumed_power`, with each assumption's source. The pilot is a run folder, files, or absent."""
     if pilot is not None and (before or after):
         raise InputError(
             "Give the pilot as a run folder (--pilot) or as files (--before), not both."
@@ -45,7 +45,7 @@ def power_from_pilot(
         # A smaller share than the pilot's leaves a wider gap, and so more discordant prompts.
         gap = abs((measured | stated)["deficit"] * (1 - stated["share"]))
         measured["discordance_after"] = max(measured["discordance_after"], gap)
-    result = power(**measured | stated)
+    result = assumed_power(**measured | stated)
     sources = {
         name: "stated" if name in stated else "pilot" if name in measured else "default"
         for name in result["assumptions"]

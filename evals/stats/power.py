@@ -57,7 +57,7 @@ class Assumptions(Settings):
         return self.model_copy(update=changes)
 
 
-def power(**assumptions: float) -> dict[str, Any]:
+def assumed_power(**assumptions: float) -> dict[str, Any]:
     """Joint power and the sizes that reach the target, ready for JSON. See `Assumptions`."""
     given = checked(Assumptions, **assumptions)
     alone = given.but(methods=1)

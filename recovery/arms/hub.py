@@ -12,7 +12,7 @@ from typing import Any
 from huggingface_hub import HfApi, constants, errors, snapshot_download
 from huggingface_hub.utils import tqdm, validate_repo_id
 
-from data_gen.errors import InputError
+from data_gen.errors import InputError, Unreachable
 from recovery.arms import model_folder as files
 
 # Known to be causal and built in, which spares the import of transformers.
@@ -224,7 +224,7 @@ def _explain(name: str, revision: str, error: Exception) -> InputError:
         )
     reason = "HF_HUB_OFFLINE is set" if constants.HF_HUB_OFFLINE else "the hub cannot be reached"
     reason += f" (HTTP {status})" if status else ""
-    return InputError(
+    return Unreachable(
         f"{name} is not a folder, its files are not all in the cache, and {reason}. "
         "Check the path, or run once with access to the hub."
     )

@@ -11,12 +11,11 @@ import transformers
 from data_gen.generated_text import prose, worksheets
 from data_gen.languages import load_pack, load_packs
 from data_gen.problems import ProblemSettings
-from recovery.arms.settings import MINIATURE_CONTEXT, Miniature
+from recovery.arms.settings import MINIATURE_CONTEXT, MINIATURE_SEQUENCE, Miniature
 from recovery.arms.vocabulary import Vocabulary
 from recovery.training.run import derive_seed
 from recovery.training.stops import StageFailed
 
-_SEQUENCE_LENGTH = 128
 _PROSE_SHARE = 0.2
 
 
@@ -55,10 +54,9 @@ def train_base(
     seed: int,
     out: Path,
     progress: Callable[[int, int], None],
-) -> int:
-    """Saves the model in `out`, and returns the tokens trained on."""
+) -> None:
     transformers.set_seed(derive_seed(seed, "base"))
-    model = transformers.Qwen2ForCausalLM(_config(settings, vocabulary))
+    model = transformers.Qwen2ForCausalLM(base_config(settings, vocabulary))
     matrices = [weight for weight in model.model.layers.parameters() if weight.ndim == 2]
     others = [weight for weight in model.parameters() if all(weight is not m for m in matrices)]
     optimisers = [
@@ -78,10 +76,8 @@ def train_base(
         for optimiser in optimisers
     ]
     stream = _token_stream(settings, problems, vocabulary, random.Random(f"base/{seed}"))
-    rows = max(1, settings.step_tokens // _SEQUENCE_LENGTH)
-    step_tokens = rows * _SEQUENCE_LENGTH
     for step in range(1, settings.steps + 1):
-        ids = torch.tensor(list(islice(stream, step_tokens))).view(rows, -1)
+        ids = torch.tensor(list(islice(stream, settings.step_tokens))).view(-1, MINIATURE_SEQUENCE)
         loss = model(input_ids=ids, labels=ids, use_cache=False).loss
         if not loss.isfinite():
             raise StageFailed(
@@ -93,14 +89,13 @@ def train_base(
             optimiser.step()
             schedule.step()
         model.zero_grad()
-        progress(step * step_tokens, settings.steps * step_tokens)
+        progress(step * settings.step_tokens, settings.tokens)
     transformers.logging.disable_progress_bar()
     model.save_pretrained(out)
     vocabulary.save(out)
-    return settings.steps * step_tokens
 
 
-def _config(settings: Miniature, vocabulary: Vocabulary) -> transformers.Qwen2Config:
+def base_config(settings: Miniature, vocabulary: Vocabulary) -> transformers.Qwen2Config:
     return transformers.Qwen2Config(
         vocab_size=vocabulary.size,
         hidden_size=settings.width,

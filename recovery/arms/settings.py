@@ -8,6 +8,7 @@ from data_gen.settings import Count, Settings
 from recovery.training.settings import Optimiser
 
 MINIATURE_CONTEXT = 2048
+MINIATURE_SEQUENCE = 128
 
 
 class Pretraining(Optimiser):
@@ -29,9 +30,13 @@ class Miniature(Settings):
     layers: int = Field(3, ge=1)
     width: int = Field(64, ge=8)
     heads: int = Field(4, ge=1)
-    steps: Count = Field(1000, ge=1)
-    step_tokens: Count = Field(4096, ge=64)
+    steps: Count = Field(3000, ge=1)
+    step_tokens: Count = Field(1024, ge=1, multiple_of=MINIATURE_SEQUENCE)
     learning_rate: float = Field(0.01, gt=0)
+
+    @property
+    def tokens(self) -> int:
+        return self.steps * self.step_tokens
 
     @model_validator(mode="after")
     def _check_heads(self) -> Self:

@@ -6,9 +6,12 @@ import typer
 
 from data_gen.errors import InputError
 from recovery.cli.compare import OnePairEach, compare
+from recovery.cli.plan import plan
 from recovery.cli.power import power
+from recovery.cli.probe import probe
 from recovery.cli.report import report
 from recovery.cli.run import run
+from recovery.cli.status import status
 from recovery.cli.transplant import transplant
 from recovery.training.stops import StageFailed
 
@@ -19,8 +22,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(run)
+app.command()(plan)
+app.command()(status)
 app.command()(report)
 app.command()(transplant)
+app.command()(probe)
 app.command(cls=OnePairEach)(compare)
 app.command(cls=OnePairEach)(power)
 

@@ -54,9 +54,9 @@ def power(
     """Work out the chance that every method passes, and the items and seeds needed."""
     stated = {name: value for name, value in locals().items() if value is not None}
     del stated["as_json"]
-    from evals.stats.pilot import power_from_pilot
+    from evals.stats import pilot as pilots
 
-    result = power_from_pilot(**stated)
+    result = pilots.power(**stated)
     if as_json:
         print_json(result)
     else:

@@ -2,11 +2,14 @@
 
 import json
 import sys
+from collections.abc import Collection
 from contextlib import AbstractContextManager, redirect_stdout
 from typing import Annotated, Any
 
 import typer
+from rich import box
 from rich.console import Console
+from rich.table import Table
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Write only JSON to standard output.")]
 
@@ -23,3 +26,10 @@ def console() -> Console:
 def work_prints_to_stderr() -> AbstractContextManager[Any]:
     """Some libraries print their logs, which would spoil the JSON."""
     return redirect_stdout(sys.stderr)
+
+
+def plain_table(*headers: str, right: Collection[str] = ()) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False)
+    for header in headers:
+        table.add_column(header, justify="right" if header in right else "left", overflow="fold")
+    return table

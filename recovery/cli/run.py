@@ -27,8 +27,11 @@ def run(
     out: OutOption = None,
     overrides: SetOption = None,
     only: Annotated[
-        str | None,
-        typer.Option(metavar="STAGE", help="A stage, the first parts of a name, or a pattern."),
+        list[str] | None,
+        typer.Option(
+            metavar="STAGE",
+            help="A stage, the first parts of a name, a pattern such as 'sft.*.0', or 'prepare'.",
+        ),
     ] = None,
     subject: ArmOption = None,
     comparator: ArmOption = None,

@@ -29,14 +29,16 @@ def load_recipe(
 ) -> Recipe:
     """`overrides` maps dotted keys to values, or lists KEY=VALUE texts with YAML values."""
     path = _find(os.fspath(recipe), Path())
-    values = _read_with_parents(path, [])
-    values.setdefault("name", path.stem)
-    changes = _pairs(overrides) + [
-        (f"arms.{arm}.checkpoint", model) for arm, model in (checkpoints or {}).items() if model
-    ]
-    for key, value in changes:
-        _assign(values, key, os.fspath(value) if isinstance(value, os.PathLike) else value)
+    values = {"name": path.stem} | _read_with_parents(path, [])
+    apply_overrides(values, overrides)
+    given = (checkpoints or {}).items()
+    apply_overrides(values, {f"arms.{arm}.checkpoint": model for arm, model in given if model})
     return validate(Recipe, values, f"recipe {recipe}")
+
+
+def apply_overrides(values: dict[str, Any], overrides: Overrides) -> None:
+    for key, value in _pairs(overrides):
+        _assign(values, key, os.fspath(value) if isinstance(value, os.PathLike) else value)
 
 
 def dump_recipe(recipe: Recipe) -> str:

@@ -27,7 +27,7 @@ class Arms(Settings):
 
 
 class Corpus(Settings):
-    sources: dict[str, Source] = {}
+    sources: dict[str, Source] = Field(default_factory=dict)
     held_out_bytes: Count = Field(200_000, ge=0)
     screen: Screen | None = None
 
@@ -39,7 +39,7 @@ class Rescue(Settings):
 
 
 class Recipe(Settings):
-    name: str = Field(pattern=r"^\w[\w .-]{0,99}$")
+    name: str = Field(pattern=r"^[^./\\\n][^/\\\n]{0,99}$")
     note: str = ""
     seed: int = Field(0, ge=0)
     base: str | None = Field(None, min_length=1)

@@ -2,11 +2,14 @@
 
 import importlib.util
 import tempfile
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
+from data_gen.corpus.settings import Source
 from data_gen.corpus.sources import check_screen, check_source
 from data_gen.errors import InputError
 from data_gen.examples import training_examples
@@ -14,6 +17,7 @@ from data_gen.generated_text import generated_documents
 from data_gen.items import probe_prompts
 from recovery.arms.answers import encode_together
 from recovery.arms.context import check_context
+from recovery.arms.hub import is_local
 from recovery.arms.miniature_tokenizers import train_tokenizers
 from recovery.arms.settings import MINIATURE_CONTEXT
 from recovery.arms.vocabulary import Vocabulary
@@ -21,6 +25,7 @@ from recovery.posttrain.schedule import Cost, Rollouts, check_one_step
 from recovery.recipe.schema import ARMS
 from recovery.study import preparing
 from recovery.study.graph import Study
+from recovery.study.hardware import check_launch
 from recovery.study.outputs import Outputs
 from recovery.study.stage import Given, Input, Output, Stage
 
@@ -30,7 +35,8 @@ _PROMPTS_ENCODED = 300
 def check_study(study: Study, outputs: Outputs, names: Iterable[str]) -> None:
     checker = Checker(study, outputs)
     for name in names:
-        checker.check(study.stages[name])
+        for check in checker.checks(study.stages[name]):
+            check()
 
 
 @dataclass
@@ -39,30 +45,41 @@ class Checker:
 
     study: Study
     outputs: Outputs
+    # `plan` makes do with a hub model's config and tokenizer.
+    downloads_weights: bool = True
     vocabularies: dict[Input, Vocabulary] = field(default_factory=dict)
 
-    def check(self, stage: Stage) -> None:
+    def checks(self, stage: Stage) -> Iterator[Callable[[], object]]:
+        """Each on its own, so that `plan` can go on after one that fails."""
         for source in stage.inputs.values():
             if isinstance(source, Given):
-                self.vocabulary(source)
+                yield partial(self.vocabulary, source)
         if stage.work is preparing.corpus:
-            self._check_corpus(stage)
-        elif stage.work is preparing.prompts:
-            self._check_prompts(stage)
-        elif stage.work is preparing.schedule:
-            settings = stage.settings
-            costs = self.costs(stage, settings["problems_per_step"])
-            check_one_step(costs, settings["method"], settings["budget_tokens"])
-            self._check_context(max(c.longest_row for c in costs.values()), "a training example")
-        elif stage.kind in ("pretrain", "posttrain"):
-            for tracker in self.study.recipe.compute.trackers:
-                if importlib.util.find_spec(tracker) is None:
-                    raise InputError(f"compute.trackers needs a package: pip install {tracker}")
+            for name, text in stage.settings["sources"].items():
+                yield partial(self._check_source, name, text)
+            if screen := stage.settings["screen"]:
+                yield lambda: check_screen(self.outputs.pins.pinned(screen))
+            length = self.study.recipe.pretraining.sequence_length
+            yield partial(self._check_context, length, "pretraining.sequence_length")
+        if stage.work is preparing.prompts:
+            # Drawing them all is what shows that the operand range holds enough problems.
+            yield lambda: deque(probe_prompts(**stage.settings), maxlen=0)
+            yield partial(self._check_encoding, stage)
+        if stage.work is preparing.schedule:
+            yield partial(self._check_budget, stage)
+        if stage.kind in ("pretrain", "posttrain"):
+            yield partial(check_launch, stage, self.study.recipe.compute)
+            yield self._check_trackers
+
+    def path(self, source: Input) -> Path:
+        if isinstance(source, Given) and not (self.downloads_weights or is_local(source.name)):
+            source = Given(source.name, weights=False)
+        return self.outputs.path(source)
 
     def vocabulary(self, source: Input) -> Vocabulary:
         if source not in self.vocabularies:
             if isinstance(source, Given) or self.outputs.is_finished(source.stage):
-                self.vocabularies[source] = Vocabulary.load(self.outputs.path(source))
+                self.vocabularies[source] = Vocabulary.load(self.path(source))
             else:
                 self._train_miniature_tokenizers(source.stage)
         return self.vocabularies[source]
@@ -80,28 +97,31 @@ class Checker:
             for part in Path(folder).iterdir():
                 self.vocabularies[Output(name, part.name)] = Vocabulary.load(part)
 
-    def _check_corpus(self, stage: Stage) -> None:
-        settings = self.outputs.pins.pinned(stage.settings)
-        for name, source in settings["sources"].items():
-            if source.generated and not source.path:
-                next(generated_documents(source.generated, settings["problems"]))
-            else:
-                check_source(name, source)
-        if settings["screen"]:
-            check_screen(settings["screen"])
-        length = self.study.recipe.pretraining.sequence_length
-        self._check_context(length, "pretraining.sequence_length")
+    def _check_source(self, name: str, source: Source) -> None:
+        if source.generated and not source.path:
+            next(generated_documents(source.generated, self.study.recipe.problems))
+        else:
+            check_source(name, self.outputs.pins.pinned(source))
 
-    def _check_prompts(self, stage: Stage) -> None:
+    def _check_encoding(self, stage: Stage) -> None:
         vocabularies = [self.vocabulary(source) for source in self.study.tokenizers.values()]
         longest = 0
-        # Drawing them all is what shows that the operand range holds enough problems.
-        for number, prompt in enumerate(probe_prompts(**stage.settings)):
-            for vocabulary in vocabularies if number < _PROMPTS_ENCODED else ():
+        for prompt in islice(probe_prompts(**stage.settings), _PROMPTS_ENCODED):
+            for vocabulary in vocabularies:
                 vocabulary.check_writes(prompt.text + prompt.candidates[0])
                 ids, _ = encode_together(vocabulary, prompt.text, prompt.candidates)
                 longest = max(longest, len(ids) + stage.settings["probe"].completion_bytes)
         self._check_context(longest, "a probe prompt with its completion")
+
+    def _check_budget(self, stage: Stage) -> None:
+        costs = self.costs(stage, stage.settings["problems_per_step"])
+        check_one_step(costs, stage.settings["method"], stage.settings["budget_tokens"])
+        self._check_context(max(cost.longest_row for cost in costs.values()), "a training example")
+
+    def _check_trackers(self) -> None:
+        for tracker in self.study.recipe.compute.trackers:
+            if importlib.util.find_spec(tracker) is None:
+                raise InputError(f"compute.trackers needs a package: pip install {tracker}")
 
     def _check_context(self, tokens: int, what: str) -> None:
         recipe = self.study.recipe
@@ -110,4 +130,4 @@ class Checker:
                 f"{what} takes {tokens:,} tokens; the miniature has {MINIATURE_CONTEXT}"
             )
         for model in filter(None, (recipe.base, *recipe.checkpoints.values())):
-            check_context(self.outputs.path(Given(model, weights=True)), tokens, what)
+            check_context(self.path(Given(model, weights=True)), tokens, what)

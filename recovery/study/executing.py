@@ -35,8 +35,16 @@ def lock_file(folder: Path) -> Path:
     return folder.with_name(f"{folder.name}.lock")
 
 
+def is_alive(folder: Path) -> bool:
+    """Whether the stage's lock has a recent heartbeat. Only a hint: the lock itself decides."""
+    try:
+        return time.time() - lock_file(folder).stat().st_mtime < LEASE_SECONDS
+    except FileNotFoundError:
+        return False
+
+
 def read_state(folder: Path) -> dict[str, Any]:
-    """What an unfinished stage last said of itself: done, total, pace, seconds, failure."""
+    """What an unfinished stage last said of itself: done, total, pace, seconds, any failure."""
     try:
         return read_json(partial_folder(folder) / WORK / "state.json")
     except InputError:
@@ -74,6 +82,7 @@ class Executor:
         seconds = None
         try:
             (partial / WORK).mkdir(parents=True, exist_ok=True)
+            state.write()
             inputs = {key: self.outputs.path(source) for key, source in stage.inputs.items()}
             job = Job(stage.name, inputs, partial, self.compute, state.progress)
             stage.work(job, **self.outputs.pins.pinned(stage.settings))
@@ -86,7 +95,7 @@ class Executor:
             failure = _explain(error, stage, partial)
             if not lock.compromise:
                 with suppress(OSError):
-                    state.write(failure=f"{failure}", is_bad_input=isinstance(error, InputError))
+                    state.write(failure=str(failure), failure_kind=type(failure).__name__)
             if failure is error:
                 raise
             raise failure from error

@@ -12,7 +12,7 @@ from evals.record import record_analysis
 from recovery.recipe.loading import dump_recipe
 from recovery.study.graph import Probed, Study
 from recovery.study.outputs import Outputs
-from recovery.study.stage import FORMAT_VERSION
+from recovery.study.stage import FORMAT_VERSION, Stage
 
 INDEX = "study.json"
 PINS = "pins.json"
@@ -48,6 +48,16 @@ def check_usable(root: Path) -> None:
 class Index:
     def __init__(self, study: Study, outputs: Outputs) -> None:
         self.study, self.outputs, self.root = study, outputs, outputs.root
+        self._started: set[str] = set()
+
+    def note_start(self, stage: Stage) -> None:
+        # An earlier study keeps its place until preparation has proved all input good.
+        if stage.kind == "prepare" or stage.name in self._started:
+            return
+        self._started.add(stage.name)
+        self.publish()
+        if any(m.method and stage.name in (m.training, m.probe) for m in self.study.models):
+            self.record_analysis()
 
     def publish(self) -> None:
         """Make this the folder's study. Another's index and report move to earlier/."""

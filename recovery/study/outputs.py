@@ -29,6 +29,7 @@ class Outputs:
         self._identities: dict[str, dict[str, Any]] = {}
         self._manifests: dict[str, dict[str, Any]] = {}
         self._given: dict[Given, str] = {}
+        self._fetched: dict[Given, Path] = {}
 
     def folder(self, name: str) -> Path | None:
         """Where the stage's output belongs; unknown until its inputs are finished."""
@@ -50,7 +51,9 @@ class Outputs:
 
     def path(self, source: Input) -> Path:
         if isinstance(source, Given):
-            return self.pins.fetch(source)
+            if source not in self._fetched:
+                self._fetched[source] = self.pins.fetch(source)
+            return self._fetched[source]
         folder = self.folder(source.stage)
         assert folder is not None
         for name, file in self._files(source).items():

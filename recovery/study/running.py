@@ -2,7 +2,7 @@
 
 import os
 import time
-from fnmatch import fnmatchcase
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +11,16 @@ from recovery.inference.engines import available_engine
 from recovery.recipe.loading import Overrides, load_recipe
 from recovery.recipe.schema import Recipe
 from recovery.study.checks import check_study
-from recovery.study.executing import STOP_FILE, Executor
+from recovery.study.executing import STOP_FILE, Executor, is_alive
 from recovery.study.folder import PINS, Index, check_usable
 from recovery.study.graph import Study, build_study
+from recovery.study.launching import Launcher, is_worker
 from recovery.study.outputs import Outputs
 from recovery.study.pins import Pins
 from recovery.study.progress import Display
-from recovery.training import stops
+from recovery.study.selection import select_stages
+from recovery.study.stage import Stage
+from recovery.training import ranks, stops
 
 PathText = str | os.PathLike[str]
 
@@ -39,14 +42,18 @@ def run(
     *,
     out: PathText | None = None,
     overrides: Overrides = (),
-    only: str | None = None,
+    only: str | Sequence[str] | None = None,
     subject: PathText | None = None,
     comparator: PathText | None = None,
 ) -> dict[str, Any] | None:
     """Run or resume a study, and return its report; with `only`, run those stages and no report."""
     loaded = load_recipe(recipe, overrides, {"subject": subject, "comparator": comparator})
     study, outputs = open_study(loaded, out)
-    wanted = list(study.stages) if only is None else _select(study, outputs, only)
+    patterns = [only] if isinstance(only, str) else list(only or ())
+    if is_worker() or ranks.world_size() > 1:
+        _work_as_told(study, outputs, patterns)
+        return None
+    wanted = select_stages(study, outputs, patterns) if patterns else list(study.stages)
     pending = [name for name in wanted if not outputs.is_finished(name)]
     index = Index(study, outputs)
     with stops.handled(), Display() as display:
@@ -56,8 +63,9 @@ def run(
                 f"{len(wanted) - len(pending)} of {len(wanted)} stages are finished already"
             )
         (outputs.root / STOP_FILE).unlink(missing_ok=True)
+        index.refresh()
         _work_off(pending, index, display)
-        if only is not None:
+        if patterns:
             return None
         from evals.report import build_report
 
@@ -69,40 +77,60 @@ def run(
 def _work_off(pending: list[str], index: Index, display: Display) -> None:
     study, outputs = index.study, index.outputs
     executor = Executor(outputs, study.recipe.compute, display)
-    posttrained = {name for m in study.models if m.method for name in (m.training, m.probe)}
-    index.refresh()
-    while pending:
-        for name in filter(outputs.folder, pending):
-            stage = study.stages[name]
-            # An earlier study keeps its place until all input has proved good.
-            if stage.kind != "prepare":
-                index.publish()
-            if name in posttrained:
-                index.record_analysis()
-            if executor.try_stage(stage):
-                pending.remove(name)
+    with Launcher(study, outputs, display) as launcher:
+        while pending:
+            finished = launcher.collect()
+            for stage in () if finished else _startable(pending, launcher):
+                index.note_start(stage)
+                if launcher.takes(stage):
+                    # A stage that needs every GPU is not overtaken by those that need one.
+                    if not launcher.try_start(stage):
+                        break
+                elif executor.try_stage(stage):
+                    finished = [stage.name]
+                    break
+            if finished:
+                pending = [name for name in pending if name not in finished]
                 index.refresh()
-                stops.stop_if_asked()
-                break
-        else:
-            time.sleep(1)
+            else:
+                time.sleep(0.5)
+            stops.stop_if_asked()
 
 
-def _select(study: Study, outputs: Outputs, pattern: str) -> list[str]:
-    """The matching stages, after any preparation that they need."""
-    chosen = {n for n in study.stages if fnmatchcase(n, pattern) or fnmatchcase(n, f"{pattern}.*")}
-    if not chosen:
-        groups = dict.fromkeys(name.split(".")[0] for name in study.stages)
-        raise InputError(
-            f"--only {pattern} matches no stage. They begin with: {', '.join(groups)}."
-        )
-    for name in reversed(study.stages):
-        if name not in chosen or outputs.is_finished(name):
-            continue
-        for need in study.stages[name].needs:
-            if need in chosen or outputs.is_finished(need):
-                continue
-            if study.stages[need].kind != "prepare":
-                raise InputError(f"--only {pattern}: {name} needs {need}. Run that first.")
-            chosen.add(need)
-    return [name for name in study.stages if name in chosen]
+def _startable(pending: list[str], launcher: Launcher) -> list[Stage]:
+    """Stages whose inputs are finished; last those that another job seems to hold."""
+    folders = {name: launcher.outputs.folder(name) for name in pending}
+    held = {
+        name: is_alive(folder)
+        for name, folder in folders.items()
+        if folder and name not in launcher.workers
+    }
+    return [launcher.study.stages[name] for name in sorted(held, key=held.__getitem__)]
+
+
+def _work_as_told(study: Study, outputs: Outputs, patterns: list[str]) -> None:
+    """As a launched process or rank: the named stages, here and in order."""
+    if not patterns:
+        raise InputError("under a launcher, name the training stages to run with --only")
+    names = patterns if is_worker() else select_stages(study, outputs, patterns)
+    stages = [study.stages[name] for name in names if not outputs.is_finished(name)]
+    for stage in stages if ranks.world_size() > 1 else ():
+        if stage.kind not in ("pretrain", "posttrain"):
+            raise InputError(
+                f"{stage.name} runs in one process. First run, without a launcher: "
+                f"recovery run ... --only {stage.name}"
+            )
+    ranks.join_ranks()
+    index = Index(study, outputs)
+    keeps_index = ranks.is_main() and not is_worker()
+    with stops.handled(), Display() as display:
+        executor = Executor(outputs, study.recipe.compute, display)
+        for stage in stages:
+            if keeps_index:
+                (outputs.root / STOP_FILE).unlink(missing_ok=True)
+                index.note_start(stage)
+            while not executor.try_stage(stage):
+                time.sleep(1)
+            if keeps_index:
+                index.refresh()
+            stops.stop_if_asked()

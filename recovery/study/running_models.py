@@ -23,9 +23,9 @@ def base(job: Job, *, miniature: Miniature, problems: ProblemSettings, seed: int
     from recovery.arms.miniature_base import train_base
 
     vocabulary = Vocabulary.load(job.inputs["tokenizer"])
-    tokens = train_base(miniature, problems, vocabulary, seed, job.out / "model", job.progress)
-    facts = {"steps": miniature.steps, "tokens": tokens, "learning_rate": miniature.learning_rate}
-    write_json(job.out / "training.json", facts)
+    train_base(miniature, problems, vocabulary, seed, job.out / "model", job.progress)
+    facts = {"steps": miniature.steps, "tokens": miniature.tokens}
+    write_json(job.out / "training.json", facts | {"learning_rate": miniature.learning_rate})
 
 
 def pretrain(job: Job, *, settings: Pretraining, seed: int, precision: Precision) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import shutil
 import time
 from collections.abc import Callable
@@ -12,6 +13,7 @@ import torch
 import transformers
 from transformers.trainer_callback import PrinterCallback, TrainerCallback
 
+from data_gen.errors import InputError
 from data_gen.files import write_atomically
 from recovery.training import ranks, stops
 from recovery.training.models import finish_folder, save_weights
@@ -28,6 +30,8 @@ Measure = Callable[[Any, dict[str, Any]], Row]
 
 def trainer_arguments(run: TrainingRun, steps: int) -> dict[str, Any]:
     """TRL's defaults suit other work, so all that matters here is set."""
+    # The recipe's precision is in the fingerprint, so it overrules the launcher's.
+    os.environ.pop("ACCELERATE_MIXED_PRECISION", None)
     has_new_name = hasattr(transformers.TrainingArguments, "activation_checkpointing")
     recompute = "activation_checkpointing" if has_new_name else "gradient_checkpointing"
     return {
@@ -70,6 +74,11 @@ class Offline:
 
 def train(trainer: Any, run: TrainingRun, measure: Measure, total_tokens: int) -> list[Row]:
     """Leaves model/, checkpoints/ and metrics.jsonl in `run.out`, and returns the metrics."""
+    if (trainer.accelerator.mixed_precision == "bf16") != (run.precision == "bf16"):
+        raise InputError(
+            f"compute.precision is {run.precision}, but the DeepSpeed config sets "
+            f"{trainer.accelerator.mixed_precision!r}. Leave precision out of that config."
+        )
     checkpoint = ranks.from_main(_last_whole_checkpoint(run.out / WORK))
     rows = json.loads((checkpoint / _WHOLE).read_text())["rows"] if checkpoint else []
     keeper = _Keeper(trainer, run, measure, total_tokens, rows)

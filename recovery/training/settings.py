@@ -1,6 +1,6 @@
 """How stages use the hardware, and what all training has in common."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -15,6 +15,12 @@ class Compute(Settings):
 
     precision: Precision = "fp32"
     engine: Literal["auto", "transformers", "vllm"] = "auto"
+    vllm_memory_share: float = Field(0.3, gt=0, lt=1)
+    vllm_servers: tuple[Annotated[str, Field(pattern=r"^https?://[^\s/]+\S*$")], ...] = ()
+    # None takes every visible GPU, or one process where there is none.
+    processes: int | None = Field(None, ge=1)
+    posttraining_processes: int = Field(1, ge=1)
+    accelerate_config: str = "zero2"
     micro_batch_tokens: Count = Field(8192, ge=1)
     activation_checkpointing: bool = False
     checkpoint_minutes: float = Field(20, ge=0)

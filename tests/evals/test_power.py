@@ -8,7 +8,7 @@ from pytest import approx
 from benchmarks.coverage import World, simulate
 from evals.results import read_results
 from evals.stats.pilot import measure
-from evals.stats.power import power
+from evals.stats.power import assumed_power
 from tests.evals.outcomes import noisy_pair, save_pair
 from tests.evals.synthetic_run import SyntheticRun
 
@@ -17,27 +17,29 @@ INDEPENDENT = {"methods": 1, "seeds": 1, "seed_sd": 0, "format_correlation": 0}
 
 @pytest.mark.parametrize(("discordance", "expected"), [(0.13, 0.76), (0.06, 0.94)])
 def test_power_without_clustering_or_seeds_is_the_textbook_figure(discordance, expected):
-    found = power(items=3000, share=0.75, discordance_after=discordance, **INDEPENDENT)
+    found = assumed_power(items=3000, share=0.75, discordance_after=discordance, **INDEPENDENT)
     assert found["power"] == approx(expected, abs=0.01)
     assert found["false_positive_rate"] == approx(0.025, abs=0.001)
 
 
 def test_one_seed_passes_far_too_often_when_seeds_vary():
-    lucky = power(items=3000, seeds=1, format_correlation=0, discordance_after=0.06)
+    lucky = assumed_power(items=3000, seeds=1, format_correlation=0, discordance_after=0.06)
     assert lucky["false_positive_rate"] == approx(0.28, abs=0.03)
 
 
 def test_the_sizes_needed_are_the_least_that_reach_the_target():
-    found = power(items=2000)
+    found = assumed_power(items=2000)
     for name in ("items", "seeds"):
         enough = found[f"{name}_needed"]
-        short, reached = (power(**{"items": 2000, name: n})["power"] for n in (enough - 1, enough))
+        short, reached = (
+            assumed_power(**{"items": 2000, name: n})["power"] for n in (enough - 1, enough)
+        )
         assert short < 0.8 <= reached
     assert found["power_per_method"] ** 2 < found["power"] < found["power_per_method"]
 
 
 def test_no_size_is_enough_for_a_share_below_the_reference():
-    found = power(share=0.4, target=0.01)
+    found = assumed_power(share=0.4, target=0.01)
     assert found["items_needed"] is None and found["seeds_needed"] is None
 
 
@@ -50,7 +52,7 @@ def test_a_pilot_predicts_how_often_simulated_studies_are_supported():
     truth = {
         name: getattr(world, name) for name in ("items", "seeds", "share", "deficit", "seed_sd")
     }
-    predicted = power(**measured | truth | {"methods": 2})["power"]
+    predicted = assumed_power(**measured | truth | {"methods": 2})["power"]
     assert 0.2 < predicted < 0.8
     assert simulate(world, 300, methods=2)["supported"] == approx(predicted, abs=0.08)
 
@@ -66,7 +68,7 @@ def test_stated_assumptions_override_a_pilots_files(cli, tmp_path):
     assert found["assumptions"]["format_correlation"] == approx(1 / 3, abs=0.08)
     sources = [found["sources"][name] for name in ("items", "share", "seed_sd")]
     assert sources == ["stated", "pilot", "default"]
-    assert found["power"] == power(**found["assumptions"])["power"]
+    assert found["power"] == assumed_power(**found["assumptions"])["power"]
     assert "not behind" in cli("power", "--before", *reversed(before)).err
 
 

@@ -1,0 +1,76 @@
+"""recovery plan"""
+
+from collections import defaultdict
+from typing import Any
+
+from data_gen.errors import InputError
+from recovery.cli.printing import JsonFlag, console, plain_table, print_json, work_prints_to_stderr
+from recovery.cli.run import ArmOption, OutOption, RecipeArgument, SetOption
+
+
+def plan(
+    recipe: RecipeArgument,
+    out: OutOption = None,
+    overrides: SetOption = None,
+    subject: ArmOption = None,
+    comparator: ArmOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Check a recipe without training, and show what it would cost."""
+    from recovery.study import planning
+
+    with work_prints_to_stderr():
+        result = planning.plan(
+            recipe, out=out, overrides=overrides or (), subject=subject, comparator=comparator
+        )
+    if as_json:
+        print_json(result)
+    else:
+        _print(result)
+    if result["problems"]:
+        raise InputError("\n       ".join(result["problems"]))
+
+
+def _print(result: dict[str, Any]) -> None:
+    from recovery.study.progress import duration
+
+    groups = defaultdict(list)
+    for stage in result["stages"]:
+        groups[stage["name"].split(".")[0], stage["steps"] is None].append(stage)
+    headers = ("Count", "Finished", "Steps each", "Tokens each", "Time")
+    table = plain_table("Stages", *headers, right=headers)
+    for (name, _), stages in groups.items():
+        times = [stage["seconds"] for stage in stages]
+        table.add_row(
+            name,
+            str(len(stages)),
+            str(sum(stage["finished"] for stage in stages)),
+            _span(stage["steps"] for stage in stages),
+            _span(stage["tokens"] for stage in stages),
+            "?" if None in times else duration(sum(times)) if sum(times) else "",
+        )
+    seconds, size = result["seconds"], result["parameters"]
+    lines = [
+        "Post-training tokens are the cap, and its steps are estimated from a sample.",
+        "",
+        f"Model:   {f'{size:,}' if size else 'unknown'} parameters, {result['precision']}, "
+        f"generating with {result['engine']}",
+        f"Memory:  {_gigabytes(result['memory_bytes'])} (each process, in training)",
+        f"Disk:    {_gigabytes(result['disk_bytes'])}; {result['free_disk_bytes'] / 1e9:,.0f} GB free",
+        f"Time:    {'unknown' if seconds is None else f'about {duration(seconds)}'}, "
+        f"assuming {result['time_assumption']}",
+        f"Power:   {result['power']['power']:.0%} for complete recovery of a deficit of H51's size",
+        *(f"Warning: {warning}" for warning in result["warnings"]),
+        *(f"Not checked: {reason}" for reason in result["unchecked"]),
+    ]
+    console().print(f"Study {result['name']}", table, sep="\n")
+    console().print("\n".join(lines), soft_wrap=True)
+
+
+def _span(counts: Any) -> str:
+    known = sorted({count for count in counts if count is not None})
+    return "–".join(f"{count:,}" for count in dict.fromkeys(known[:1] + known[-1:]))
+
+
+def _gigabytes(size: int | None) -> str:
+    return "unknown" if size is None else f"about {max(size / 1e9, 0.1):,.1f} GB"

@@ -1,0 +1,38 @@
+"""recovery probe"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from recovery.cli.printing import JsonFlag, console, print_json, work_prints_to_stderr
+from recovery.cli.run import SetOption
+
+
+def probe(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="A folder or a hub id.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="JSON Lines, one row a prompt.")],
+    items: Annotated[int | None, typer.Option(metavar="N", show_default="300")] = None,
+    recipe: Annotated[
+        str | None, typer.Option("--recipe", metavar="RECIPE", help="Use this study's probe.")
+    ] = None,
+    overrides: SetOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Score a model on the digit probe."""
+    from recovery.study import probing
+
+    with work_prints_to_stderr():
+        scores = probing.probe(model, out, items=items, recipe=recipe, overrides=overrides or ())
+    if as_json:
+        print_json(scores)
+        return
+    console().print(
+        f"{scores['items']:,} items, {scores['prompts']:,} prompts "
+        f"({scores['engine']}, {scores['precision']})\n"
+        f"accuracy         {scores['accuracy']:.1%}\n"
+        f"extraction rate  {scores['extraction_rate']:.1%}\n"
+        f"forced choice    {scores['choice_accuracy']:.1%} (chance is 25%)\n"
+        f"Results: {out}",
+        soft_wrap=True,
+    )

@@ -1,0 +1,106 @@
+"""Rough costs of a stage, from the model's shape. They are arithmetic, not measurements."""
+
+import os
+from dataclasses import dataclass
+from typing import Any, Self
+
+from recovery.posttrain.settings import Grpo
+from recovery.study import hardware
+from recovery.study.stage import Stage
+from recovery.training.settings import Compute
+
+_GPU_FLOPS = 300e12
+_CORE_FLOPS = 25e9
+# Short sequences and decoding use a GPU far less well than pretraining does.
+_SHORT_WORK_SLOWDOWN = 10
+_START_SECONDS = {"gpu": 30, "cpu": 3}
+_TEXT_BYTES_A_TOKEN = 4.5
+
+
+@dataclass(frozen=True)
+class Shape:
+    parameters: int
+    layers: int
+    width: int
+    feed_forward: int
+
+    @classmethod
+    def of(cls, config: Any) -> Self:
+        import torch
+        from transformers import AutoModelForCausalLM
+
+        with torch.device("meta"):
+            parameters = AutoModelForCausalLM.from_config(config).num_parameters()
+        feed_forward = getattr(config, "intermediate_size", 4 * config.hidden_size)
+        return cls(parameters, config.num_hidden_layers, config.hidden_size, feed_forward)
+
+
+@dataclass(frozen=True)
+class Estimator:
+    shape: Shape | None
+    compute: Compute
+
+    @property
+    def on_gpu(self) -> bool:
+        """A bf16 recipe is meant for GPUs, even when it is planned on a machine without any."""
+        return bool(hardware.visible_gpus()) or self.compute.precision == "bf16"
+
+    @property
+    def assumption(self) -> str:
+        if self.on_gpu:
+            return (
+                f"{hardware.all_processes(self.compute)} GPU(s) at {_GPU_FLOPS / 1e12:.0f} TFLOP/s "
+                f"in pretraining (an H100 at 30% of its peak), and 1/{_SHORT_WORK_SLOWDOWN} of that "
+                "in other stages; downloading and tokenizing are not counted"
+            )
+        return f"{os.cpu_count()} CPU cores at {_CORE_FLOPS / 1e9:.0f} GFLOP/s each"
+
+    @property
+    def weight_bytes(self) -> int:
+        return 2 if self.compute.precision == "bf16" else 4
+
+    def seconds(self, stage: Stage, tokens: int | None) -> float | None:
+        """The stage's share of the study's wall-clock time, with every process kept busy."""
+        if stage.kind == "prepare":
+            return 0.0
+        if self.shape is None or tokens is None:
+            return None
+        # A forward pass costs 2 FLOP a parameter and token, and a backward pass 4.
+        samples = isinstance(stage.settings.get("method"), Grpo)
+        flops = (
+            (2 if stage.kind == "probe" else 8 if samples else 6) * self.shape.parameters * tokens
+        )
+        if not self.on_gpu:
+            return flops / (_CORE_FLOPS * (os.cpu_count() or 1)) + _START_SECONDS["cpu"]
+        rate = _GPU_FLOPS if stage.kind == "pretrain" else _GPU_FLOPS / _SHORT_WORK_SLOWDOWN
+        starts = _START_SECONDS["gpu"] * hardware.stage_processes(stage, self.compute)
+        return (flops / rate + starts) / hardware.all_processes(self.compute)
+
+    def memory_bytes(self, stage: Stage) -> int | None:
+        """For each process, with full weights; LoRA needs less."""
+        if self.shape is None or stage.kind in ("prepare", "probe"):
+            return None
+        shape, processes = self.shape, hardware.stage_processes(stage, self.compute)
+        # fp32 weights, their gradients, and Adam's two moments; bf16 adds a copy to compute with.
+        state: float = 18 if self.compute.precision == "bf16" else 16
+        if processes > 1 and (zero := hardware.zero_stage(self.compute)):
+            whole = 0 if zero == 3 else self.weight_bytes
+            state = whole + (state - whole) / processes
+        layer = 12 * shape.width + 4 * shape.feed_forward
+        recomputes = self.compute.activation_checkpointing
+        kept = shape.layers * shape.width + layer if recomputes else shape.layers * layer
+        activations = kept * self.weight_bytes * self.compute.micro_batch_tokens
+        return round(state * shape.parameters + activations)
+
+    def disk_bytes(self, stage: Stage, tokens: int | None) -> int | None:
+        if stage.name.startswith(("corpus", "tokenize.")):
+            return round(_TEXT_BYTES_A_TOKEN * (tokens or 0))
+        if stage.kind in ("prepare", "probe") and stage.name != "transplant":
+            return 0
+        models = 1 + stage.settings.get("checkpoints", 0)
+        return None if self.shape is None else models * self.weight_bytes * self.shape.parameters
+
+    @property
+    def scratch_bytes(self) -> int:
+        """Two checkpoints to resume from, while a third is written."""
+        return 3 * 16 * self.shape.parameters if self.shape else 0

@@ -1,0 +1,74 @@
+"""How many processes a stage gets, and what their launch needs."""
+
+import importlib.util
+import os
+from functools import cache
+from pathlib import Path
+
+from data_gen.errors import InputError
+from data_gen.yaml_files import read_yaml
+from recovery.posttrain.settings import Grpo
+from recovery.recipe.loading import SHIPPED
+from recovery.study.stage import Stage
+from recovery.training.settings import Compute
+
+
+@cache
+def visible_gpus() -> tuple[str, ...]:
+    """Named as CUDA_VISIBLE_DEVICES names them. Counting them does not take any up."""
+    import torch
+
+    count = torch.cuda.device_count()
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return tuple(listed.split(",")[:count] if listed else map(str, range(count)))
+
+
+def all_processes(compute: Compute) -> int:
+    return compute.processes or len(visible_gpus()) or 1
+
+
+def stage_processes(stage: Stage, compute: Compute) -> int:
+    if stage.kind == "pretrain":
+        return all_processes(compute)
+    if stage.kind == "posttrain":
+        return min(compute.posttraining_processes, all_processes(compute))
+    return 1
+
+
+def accelerate_config(compute: Compute) -> Path:
+    shipped = {path.stem: path for path in (SHIPPED / "accelerate").glob("*.yaml")}
+    path = shipped.get(compute.accelerate_config, Path(compute.accelerate_config).expanduser())
+    if not path.is_file():
+        raise InputError(
+            f"compute.accelerate_config is {compute.accelerate_config!r}. Name an accelerate "
+            f"config file or one of: {', '.join(sorted(shipped))}."
+        )
+    return path
+
+
+def zero_stage(compute: Compute) -> int | None:
+    """None where the config does not use DeepSpeed."""
+    config = read_yaml(accelerate_config(compute))
+    if config.get("distributed_type") != "DEEPSPEED":
+        return None
+    return config.get("deepspeed_config", {}).get("zero_stage", 2)
+
+
+def check_launch(stage: Stage, compute: Compute) -> None:
+    if 0 < len(visible_gpus()) < all_processes(compute):
+        raise InputError(
+            f"compute.processes is {compute.processes}, but {len(visible_gpus())} GPUs are visible"
+        )
+    processes = stage_processes(stage, compute)
+    uses_deepspeed = zero_stage(compute) is not None and processes > 1
+    if uses_deepspeed and importlib.util.find_spec("deepspeed") is None:
+        raise InputError(
+            f"training on {processes} processes needs DeepSpeed: pip install '.[deepspeed]' in "
+            "the project's folder, or set compute.processes=1"
+        )
+    method = stage.settings.get("method")
+    if isinstance(method, Grpo) and method.rollouts_per_step % processes:
+        raise InputError(
+            f"grpo.problems_per_step × grpo.group_size is {method.rollouts_per_step}, "
+            f"which {processes} processes cannot share equally"
+        )

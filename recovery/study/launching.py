@@ -1,0 +1,181 @@
+"""Stages in processes of their own: one a GPU, or several ranks through `accelerate launch`."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import psutil
+
+from data_gen.errors import InputError
+from data_gen.files import write_atomically
+from recovery.recipe.loading import dump_recipe
+from recovery.study import hardware
+from recovery.study.executing import STOP_FILE, read_state
+from recovery.study.graph import Study
+from recovery.study.outputs import Outputs
+from recovery.study.progress import Display
+from recovery.study.stage import Stage
+from recovery.training import stops
+from recovery.training.stops import StageFailed
+
+_WORKER_VARIABLE = "RECOVERY_WORKER"
+
+
+def is_worker() -> bool:
+    return _WORKER_VARIABLE in os.environ
+
+
+@dataclass
+class _Worker:
+    process: subprocess.Popen[bytes]
+    slots: list[int]
+    log: Path
+    folder: Path
+    # What an earlier attempt left there says nothing about this one.
+    earlier_state: dict[str, object]
+    started: float
+
+
+class Launcher:
+    """Leaving its context stops every worker at a state that it can resume from."""
+
+    def __init__(self, study: Study, outputs: Outputs, display: Display) -> None:
+        self.study, self.outputs, self.display = study, outputs, display
+        self.compute = study.recipe.compute
+        self.workers: dict[str, _Worker] = {}
+        self.recipe_file = outputs.root / "logs" / f".recipe-{uuid.uuid4().hex[:8]}.yaml"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.workers:
+            self.display.say(f"waiting for {', '.join(self.workers)} to stop")
+        for worker in self.workers.values():
+            _ask_to_stop(worker.process)
+        for worker in self.workers.values():
+            worker.process.wait()
+        self.recipe_file.unlink(missing_ok=True)
+
+    @cached_property
+    def free_slots(self) -> list[int]:
+        return list(range(hardware.all_processes(self.compute)))
+
+    def takes(self, stage: Stage) -> bool:
+        if stage.kind in ("prepare", "miniature"):
+            return False
+        # A vLLM engine gives its memory back only when its process ends.
+        has_engine = stage.settings.get("engine") == "vllm"
+        is_shared = max(hardware.all_processes(self.compute), len(hardware.visible_gpus())) > 1
+        return has_engine or is_shared
+
+    def try_start(self, stage: Stage) -> bool:
+        """False while too few slots are free."""
+        count = hardware.stage_processes(stage, self.compute)
+        folder = self.outputs.folder(stage.name)
+        assert folder is not None
+        if count > len(self.free_slots):
+            return False
+        slots = [self.free_slots.pop(0) for _ in range(count)]
+        log = self.outputs.root / "logs" / f"{folder.name}.log"
+        log.parent.mkdir(exist_ok=True)
+        write_atomically(self.recipe_file, dump_recipe(self.study.recipe))
+        earlier_state = read_state(folder)
+        with log.open("ab") as output:
+            process = subprocess.Popen(
+                self._command(stage, count),
+                env=self._environment(slots),
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                # Ctrl-C would reach the launcher too, which gives its ranks little time to save.
+                start_new_session=True,
+            )
+        self.workers[stage.name] = _Worker(
+            process, slots, log, folder, earlier_state, time.monotonic()
+        )
+        self.display.start(stage.name)
+        return True
+
+    def collect(self) -> list[str]:
+        """The stages that have finished since the last call."""
+        finished = []
+        if self.workers and (self.outputs.root / STOP_FILE).exists():
+            stops.ask(signal.SIGTERM)
+        for name, worker in list(self.workers.items()):
+            has_ended = worker.process.poll() is not None
+            if "done" in (state := read_state(worker.folder)):
+                self.display.update(name, state["done"], state["total"])
+            if not has_ended:
+                continue
+            del self.workers[name]
+            self.free_slots += worker.slots
+            if not self.outputs.is_finished(name):
+                self.display.end(name)
+                raise _failure(name, worker)
+            self.display.end(name, time.monotonic() - worker.started)
+            finished.append(name)
+        return finished
+
+    def _command(self, stage: Stage, processes: int) -> list[str]:
+        run = ["-m", "recovery", "run", str(self.recipe_file.resolve())]
+        run += [f"--out={self.outputs.root.resolve()}", f"--only={stage.name}"]
+        if processes == 1:
+            return [sys.executable, *run]
+        return [
+            *(sys.executable, "-m", "accelerate.commands.launch"),
+            f"--config_file={hardware.accelerate_config(self.compute)}",
+            f"--num_processes={processes}",
+            f"--main_process_port={_free_port()}",
+            *run,
+        ]
+
+    def _environment(self, slots: list[int]) -> dict[str, str]:
+        threads = max(1, (os.cpu_count() or 1) // hardware.all_processes(self.compute))
+        environment = {"OMP_NUM_THREADS": str(threads), **os.environ, _WORKER_VARIABLE: "1"}
+        # DeepSpeed looks for ninja on the path, also when our environment is not activated.
+        scripts = str(Path(sys.executable).parent)
+        environment["PATH"] = os.pathsep.join([scripts, os.environ.get("PATH", "")])
+        # Colocated vLLM engines would otherwise all meet at one default port.
+        environment["MASTER_PORT"] = str(_free_port())
+        if gpus := hardware.visible_gpus():
+            environment["CUDA_VISIBLE_DEVICES"] = ",".join(gpus[slot] for slot in slots)
+        return environment
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def _ask_to_stop(process: subprocess.Popen[bytes]) -> None:
+    """Signal the ranks themselves: their launcher would kill them half a minute later."""
+    ranks = []
+    with suppress(psutil.Error):
+        children = psutil.Process(process.pid).children()
+        ranks = [child for child in children if "TORCHELASTIC_RUN_ID" in child.environ()]
+    for target in ranks or [process]:
+        with suppress(psutil.Error):
+            target.terminate()
+
+
+def _failure(name: str, worker: _Worker) -> Exception:
+    state = read_state(worker.folder)
+    kind = state.get("failure_kind") if state != worker.earlier_state else None
+    for explained in (InputError, StageFailed):
+        if kind == explained.__name__:
+            return explained(state["failure"])
+    cause = f" ({kind}: {state['failure'][:300]})" if kind else ""
+    return StageFailed(
+        f"{name}: one of its processes died, with exit status {worker.process.returncode}{cause}. "
+        f"Its log is {worker.log}. Run the same command to resume."
+    )

@@ -1,0 +1,168 @@
+"""What a study would do and cost, and what stands in its way. Nothing is trained or written."""
+
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any, TypeVar
+
+from data_gen.errors import InputError, Unreachable
+from data_gen.items import probe_prompts
+from evals.stats.power import assumed_power
+from evals.stats.verdict import FEWEST_DIFFERING_ITEMS
+from recovery.recipe.loading import Overrides, load_recipe
+from recovery.recipe.schema import Recipe
+from recovery.study import preparing
+from recovery.study.checks import Checker
+from recovery.study.estimates import Estimator, Shape
+from recovery.study.running import PathText, open_study
+from recovery.study.stage import Given, Output, Stage
+
+Value = TypeVar("Value")
+
+_SAMPLE = 400
+
+
+def plan(
+    recipe: PathText,
+    *,
+    out: PathText | None = None,
+    overrides: Overrides = (),
+    subject: PathText | None = None,
+    comparator: PathText | None = None,
+) -> dict[str, Any]:
+    """Stages, steps, tokens, memory, disk, time and power; null where they cannot be known.
+
+    `problems` lists what would stop the run, and `unchecked` what the hub could not be asked.
+    """
+    loaded = load_recipe(recipe, overrides, {"subject": subject, "comparator": comparator})
+    study, outputs = open_study(loaded, out)
+    planner = _Planner(Checker(study, outputs, downloads_weights=False))
+    estimator = Estimator(planner.attempt(planner.shape), loaded.compute)
+    stages = [planner.entry(stage, estimator) for stage in study.stages.values()]
+    pending = [stage for stage in stages if not stage["finished"]]
+    disk = _total(pending, "disk_bytes")
+    if disk:
+        disk += estimator.scratch_bytes
+    nearest = next(p for p in (outputs.root, *outputs.root.resolve().parents) if p.exists())
+    free = shutil.disk_usage(nearest).free
+    if disk and disk > free:
+        planner.problems.append(
+            f"the study needs about {disk / 1e9:,.0f} GB of disk, but {nearest} has "
+            f"{free / 1e9:,.0f} GB free. Choose another --out."
+        )
+    chances = _power(loaded)
+    return {
+        "name": loaded.name,
+        "precision": loaded.compute.precision,
+        "engine": study.engine,
+        "parameters": estimator.shape and estimator.shape.parameters,
+        "stages": stages,
+        "memory_bytes": max(filter(None, (s["memory_bytes"] for s in pending)), default=None),
+        "disk_bytes": disk,
+        "free_disk_bytes": free,
+        "seconds": _total(pending, "seconds"),
+        "time_assumption": estimator.assumption,
+        "power": chances,
+        "warnings": _power_warnings(chances),
+        "problems": list(dict.fromkeys(planner.problems)),
+        "unchecked": list(dict.fromkeys(planner.unchecked)),
+    }
+
+
+@dataclass
+class _Planner:
+    checker: Checker
+    problems: list[str] = field(default_factory=list)
+    unchecked: list[str] = field(default_factory=list)
+    sizes: dict[str, tuple[int | None, int | None]] = field(default_factory=dict)
+
+    def attempt(self, work: Callable[[], Value]) -> Value | None:
+        try:
+            return work()
+        except InputError as error:
+            (self.unchecked if isinstance(error, Unreachable) else self.problems).append(str(error))
+            return None
+
+    def shape(self) -> Shape:
+        from transformers import AutoConfig
+
+        from recovery.arms.miniature_base import base_config
+
+        recipe = self.checker.study.recipe
+        if recipe.miniature:
+            vocabulary = self.checker.vocabulary(Output("tokenizers", "base"))
+            return Shape.of(base_config(recipe.miniature, vocabulary))
+        model = Given(recipe.checkpoints.get("comparator") or recipe.base or "", weights=True)
+        return Shape.of(
+            AutoConfig.from_pretrained(self.checker.path(model), trust_remote_code=False)
+        )
+
+    def entry(self, stage: Stage, estimator: Estimator) -> dict[str, Any]:
+        finished = bool(self.attempt(lambda: self.checker.outputs.is_finished(stage.name)))
+        for check in () if finished else self.checker.checks(stage):
+            self.attempt(check)
+        steps, tokens = self.sizes[stage.name] = self._size(stage)
+        shows_size = stage.kind != "prepare" or stage.work is preparing.corpus
+        return {
+            "name": stage.name,
+            "finished": finished,
+            "steps": steps if shows_size else None,
+            "tokens": tokens if shows_size else None,
+            "memory_bytes": self.attempt(lambda: estimator.memory_bytes(stage)),
+            "disk_bytes": estimator.disk_bytes(stage, tokens),
+            "seconds": estimator.seconds(stage, tokens),
+        }
+
+    def _size(self, stage: Stage) -> tuple[int | None, int | None]:
+        """Steps and tokens: the base's in pretraining, and the cap in post-training."""
+        settings = stage.settings
+        if stage.kind == "miniature":
+            return settings["miniature"].steps, settings["miniature"].tokens
+        if stage.work is preparing.corpus:
+            return settings["steps"], settings["steps"] * settings["step_tokens"]
+        if stage.work is preparing.schedule:
+            return self.attempt(lambda: self._schedule_steps(stage)), settings["budget_tokens"]
+        if stage.work is preparing.prompts:
+            return None, self.attempt(lambda: self._prompt_tokens(stage))
+        for key in ("corpus", "schedule", "prompts"):
+            if isinstance(source := stage.inputs.get(key), Output):
+                return self.sizes[source.stage]
+        return None, None
+
+    def _schedule_steps(self, stage: Stage) -> int:
+        """From a sample of the examples, so it can be a few percent off."""
+        dearest = max(cost.tokens for cost in self.checker.costs(stage, _SAMPLE).values())
+        step = dearest / _SAMPLE * stage.settings["problems_per_step"]
+        return int(stage.settings["budget_tokens"] / step)
+
+    def _prompt_tokens(self, stage: Stage) -> int:
+        vocabulary = self.checker.vocabulary(self.checker.study.tokenizers["subject"])
+        sample = list(islice(probe_prompts(**stage.settings), _SAMPLE))
+        mean = sum(len(vocabulary.encode(prompt.text)) for prompt in sample) / len(sample)
+        return round(mean * stage.settings["probe"].items * len(stage.settings["problems"].formats))
+
+
+def _total(stages: list[dict[str, Any]], key: str) -> Any:
+    values = [stage[key] for stage in stages]
+    return None if None in values else sum(values)
+
+
+def _power(recipe: Recipe) -> dict[str, Any]:
+    return assumed_power(
+        items=max(recipe.probe.items, FEWEST_DIFFERING_ITEMS),
+        formats=len(recipe.problems.formats),
+        seeds=recipe.posttraining.seeds,
+        methods=len(recipe.methods),
+        reference=recipe.analysis.reference,
+    )
+
+
+def _power_warnings(chances: dict[str, Any]) -> list[str]:
+    if chances["power"] >= chances["assumptions"]["target"]:
+        return []
+    return [
+        "underpowered: with a deficit of H51's size, even complete recovery would pass every "
+        f"method's test only {chances['power']:.0%} of the time. `recovery power` gives the items "
+        "and seeds needed."
+    ]

@@ -1,0 +1,71 @@
+"""Probing one model, outside a study."""
+
+import os
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from data_gen.errors import InputError
+from data_gen.files import replacing
+from data_gen.items import ProbeSettings, probe_prompts
+from data_gen.problems import ProblemSettings
+from data_gen.settings import Settings
+from data_gen.yaml_files import validate
+from evals.probe import score_prompts, write_results
+from recovery.arms import hub
+from recovery.inference.engines import available_engine, load_language_model
+from recovery.recipe.loading import Overrides, apply_overrides, load_recipe
+from recovery.study.progress import Display
+from recovery.training.settings import Compute
+
+
+class _Sections(Settings):
+    """The parts of a recipe that a probe reads."""
+
+    problems: ProblemSettings = ProblemSettings()
+    probe: ProbeSettings = ProbeSettings()
+    compute: Compute = Compute()
+
+
+def probe(
+    model: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    items: int | None = None,
+    recipe: str | os.PathLike[str] | None = None,
+    overrides: Overrides = (),
+) -> dict[str, Any]:
+    """Write one row a prompt to `out`, and return the means. The default is the standard probe."""
+    values = load_recipe(recipe).model_dump(include=set(_Sections.model_fields)) if recipe else {}
+    apply_overrides(values, overrides)
+    apply_overrides(values, {} if items is None else {"probe.items": items})
+    settings = validate(_Sections, values, "probe")
+    path = Path(out).expanduser()
+    if path.is_dir() or path.suffix.lower() in (".csv", ".tsv", ".parquet", ".gz"):
+        raise InputError(f"--out {path}: results are JSON Lines, so name a file such as a.jsonl")
+    prompts = partial(probe_prompts, settings.problems, settings.probe)
+    # An operand range that is too small shows here, before any weights load.
+    for _ in prompts():
+        pass
+    folder = hub.fetch(os.fspath(model), weights=True)
+    compute = settings.compute
+    engine = available_engine() if compute.engine == "auto" else compute.engine
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"--out {path}: its folder cannot be made: {error.strerror}") from None
+    language_model = load_language_model(folder, compute.precision, engine)
+    with Display() as display, replacing(path) as draft:
+        display.start("probe")
+
+        def progress(done: int, total: int) -> None:
+            display.update("probe", done, total)
+
+        rows = score_prompts(language_model, prompts, settings.probe.completion_bytes, progress)
+        scores = write_results(rows, draft)
+    return {
+        "items": settings.probe.items,
+        **scores,
+        "precision": compute.precision,
+        "engine": engine,
+    }
