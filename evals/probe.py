@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from data_gen.errors import InputError
@@ -23,19 +24,26 @@ def score_prompts(
     progress: Callable[[int, int], None],
 ) -> Iterator[dict[str, Any]]:
     """`prompts` is called twice. `progress` takes the prompt tokens done, and those in all."""
-    done, total = 0, sum(model.count_tokens(prompt.text) for prompt in prompts())
-
-    def on_done(request: Request) -> None:
-        nonlocal done
-        done += model.count_tokens(request.prompt)
-        progress(done, total)
-
+    on_done = count_progress(model, (prompt.text for prompt in prompts()), progress)
     remaining = iter(prompts())
     while chunk := list(islice(remaining, _PROMPTS_AT_ONCE)):
         requests = [Request(prompt.text, prompt.candidates) for prompt in chunk]
         responses = model.respond(requests, completion_bytes, on_done)
         for prompt, response in zip(chunk, responses, strict=True):
             yield _row(prompt, response)
+
+
+def count_progress(
+    model: LanguageModel, prompts: Iterable[str], progress: Callable[[int, int], None]
+) -> Callable[[Request], None]:
+    done, total = 0, sum(map(model.count_tokens, prompts))
+
+    def on_done(request: Request) -> None:
+        nonlocal done
+        done += model.count_tokens(request.prompt)
+        progress(done, total)
+
+    return on_done
 
 
 def _row(prompt: Prompt, response: Response) -> dict[str, Any]:
@@ -71,11 +79,11 @@ def write_results(rows: Iterable[dict[str, Any]], path: Path) -> dict[str, float
         "choice_accuracy": "choice_correct",
         "answer_logprob": "answer_logprob",
     }
-    sums, count = dict.fromkeys(means, 0.0), 0
+    values: dict[str, list[float]] = {}
     with path.open("w", encoding="utf-8", newline="\n") as file:
         for row in rows:
             file.write(json.dumps(row) + "\n")
-            count += 1
             for name, column in means.items():
-                sums[name] += row[column]
-    return {"prompts": count} | {name: total / count for name, total in sums.items()}
+                if row.get(column) is not None:
+                    values.setdefault(name, []).append(row[column])
+    return {"prompts": len(values["accuracy"])} | {name: fmean(v) for name, v in values.items()}

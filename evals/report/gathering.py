@@ -11,7 +11,7 @@ from data_gen.errors import InputError
 from evals.report import phrases
 from evals.report.history import history
 from evals.report.run_folder import Model, RunFolder, Sweep, Training
-from evals.results import Pair, Results
+from evals.results import Pair, Results, read_results
 from evals.stats.analysis import analyse, deficit, gap, recovered_share, rescue_fraction
 from evals.stats.inputs import ARMS, Method, Run
 
@@ -41,6 +41,7 @@ def gather(run: RunFolder) -> dict[str, Any]:
         "curves": {method.name: _curve(run, before, method) for method in methods},
         "base": None if base is None else _gaps_to_base(base, before, after),
         "rescue": None if base is None else _rescue(run, base),
+        "gsm8k": _gsm8k(run),
         "breakdowns": {name: _breakdown(name, before, after) for name in STRATA},
         "bits_per_byte": [
             model.model_dump(include={"role", "arm", "method", "seed"}) | {"languages": scores}
@@ -179,6 +180,21 @@ def _rescue(run: RunFolder, base: Results) -> dict[str, Any] | None:
     found = rescue_fraction(base, run.results(without), run.results(with_math), run.study.analysis)
     spent = run.training(with_math).read("training.json", Training).tokens
     return found.to_json() | {"tokens": spent}
+
+
+def _gsm8k(run: RunFolder) -> dict[str, Any] | None:
+    def results(model: Model) -> Results:
+        return read_results(run.stages[model.gsm8k or ""].folder / "results.jsonl")
+
+    def pair(role: str, **fields: Any) -> Pair:
+        return Pair(*(results(run.model(role, arm=arm, **fields)) for arm in ARMS))
+
+    if not any(model.gsm8k for model in run.study.models):
+        return None
+    after = {m: [pair("after", method=m, seed=seed) for seed in run.seeds(m)] for m in run.methods}
+    others = run.models("base") + run.models("rescue")
+    accuracies = {model.method or model.role: results(model).accuracy for model in others}
+    return _outcome(pair("before"), after) | {"other_models": accuracies}
 
 
 def _samples(before: Pair, methods: list[Method]) -> list[dict]:

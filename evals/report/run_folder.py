@@ -42,6 +42,7 @@ class Model(BaseModel):
     step: int | None = None
     training: str | None = None
     probe: str
+    gsm8k: str | None = None
 
 
 class Study(BaseModel):
@@ -191,7 +192,12 @@ def read_run_folder(folder: Path) -> RunFolder:
             "or a bundle."
         )
     study = _read(folder / "study.json", Study, "Repeat `recovery run` to write it anew.")
-    named = [name for model in study.models for name in (model.training, model.probe) if name]
+    named = [
+        name
+        for model in study.models
+        for name in (model.training, model.probe, model.gsm8k)
+        if name
+    ]
     paths = dict.fromkeys(named) | study.stages
     finished = {
         name: folder / path

@@ -5,6 +5,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from data_gen.corpus.settings import Screen, Source
+from data_gen.gsm8k import Gsm8kSettings
 from data_gen.items import ProbeSettings
 from data_gen.problems import ProblemSettings
 from data_gen.settings import Count, Settings
@@ -52,6 +53,7 @@ class Recipe(Settings):
     rescue: Rescue | None = None
     problems: ProblemSettings = ProblemSettings()
     probe: ProbeSettings = ProbeSettings()
+    gsm8k: Gsm8kSettings | None = None
     posttraining: Posttraining = Posttraining()
     sft: Sft = Sft()
     grpo: Grpo = Grpo()

@@ -5,7 +5,7 @@ import tempfile
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from data_gen.corpus.sources import check_screen, check_source
 from data_gen.errors import InputError
 from data_gen.examples import training_examples
 from data_gen.generated_text import generated_documents
+from data_gen.gsm8k import gsm8k_questions
 from data_gen.items import probe_prompts
 from recovery.arms.answers import encode_together
 from recovery.arms.context import check_context
@@ -21,6 +22,7 @@ from recovery.arms.hub import is_local
 from recovery.arms.miniature_tokenizers import train_tokenizers
 from recovery.arms.settings import MINIATURE_CONTEXT
 from recovery.arms.vocabulary import Vocabulary
+from recovery.inference.engines import check_engine
 from recovery.posttrain.schedule import Cost, Rollouts, check_one_step
 from recovery.recipe.schema import ARMS
 from recovery.study import preparing
@@ -65,6 +67,10 @@ class Checker:
             # Drawing them all is what shows that the operand range holds enough problems.
             yield lambda: deque(probe_prompts(**stage.settings), maxlen=0)
             yield partial(self._check_encoding, stage)
+        if stage.work is preparing.questions:
+            yield partial(self._check_questions, stage)
+        if "engine" in stage.settings:
+            yield lambda: self._engine_is_ready
         if stage.work is preparing.schedule:
             yield partial(self._check_budget, stage)
         if stage.kind in ("pretrain", "posttrain"):
@@ -112,6 +118,19 @@ class Checker:
                 ids, _ = encode_together(vocabulary, prompt.text, prompt.candidates)
                 longest = max(longest, len(ids) + stage.settings["probe"].completion_bytes)
         self._check_context(longest, "a probe prompt with its completion")
+
+    def _check_questions(self, stage: Stage) -> None:
+        questions = gsm8k_questions(**self.outputs.pins.pinned(stage.settings))
+        assert self.study.recipe.gsm8k is not None
+        for source in self.study.tokenizers.values():
+            encoded = self.vocabulary(source).encode_batch(one.prompt for one in questions)
+            longest = max(map(len, encoded)) + self.study.recipe.gsm8k.completion_bytes
+            self._check_context(longest, "a GSM8K prompt with gsm8k.completion_bytes")
+
+    @cached_property
+    def _engine_is_ready(self) -> bool:
+        check_engine(self.study.engine, self.study.recipe.compute)
+        return True
 
     def _check_budget(self, stage: Stage) -> None:
         costs = self.costs(stage, stage.settings["problems_per_step"])

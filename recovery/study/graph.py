@@ -28,6 +28,7 @@ class Probed:
     method: str | None = None
     seed: int | None = None
     checkpoint: int | None = None
+    gsm8k: str | None = None
 
 
 @dataclass
@@ -226,7 +227,21 @@ class _Builder:
     ) -> None:
         held_out = {} if role == "checkpoint" else self.held_out
         stage = self._score(f"probe.{label}", model, "probe", held_out)
-        self.study.models.append(Probed(role, stage, training, **place))
+        gsm8k = None if role == "checkpoint" else self._gsm8k(label, model)
+        self.study.models.append(Probed(role, stage, training, gsm8k=gsm8k, **place))
+
+    def _gsm8k(self, label: str, model: Input) -> str | None:
+        if (gsm8k := self.recipe.gsm8k) is None:
+            return None
+        splits = {name: gsm8k.split(name) for name in ("train", "test")}
+        asked = splits | gsm8k.model_dump(include={"items", "shots"})
+        questions = self.add(Stage("prompts.gsm8k", "prepare", preparing.questions, asked))
+        settings = self.precision | {
+            "completion_bytes": gsm8k.completion_bytes,
+            "engine": self.study.engine,
+        }
+        inputs = {"model": model, "prompts": Output(questions, "questions.json")}
+        return self.add(Stage(f"gsm8k.{label}", "probe", running_models.gsm8k, settings, inputs))
 
     def _score(self, name: str, model: Input, split: Split, held_out: dict[str, Input]) -> str:
         settings = self.precision | {

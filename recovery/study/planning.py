@@ -21,6 +21,8 @@ from recovery.study.stage import Given, Output, Stage
 Value = TypeVar("Value")
 
 _SAMPLE = 400
+# The test split's size, and a generous length for one worked problem.
+_GSM8K_ITEMS, _GSM8K_TOKENS = 1319, 200
 
 
 def plan(
@@ -125,6 +127,10 @@ class _Planner:
             return self.attempt(lambda: self._schedule_steps(stage)), settings["budget_tokens"]
         if stage.work is preparing.prompts:
             return None, self.attempt(lambda: self._prompt_tokens(stage))
+        if stage.work is preparing.questions:
+            return None, (settings["items"] or _GSM8K_ITEMS) * (
+                settings["shots"] + 1
+            ) * _GSM8K_TOKENS
         for key in ("corpus", "schedule", "prompts"):
             if isinstance(source := stage.inputs.get(key), Output):
                 return self.sizes[source.stage]

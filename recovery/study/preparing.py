@@ -14,6 +14,7 @@ from data_gen.corpus.settings import Screen, Source
 from data_gen.examples import training_examples
 from data_gen.files import read_json, write_json
 from data_gen.generated_text import generated_documents
+from data_gen.gsm8k import gsm8k_questions
 from data_gen.items import ProbeSettings, probe_prompts, write_prompts
 from data_gen.problems import ProblemSettings, Split
 from recovery.arms.miniature_tokenizers import train_tokenizers
@@ -32,6 +33,11 @@ def tokenizers(job: Job, *, miniature: Miniature, problems: ProblemSettings) -> 
 
 def prompts(job: Job, *, problems: ProblemSettings, probe: ProbeSettings, split: Split) -> None:
     write_prompts(probe_prompts(problems, probe, split), job.out / "prompts.jsonl")
+
+
+def questions(job: Job, *, train: Screen, test: Screen, items: int | None, shots: int) -> None:
+    asked = gsm8k_questions(train, test, items, shots)
+    write_json(job.out / "questions.json", [vars(question) for question in asked])
 
 
 def corpus(

@@ -54,7 +54,7 @@ def probe(
         path.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"--out {path}: its folder cannot be made: {error.strerror}") from None
-    language_model = load_language_model(folder, compute.precision, engine)
+    language_model = load_language_model(folder, compute.precision, engine, compute)
     with Display() as display, replacing(path) as draft:
         display.start("probe")
 

@@ -6,9 +6,10 @@ from typing import Any
 
 from data_gen.corpus.shards import read_held_out
 from data_gen.files import read_json, write_json
+from data_gen.gsm8k import Question
 from data_gen.items import read_prompts
 from data_gen.problems import ProblemSettings
-from evals.probe import score_prompts, write_results
+from evals.probe import count_progress, score_prompts, write_results
 from recovery.arms.settings import Miniature, Pretraining
 from recovery.arms.vocabulary import Vocabulary
 from recovery.posttrain.schedule import Schedule, checkpoint_steps
@@ -67,7 +68,7 @@ def probe(
 ) -> None:
     from recovery.inference.engines import load_language_model
 
-    model = load_language_model(job.inputs["model"], precision, engine)
+    model = load_language_model(job.inputs["model"], precision, engine, job.compute)
     prompts = partial(read_prompts, job.inputs["prompts"])
     rows = score_prompts(model, prompts, completion_bytes, job.progress)
     write_json(job.out / "scores.json", write_results(rows, job.out / "results.jsonl"))
@@ -78,6 +79,18 @@ def probe(
         if documents
     }
     write_json(job.out / "bits_per_byte.json", bits)
+
+
+def gsm8k(job: Job, *, completion_bytes: int, precision: Precision, engine: Engine) -> None:
+    from evals.gsm8k import score_gsm8k
+    from recovery.inference.engines import load_language_model
+
+    model = load_language_model(job.inputs["model"], precision, engine, job.compute)
+    questions = [Question(**one) for one in read_json(job.inputs["prompts"])]
+    on_done = count_progress(model, (question.prompt for question in questions), job.progress)
+    write_results(
+        score_gsm8k(model, questions, completion_bytes, on_done), job.out / "results.jsonl"
+    )
 
 
 def _run(

@@ -3,7 +3,7 @@
 from evals.report import phrases
 from evals.report.document import Document
 from evals.report.run_folder import RunFolder
-from evals.report.sections import accuracy, answer, cost, provenance, training
+from evals.report.sections import accuracy, answer, cost, gsm8k, provenance, training
 
 
 def compose(report: dict, run: RunFolder) -> Document:
@@ -21,6 +21,7 @@ def compose(report: dict, run: RunFolder) -> Document:
             accuracy.breakdowns(report),
             answer.guards(report),
             accuracy.other_endpoints(report),
+            *gsm8k.gsm8k(report),
             training.training(report, run),
             training.samples(report),
             provenance.record(report),

@@ -1,0 +1,74 @@
+"""GSM8K (Cobbe et al., 2021) as a secondary endpoint. It is only ever prompted, never trained on.
+
+Each worked solution is put on one line, so that the probe's rule for where a completion ends holds
+here too. Scores are therefore comparable between arms, but not with other harnesses'.
+"""
+
+import glob
+import random
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import Field
+
+from data_gen.corpus.settings import Origin, Screen
+from data_gen.corpus.sources import screen_texts
+from data_gen.errors import InputError
+from data_gen.settings import Count
+
+FINAL = "####"
+_CALCULATOR_NOTE = re.compile(r"<<[^<>]*>>")
+
+
+class Gsm8kSettings(Origin):
+    """`path` is a folder whose files begin with `train` and `test`."""
+
+    dataset: str | None = "openai/gsm8k"
+    config: str | None = "main"
+    items: Count | None = Field(None, ge=2)
+    shots: int = Field(4, ge=1, le=16)
+    completion_bytes: int = Field(1024, ge=16, le=8192)
+
+    def split(self, name: str) -> Screen:
+        path = self.path and str(Path(glob.escape(str(Path(self.path).expanduser())), f"{name}*"))
+        origin = self.model_dump(include=set(Origin.model_fields))
+        return Screen(**origin | {"path": path}, splits=(name,))
+
+
+@dataclass(frozen=True)
+class Question:
+    item: str
+    prompt: str
+    answer: str
+
+
+def gsm8k_questions(train: Screen, test: Screen, items: int | None, shots: int) -> list[Question]:
+    """The first `items` of the test split, each with its own shots from the training split."""
+    examples, asked = list(_solved(train)), list(_solved(test))
+    if len(examples) < shots or len(asked) < (items or 0):
+        raise InputError(
+            f"gsm8k has {len(examples):,} training and {len(asked):,} test problems. "
+            "Lower gsm8k.shots or gsm8k.items."
+        )
+    questions = []
+    for index, (question, solution) in enumerate(asked[:items]):
+        context = random.Random(f"gsm8k/{index}").sample(examples, shots)
+        worked = "".join(f"Question: {text}\nAnswer: {steps}\n\n" for text, steps in context)
+        answer = solution.rpartition(FINAL)[2].strip().replace(",", "")
+        questions.append(
+            Question(f"gsm8k-{index:04d}", f"{worked}Question: {question}\nAnswer:", answer)
+        )
+    return questions
+
+
+def _solved(split: Screen) -> Iterator[tuple[str, str]]:
+    texts = screen_texts(split)
+    for number, (question, solution) in enumerate(zip(texts, texts, strict=True), start=1):
+        if FINAL not in solution:
+            raise InputError(
+                f"{split.path or split.dataset}: the answer of problem {number} has no {FINAL} "
+                "before its result, as GSM8K's have"
+            )
+        yield " ".join(question.split()), " ".join(_CALCULATOR_NOTE.sub("", solution).split())

@@ -1,0 +1,47 @@
+"""Scoring GSM8K with math-verify."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from math_verify import ExprExtractionConfig, parse, verify
+
+from data_gen.gsm8k import FINAL, Question
+from evals.grader import Grade
+from evals.language_model import LanguageModel, Request
+
+# math-verify would evaluate an unworked `5+7`, or take hours over a tower of powers. A result that
+# is one short number needs none of its timeouts, which work on the main thread only.
+_RESULT = re.compile(r"\s*\$?(-?[0-9][0-9,]{0,29}(?:\.[0-9]{1,30})?)[^0-9]*")
+
+
+def grade_solution(completion: str, answer: str, *, cut_off: bool) -> Grade:
+    _, marker, result = completion.partition(FINAL)
+    number = _RESULT.fullmatch(result) if marker and not cut_off else None
+    found = number and _parse(number[1])
+    if not found:
+        return Grade(correct=False, extracted=False)
+    is_right = verify(_parse(answer), found, timeout_seconds=None, raise_on_error=True)
+    return Grade(correct=bool(is_right), extracted=True)
+
+
+def _parse(text: str) -> list[Any]:
+    return parse(text, [ExprExtractionConfig()], parsing_timeout=None, raise_on_error=True)
+
+
+def score_gsm8k(
+    model: LanguageModel,
+    questions: Sequence[Question],
+    completion_bytes: int,
+    on_done: Callable[[Request], None],
+) -> Iterator[dict[str, Any]]:
+    requests = [Request(question.prompt, ()) for question in questions]
+    responses = model.respond(requests, completion_bytes, on_done)
+    for question, response in zip(questions, responses, strict=True):
+        result = grade_solution(response.completion, question.answer, cut_off=response.cut_off)
+        yield vars(question) | {
+            "format": "gsm8k",
+            "completion": response.completion,
+            "extracted": result.extracted,
+            "correct": result.correct,
+        }

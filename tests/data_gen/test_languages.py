@@ -1,0 +1,60 @@
+from decimal import Decimal
+
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from data_gen.errors import InputError
+from data_gen.languages import PACKS, load_pack, load_packs
+from data_gen.problems import decimal_text
+from evals.grader import grade
+
+SHIPPED = load_packs([path.stem for path in PACKS.glob("*.yaml")])
+NUMBERS = st.decimals(-(10**12), 10**12, places=4)
+
+
+@pytest.mark.parametrize("pack", SHIPPED, ids=lambda pack: pack.name)
+@given(st.lists(NUMBERS, min_size=1, max_size=5))
+def test_the_grader_reads_what_a_pack_writes(pack, numbers):
+    answer = [decimal_text(number) for number in numbers]
+    assert grade(pack.completion(numbers), answer).correct
+    wrong = [numbers[0] + Decimal("0.0001"), *numbers[1:]]
+    assert not grade(pack.completion(wrong), answer).correct
+
+
+def edited(tmp_path, section, task, wording):
+    pack = load_pack("english").model_dump(mode="json")
+    pack[section][task] = wording
+    path = tmp_path / "mój język.yaml"
+    path.write_text(yaml.safe_dump(pack))
+    return str(path)
+
+
+def test_a_pack_loads_from_a_path(tmp_path):
+    assert (
+        load_pack(edited(tmp_path, "probe", "addition", "{a}{{b}}:")).probe["addition"][-1] == ":"
+    )
+
+
+@pytest.mark.parametrize(
+    ("section", "task", "wording", "message"),
+    [
+        ("probe", "addition", "{a} plus", r"needs \{a\} and \{b\}"),
+        ("probe", "sorting", "{list} {a}:", r"needs \{list\}"),
+        ("probe", "addition", "{a} + {b} = ", "must not end in a space"),
+        ("probe", "division", "{a} / {b} =", "need exactly"),
+        ("training", "addition", ["Q: What is {a} plus {b}?\nA:"], "repeats the probe"),
+        ("stem", "optics", ["{a}:"], r"stem\.optics"),
+    ],
+)
+def test_a_faulty_wording_is_refused(tmp_path, section, task, wording, message):
+    with pytest.raises(InputError, match=message):
+        load_pack(edited(tmp_path, section, task, wording))
+
+
+def test_unknown_and_repeated_packs_are_refused():
+    with pytest.raises(InputError, match="english, polish"):
+        load_pack("klingon")
+    with pytest.raises(InputError, match="same name"):
+        load_packs(["polish", "polish"])

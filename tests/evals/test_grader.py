@@ -1,0 +1,60 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from recovery import InputError, grade
+
+
+def test_every_reference_case_holds(cases):
+    rows = [json.loads(line) for line in (cases / "grader.jsonl").read_text().splitlines()]
+    assert len(rows) == 47
+    for row in rows:
+        result = grade(row["completion"], row["answer"])
+        assert (result.correct, result.extracted) == (row["correct"], row["extracted"]), row
+
+
+@pytest.mark.parametrize(
+    ("completion", "answer", "correct", "extracted"),
+    [
+        (" .5", "5", False, True),
+        (" 0,125", "125", False, True),
+        (" 1,2345", "12345", False, True),
+        (" - 5", "5", True, True),
+        (" –5", "-5", True, True),
+        (" 1\u202f234", "1234", True, True),
+        (" 1-2-3", ["1", "2", "3"], True, True),
+        (" -3; -2; -1", ["-3", "-2", "-1"], True, True),
+        (" 10²", "10", False, False),
+        (" 4½", "4", False, False),
+        (" 5 m²", "5", True, True),
+        (" x12", "12", False, False),
+        (" 1.5E-3", ["1.5", "-3"], False, False),
+        (" 46 =", "46", False, False),
+        (" 46\r\n47", "46", True, True),
+        (" " + "9" * 60, "9" * 59 + "8", False, True),
+    ],
+)
+def test_edge_cases(completion, answer, correct, extracted):
+    result = grade(completion, answer)
+    assert (result.correct, result.extracted) == (correct, extracted)
+
+
+def test_only_an_unfinished_line_suffers_from_the_limit():
+    assert not grade(" 46", "46", cut_off=True).extracted
+    assert not grade("\n 46", "46", cut_off=True).extracted
+    assert grade(" 46\nQ", "46", cut_off=True).correct
+
+
+@given(st.text(st.sampled_from("0123456789.,;-+= \ne²ż")))
+def test_any_text_is_graded_and_right_implies_extracted(text):
+    result = grade(text, "1")
+    assert result.extracted or not result.correct
+    assert "1" in text or not result.correct
+
+
+@pytest.mark.parametrize("answer", [46, 0.5, "1,5", "nan", "", [], ["1", 2]])
+def test_an_answer_that_is_no_decimal_string_is_refused(answer):
+    with pytest.raises(InputError, match="must be a string"):
+        grade(" 46", answer)

@@ -1,0 +1,46 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from data_gen.errors import InputError
+from data_gen.gsm8k import Gsm8kSettings, gsm8k_questions
+from evals.gsm8k import grade_solution
+
+
+@pytest.mark.parametrize(
+    ("completion", "answer", "correct", "extracted"),
+    [
+        (" 9 * 2 = 18 #### 18\n", "18", True, True),
+        (" #### $1,200.00.\n", "1200", True, True),
+        (" #### -3 degrees\n", "-3", True, True),
+        (" It is 18. #### 19\n", "18", False, True),
+        (" It is 18.\n", "18", False, False),
+        (" #### 9*2\n", "18", False, False),
+        (" #### 17 #### 18\n", "18", False, False),
+        (" #### 9^9^9^9\n", "18", False, False),
+    ],
+)
+def test_only_the_marked_result_counts_also_off_the_main_thread(
+    completion, answer, correct, extracted
+):
+    with ThreadPoolExecutor(1) as pool:
+        result = pool.submit(grade_solution, completion, answer, cut_off=False).result()
+    assert (result.correct, result.extracted) == (correct, extracted)
+
+
+def test_a_result_that_the_limit_may_have_cut_is_not_read():
+    assert not grade_solution(" #### 18", "18", cut_off=True).extracted
+
+
+def test_the_real_problems(real_data):
+    settings = Gsm8kSettings(path=str(real_data / "gsm8k"))
+    splits = settings.split("train"), settings.split("test")
+    questions = gsm8k_questions(*splits, None, 4)
+    assert len(questions) == 1319
+    assert questions[0].answer == "18"
+    assert all(one.prompt.count("\n") == 4 * 3 + 1 and "<<" not in one.prompt for one in questions)
+    assert all(
+        grade_solution(f" #### {q.answer}", q.answer, cut_off=False).correct for q in questions
+    )
+    with pytest.raises(InputError, match="1,319 test problems"):
+        gsm8k_questions(*splits, 2000, 4)

@@ -1,0 +1,136 @@
+"""Two real DeepSpeed ranks on the CPU, against one process."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+from transformers import AutoModelForCausalLM
+
+import recovery
+from recovery.recipe.loading import SHIPPED
+from recovery.study.launching import _free_port
+from tests.recovery.conftest import SMALL, Finished
+from tests.recovery.training_kit import metrics, weight_distance
+
+pytestmark = [
+    pytest.mark.distributed,
+    pytest.mark.skipif(sys.platform != "linux", reason="DeepSpeed needs Linux"),
+]
+
+# Adam's first steps move a weight by the rate, 1e-3 or more, whatever its gradient's size.
+TOLERANCE = 1e-4
+TRAINED = ("pretrain.comparator", "sft.subject.0", "grpo.subject.0")
+
+
+def copy_without(small, tmp_path, stages):
+    shutil.copytree(small.root, tmp_path / "run")
+    run = Finished(tmp_path / "run")
+    for name in stages:
+        shutil.rmtree(run.stage(name))
+    return run
+
+
+def assert_matches_one_process(run, small, name):
+    assert run.read(name, "manifest.json")["cost"]["processes"] == 2
+    assert weight_distance(run.stage(name) / "model", small.stage(name) / "model") < TOLERANCE
+    for row, expected in zip(metrics(run.stage(name)), metrics(small.stage(name)), strict=True):
+        assert row == pytest.approx(expected, rel=1e-3)
+
+
+def accelerate_launch(run, config, *arguments):
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    ran = subprocess.run(
+        [
+            *(sys.executable, "-m", "accelerate.commands.launch", "--num_processes=2"),
+            f"--config_file={SHIPPED / 'accelerate' / config}.yaml",
+            f"--main_process_port={_free_port()}",
+            *("-m", "recovery", "run", SMALL, "--out", run.root, *arguments),
+        ],
+        env=os.environ | {"PATH": path, "OMP_NUM_THREADS": "1"},
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    assert ran.returncode == 0, ran.stderr[-5000:]
+
+
+@pytest.mark.parametrize("config", ["zero2", "zero3"])
+def test_all_three_stages_train_on_two_ranks(small, tmp_path, config):
+    run = copy_without(small, tmp_path, TRAINED)
+    # Without a sweep, the subject's stages do not depend on the comparator's.
+    rate = small.read("rate.sft", "rate.json")["learning_rate"]
+    sets = [f"--set=sft.learning_rates={rate}", "--set=compute.micro_batch_tokens=200"]
+    accelerate_launch(run, config, *sets, *(f"--only={name}" for name in TRAINED))
+    assert_matches_one_process(run, small, "pretrain.comparator")
+    assert_matches_one_process(run, small, "sft.subject.0")
+    for name in TRAINED:
+        _, loading = AutoModelForCausalLM.from_pretrained(
+            run.stage(name) / "model", output_loading_info=True
+        )
+        assert not loading["missing_keys"]
+    # Other ranks draw other rollouts, but the prompts, which are most of the count, are the same.
+    spent, alone = (r.read("grpo.subject.0", "training.json") for r in (run, small))
+    assert spent["steps"] == alone["steps"]
+    assert 0.9 * alone["tokens"] < spent["tokens"] <= 6000
+    grpo, start = run.stage("grpo.subject.0"), small.stage("pretrain.subject") / "model"
+    assert 0 < weight_distance(grpo / "checkpoints" / "1", grpo / "model") < 0.1
+    assert 0 < weight_distance(grpo / "model", start) < 0.1
+
+
+def test_the_run_launches_lora_in_bf16_on_zero3_and_short_stages_side_by_side(small, tmp_path):
+    run = copy_without(small, tmp_path, [])
+    overrides = {
+        "miniature": None,
+        "posttraining": {"methods": "sft", "budget_tokens": 2000, "lora": {"rank": 2}},
+        "sft.learning_rates": 1e-2,
+        "compute": {"processes": 2, "posttraining_processes": 2, "accelerate_config": "zero3"},
+        "compute.precision": "bf16",
+    }
+    arms = {arm: small.stage(f"pretrain.{arm}") / "model" for arm in ("subject", "comparator")}
+    only = ["sft.subject.0", "probe.subject", "probe.comparator"]
+    recovery.run(SMALL, out=run.root, overrides=overrides, only=only, **arms)
+    assert [run.read(name, "manifest.json")["cost"]["processes"] for name in only] == [2, 1, 1]
+    before = AutoModelForCausalLM.from_pretrained(arms["subject"], dtype="bfloat16").state_dict()
+    after = AutoModelForCausalLM.from_pretrained(run.stage(only[0]) / "model").state_dict()
+    changed = {name.split(".")[-2] for name in before if not before[name].equal(after[name])}
+    assert changed == {f"{part}_proj" for part in ("q", "k", "v", "o", "gate", "up", "down")}
+
+
+def test_a_dead_rank_and_a_stop_signal_both_resume_to_the_result_of_one_process(small, tmp_path):
+    name = "pretrain.comparator"
+    overrides = ["pretraining.steps=60", "pretraining.learning_rate=1e-4"]
+    alone = copy_without(small, tmp_path / "alone", [])
+    recovery.run(SMALL, out=alone.root, overrides=overrides, only=name)
+    run = copy_without(alone, tmp_path, [name])
+    overrides += ["compute.processes=2", "compute.checkpoint_minutes=0"]
+    command = [sys.executable, "-m", "recovery", "run", SMALL, "--out", run.root, "--only", name]
+    command += [f"--set={override}" for override in overrides]
+
+    def last_checkpoint():
+        markers = run.root.glob("stages/*.partial/work/checkpoint-*/whole.json")
+        return max((int(marker.parent.name.split("-")[1]) for marker in markers), default=0)
+
+    def interrupted(harm):
+        start = last_checkpoint()
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+            while last_checkpoint() <= start:
+                assert process.poll() is None, process.stderr.read()
+                time.sleep(0.02)
+            harm(psutil.Process(process.pid))
+            return process.wait(timeout=300), process.stderr.read()
+
+    code, message = interrupted(lambda parent: parent.children()[0].children()[-1].kill())
+    assert code == 1
+    assert f"{name}: one of its processes died" in message
+    code, message = interrupted(lambda parent: parent.send_signal(signal.SIGUSR1))
+    assert code == 128 + signal.SIGUSR1
+    assert "Run the same command to resume" in message
+    assert 2 <= last_checkpoint() < 60
+    subprocess.run(command, check=True)
+    assert_matches_one_process(run, alone, name)
