@@ -76,6 +76,8 @@ class TransformersModel:
         self, batch: list[_Encoded], first_logits: torch.Tensor, cache: Any, mask: torch.Tensor
     ) -> list[tuple[float, ...]]:
         """A row's candidates stand side by side; each sees the prompt and itself alone."""
+        if not any(one.candidates for one in batch):
+            return [()] * len(batch)
         ids, is_real = self._padded([[t for ids in one.candidates for t in ids] for one in batch])
         branches, _ = self._padded(
             [[k for k, ids in enumerate(one.candidates) for _ in ids] for one in batch], fill=-1
