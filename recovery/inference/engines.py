@@ -1,16 +1,53 @@
-"""Choosing what generates text."""
+"""Choosing what generates text. Nothing heavy is imported until a model is loaded."""
 
+from importlib.util import find_spec
 from pathlib import Path
 
+from data_gen.errors import InputError
 from evals.language_model import LanguageModel
-from recovery.training.settings import Engine, Precision
+from recovery.training.settings import Compute, Engine, Precision
 
 
-def load_language_model(folder: Path, precision: Precision, engine: Engine) -> LanguageModel:
+def load_language_model(
+    folder: Path, precision: Precision, engine: Engine, compute: Compute | None = None
+) -> LanguageModel:
+    if engine == "vllm":
+        _check_installed()
+        from recovery.inference.vllm_model import VllmModel
+
+        return VllmModel(folder, precision, (compute or Compute()).vllm_memory_share)
     from recovery.inference.transformers_model import TransformersModel
 
     return TransformersModel(folder, precision)
 
 
 def available_engine() -> Engine:
-    return "transformers"
+    """vLLM where it is installed and has a GPU: its official build cannot run without one."""
+    if find_spec("vllm") is None:
+        return "transformers"
+    import torch
+
+    return "vllm" if torch.cuda.is_available() else "transformers"
+
+
+def check_engine(engine: Engine, compute: Compute) -> None:
+    """Refuse now what would otherwise fail after hours of pretraining."""
+    if engine == "vllm":
+        _check_installed()
+        from recovery.inference.vllm_server import check_server
+
+        for url in compute.vllm_servers:
+            check_server(url, compute.precision)
+    elif compute.vllm_servers:
+        raise InputError(
+            "compute.vllm_servers is set, but the engine is transformers. "
+            "Set compute.engine to vllm, or remove the servers."
+        )
+
+
+def _check_installed() -> None:
+    if find_spec("vllm") is None:
+        raise InputError(
+            "the engine is vllm, but vLLM is not installed. In the project's folder, run "
+            'pip install ".[vllm]", or choose the engine transformers.'
+        )

@@ -5,6 +5,7 @@ step's completion tokens, and no KL term.
 """
 
 from collections.abc import Collection
+from contextlib import nullcontext
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
@@ -18,6 +19,7 @@ from recovery.arms.answers import stop_ids
 from recovery.arms.vocabulary import Vocabulary
 from recovery.posttrain.schedule import Cost, Schedule
 from recovery.posttrain.settings import Grpo
+from recovery.posttrain.vllm_rollouts import VllmRollouts
 from recovery.training import ranks
 from recovery.training.loop import Offline, Row, train, trainer_arguments
 from recovery.training.models import load_trainable
@@ -25,6 +27,10 @@ from recovery.training.run import TrainingRun
 
 
 class _Trainer(Offline, GRPOTrainer):
+    pass
+
+
+class _VllmTrainer(VllmRollouts, _Trainer):
     pass
 
 
@@ -72,16 +78,21 @@ def fit(
         mask_truncated_completions=False,
         disable_dropout=True,
         pad_to_multiple_of=None,
+        # One loss on both engines. The correction would weight rollouts by vLLM's rounding and drop
+        # some, more so for the arm with longer answers.
+        vllm_importance_sampling_correction=False,
     )
     problems = [{"prompt": one.prompt, "answer": one.answer} for one in schedule.examples]
-    trainer = _Trainer(
+    uses_vllm = run.engine == "vllm"
+    trainer = (_VllmTrainer if uses_vllm else _Trainer)(
         model=model,
         args=config,
         reward_funcs=ExactMatch(vocabulary, frozenset(stops)),
         train_dataset=Dataset.from_list(problems),
         processing_class=vocabulary.for_transformers(),
     )
-    rows = train(trainer, run, _measure, cost.tokens)
+    with trainer.serving(run, cost.longest_row) if uses_vllm else nullcontext():
+        rows = train(trainer, run, _measure, cost.tokens)
     return {"tokens": rows[-1]["tokens"], "mixed_groups": fmean(r["mixed_groups"] for r in rows)}
 
 
@@ -91,6 +102,7 @@ def _measure(state: Any, logs: dict[str, Any]) -> Row:
         "tokens": state.num_input_tokens_seen,
         "reward": logs["reward"],
         "mixed_groups": 1 - logs["frac_reward_zero_std"],
+        **({"engine_gap": logs["engine_gap"]} if "engine_gap" in logs else {}),
     }
 
 

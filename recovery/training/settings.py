@@ -8,6 +8,7 @@ from data_gen.settings import Count, Settings
 
 Precision = Literal["fp32", "bf16"]
 Engine = Literal["transformers", "vllm"]
+Address = Annotated[str, Field(pattern=r"^https?://([\w.-]+|\[[\w:]+\])(:\d+)?(/\S*)?$")]
 
 
 class Compute(Settings):
@@ -16,7 +17,7 @@ class Compute(Settings):
     precision: Precision = "fp32"
     engine: Literal["auto", "transformers", "vllm"] = "auto"
     vllm_memory_share: float = Field(0.3, gt=0, lt=1)
-    vllm_servers: tuple[Annotated[str, Field(pattern=r"^https?://[^\s/]+\S*$")], ...] = ()
+    vllm_servers: tuple[Address, ...] = ()
     # None takes every visible GPU, or one process where there is none.
     processes: int | None = Field(None, ge=1)
     posttraining_processes: int = Field(1, ge=1)

@@ -1,0 +1,63 @@
+"""The probe's model with greedy decoding on vLLM.
+
+Likelihoods and bits per byte stay on transformers. A candidate's score sums over every token that
+starts a new line, and vLLM could give that sum only by returning the whole vocabulary each time.
+"""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from evals.language_model import Request, Response
+from recovery.arms.answers import stop_ids
+from recovery.arms.context import check_context
+from recovery.inference.completion import ending
+from recovery.inference.sampling import Draw
+from recovery.inference.transformers_model import TransformersModel
+from recovery.inference.vllm_engine import LocalEngine
+from recovery.training.settings import Precision
+
+
+class VllmModel:
+    def __init__(self, folder: Path, precision: Precision, memory_share: float) -> None:
+        self.folder = folder
+        # First, because it refuses a broken folder with a clearer message.
+        self.scorer = TransformersModel(folder, precision)
+        self.vocabulary = self.scorer.vocabulary
+        self.stops = stop_ids(self.vocabulary, self.scorer.model.config.vocab_size)
+        self.engine = LocalEngine.for_probe(folder, precision, memory_share)
+
+    def count_tokens(self, text: str) -> int:
+        return self.scorer.count_tokens(text)
+
+    def bits_per_byte(self, documents: Sequence[str], sequence_length: int) -> float:
+        return self.scorer.bits_per_byte(documents, sequence_length)
+
+    def respond(
+        self, requests: Sequence[Request], completion_bytes: int, on_done: Callable[[Request], None]
+    ) -> list[Response]:
+        prompts = [self.vocabulary.encode(request.prompt) for request in requests]
+        longest = max(map(len, prompts)) + completion_bytes
+        check_context(self.folder, longest, "the longest probe prompt with its completion")
+        endings = self._decode(prompts, completion_bytes)
+        # With room for one byte, the scorer takes no decoding step.
+        scored = self.scorer.respond(requests, 1, on_done)
+        return [
+            Response(text, cut_off, response.logprobs)
+            for (text, cut_off), response in zip(endings, scored, strict=True)
+        ]
+
+    def _decode(self, prompts: list[list[int]], limit: int) -> list[tuple[str, bool]]:
+        """vLLM pauses at every newline, and `ending` decides: a blank first line goes on."""
+        written: list[list[int]] = [[] for _ in prompts]
+        endings: dict[int, tuple[str, bool]] = {}
+        while active := [row for row in range(len(prompts)) if row not in endings]:
+            # A token that does not end the completion is at least one byte long.
+            draws = [
+                Draw(prompts[row] + written[row], self.stops, limit - len(written[row]))
+                for row in active
+            ]
+            for row, sample in zip(active, self.engine.generate(draws), strict=True):
+                written[row] += sample.ids
+                if end := ending(self.vocabulary, written[row], limit):
+                    endings[row] = end
+        return [endings[row] for row in range(len(prompts))]

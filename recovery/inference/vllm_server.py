@@ -1,0 +1,137 @@
+"""A `vllm serve` process as the engine for rollouts.
+
+Weights reach it as a file, so it must see the run's folder under the same path. TRL's client sends
+them over NCCL instead, which ties trainer and server together: neither could restart alone.
+"""
+
+import hashlib
+import json
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from http.client import HTTPException
+from pathlib import Path
+from typing import Any
+from urllib.error import HTTPError
+from urllib.request import Request, urlopen
+
+from filelock import FileLock, Timeout
+
+from data_gen.errors import InputError
+from recovery.arms.model_folder import WEIGHTS
+from recovery.inference.sampling import DTYPE_NAMES, LOGPROBS_MODE, Draw, Sample
+from recovery.training import ranks
+from recovery.training.settings import Precision
+from recovery.training.stops import StageFailed
+
+_GREETING_SECONDS = 5
+_WORK_SECONDS = 600
+_REQUESTS_AT_ONCE = 128
+
+
+class ServerEngine:
+    def __init__(self, url: str, scratch: Path) -> None:
+        self.url, self.scratch = url, scratch.resolve()
+
+    def generate(self, draws: Sequence[Draw]) -> list[Sample]:
+        # One request a draw, because a request has one seed.
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+            return list(pool.map(self._generate_one, draws))
+
+    def _generate_one(self, draw: Draw) -> Sample:
+        as_ids = {"return_token_ids": True, "return_tokens_as_token_ids": True}
+        body = {"prompt": list(draw.prompt)} | as_ids | draw.parameters()
+        (choice,) = _call(self.url, "/v1/completions", body)["choices"]
+        return Sample(choice["token_ids"], choice["logprobs"]["token_logprobs"])
+
+    def load_weights(self, weights: Iterable[tuple[str, Any]]) -> None:
+        """Every rank must call this, because ZeRO-3 gathers each weight from all of them."""
+        from safetensors.torch import save_file
+
+        copies = {name: weight.to("cpu", copy=True) for name, weight in weights if ranks.is_main()}
+        if ranks.is_main():
+            self.scratch.mkdir(parents=True, exist_ok=True)
+            # A new file each time: the server may still have the last one mapped.
+            (self.scratch / WEIGHTS).unlink(missing_ok=True)
+            save_file(copies, self.scratch / WEIGHTS)
+            reload = {"method": "reload_weights", "kwargs": {"weights_path": str(self.scratch)}}
+            try:
+                _call(self.url, "/collective_rpc", reload)
+            except StageFailed as error:
+                raise StageFailed(f"{error}\nIt must be able to read {self.scratch}.") from None
+            if not _call(self.url, "/reset_prefix_cache", {})["success"]:
+                raise StageFailed(f"the vLLM server at {self.url} is busy with others' requests")
+        ranks.barrier()
+
+
+def check_server(url: str, precision: Precision) -> dict[str, Any]:
+    """Refuse a server that cannot serve rollouts, and return the shape of its model."""
+    try:
+        _call(url, "/health", seconds=_GREETING_SECONDS)
+    except StageFailed as error:
+        raise InputError(f"{error}\nStart it, or correct compute.vllm_servers.") from None
+    try:
+        model = _call(url, "/server_info?config_format=json")["vllm_config"]["model_config"]
+    except (StageFailed, KeyError, TypeError):
+        raise InputError(
+            f"{url} does not take new weights. Start vLLM there with VLLM_SERVER_DEV_MODE=1."
+        ) from None
+    for key, wanted in (("dtype", DTYPE_NAMES[precision]), ("logprobs_mode", LOGPROBS_MODE)):
+        if (found := model[key].removeprefix("torch.")) != wanted:
+            flag = "--" + key.replace("_", "-")
+            raise InputError(
+                f"the vLLM server at {url} runs with {flag} {found}. Start it with {flag} {wanted}."
+            )
+    return model["model_arch_config"]
+
+
+@contextmanager
+def claimed_server(urls: Sequence[str], config: Any, precision: Precision) -> Iterator[str]:
+    """A server for a model of this shape, which no other run on this machine uses meanwhile."""
+    shape = {
+        "model_type": config.model_type,
+        "vocab_size": config.vocab_size,
+        "hidden_size": config.hidden_size,
+        "total_num_hidden_layers": config.num_hidden_layers,
+    }
+    fitting = [url for url in urls if shape.items() <= check_server(url, precision).items()]
+    if not fitting:
+        raise InputError(
+            f"none of compute.vllm_servers holds a {config.model_type} model with "
+            f"{config.vocab_size:,} embedding rows, width {config.hidden_size:,} and "
+            f"{config.num_hidden_layers} layers. Start one on {config.name_or_path}."
+        )
+    for url in fitting:
+        name = hashlib.sha256(url.rstrip("/").encode()).hexdigest()[:16]
+        try:
+            lock = FileLock(Path(tempfile.gettempdir()) / f"recovery-vllm-{name}.lock", mode=0o666)
+            lock.acquire(blocking=False)
+        except Timeout:
+            continue
+        try:
+            yield url
+        finally:
+            lock.release()
+        return
+    raise StageFailed(
+        f"another GRPO run is using the vLLM server at {' and at '.join(fitting)}. "
+        "Run again when it has finished, or add a server to compute.vllm_servers."
+    )
+
+
+def _call(
+    url: str, path: str, body: dict[str, Any] | None = None, seconds: float = _WORK_SECONDS
+) -> Any:
+    data = None if body is None else json.dumps(body).encode()
+    request = Request(url.rstrip("/") + path, data, {"Content-Type": "application/json"})
+    try:
+        with urlopen(request, timeout=seconds) as response:
+            return json.loads(response.read() or "null")
+    except HTTPError as error:
+        problem = f"answers {path} with {error.code} {error.read(500)!r}"
+    except (OSError, HTTPException) as error:
+        problem = f"cannot be reached ({getattr(error, 'reason', error)})"
+    except ValueError:
+        problem = f"answers {path} with something other than JSON"
+    raise StageFailed(f"the vLLM server at {url} {problem}.")
