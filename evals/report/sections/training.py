@@ -131,7 +131,7 @@ def samples(report: dict) -> Section:
             for arm in ARMS
         ]
         outcome = _OUTCOMES[tuple(sample["before"][arm]["correct"] for arm in ARMS)]
-        title = f"{outcome}: {sample['task']}, {sample['format']}, item {sample['item']}"
+        title = f"{outcome}: {sample['task']}, {sample['format']} ({sample['item']})"
         cards.append(Sample(title, sample["prompt"], sample["answer"], completions))
     lead = Paragraph(
         "For each outcome before post-training, the first such prompt of the probe, with the "
