@@ -11,6 +11,8 @@ _MEANINGS = {
     "copied": "the source has the same bytes",
     "special": "a special token, matched by role or name",
     "pieces": "the mean of the source's pieces",
+    "focus": "a mixture of shared tokens that occur in like contexts",
+    "omp": "a sum of shared tokens, fitted on the donor",
     "random": "drawn like the source's rows",
     "byte_twin": "repeats an ordinary token: the mean row",
     "mean": "the mean row",
@@ -21,18 +23,35 @@ def transplant(
     model: Annotated[str, typer.Argument(metavar="MODEL", help="A folder or a hub id.")],
     tokenizer: Annotated[str, typer.Option(help="A folder, a tokenizer.json or a hub id.")],
     out: Annotated[Path, typer.Option(help="A missing or empty folder for the new model.")],
-    method: Annotated[str, typer.Option(help="fvt, or the baselines mean and random.")] = "fvt",
+    method: Annotated[
+        str, typer.Option(help="fvt, focus, omp, or the baselines mean and random.")
+    ] = "fvt",
     byte_twins: Annotated[
         str, typer.Option(help="mean or copy: the row of a byte token that repeats another token.")
     ] = "mean",
-    seed: Annotated[int, typer.Option(help="For the method random.")] = 0,
+    seed: Annotated[int, typer.Option(help="For focus and random.")] = 0,
+    text: Annotated[
+        str | None, typer.Option(help="For focus: a file, folder or glob of text to learn from.")
+    ] = None,
+    donor: Annotated[
+        str | None, typer.Option(help="For omp: a model that was trained with the new tokenizer.")
+    ] = None,
+    anchors: Annotated[int, typer.Option(help="For omp: the most shared tokens in a row.")] = 64,
     as_json: JsonFlag = False,
 ) -> None:
     """Give a model another tokenizer."""
     from recovery.arms.transplant import swap
 
     summary = swap.transplant(
-        model, tokenizer, out, method=method, byte_twins=byte_twins, seed=seed
+        model,
+        tokenizer,
+        out,
+        method=method,
+        byte_twins=byte_twins,
+        seed=seed,
+        text=text,
+        donor=donor,
+        anchors=anchors,
     )
     if as_json:
         print_json(summary)

@@ -94,6 +94,9 @@ class Recipe(Settings):
         pretrains = (not self.checkpoints and self.pretraining.steps) or self.rescue
         if pretrains and not self.corpus.sources:
             raise ValueError("corpus.sources is empty, so there is no text to pretrain on")
+        has_text = self.transplant.text or (not self.checkpoints and self.pretraining.steps)
+        if builds and self.transplant.method == "focus" and not has_text:
+            raise ValueError("no arm is pretrained here, so focus has no text; set transplant.text")
         if self.rescue and (both := set(self.rescue.sources) & set(self.corpus.sources)):
             raise ValueError(f"{min(both)!r} is in both corpus.sources and rescue.sources")
         return self

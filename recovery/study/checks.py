@@ -21,6 +21,7 @@ from recovery.arms.context import check_context
 from recovery.arms.hub import is_local
 from recovery.arms.miniature_tokenizers import train_tokenizers
 from recovery.arms.settings import MINIATURE_CONTEXT
+from recovery.arms.transplant.inputs import check_donor, check_focus_installed, check_text
 from recovery.arms.vocabulary import Vocabulary
 from recovery.inference.engines import check_engine
 from recovery.posttrain.schedule import Cost, Rollouts, check_one_step
@@ -63,6 +64,8 @@ class Checker:
                 yield lambda: check_screen(self.outputs.pins.pinned(screen))
             length = self.study.recipe.pretraining.sequence_length
             yield partial(self._check_context, length, "pretraining.sequence_length")
+        if stage.work is preparing.transplant:
+            yield partial(self._check_transplant, stage)
         if stage.work is preparing.prompts:
             # Drawing them all is what shows that the operand range holds enough problems.
             yield lambda: deque(probe_prompts(**stage.settings), maxlen=0)
@@ -108,6 +111,14 @@ class Checker:
             next(generated_documents(source.generated, self.study.recipe.problems))
         else:
             check_source(name, self.outputs.pins.pinned(source))
+
+    def _check_transplant(self, stage: Stage) -> None:
+        if stage.settings["settings"]["method"] == "focus":
+            check_focus_installed()
+        if "text" in stage.settings:
+            check_text(stage.settings["text"])
+        if donor := stage.inputs.get("donor"):
+            check_donor(self.path(donor), self.vocabulary(stage.inputs["tokenizer"]))
 
     def _check_encoding(self, stage: Stage) -> None:
         vocabularies = [self.vocabulary(source) for source in self.study.tokenizers.values()]

@@ -125,8 +125,16 @@ class _Builder:
         )
 
     def _transplant(self, base: Input, tokenizer: Input) -> Output:
-        settings = {"settings": self.recipe.transplant}
+        plan = self.recipe.transplant
+        settings: dict[str, Any] = {"settings": plan.choices}
         inputs = {"model": base, "tokenizer": tokenizer}
+        if plan.donor:
+            inputs["donor"] = Given(plan.donor, True)
+        if plan.text:
+            settings["text"] = plan.text_source
+            inputs |= self.held_out
+        elif plan.method == "focus":
+            inputs["corpus"] = Output("corpus")
         self.add(Stage("transplant", "prepare", preparing.transplant, settings, inputs))
         return Output("transplant", "model")
 

@@ -8,9 +8,11 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from data_gen.corpus.documents import identity
 from data_gen.corpus.ids import tokenize_corpus
 from data_gen.corpus.mixing import build_corpus
 from data_gen.corpus.settings import Screen, Source
+from data_gen.corpus.shards import read_held_out, read_steps
 from data_gen.examples import training_examples
 from data_gen.files import read_json, write_json
 from data_gen.generated_text import generated_documents
@@ -19,6 +21,7 @@ from data_gen.items import ProbeSettings, probe_prompts, write_prompts
 from data_gen.problems import ProblemSettings, Split
 from recovery.arms.miniature_tokenizers import train_tokenizers
 from recovery.arms.settings import Miniature
+from recovery.arms.transplant.inputs import read_text
 from recovery.arms.transplant.settings import TransplantSettings
 from recovery.arms.vocabulary import Vocabulary
 from recovery.posttrain.schedule import Rollouts, make_schedule
@@ -86,12 +89,14 @@ def tokenize(job: Job, *, base_tokens: int) -> None:
     )
 
 
-def transplant(job: Job, *, settings: TransplantSettings) -> None:
-    from recovery.arms.transplant import swap
+def transplant(job: Job, *, settings: Mapping[str, Any], text: Source | None = None) -> None:
+    from recovery.arms.transplant.swap import swap
 
+    donor = {"donor": str(job.inputs["donor"])} if "donor" in job.inputs else {}
+    plan = TransplantSettings(**settings, **donor)
     # A killed attempt may have left a draft, so each one works in a folder of its own.
     draft = Path(tempfile.mkdtemp(dir=job.out / WORK)) / "model"
-    swap.transplant(job.inputs["model"], job.inputs["tokenizer"], draft, **settings.model_dump())
+    swap(job.inputs["model"], job.inputs["tokenizer"], draft, plan, _focus_text(job, text))
     shutil.rmtree(job.out / "model", ignore_errors=True)
     draft.rename(job.out / "model")
 
@@ -141,6 +146,16 @@ class _Counter:
     def __call__(self, added: int) -> None:
         self.done += added
         self.job.progress(self.done, self.total)
+
+
+def _focus_text(job: Job, text: Source | None) -> Iterator[str]:
+    """Never a held-out document, which would flatter the subject's bits per byte."""
+    if text is None:
+        yield from (piece.text for step in read_steps(job.inputs["corpus"]) for piece in step)
+        return
+    held_out = read_held_out(job.inputs["held_out"].parent) if "held_out" in job.inputs else {}
+    reserved = {identity(document) for documents in held_out.values() for document in documents}
+    yield from (document for document in read_text(text) if identity(document) not in reserved)
 
 
 def _write_text(

@@ -242,7 +242,7 @@ def test_the_command(cli, base, polish, tmp_path):
         ([tmp_path / "b"], "already holds"),
         ([tmp_path / "b" / "config.json"], "is a file"),
         ([tmp_path / "b" / "config.json" / "c"], "could not be written"),
-        ([tmp_path / "c", "--method", "ftv"], "'fvt', 'mean' or 'random'"),
+        ([tmp_path / "c", "--method", "ftv"], "'omp', 'mean' or 'random'"),
     ]:
         refused = cli(*command, *arguments)
         assert (refused.code, refused.out) == (2, "")

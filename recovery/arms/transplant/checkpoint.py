@@ -11,22 +11,13 @@ from safetensors import safe_open
 
 from data_gen.errors import InputError
 from recovery.arms import model_folder as files
-from recovery.arms.hub import FAMILIES
+from recovery.arms.transplant.inputs import check_family
 
-_FLOATS = ("F64", "F32", "F16", "BF16")
+_FLOATS = {torch.float64: "F64", torch.float32: "F32", torch.float16: "F16", torch.bfloat16: "BF16"}
 _COPY_BYTES = 16 * 2**20
 
-
-def check_family(folder: Path, name: str | Path) -> None:
-    """Refuse a model whose vocabulary tables cannot be found by name, or not be averaged."""
-    config = files.read_json(folder / files.CONFIG)
-    if config.get("model_type") not in FAMILIES:
-        raise InputError(
-            f"{name} has the model_type {config.get('model_type')!r}. "
-            f"A transplant needs one of: {', '.join(FAMILIES)}."
-        )
-    if config.get("quantization_config"):
-        raise InputError(f"{name} is quantized. Transplant the unquantized model.")
+# From a table's name and old rows to its new rows.
+Rebuild = Callable[[str, torch.Tensor], torch.Tensor]
 
 
 class Checkpoint:
@@ -47,7 +38,7 @@ class Checkpoint:
         for name in self.tables:
             with safe_open(self.shards[name], framework="pt") as tensors:
                 table = tensors.get_slice(name)
-                if table.get_dtype() not in _FLOATS:
+                if table.get_dtype() not in _FLOATS.values():
                     raise InputError(
                         f"{self.shards[name]} stores {name} as {table.get_dtype()}. "
                         "Transplant the unquantized model."
@@ -60,43 +51,54 @@ class Checkpoint:
             )
         return counts.pop()
 
-    def write(self, out: Path, rebuild: Callable[[torch.Tensor], torch.Tensor], size: int) -> None:
-        """Write the model with `size` tokens. `rebuild` maps each old table to its new one."""
+    def check_rows(self, ids: int, name: str | Path) -> None:
+        if ids > self.rows:
+            raise InputError(
+                f"{name} has {self.rows} embedding rows, but its tokenizer has {ids} "
+                "ids. Put the tokenizer that the model was trained with into its folder."
+            )
+
+    def table_name(self, *, head: bool) -> str:
+        """Where the embeddings or the head are stored. A tied model may store either alone."""
+        return files.HEAD if head and not self.tied else self.tables[0]
+
+    def write(self, out: Path, rebuild: Rebuild, size: int) -> None:
+        """Write the model with `size` tokens."""
         made: dict[str, torch.Tensor] = {}
         total_bytes = 0
         for shard in files.weight_shards(self.folder):
             names = [name for name in self.tables if self.shards[name] == shard]
             tables = {name: self._rebuilt(name, rebuild, made) for name in names}
-            total_bytes += _copy_shard(shard, out / shard.name, tables)
-        if not (out / files.WEIGHTS).is_file():
-            weight_map = {name: shard.name for name, shard in sorted(self.shards.items())}
-            index = {"metadata": {"total_size": total_bytes}, "weight_map": weight_map}
-            files.write_json(out / files.WEIGHTS_INDEX, index)
+            total_bytes += copy_shard(shard, out / shard.name, tables)
+        write_index(out, self.shards, total_bytes)
         files.write_json(
             out / files.CONFIG, _without_stale_keys(self.config) | {"vocab_size": size}
         )
         generation = files.read_json(self.folder / files.GENERATION_CONFIG)
         files.write_json(out / files.GENERATION_CONFIG, _without_stale_keys(generation))
 
-    def _rebuilt(
-        self,
-        name: str,
-        rebuild: Callable[[torch.Tensor], torch.Tensor],
-        made: dict[str, torch.Tensor],
-    ) -> torch.Tensor:
-        old = self._read(name)
+    def _rebuilt(self, name: str, rebuild: Rebuild, made: dict[str, torch.Tensor]) -> torch.Tensor:
+        old = self.read(name)
         if not self.tied or name == files.HEAD_BIAS:
-            return rebuild(old)
+            return rebuild(name, old)
         # A tied table that is stored twice must come out equal twice, under a random method too.
         for earlier, new in made.items():
-            if torch.equal(old, self._read(earlier)):
+            if torch.equal(old, self.read(earlier)):
                 return new
-        made[name] = rebuild(old)
+        made[name] = rebuild(self.table_name(head=False), old)
         return made[name]
 
-    def _read(self, name: str) -> torch.Tensor:
+    def read(self, name: str) -> torch.Tensor:
         with safe_open(self.shards[name], framework="pt") as tensors:
             return tensors.get_tensor(name)
+
+
+def write_index(out: Path, shards: dict[str, Path], total_bytes: int) -> None:
+    """Say which shard holds each tensor, unless one file holds them all."""
+    if not (out / files.WEIGHTS).is_file():
+        weight_map = {name: shard.name for name, shard in sorted(shards.items())}
+        index = {"metadata": {"total_size": total_bytes}, "weight_map": weight_map}
+        files.write_json(out / files.WEIGHTS_INDEX, index)
 
 
 def _without_stale_keys(config: dict[str, Any]) -> dict[str, Any]:
@@ -111,8 +113,8 @@ def _without_stale_keys(config: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _copy_shard(shard: Path, out: Path, tables: dict[str, torch.Tensor]) -> int:
-    """Stream the shard with these tensors replaced, and count its tensors' bytes.
+def copy_shard(shard: Path, out: Path, tables: dict[str, torch.Tensor]) -> int:
+    """Stream the shard with these tensors replaced or added, and count its tensors' bytes.
 
     The library's writer needs every tensor in memory, and a single shard can be the whole model.
     The format is the header's length, a JSON header with each tensor's offsets, and the tensors.
@@ -121,7 +123,9 @@ def _copy_shard(shard: Path, out: Path, tables: dict[str, torch.Tensor]) -> int:
         (length,) = struct.unpack("<Q", reader.read(8))
         header = json.loads(reader.read(length))
         spans = {n: entry["data_offsets"] for n, entry in header.items() if n != "__metadata__"}
-        order = sorted(spans, key=spans.__getitem__)
+        added = [name for name in tables if name not in spans]
+        header |= {name: {"dtype": _FLOATS[tables[name].dtype]} for name in added}
+        order = sorted(spans, key=spans.__getitem__) + added
         end = 0
         for name in order:
             size = tables[name].nbytes if name in tables else spans[name][1] - spans[name][0]

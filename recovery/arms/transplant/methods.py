@@ -5,6 +5,7 @@ original it works on bytes, keeps a token's leading space, and also rebuilds an 
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, chain
@@ -24,6 +25,7 @@ BLOCK_ROWS = 1024
 class Table:
     """An embedding table, head or head bias of the source."""
 
+    name: str
     rows: torch.Tensor  # [source rows, width], in the checkpoint's dtype
     token_ids: torch.Tensor  # The rows that have a token; the others are padding.
 
@@ -47,6 +49,7 @@ class Method(ABC):
         self, source: Vocabulary, target: Vocabulary, settings: TransplantSettings
     ) -> None:
         self.source, self.target, self.settings = source, target, settings
+        self.warnings: list[str] = []
 
     @abstractmethod
     def routes(self, target_ids: list[int]) -> list[Route]:
@@ -64,10 +67,7 @@ class Fvt(Method):
 
     def rows(self, table: Table, routes: dict[int, Route]) -> torch.Tensor:
         bags = [route.source_ids for route in routes.values()]
-        pieces = torch.tensor(list(chain(*bags)), dtype=torch.long)
-        used, places = pieces.unique(return_inverse=True)
-        starts = torch.tensor([0, *accumulate(map(len, bags[:-1]))])
-        rows = embedding_bag(places, table.rows[used].float(), starts, mode="mean")
+        rows = embedding_bag(*_bags(table, bags), mode="mean")
         rows[torch.tensor([not bag for bag in bags])] = table.mean
         return rows
 
@@ -95,4 +95,21 @@ class Random(Method):
         return table.mean + table.deviation * noise
 
 
+# The methods that need nothing but the two vocabularies.
 METHODS: dict[str, type[Method]] = {"fvt": Fvt, "mean": Mean, "random": Random}
+
+
+def weighted_sums(
+    table: Table, bags: Sequence[Sequence[int]], weights: torch.Tensor
+) -> torch.Tensor:
+    """One row for each bag of source ids. `weights` runs through all the bags."""
+    return embedding_bag(*_bags(table, bags), mode="sum", per_sample_weights=weights)
+
+
+def _bags(
+    table: Table, bags: Sequence[Sequence[int]]
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """The arguments of `embedding_bag`, with only the rows in use turned to float32."""
+    ids = torch.tensor(list(chain(*bags)), dtype=torch.long)
+    used, places = ids.unique(return_inverse=True)
+    return places, table.rows[used].float(), torch.tensor([0, *accumulate(map(len, bags[:-1]))])

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 from recovery.arms.transplant.settings import TransplantSettings
 from recovery.arms.vocabulary import Vocabulary
 
-RouteName = Literal["copied", "special", "pieces", "random", "byte_twin", "mean"]
+RouteName = Literal["copied", "special", "pieces", "focus", "omp", "random", "byte_twin", "mean"]
 
 
 class Route(NamedTuple):
@@ -36,6 +36,17 @@ def shared_routes(
         elif spelling in source_id:
             routes[i] = Route("copied", (source_id[spelling],))
     return routes
+
+
+def anchor_ids(
+    source: Vocabulary, target: Vocabulary, settings: TransplantSettings
+) -> dict[int, int]:
+    """The source id of each ordinary token that both vocabularies have, by its target id."""
+    return {
+        i: route.source_ids[0]
+        for i, route in shared_routes(source, target, settings).items()
+        if route.name == "copied" and i not in target.byte_twins
+    }
 
 
 def _special_ids(source: Vocabulary, target: Vocabulary) -> dict[int, int]:

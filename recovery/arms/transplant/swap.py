@@ -1,11 +1,9 @@
 """The transplant: a model and a tokenizer in, a plain model folder out."""
 
 import json
-import shutil
-import uuid
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
@@ -15,10 +13,20 @@ from pydantic import ValidationError
 from data_gen.errors import InputError
 from recovery.arms import hub
 from recovery.arms import model_folder as files
-from recovery.arms.transplant.checkpoint import Checkpoint, check_family
+from recovery.arms.new_folder import all_or_nothing, check_empty
+from recovery.arms.transplant.checkpoint import Checkpoint
+from recovery.arms.transplant.focus import Focus
+from recovery.arms.transplant.inputs import (
+    check_donor,
+    check_family,
+    check_focus_installed,
+    check_text,
+    read_text,
+)
 from recovery.arms.transplant.methods import BLOCK_ROWS, METHODS, Method, Table
+from recovery.arms.transplant.omp import Omp
 from recovery.arms.transplant.routes import Route, RouteName, shared_routes
-from recovery.arms.transplant.settings import TransplantSettings
+from recovery.arms.transplant.settings import ANCHORS, TransplantSettings
 from recovery.arms.vocabulary import Vocabulary
 
 SUMMARY = "transplant.json"
@@ -35,42 +43,64 @@ def transplant(
     method: str = "fvt",
     byte_twins: str = "mean",
     seed: int = 0,
+    text: str | Path | None = None,
+    donor: str | Path | None = None,
+    anchors: int = ANCHORS,
 ) -> dict[str, Any]:
     """Write `model` with `tokenizer` to `out`, and return what transplant.json holds.
 
-    Both are folders or hub ids. `out` must be missing or empty, and stays so on a failure.
+    Both are folders or hub ids, as is the `donor` of omp; `text` names the files for focus.
+    `out` must be missing or empty, and stays so on a failure.
     """
-    settings = _settings(method=method, byte_twins=byte_twins, seed=seed)
-    out = Path(out).expanduser()
-    _check_empty(out)
+    paths = {key: str(path) for key, path in (("text", text), ("donor", donor)) if path is not None}
+    settings = _settings(method=method, byte_twins=byte_twins, seed=seed, anchors=anchors, **paths)
+    documents: Iterable[str] = ()
+    if settings.method == "focus":
+        if settings.text_source is None:
+            raise InputError("focus needs text in the new tokenizer's language. Give --text.")
+        check_text(settings.text_source)
+        documents = read_text(settings.text_source)
+    return swap(model, tokenizer, Path(out).expanduser(), settings, documents)
+
+
+def swap(
+    model: str | Path,
+    tokenizer: str | Path,
+    out: Path,
+    settings: TransplantSettings,
+    documents: Iterable[str],
+) -> dict[str, Any]:
+    """The same with FOCUS's text as `documents`, so that a study can give its own."""
+    check_empty(out)
     target = Vocabulary.load(hub.fetch(tokenizer, weights=False))
+    if settings.method == "focus":
+        check_focus_installed()
+    if settings.donor:
+        check_donor(hub.fetch(settings.donor, weights=False), target)  # Before the long download.
     if not hub.is_local(model):
-        check_family(hub.fetch(model, weights=False), model)  # Before the long download.
+        check_family(hub.fetch(model, weights=False), model)
     checkpoint = Checkpoint(hub.fetch(model, weights=True))
     source = Vocabulary.load(checkpoint.folder)
-    if source.size > checkpoint.rows:
-        raise InputError(
-            f"{model} has {checkpoint.rows} embedding rows, but its tokenizer has {source.size} "
-            "ids. Put the tokenizer that the model was trained with into its folder."
-        )
-    filler = METHODS[settings.method](source, target, settings)
+    checkpoint.check_rows(source.size, model)
+    filler = _method(source, target, settings, documents)
     shared = shared_routes(source, target, settings)
     new_ids = [i for i in range(target.size) if i not in shared]
     new = dict(zip(new_ids, filler.routes(new_ids), strict=True))
     routes = dict(sorted((shared | new).items()))
     counts = Counter(route.name for route in routes.values())
+    foreign = {"focus", "omp"} - {settings.method}
     summary = {
         "format_version": _FORMAT_VERSION,
-        **settings.model_dump(),
+        **settings.choices,
         "source_tokens": source.size,
         "source_rows": checkpoint.rows,
         "target_tokens": target.size,
         "tied": checkpoint.tied,
-        "routes": {name: counts[name] for name in get_args(RouteName)},
-        "warnings": _warnings(source, target),
+        "routes": {name: counts[name] for name in get_args(RouteName) if name not in foreign},
+        "warnings": _warnings(source, target) + filler.warnings,
     }
-    with _all_or_nothing(out) as draft:
-        checkpoint.write(draft, lambda old: _rebuild(old, filler, shared, new), target.size)
+    with all_or_nothing(out) as draft:
+        checkpoint.write(draft, partial(_rebuild, filler, shared, new), target.size)
         target.save(draft)
         _write_routes(draft / ROUTES, target, routes)
         files.write_json(draft / SUMMARY, summary)
@@ -82,18 +112,30 @@ def _settings(**values: Any) -> TransplantSettings:
         return TransplantSettings(**values)
     except ValidationError as error:
         fault = error.errors()[0]
+        if not fault["loc"]:
+            raise InputError(f"{fault['ctx']['error']}.") from None
         raise InputError(f"{fault['loc'][0]} is {fault['input']!r}. {fault['msg']}.") from None
 
 
+def _method(
+    source: Vocabulary, target: Vocabulary, settings: TransplantSettings, documents: Iterable[str]
+) -> Method:
+    if settings.method == "focus":
+        return Focus(source, target, settings, documents)
+    if settings.donor:
+        return Omp(source, target, settings, hub.fetch(settings.donor, weights=True))
+    return METHODS[settings.method](source, target, settings)
+
+
 def _rebuild(
-    old: torch.Tensor, method: Method, shared: dict[int, Route], new: dict[int, Route]
+    method: Method, shared: dict[int, Route], new: dict[int, Route], name: str, old: torch.Tensor
 ) -> torch.Tensor:
     """The target's table, in the dtype of the source's. A bias is a table one column wide."""
     source = method.source
     has_token = [
         b is not None or i in source.special_tokens for i, b in enumerate(source.token_bytes)
     ]
-    table = Table(old.reshape(len(old), -1), torch.tensor(has_token).nonzero().flatten())
+    table = Table(name, old.reshape(len(old), -1), torch.tensor(has_token).nonzero().flatten())
     if not table.mean.isfinite().all():
         raise InputError(f"{source.origin} has NaN or infinite embeddings. Use another checkpoint.")
     rows = table.mean.to(old.dtype).repeat(method.target.size, 1)
@@ -128,35 +170,3 @@ def _write_routes(path: Path, target: Vocabulary, routes: dict[int, Route]) -> N
             token = target.backend.id_to_token(i)
             row = {"id": i, "token": token, "route": route.name, "source_ids": route.source_ids}
             lines.write(json.dumps(row) + "\n")
-
-
-def _check_empty(out: Path) -> None:
-    if out.is_dir() and (entry := next(out.iterdir(), None)):
-        raise InputError(f"{out} already holds {entry.name}. Give a missing or empty folder.")
-    if out.exists() and not out.is_dir():
-        raise InputError(f"{out} is a file. Give a missing or empty folder.")
-
-
-@contextmanager
-def _all_or_nothing(out: Path) -> Iterator[Path]:
-    """A draft folder whose files reach `out` only once all are written."""
-    # An existing folder is kept, since it may be a mount point or somebody's working directory.
-    exists = out.is_dir()
-    draft = (out if exists else out.parent) / f".{out.name}.{uuid.uuid4().hex[:8]}.partial"
-    try:
-        draft.mkdir(parents=True)
-        yield draft
-        if not exists:
-            draft.rename(out)
-            return
-        # Until the config arrives, nothing takes the folder for a model.
-        for file in sorted(draft.iterdir(), key=lambda file: file.name == files.CONFIG):
-            file.rename(out / file.name)
-    except OSError as error:
-        if error.errno is None:
-            raise
-        raise InputError(
-            f"{out} could not be written ({error.strerror}). Give a writable folder with room."
-        ) from None
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
