@@ -7,6 +7,7 @@ from functools import partial
 
 from data_gen.errors import InputError
 from data_gen.languages import LanguagePack, Wordings, load_packs
+from data_gen.own.drawing import ProblemFile, prompt_text
 from data_gen.problems import (
     TASKS,
     Problem,
@@ -47,6 +48,26 @@ def training_examples(
     problems: ProblemSettings, *, shots: int, wordings: Wordings, stem_share: float, seed: int
 ) -> Iterator[Example]:
     """An endless seeded stream. Problems may recur in it."""
+    rng = random.Random(f"training/{seed}")
+    if problems.file:
+        return _own_examples(ProblemFile(problems.file), shots, rng)
+    return _generated_examples(problems, shots, wordings, stem_share, rng)
+
+
+def _own_examples(file: ProblemFile, shots: int, rng: random.Random) -> Iterator[Example]:
+    for drawn in file.training(shots, rng):
+        *context, problem = drawn
+        yield Example(
+            prompt=prompt_text(context, problem),
+            completion=problem.answer.completion,
+            answer=list(problem.answer.values),
+            problems=[each.identity for each in drawn],
+        )
+
+
+def _generated_examples(
+    problems: ProblemSettings, shots: int, wordings: Wordings, stem_share: float, rng: random.Random
+) -> Iterator[Example]:
     packs = load_packs(problems.formats)
     stem_packs: Sequence[LanguagePack] = [pack for pack in packs if pack.stem]
     if stem_share and not stem_packs:
@@ -54,7 +75,6 @@ def training_examples(
             "stem_share is above 0, but none of problems.formats has STEM wordings. "
             "Add a language, or set stem_share to 0."
         )
-    rng = random.Random(f"training/{seed}")
     while True:
         is_stem = rng.random() < stem_share
         pack = rng.choice(stem_packs if is_stem else packs)

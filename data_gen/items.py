@@ -13,6 +13,7 @@ from pydantic import Field
 from data_gen.distractors import draw_distractors
 from data_gen.errors import InputError
 from data_gen.languages import LanguagePack, load_packs
+from data_gen.own.drawing import ProblemFile, prompt_text
 from data_gen.problems import (
     TASKS,
     Problem,
@@ -41,14 +42,15 @@ class Prompt:
     item: str
     format: str
     task: str
-    digits: int
-    carries: int
+    # None for the user's own problems.
+    digits: int | None
+    carries: int | None
     # The identities of the problem and of its shots.
     problem: str
     shots: list[str]
     text: str
     answer: str | list[str]
-    # The right completion first, then its distractors.
+    # The right completion first, then its distractors, if it has any.
     candidates: list[str]
 
 
@@ -66,17 +68,53 @@ def probe_prompts(
     problems: ProblemSettings, probe: ProbeSettings, split: Split = "probe"
 ) -> Iterator[Prompt]:
     """Nothing about an item depends on the probe's size, so a larger one extends a smaller."""
+    if problems.file:
+        prompts = _own_prompts(ProblemFile(problems.file), probe, split)
+    else:
+        prompts = _generated_prompts(problems, probe, split)
+    for prompt in prompts:
+        _check_room(prompt, probe.completion_bytes)
+        yield prompt
+
+
+def _item_name(split: Split, index: int) -> str:
+    return f"{'item' if split == 'probe' else split}-{index:05d}"
+
+
+def _own_prompts(file: ProblemFile, probe: ProbeSettings, split: Split) -> Iterator[Prompt]:
+    for index, rows in enumerate(file.items(split, probe.items)):
+        for problem in rows:
+            context = "fixed" if probe.fixed_shots else problem.identity
+            rng = random.Random(f"shots/{context}/{problem.task}/{problem.format}")
+            shots = file.shots(problem, "shots", probe.shots, rng)
+            answer, rng = problem.answer, random.Random(f"distractors/{problem.identity}")
+            distractors = answer.distractors(rng) if file.has_distractors else []
+            yield Prompt(
+                item=_item_name(split, index),
+                format=problem.format,
+                task=problem.task,
+                digits=None,
+                carries=None,
+                problem=problem.identity,
+                shots=[shot.identity for shot in shots],
+                text=prompt_text(shots, problem),
+                answer=list(answer.values) if len(answer.values) > 1 else answer.values[0],
+                candidates=[each.completion for each in (answer, *distractors)],
+            )
+
+
+def _generated_prompts(
+    problems: ProblemSettings, probe: ProbeSettings, split: Split
+) -> Iterator[Prompt]:
     packs = load_packs(problems.formats)
     for index, problem in enumerate(_item_problems(problems, probe.items, split)):
-        item = f"{'item' if split == 'probe' else split}-{index:05d}"
+        item = _item_name(split, index)
         distractors = draw_distractors(problem, random.Random(f"distractors/{problem.identity}"))
         for pack in packs:
             context = "fixed" if probe.fixed_shots else item
             rng = random.Random(f"shots/{context}/{problem.task}/{pack.name}")
             shots = _draw_shots(problem.task, problems, probe.shots, rng)
-            prompt = _prompt(item, pack, problem, shots, distractors)
-            _check_room(prompt, probe.completion_bytes)
-            yield prompt
+            yield _prompt(item, pack, problem, shots, distractors)
 
 
 def _item_problems(settings: ProblemSettings, items: int, split: Split) -> Iterator[Problem]:

@@ -16,7 +16,7 @@ TASKS = ("addition", "subtraction", "comparison", "sorting")
 
 Split = Literal["probe", "shots", "validation", "training"]
 # No seed enters the split, so a model trained in one study can be probed in any other.
-_SPLIT_PERCENT: dict[Split, int] = {"probe": 25, "shots": 10, "validation": 10, "training": 55}
+SPLIT_PERCENT: dict[Split, int] = {"probe": 25, "shots": 10, "validation": 10, "training": 55}
 _DRAWS_BEFORE_GIVING_UP = 20_000
 
 
@@ -28,6 +28,8 @@ class ProblemSettings(Settings):
     largest: Count | None = Field(None, ge=1)
     negative_share: float = Field(0.0, ge=0, le=1)
     list_length: int = Field(4, ge=3, le=20)
+    # The user's own problems, which replace the generated ones in the probe and in post-training.
+    file: str | None = Field(None, min_length=1)
 
     @field_validator("digits", "decimals", "formats", mode="before")
     @classmethod
@@ -54,6 +56,15 @@ def decimal_places(number: Decimal) -> int:
     return len(decimal_text(number).partition(".")[2])
 
 
+def split_of(identity: str) -> Split:
+    percentile = int.from_bytes(hashlib.sha256(identity.encode()).digest()[:8]) % 100
+    for split, percent in SPLIT_PERCENT.items():
+        percentile -= percent
+        if percentile < 0:
+            return split
+    raise AssertionError("the splits cover less than 100%")
+
+
 @dataclass(frozen=True)
 class Problem:
     task: str
@@ -67,13 +78,7 @@ class Problem:
 
     @property
     def split(self) -> Split:
-        digest = hashlib.sha256(self.identity.encode()).digest()
-        percentile = int.from_bytes(digest[:8]) % 100
-        for split, percent in _SPLIT_PERCENT.items():
-            percentile -= percent
-            if percentile < 0:
-                return split
-        raise AssertionError("the splits cover less than 100%")
+        return split_of(self.identity)
 
     @property
     def ambiguous(self) -> bool:
@@ -158,6 +163,6 @@ def draw_from_split(
             return problem
     raise InputError(
         f"problems: the operand range is too small. Its {split} split "
-        f"({_SPLIT_PERCENT[split]}% of all problems) ran out after {len(taken)} {task} problems. "
+        f"({SPLIT_PERCENT[split]}% of all problems) ran out after {len(taken)} {task} problems. "
         "Raise problems.digits or problems.largest, or ask for fewer items or shots."
     )

@@ -1,6 +1,7 @@
 """The dual-locale grader, which serves both the probe and the reward.
 
 It uses no floats and no tolerance, and evaluates no expression, so echoing a question earns nothing.
+Only an answer that is declared a formula, by dollar signs, goes to math-verify.
 """
 
 import re
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from data_gen.errors import InputError
+from data_gen.own.formulas import is_formula, looks_like_formula, same_formula
 
 _FIRST_LINE = re.compile(r"\s*([^\r\n]*)([\r\n]?)")
 _PLAIN_EQUALS = re.compile(r"(?<![<>!=~])=(?![<>=])")
@@ -42,20 +44,34 @@ class Grade:
 
 
 def grade(completion: str, answer: str | Sequence[str], *, cut_off: bool = False) -> Grade:
-    """Grade a completion against a decimal string, or a list of them.
+    """Grade a completion against a decimal string, a list of them, or a `$formula$`.
 
     `cut_off` says that a length limit ended the completion, so an unfinished line is not read.
     """
-    expected = _expected(answer)
     line, line_end = first_line(completion)
-    line = _PLAIN_EQUALS.split(line)[-1]
-    if (cut_off and not line_end) or _is_not_plain(line):
-        return Grade(correct=False, extracted=False)
-    readings = [_numbers(line, reading) for reading in _READINGS]
+    if cut_off and not line_end:
+        line = ""
+    only = answer[0] if isinstance(answer, list | tuple) and len(answer) == 1 else answer
+    if isinstance(only, str) and is_formula(only):
+        return _grade_formula(line, only)
+    expected, readings = _expected(answer), read_numbers(line)
     return Grade(
         correct=expected in readings,
         extracted=any(len(numbers) == len(expected) for numbers in readings),
     )
+
+
+def read_numbers(line: str) -> list[list[Decimal]]:
+    """The line's numbers as each locale reads them; no reading if they are not plain."""
+    line = _PLAIN_EQUALS.split(line)[-1]
+    return [] if _is_not_plain(line) else [_numbers(line, reading) for reading in _READINGS]
+
+
+def _grade_formula(line: str, answer: str) -> Grade:
+    if not _PLAIN_EQUALS.search(answer):
+        line = _PLAIN_EQUALS.split(line)[-1]
+    correct = same_formula(line, answer)
+    return Grade(correct=correct, extracted=correct or looks_like_formula(line, answer))
 
 
 def first_line(completion: str) -> tuple[str, str]:

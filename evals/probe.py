@@ -53,7 +53,7 @@ def _row(prompt: Prompt, response: Response) -> dict[str, Any]:
             "Its weights hold NaN or infinity, or overflow in this precision."
         )
     result = grade(response.completion, prompt.answer, cut_off=response.cut_off)
-    answer_logprob, *distractor_logprobs = response.logprobs
+    answer_logprob, *misses = response.logprobs
     return {
         "item": prompt.item,
         "format": prompt.format,
@@ -67,7 +67,7 @@ def _row(prompt: Prompt, response: Response) -> dict[str, Any]:
         "extracted": result.extracted,
         "correct": result.correct,
         "answer_logprob": round(answer_logprob, 5),
-        "choice_correct": answer_logprob > max(distractor_logprobs),
+        "choice_correct": answer_logprob > max(misses) if misses else None,
     }
 
 

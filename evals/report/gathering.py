@@ -42,7 +42,9 @@ def gather(run: RunFolder) -> dict[str, Any]:
         "base": None if base is None else _gaps_to_base(base, before, after),
         "rescue": None if base is None else _rescue(run, base),
         "gsm8k": _gsm8k(run),
-        "breakdowns": {name: _breakdown(name, before, after) for name in STRATA},
+        "breakdowns": {
+            name: _breakdown(name, before, after) for name in STRATA if before.has(name)
+        },
         "bits_per_byte": [
             model.model_dump(include={"role", "arm", "method", "seed"}) | {"languages": scores}
             for model in study.models
@@ -100,7 +102,7 @@ def _recovery(before: Pair, pairs: Sequence[Pair]) -> dict[str, Any]:
 
 def _standard_probe(run: RunFolder, before: Pair, after: dict[str, list[Pair]]) -> dict | None:
     items = run.study.analysis.standard_items
-    if len(before.subject.levels("item")) <= items:
+    if len(before.subject.levels("item")) <= items or run.study.training_wordings == "file":
         return None
     first = {name: [pair.first_items(items) for pair in pairs] for name, pairs in after.items()}
     return _outcome(before.first_items(items), first)

@@ -25,7 +25,7 @@ STAGE_FILES = (
     "problems.json",
     "rate.json",
 )
-_COLUMNS = ("task", "digits", "carries", "problem", "prompt", "answer", "extracted")
+_COLUMNS = ("task", "problem", "prompt", "answer", "extracted")
 _RESTORE = "Restore it from a copy, or delete its stage's folder and repeat `recovery run`."
 
 T = TypeVar("T")
@@ -52,7 +52,7 @@ class Study(BaseModel):
     analysis: AnalysisSettings
     methods: list[str]
     budget_tokens: int
-    training_wordings: Literal["training", "probe", "both"]
+    training_wordings: Literal["training", "probe", "both", "file"]
     stages: dict[str, StageFolder | None]
     models: list[Model]
 

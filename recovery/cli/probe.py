@@ -27,12 +27,15 @@ def probe(
     if as_json:
         print_json(scores)
         return
+    choice = "not measured: formulas have no fair distractors"
+    if "choice_accuracy" in scores:
+        choice = f"{scores['choice_accuracy']:.1%} (chance is 25%)"
     console().print(
         f"{scores['items']:,} items, {scores['prompts']:,} prompts "
         f"({scores['engine']}, {scores['precision']})\n"
         f"accuracy         {scores['accuracy']:.1%}\n"
         f"extraction rate  {scores['extraction_rate']:.1%}\n"
-        f"forced choice    {scores['choice_accuracy']:.1%} (chance is 25%)\n"
+        f"forced choice    {choice}\n"
         f"Results: {out}",
         soft_wrap=True,
     )

@@ -16,6 +16,7 @@ from data_gen.examples import training_examples
 from data_gen.generated_text import generated_documents
 from data_gen.gsm8k import gsm8k_questions
 from data_gen.items import probe_prompts
+from data_gen.own.screening import screen_problems
 from recovery.arms.answers import encode_together
 from recovery.arms.context import check_context
 from recovery.arms.hub import is_local
@@ -76,6 +77,7 @@ class Checker:
             yield lambda: self._engine_is_ready
         if stage.work is preparing.schedule:
             yield partial(self._check_budget, stage)
+            yield lambda: self._problems_are_screened
         if stage.kind in ("pretrain", "posttrain"):
             yield partial(check_launch, stage, self.study.recipe.compute)
             yield self._check_trackers
@@ -141,6 +143,13 @@ class Checker:
     @cached_property
     def _engine_is_ready(self) -> bool:
         check_engine(self.study.engine, self.study.recipe.compute)
+        return True
+
+    @cached_property
+    def _problems_are_screened(self) -> bool:
+        file, screen = self.study.recipe.problems.file, self.study.recipe.corpus.screen
+        if file and screen:
+            screen_problems(file, self.outputs.pins.pinned(screen), patient=False)
         return True
 
     def _check_budget(self, stage: Stage) -> None:

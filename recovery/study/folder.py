@@ -101,7 +101,7 @@ class Index:
             "analysis": recipe.analysis.model_dump(mode="json"),
             "methods": list(recipe.methods),
             "budget_tokens": recipe.posttraining.budget_tokens,
-            "training_wordings": recipe.posttraining.wordings,
+            "training_wordings": "file" if recipe.problems.file else recipe.posttraining.wordings,
             "stages": {name: places[name] if name in finished else None for name in folders},
             "ready": {name: place for name, place in places.items() if name not in finished},
             "models": [self._entry(model) for model in self.study.models],

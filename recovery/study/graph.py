@@ -213,6 +213,8 @@ class _Builder:
                 "seed": derive_seed(recipe.seed, "examples", seed),
             },
         }
+        if recipe.problems.file:
+            settings["screen"] = recipe.corpus.screen
         stage = Stage(
             f"schedule.{name}.{seed}", "prepare", preparing.schedule, settings, tokenizers
         )

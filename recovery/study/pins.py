@@ -13,6 +13,7 @@ from data_gen.corpus.settings import Origin, Source
 from data_gen.files import read_json, write_json
 from data_gen.generated_text import WORKSHEETS
 from data_gen.languages import load_pack
+from data_gen.own.reading import problem_file
 from data_gen.problems import ProblemSettings
 from recovery.arms import hub
 from recovery.arms.settings import Miniature
@@ -86,6 +87,8 @@ class Pins:
             files = self._hash_files(sources.source_files(value))
             return plain | {"path": files, "dataset": None, "revision": None}
         if isinstance(value, ProblemSettings):
+            if path := plain.pop("file"):
+                plain["file"] = self._hash_files([problem_file(path)])
             return plain | {"formats": [self._describe_pack(name) for name in value.formats]}
         if isinstance(value, Miniature):
             keys = ("base_language", "new_language")

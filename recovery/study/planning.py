@@ -146,7 +146,7 @@ class _Planner:
         vocabulary = self.checker.vocabulary(self.checker.study.tokenizers["subject"])
         sample = list(islice(probe_prompts(**stage.settings), _SAMPLE))
         mean = sum(len(vocabulary.encode(prompt.text)) for prompt in sample) / len(sample)
-        return round(mean * stage.settings["probe"].items * len(stage.settings["problems"].formats))
+        return round(mean * stage.settings["probe"].items * len({p.format for p in sample}))
 
 
 def _total(stages: list[dict[str, Any]], key: str) -> Any:
@@ -157,7 +157,7 @@ def _total(stages: list[dict[str, Any]], key: str) -> Any:
 def _power(recipe: Recipe) -> dict[str, Any]:
     return assumed_power(
         items=max(recipe.probe.items, FEWEST_DIFFERING_ITEMS),
-        formats=len(recipe.problems.formats),
+        formats=1 if recipe.problems.file else len(recipe.problems.formats),
         seeds=recipe.posttraining.seeds,
         methods=len(recipe.methods),
         reference=recipe.analysis.reference,

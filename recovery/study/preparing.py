@@ -18,6 +18,7 @@ from data_gen.files import read_json, write_json
 from data_gen.generated_text import generated_documents
 from data_gen.gsm8k import gsm8k_questions
 from data_gen.items import ProbeSettings, probe_prompts, write_prompts
+from data_gen.own.screening import screen_problems
 from data_gen.problems import ProblemSettings, Split
 from recovery.arms.miniature_tokenizers import train_tokenizers
 from recovery.arms.settings import Miniature
@@ -109,7 +110,10 @@ def schedule(
     problems_per_step: int,
     rollouts: Mapping[str, int] | None,
     examples: Mapping[str, Any],
+    screen: Screen | None = None,
 ) -> None:
+    if screen:
+        screen_problems(examples["problems"].file, screen)
     make_schedule(
         training_examples(**examples),
         {arm: Vocabulary.load(job.inputs[arm]) for arm in ARMS},

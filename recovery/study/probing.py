@@ -19,12 +19,23 @@ from recovery.study.progress import Display
 from recovery.training.settings import Compute
 
 
-class _Sections(Settings):
+class ProbeSections(Settings):
     """The parts of a recipe that a probe reads."""
 
     problems: ProblemSettings = ProblemSettings()
     probe: ProbeSettings = ProbeSettings()
     compute: Compute = Compute()
+
+
+def probe_settings(
+    items: int | None, recipe: str | os.PathLike[str] | None, overrides: Overrides
+) -> ProbeSections:
+    values = (
+        load_recipe(recipe).model_dump(include=set(ProbeSections.model_fields)) if recipe else {}
+    )
+    apply_overrides(values, overrides)
+    apply_overrides(values, {} if items is None else {"probe.items": items})
+    return validate(ProbeSections, values, "probe")
 
 
 def probe(
@@ -36,10 +47,12 @@ def probe(
     overrides: Overrides = (),
 ) -> dict[str, Any]:
     """Write one row a prompt to `out`, and return the means. The default is the standard probe."""
-    values = load_recipe(recipe).model_dump(include=set(_Sections.model_fields)) if recipe else {}
-    apply_overrides(values, overrides)
-    apply_overrides(values, {} if items is None else {"probe.items": items})
-    settings = validate(_Sections, values, "probe")
+    return run_probe(model, out, probe_settings(items, recipe, overrides))
+
+
+def run_probe(
+    model: str | os.PathLike[str], out: str | os.PathLike[str], settings: ProbeSections
+) -> dict[str, Any]:
     path = Path(out).expanduser()
     if path.is_dir() or path.suffix.lower() in (".csv", ".tsv", ".parquet", ".gz"):
         raise InputError(f"--out {path}: results are JSON Lines, so name a file such as a.jsonl")

@@ -22,6 +22,7 @@ _WORDINGS = {
     "training": "Post-training used wordings of its own, and none of the probe's formats.",
     "probe": "Post-training used the probe's own wordings.",
     "both": "Post-training used both the probe's wordings and wordings of its own.",
+    "file": "The probe and post-training used separate splits of the study's own problem file.",
 }
 _OUTCOMES = {
     (False, True): "Only the comparator was right",

@@ -1,0 +1,1 @@
+"""The user's own problems, from the file that `problems.file` names."""

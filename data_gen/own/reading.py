@@ -1,0 +1,135 @@
+"""A file of questions and answers: each row's identity, and the rows that are refused."""
+
+import hashlib
+import os
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from data_gen.errors import InputError
+from data_gen.own.answers import Answer, read_answer
+from data_gen.own.formulas import same_formula
+from data_gen.problems import Split, split_of
+from data_gen.tables import Table, TableFile
+
+_LABELS = ("task", "format")
+_UNLABELLED = "own"
+_FAULTS_SHOWN = 10
+_NUMBER = re.compile(r"\d{1,3}(?:[., ]\d{3}(?!\d))+(?:[.,]\d+)?|\d+(?:[.,]\d+)?")
+_TOKEN = re.compile(r"\d+|[^\W\d]+|\S")
+_FORMULA = re.compile(r"\$[^$]+\$")
+
+
+@dataclass(frozen=True)
+class OwnProblem:
+    question: str
+    answer: Answer
+    task: str
+    format: str
+    # Such as "row 12".
+    place: str
+
+    @property
+    def prompt(self) -> str:
+        has_cue = self.question.endswith((":", "="))
+        return self.question if has_cue else f"Q: {self.question}\nA:"
+
+    @cached_property
+    def wording(self) -> tuple[str, ...]:
+        """The question, whatever its letter case, spacing and closing punctuation."""
+        return tuple(_TOKEN.findall(self.question.casefold().rstrip("?.:= ")))
+
+    @cached_property
+    def identity(self) -> str:
+        """The question's numbers and the answer, which survive rewording and translation.
+
+        Two problems that share them by chance only come to share a split.
+        """
+        text = unicodedata.normalize("NFKC", self.question)
+        numbers = [re.sub(r"\D", "", number).strip("0") for number in _NUMBER.findall(text)]
+        words = [token for token in self.wording if token.isalnum()]
+        parts = (sorted(numbers or words), ["".join(v.split()) for v in self.answer.values])
+        return f"own:{hashlib.sha256(ascii(parts).encode()).hexdigest()[:20]}"
+
+    @property
+    def split(self) -> Split:
+        return split_of(self.identity)
+
+
+def problem_file(path: str) -> Path:
+    file = Path(os.path.expanduser(path))  # noqa: PTH111 (Path's own raises on an unknown ~user)
+    if not os.path.isfile(file) or not os.access(file, os.R_OK):  # noqa: PTH113
+        raise InputError(
+            f"problems.file: {path} is not a readable file. Give a CSV or JSON Lines file with "
+            "the columns question and answer."
+        )
+    return file
+
+
+def read_problems(path: str) -> list[OwnProblem]:
+    """In an order of their own, so that sorting the file changes nothing."""
+    table = TableFile(problem_file(path)).read(["question", "answer"], _LABELS)
+    questions, answers = (table.labels(name).to_pylist() for name in ("question", "answer"))
+    tasks, formats = (_labels(table, name) for name in _LABELS)
+    problems: dict[tuple[str, ...], OwnProblem] = {}
+    faults = []
+    for index, row in enumerate(table.rows):
+        place = f"{table.row_word} {row}"
+        try:
+            question, answer = _tidied(questions[index]), read_answer(answers[index])
+            problem = OwnProblem(question, answer, tasks[index], formats[index], place)
+            _check_new(problem, problems.get(problem.wording))
+            _check_not_copied(problem)
+            problems[problem.wording] = problem
+        except InputError as error:
+            faults.append(f"{place}: {error}")
+    refuse_rows(path, faults)
+    return sorted(problems.values(), key=lambda problem: (problem.identity, problem.wording))
+
+
+def refuse_rows(path: str, faults: Sequence[str]) -> None:
+    """Several at once, since each fix is a trip to the editor."""
+    if faults:
+        rest = len(faults) - _FAULTS_SHOWN
+        more = [f"and {rest:,} more"] if rest > 0 else []
+        raise InputError(f"{path}, " + "\n  ".join([*faults[:_FAULTS_SHOWN], *more]))
+
+
+def _labels(table: Table, name: str) -> list[str]:
+    """In lower case, since result files match formats without it."""
+    if not table.has_values(name):
+        return [_UNLABELLED] * len(table)
+    return [" ".join(label.lower().split()) for label in table.labels(name).to_pylist()]
+
+
+def _tidied(question: str) -> str:
+    """Without blank lines, which separate the shots of a prompt."""
+    lines = unicodedata.normalize("NFC", question).split("\n")
+    return "\n".join(line.rstrip() for line in lines if line.strip())
+
+
+def _check_new(problem: OwnProblem, earlier: OwnProblem | None) -> None:
+    if earlier is None:
+        return
+    if earlier.answer.values == problem.answer.values:
+        raise InputError(f"the question repeats {earlier.place}. Remove one of them.")
+    here, there = (one.answer.completion.strip() for one in (problem, earlier))
+    raise InputError(
+        f"the answer is {here!r}, but {earlier.place} answers the same question with {there!r}. "
+        "Keep the right one."
+    )
+
+
+def _check_not_copied(problem: OwnProblem) -> None:
+    if not problem.answer.is_formula:
+        return
+    formulas = _FORMULA.findall(problem.question) or [problem.question.rstrip(":= ")]
+    # Among several formulas, picking the right one may be the task.
+    if len(formulas) == 1 and same_formula(formulas[0], problem.answer.values[0]):
+        raise InputError(
+            "copying the question's formula would be graded right, as it has the answer's value "
+            "and terms. Reword or remove the problem."
+        )
