@@ -45,6 +45,6 @@ def worksheets(
     while True:
         pack = rng.choice(packs)
         # In proportion to how long each task takes to learn.
-        (task,) = rng.choices(TASKS, weights=(5, 4, 1, 1))
+        (task,) = rng.choices(TASKS, weights=(3, 3, 1, 1))
         problems = draw_training_problems(task, settings, rng.randint(5, 7), rng)
         yield pack.worked(problems, pack.probe[task])

@@ -4,7 +4,7 @@ note: >-
   The training and the result are real, but they are no evidence on H51.
 
 miniature:
-  steps: 3400
+  steps: 3000
   step_tokens: 1024
 
 corpus:
@@ -14,10 +14,10 @@ corpus:
     english: {generated: english, share: 0.2}
 
 pretraining:
-  steps: 60
+  steps: 30
   step_tokens: 2048
   sequence_length: 128
-  learning_rate: 2e-3
+  learning_rate: 7e-4
 
 problems:
   digits: [2]
@@ -30,7 +30,7 @@ probe:
   completion_bytes: 24
 
 posttraining:
-  budget_tokens: 300k
+  budget_tokens: 200k
   wordings: probe
 
 sft:
@@ -40,10 +40,12 @@ sft:
   stem_share: 0.05
 
 grpo:
-  learning_rates: [2e-4]
+  learning_rates: [7e-4]
   problems_per_step: 16
-  shots: 2
+  shots: 0
   stem_share: 0
 
 compute:
   engine: transformers
+  processes: 1
+  micro_batch_tokens: 1536

@@ -28,7 +28,7 @@ def power(
     filter: str | None = None,
     **stated: float,
 ) -> dict[str, Any]:
-    """`assumed_power`, with each assumption's source. The pilot is a run folder, files, or absent."""
+    """Joint power, with each assumption's source. The pilot is a run folder, files, or absent."""
     if pilot is not None and (before or after):
         raise InputError(
             "Give the pilot as a run folder (--pilot) or as files (--before), not both."

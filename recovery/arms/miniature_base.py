@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 
 import torch
@@ -16,7 +16,8 @@ from recovery.arms.vocabulary import Vocabulary
 from recovery.training.run import derive_seed
 from recovery.training.stops import StageFailed
 
-_PROSE_SHARE = 0.2
+_PROSE_SHARE = 0.15
+_FIRST_FORMAT_SHARE = 0.4
 
 
 class _Muon(torch.optim.Optimizer):
@@ -114,12 +115,16 @@ def _token_stream(
     settings: Miniature, problems: ProblemSettings, vocabulary: Vocabulary, rng: random.Random
 ) -> Iterator[int]:
     languages = [prose(load_pack(n), rng) for n in (settings.base_language, settings.new_language)]
-    sheets = worksheets(load_packs(problems.formats), problems, rng)
+    packs = load_packs(problems.formats)
+    # Arithmetic is learnt far sooner in one short format, and then carries over to the others.
+    first_sheets, all_sheets = (worksheets(some, problems, rng) for some in (packs[:1], packs))
+    count = 0
     while True:
+        sheets = first_sheets if count < _FIRST_FORMAT_SHARE * settings.tokens else all_sheets
         documents = [
             next(rng.choice(languages) if rng.random() < _PROSE_SHARE else sheets)
-            for _ in range(256)
+            for _ in range(64)
         ]
-        yield from chain.from_iterable(
-            [*ids, vocabulary.eos_id] for ids in vocabulary.encode_batch(documents)
-        )
+        for ids in vocabulary.encode_batch(documents):
+            count += len(ids) + 1
+            yield from [*ids, vocabulary.eos_id]

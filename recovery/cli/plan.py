@@ -56,7 +56,8 @@ def _print(result: dict[str, Any]) -> None:
         f"Model:   {f'{size:,}' if size else 'unknown'} parameters, {result['precision']}, "
         f"generating with {result['engine']}",
         f"Memory:  {_gigabytes(result['memory_bytes'])} (each process, in training)",
-        f"Disk:    {_gigabytes(result['disk_bytes'])}; {result['free_disk_bytes'] / 1e9:,.0f} GB free",
+        f"Disk:    {_gigabytes(result['disk_bytes'])}, "
+        f"with {result['free_disk_bytes'] / 1e9:,.0f} GB free",
         f"Time:    {'unknown' if seconds is None else f'about {duration(seconds)}'}, "
         f"assuming {result['time_assumption']}",
         f"Power:   {result['power']['power']:.0%} for complete recovery of a deficit of H51's size",

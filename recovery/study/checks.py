@@ -63,10 +63,11 @@ class Checker:
                 yield partial(self._check_source, name, text)
             if screen := stage.settings["screen"]:
                 yield lambda: check_screen(self.outputs.pins.pinned(screen))
-            length = self.study.recipe.pretraining.sequence_length
-            yield partial(self._check_context, length, "pretraining.sequence_length")
         if stage.work is preparing.transplant:
             yield partial(self._check_transplant, stage)
+        if stage.kind == "pretrain" or "held_out" in stage.inputs:
+            length = self.study.recipe.pretraining.sequence_length
+            yield partial(self._check_context, length, "pretraining.sequence_length")
         if stage.work is preparing.prompts:
             # Drawing them all is what shows that the operand range holds enough problems.
             yield lambda: deque(probe_prompts(**stage.settings), maxlen=0)

@@ -50,8 +50,8 @@ class Estimator:
         if self.on_gpu:
             return (
                 f"{hardware.all_processes(self.compute)} GPU(s) at {_GPU_FLOPS / 1e12:.0f} TFLOP/s "
-                f"in pretraining (an H100 at 30% of its peak), and 1/{_SHORT_WORK_SLOWDOWN} of that "
-                "in other stages; downloading and tokenizing are not counted"
+                f"in pretraining (an H100 at 30% of its peak), and 1/{_SHORT_WORK_SLOWDOWN} of "
+                "that in other stages; downloading and tokenizing are not counted"
             )
         return f"{os.cpu_count()} CPU cores at {_CORE_FLOPS / 1e9:.0f} GFLOP/s each"
 

@@ -82,6 +82,10 @@ def train(trainer: Any, run: TrainingRun, measure: Measure, total_tokens: int) -
     checkpoint = ranks.from_main(_last_whole_checkpoint(run.out / WORK))
     rows = json.loads((checkpoint / _WHOLE).read_text())["rows"] if checkpoint else []
     keeper = _Keeper(trainer, run, measure, total_tokens, rows)
+    # The trainer would do the same, with a warning that reads like a fault.
+    for config in (trainer.model.config, trainer.model.generation_config):
+        config.pad_token_id = trainer.processing_class.pad_token_id
+        config.bos_token_id = trainer.processing_class.bos_token_id
     trainer.remove_callback(PrinterCallback)
     trainer.add_callback(keeper)
     with stops.postponed():

@@ -1,7 +1,7 @@
 """Next-token training on steps of any size, through TRL's SFTTrainer.
 
 A data set item is a whole micro-batch. Each step's rows are dealt into as many items as the largest
-step needs, so the loss is the mean over a step's tokens however many ranks and micro-batches share it.
+step needs, so the loss is the mean over a step's tokens, however many ranks and passes share it.
 """
 
 import math

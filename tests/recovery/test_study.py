@@ -76,7 +76,8 @@ def test_both_arms_train_at_the_rate_with_the_best_mean_validation_accuracy(smal
 
 def test_a_second_run_repeats_no_stage_and_loads_no_torch(copy):
     before = snapshot(copy.root / "stages")
-    code = "import recovery, sys; recovery.run(sys.argv[1], out=sys.argv[2]); print('torch' in sys.modules)"
+    code = "import recovery, sys; recovery.run(sys.argv[1], out=sys.argv[2])"
+    code += "; print('torch' in sys.modules)"
     ran = subprocess.run(
         [sys.executable, "-c", code, SMALL, copy.root], capture_output=True, text=True
     )

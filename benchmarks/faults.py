@@ -1,0 +1,105 @@
+"""Kill a small study with SIGKILL at random moments, and check that each resumes to the same end.
+
+    python benchmarks/faults.py [--kills 20] [--seed 0]
+
+Every trial starts in a new folder. It must end with the unbroken run's bytes in every output file
+(weights, metrics, token counts, results) and with its findings. Exits with 1 otherwise.
+"""
+
+import argparse
+import json
+import multiprocessing
+import os
+import random
+import shutil
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import recovery
+
+RECIPE = Path(__file__).parent.parent / "tests" / "recovery" / "small.yaml"
+# A checkpoint at every step, so that kills also land in the middle of saving one.
+OVERRIDES = {"compute.checkpoint_minutes": 0, "miniature.steps": 100, "pretraining.steps": 10}
+# Loaded once, so that the kills land in the study and not in its imports.
+PRELOADED = [
+    "recovery.study.running",
+    "recovery.posttrain.methods",
+    "recovery.arms.pretraining",
+    "recovery.arms.miniature_base",
+    "evals.report.writing",
+]
+
+
+def run(folder: Path) -> None:
+    log = os.open(folder.with_suffix(".log"), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    os.dup2(log, sys.stdout.fileno())
+    os.dup2(log, sys.stderr.fileno())
+    recovery.run(RECIPE, out=folder, overrides=OVERRIDES)
+
+
+def attempt(folder: Path, kill_after: float | None = None) -> bool:
+    """Whether the run was killed."""
+    process = multiprocessing.get_context("forkserver").Process(target=run, args=(folder,))
+    process.start()
+    process.join(kill_after)
+    if process.is_alive():
+        process.kill()
+        process.join()
+        return True
+    if process.exitcode:
+        sys.exit(folder.with_suffix(".log").read_text())
+    return False
+
+
+def outcome(folder: Path) -> dict:
+    stages = json.loads((folder / "study.json").read_text())["stages"]
+    report = json.loads((folder / "report.json").read_text())
+    return {
+        name: json.loads((folder / place / "manifest.json").read_text())["outputs"]
+        for name, place in stages.items()
+    } | {key: report[key] for key in ("before", "methods", "spending", "verdict")}
+
+
+def whereabouts(folder: Path) -> str:
+    for partial in folder.glob("stages/*.partial"):
+        steps = [
+            int(path.parent.name[11:]) for path in partial.glob("work/checkpoint-*/whole.json")
+        ]
+        return partial.name.rsplit("-", 1)[0] + (f", after step {max(steps)}" if steps else "")
+    return "between stages"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--kills", type=int, default=20)
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    multiprocessing.set_forkserver_preload(PRELOADED)
+    rng, same = random.Random(options.seed), []
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch, "run")
+        # This pays for the imports, which would stretch the span that kills are drawn from.
+        attempt(Path(scratch, "warm"), 0)
+        started = time.monotonic()
+        attempt(folder)
+        seconds, expected = time.monotonic() - started, outcome(folder)
+        while len(same) < options.kills:
+            shutil.rmtree(folder)
+            moment = rng.uniform(0, seconds)
+            if not attempt(folder, moment):
+                seconds = moment
+                continue
+            where = whereabouts(folder)
+            attempt(folder)
+            found = outcome(folder)
+            differing = [key for key in expected if found.get(key) != expected[key]]
+            same.append(not differing)
+            print(f"{moment:6.1f} s  {where:45} {differing or 'same'}", flush=True)
+    print(f"{sum(same)} of {len(same)} resumed to the unbroken run's results")
+    sys.exit(0 if all(same) else 1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,73 @@
+#!/usr/bin/env bash
+# A study on several nodes, requeued until it is done. Arguments are those of `recovery run`:
+#
+#     sbatch study.sbatch h51 runs/h51 [--set KEY=VALUE]...
+#
+# Activate the environment first, and put the run folder and HF_HOME on a shared file system.
+# Prepare beforehand where there is network: recovery run h51 --out runs/h51 --only prepare
+#
+#SBATCH --job-name=tokenizer-recovery
+#SBATCH --nodes=2
+#SBATCH --ntasks-per-node=1
+#SBATCH --gpus-per-node=8
+#SBATCH --exclusive
+#SBATCH --time=04:00:00
+#SBATCH --requeue
+#SBATCH --open-mode=append
+# Ten minutes are enough to finish a step and write a checkpoint of 25 GB.
+#SBATCH --signal=B:USR1@600
+set -euo pipefail
+
+out=$2
+study=("$1" --out "$out" "${@:3}")
+nodes=$SLURM_JOB_NUM_NODES
+gpus=${SLURM_GPUS_ON_NODE:?}
+host=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n 1p)
+config=${ACCELERATE_CONFIG:-$(python -c \
+    'from recovery.recipe.loading import SHIPPED; print(SHIPPED / "accelerate" / "zero2.yaml")')}
+
+# Signals do not pass cleanly through srun and the launcher, but every rank can see this file.
+stopping=false
+stop() {
+    stopping=true
+    touch "$out/stop"
+}
+trap stop USR1 TERM
+
+# In the background, because bash runs a trap only while it waits.
+phase() {
+    local status=0
+    "$@" &
+    local job=$!
+    while kill -0 "$job" 2>/dev/null; do
+        wait "$job" || true
+    done
+    wait "$job" || status=$?
+    if $stopping; then
+        scontrol requeue "$SLURM_JOB_ID"
+        exit 0
+    fi
+    return "$status"
+}
+
+phase recovery run "${study[@]}" --only prepare
+
+# Pretraining spans all nodes.
+pretraining=()
+while read -r stage; do
+    pretraining+=(--only "$stage")
+done < <(recovery plan "${study[@]}" --json | python -c '
+import json, sys
+for stage in json.load(sys.stdin)["stages"]:
+    if stage["name"].startswith(("pretrain.", "rescue.")) and not stage["finished"]:
+        print(stage["name"])')
+if ((${#pretraining[@]})); then
+    # shellcheck disable=SC2016  # SLURM_NODEID is each task's own.
+    phase srun --kill-on-bad-exit=0 bash -c 'exec accelerate launch --machine_rank "$SLURM_NODEID" "$@"' _ \
+        --config_file "$config" --num_machines "$nodes" --num_processes $((nodes * gpus)) \
+        --main_process_ip "$host" --main_process_port $((20000 + SLURM_JOB_ID % 20000)) \
+        -m recovery run "${study[@]}" "${pretraining[@]}"
+fi
+
+# The rest is many short stages. Each node runs one a GPU, and the locks share them out.
+phase srun --kill-on-bad-exit=0 recovery run "${study[@]}"
