@@ -23,6 +23,7 @@ from recovery.arms.answers import stop_ids
 from recovery.arms.settings import Miniature
 from recovery.arms.vocabulary import Vocabulary
 from recovery.inference.engines import check_engine, load_language_model
+from recovery.inference.vllm_server import ServerEngine, claimed_server
 from recovery.posttrain.schedule import Rollouts, Schedule
 from recovery.posttrain.settings import Grpo, Sft
 from recovery.training import stops
@@ -50,7 +51,7 @@ def schedule(steps, problems_per_step, rollouts, seed):
 
 
 def training_run(model, out):
-    return TrainingRun(out.name, model, out, GRPO, 1e-3, 0, "fp32", COMPUTE, lambda *_: None)
+    return TrainingRun(out.name, model, out, out, GRPO, 1e-3, 0, "fp32", COMPUTE, lambda *_: None)
 
 
 @pytest.fixture(scope="module")
@@ -82,7 +83,6 @@ class Study:
 
     def train(self, name, **changes):
         from recovery.inference.vllm_engine import LocalEngine
-        from recovery.inference.vllm_server import ServerEngine
         from recovery.posttrain.methods import posttrain
 
         run = replace(training_run(self.subject, self.folder / name), engine="vllm", **changes)
@@ -141,6 +141,9 @@ def test_the_probe_agrees_with_transformers_on_both_arms(subject):
             assert fast.respond(requests, limit, done.append) == expected
             assert len(done) == len(requests)
             seen += expected
+        bare = [Request(requests[0].prompt, [])]
+        assert fast.respond(bare, 24, done.append) == plain.respond(bare, 24, done.append)
+        assert done[-2:] == bare * 2
         documents = ["Ala ma 12 kotów.\nA: 5"]
         assert fast.bits_per_byte(documents, 64) == plain.bits_per_byte(documents, 64)
     assert len({one.completion for one in seen}) > 20
@@ -298,21 +301,16 @@ def test_a_server_gives_the_colocated_run_whatever_it_served_before(untied, serv
     assert largest_gap(result) < 1e-4
 
 
-def test_a_server_of_another_precision_or_arm_or_in_use_is_refused(subject, study, served):
-    from transformers import AutoConfig
-
-    from recovery.inference.vllm_server import claimed_server
-
+def test_a_server_of_another_precision_or_arm_or_in_use_is_refused(subject, untied, served):
     with pytest.raises(InputError, match="--dtype bfloat16"):
         check_engine("vllm", served.model_copy(update={"precision": "bf16"}))
-    comparator = AutoConfig.from_pretrained(subject.parent / "comparator")
     with (
-        pytest.raises(InputError, match="512 embedding rows"),
-        claimed_server(served.vllm_servers, comparator, "fp32"),
+        pytest.raises(InputError, match="vocab_size 512"),
+        claimed_server(served.vllm_servers, subject.parent / "comparator", "fp32"),
     ):
         pass
     with (
-        claimed_server(served.vllm_servers, AutoConfig.from_pretrained(subject), "fp32"),
+        claimed_server(served.vllm_servers, untied.subject, "fp32"),
         pytest.raises(StageFailed, match="another GRPO run"),
     ):
-        study.train("second", compute=served)
+        untied.train("second", compute=served)
