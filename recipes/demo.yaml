@@ -19,6 +19,12 @@ pretraining:
   sequence_length: 128
   learning_rate: 7e-4
 
+# Recovery pretraining, the rival cure: the transplant with and without 30% arithmetic.
+rescue:
+  steps: 60
+  sources:
+    math: {generated: worksheets, share: 1}
+
 problems:
   digits: [2]
   decimals: [0]
@@ -30,8 +36,10 @@ probe:
   completion_bytes: 24
 
 posttraining:
-  budget_tokens: 200k
+  budget_tokens: 250k
+  # A model this small cannot read a wording that it has never seen.
   wordings: probe
+  checkpoints: 2
 
 sft:
   learning_rates: [1e-3]

@@ -36,7 +36,7 @@ problems:
   list_length: 3
 
 probe:
-  items: 120
+  items: 100
   completion_bytes: 20
 
 posttraining:

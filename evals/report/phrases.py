@@ -59,12 +59,6 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 
-def p_value(p: float | None) -> str:
-    if p is None:
-        return "p undefined"
-    return "p < 0.0001" if p < 1e-4 else f"p = {p:.2g}"
-
-
 def count(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
 

@@ -118,7 +118,8 @@ def _judge(method: Method, start: _Start, settings: AnalysisSettings) -> MethodF
     if settings.reference_ci:
         # A ratio's interval is lopsided; use the side facing the estimate.
         end = settings.reference_ci[1 if test.value > 0 else 0]
-        wider = _reported(ratio.test(reference, abs(end - reference) / Z), start.testable)
+        doubted = ratio.test(reference, abs(end - reference) / Z).no_surer_than(test)
+        wider = _reported(doubted, start.testable)
     pooled = after.deficit()
     each = [pooled] if len(method.runs) == 1 else [deficit(run.pair) for run in method.runs]
     was_behind = before.gap.value < 0

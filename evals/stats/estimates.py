@@ -100,6 +100,22 @@ class TTest:
         p = self.p(direction)
         return p is not None and p < alpha
 
+    def no_surer_than(self, other: "TTest") -> "TTest":
+        """For this test with a known variance added to `other`'s.
+
+        With few seeds that variance can raise Satterthwaite's degrees of freedom by enough to make
+        the result surer, which more doubt must never do.
+        """
+        if self.degrees_of_freedom is None or other.degrees_of_freedom is None:
+            return self
+        tails = [
+            special.stdtr(t.degrees_of_freedom, -abs(t.value) / t.error) for t in (self, other)
+        ]
+        reach = critical_t(self.degrees_of_freedom) * self.error
+        if tails[0] < tails[1] or reach < critical_t(other.degrees_of_freedom) * other.error:
+            return TTest(self.value, self.error, other.degrees_of_freedom)
+        return self
+
 
 def t_test(
     value: float,

@@ -57,7 +57,7 @@ def decide(
     finished = {method.name: found[method.name] for method in declared if is_finished(method)}
     refuting = [
         f"{name} recovered {method.recovered_share.estimate:.1%}, significantly less than "
-        f"{reference:.1%} (one-sided {_p(method.test.p_below)})."
+        f"{reference:.1%} (one-sided {p_value(method.test.p_below)})."
         for name, method in finished.items()
         if method.below_reference and not _fired(method, "cannot_refute")
     ]
@@ -74,7 +74,7 @@ def decide(
         return "inconclusive", obstacles
     return "supported", [
         f"{name} recovered {method.recovered_share.estimate:.1%}, significantly more than "
-        f"{reference:.1%} (one-sided {_p(method.test.p_above)}), and no guard blocks."
+        f"{reference:.1%} (one-sided {p_value(method.test.p_above)}), and no guard blocks."
         for name, method in finished.items()
     ]
 
@@ -121,7 +121,7 @@ def _obstacles(name: str, method: MethodFindings, reference: float) -> list[str]
         ]
     return [
         f"{recovered}, which is not significantly more than {reference:.1%} (one-sided "
-        f"{_p(method.test.p_above)}), nor far enough below to refute."
+        f"{p_value(method.test.p_above)}), nor far enough below to refute."
     ]
 
 
@@ -143,7 +143,7 @@ def _fired(method: MethodFindings, effect: GuardEffect) -> list[str]:
     ]
 
 
-def _p(p: float | None) -> str:
+def p_value(p: float | None) -> str:
     if p is None:
         return "p undefined"
     return "p < 0.0001" if p < 1e-4 else f"p = {p:.2g}"

@@ -14,7 +14,7 @@ from data_gen.errors import InputError
 from data_gen.files import read_json, write_json
 from recovery.study.outputs import Outputs
 from recovery.study.progress import Display
-from recovery.study.stage import Job, Stage
+from recovery.study.stage import LOGS, Job, Stage
 from recovery.training import ranks, stops
 from recovery.training.run import WORK
 from recovery.training.settings import Compute
@@ -84,7 +84,8 @@ class Executor:
             (partial / WORK).mkdir(parents=True, exist_ok=True)
             state.write()
             inputs = {key: self.outputs.path(source) for key, source in stage.inputs.items()}
-            job = Job(stage.name, inputs, partial, self.compute, state.progress)
+            logs = self.outputs.root / LOGS
+            job = Job(stage.name, inputs, partial, logs, self.compute, state.progress)
             stage.work(job, **self.outputs.pins.pinned(stage.settings))
             if ranks.is_main():
                 state.check_lock()

@@ -23,7 +23,7 @@ from recovery.study.executing import STOP_FILE, read_state
 from recovery.study.graph import Study
 from recovery.study.outputs import Outputs
 from recovery.study.progress import Display
-from recovery.study.stage import Stage
+from recovery.study.stage import LOGS, Stage
 from recovery.training import stops
 from recovery.training.stops import StageFailed
 
@@ -52,7 +52,7 @@ class Launcher:
         self.study, self.outputs, self.display = study, outputs, display
         self.compute = study.recipe.compute
         self.workers: dict[str, _Worker] = {}
-        self.recipe_file = outputs.root / "logs" / f".recipe-{uuid.uuid4().hex[:8]}.yaml"
+        self.recipe_file = outputs.root / LOGS / f".recipe-{uuid.uuid4().hex[:8]}.yaml"
 
     def __enter__(self) -> Self:
         return self
@@ -86,7 +86,7 @@ class Launcher:
         if count > len(self.free_slots):
             return False
         slots = [self.free_slots.pop(0) for _ in range(count)]
-        log = self.outputs.root / "logs" / f"{folder.name}.log"
+        log = self.outputs.root / LOGS / f"{folder.name}.log"
         log.parent.mkdir(exist_ok=True)
         write_atomically(self.recipe_file, dump_recipe(self.study.recipe))
         earlier_state = read_state(folder)

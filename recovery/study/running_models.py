@@ -100,6 +100,7 @@ def _run(
         name=job.name,
         model=job.inputs["model"],
         out=job.out,
+        logs=job.logs,
         optimiser=optimiser,
         learning_rate=rate,
         seed=seed,

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from recovery.training.settings import Compute
 
 FORMAT_VERSION = 1
+LOGS = "logs"
 
 # `prepare` trains nothing, so all of it runs first, and bad input shows before any training.
 Kind = Literal["prepare", "miniature", "pretrain", "posttrain", "probe"]
@@ -37,6 +38,7 @@ class Job:
     name: str
     inputs: Mapping[str, Path]
     out: Path
+    logs: Path
     compute: Compute
     # Takes the tokens done and the tokens in all.
     progress: Callable[[int, int], None]

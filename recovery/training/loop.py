@@ -19,6 +19,7 @@ from recovery.training import ranks, stops
 from recovery.training.models import finish_folder, save_weights
 from recovery.training.run import WORK, TrainingRun, derive_seed
 from recovery.training.stops import StageFailed
+from recovery.training.trackers import closing_trackers, point_trackers
 
 # The trainer writes checkpoints in place, so only one that holds this file is whole.
 _WHOLE = "whole.json"
@@ -32,6 +33,7 @@ def trainer_arguments(run: TrainingRun, steps: int) -> dict[str, Any]:
     """TRL's defaults suit other work, so all that matters here is set."""
     # The recipe's precision is in the fingerprint, so it overrules the launcher's.
     os.environ.pop("ACCELERATE_MIXED_PRECISION", None)
+    point_trackers(run)
     has_new_name = hasattr(transformers.TrainingArguments, "activation_checkpointing")
     recompute = "activation_checkpointing" if has_new_name else "gradient_checkpointing"
     return {
@@ -88,7 +90,7 @@ def train(trainer: Any, run: TrainingRun, measure: Measure, total_tokens: int) -
         config.bos_token_id = trainer.processing_class.bos_token_id
     trainer.remove_callback(PrinterCallback)
     trainer.add_callback(keeper)
-    with stops.postponed():
+    with stops.postponed(), closing_trackers(run):
         trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
     if len(rows) < trainer.args.max_steps:
         stops.stop_if_asked()

@@ -16,6 +16,7 @@ class TrainingRun:
     name: str
     model: Path
     out: Path
+    logs: Path
     optimiser: Optimiser
     learning_rate: float
     seed: int

@@ -1,3 +1,4 @@
+import hashlib
 from collections import Counter
 from decimal import Decimal
 from itertools import islice
@@ -174,3 +175,9 @@ def test_every_stem_kind_occurs_and_has_an_exact_answer():
 
 def test_examples_follow_their_seed():
     assert examples(count=20) == examples(count=20) != examples(count=20, seed=1)
+
+
+def test_the_standard_probe_never_changes(standard):
+    """Results of different releases must stay comparable, and finished stages stay valid."""
+    text = "".join(prompt.text + "|".join(prompt.candidates) for prompt in standard)
+    assert hashlib.sha256(text.encode()).hexdigest()[:16] == "4b91968899dd2a4c"

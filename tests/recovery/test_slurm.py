@@ -1,5 +1,6 @@
 """The SLURM script's own logic, with stand-ins for the cluster's commands."""
 
+import json
 import os
 import signal
 import subprocess
@@ -12,9 +13,10 @@ from recovery.recipe.loading import SHIPPED
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="SLURM runs on Linux")
 
-PLAN = '{"stages": [{"name": "pretrain.a", "finished": true}, {"name": "rescue.b", "finished": false}]}'
+STAGES = [{"name": "pretrain.a", "finished": True}, {"name": "rescue.b", "finished": False}]
+PLAN = json.dumps({"stages": STAGES})
 COMMANDS = {
-    "scontrol": 'if [ "$1" = show ]; then printf "n1\\nn2\\n"; else echo "scontrol $*" >> calls; fi',
+    "scontrol": 'if [ "$1" = show ]; then echo n1; echo n2; else echo "scontrol $*" >> calls; fi',
     "srun": 'shift; SLURM_NODEID=1 exec "$@"',
     "python": f'exec "{sys.executable}" "$@"',
     "recovery": f"""if [ "$1" = plan ]; then echo '{PLAN}'; else echo "recovery $*" >> calls; fi""",

@@ -16,6 +16,7 @@ def training_run(model, out, compute=None, **changes):
         "name": "test",
         "optimiser": Optimiser(warmup_share=0),
         "learning_rate": 1e-3,
+        "logs": out / "logs",
         "seed": 0,
         "precision": "fp32",
         "progress": lambda done, total: None,

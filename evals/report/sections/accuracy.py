@@ -10,6 +10,7 @@ from evals.report.drawing import GREY
 from evals.report.phrases import percent
 from evals.report.sections.answer import colour
 from evals.stats.inputs import ARMS
+from evals.stats.verdict import p_value
 
 
 def accuracies(report: dict) -> Section:
@@ -50,8 +51,8 @@ def _sign_tests(report: dict) -> Table:
         [
             name,
             f"{found['only_subject_right']:,} : {found['only_comparator_right']:,}",
-            Cell(phrases.p_value(found["sign_test_p"]), phrases.interval(found["ci_prompts"])),
-            phrases.p_value(found["sign_test_items_p"]),
+            Cell(p_value(found["sign_test_p"]), phrases.interval(found["ci_prompts"])),
+            p_value(found["sign_test_items_p"]),
         ]
         for name, found in stages
     ]

@@ -5,6 +5,7 @@ from functools import partial
 from evals.report import charts, phrases
 from evals.report.charts import Mark, Series
 from evals.report.document import (
+from evals.stats.verdict import p_value
     Block,
     Cautions,
     Cell,
@@ -47,7 +48,7 @@ def _yes(answer: bool | None, detail: str = "") -> Cell:
 def _tested(report: dict, test: dict | None) -> Cell:
     if test is None or not phrases.has_deficit(report):
         return _yes(None)
-    return _yes(test["passes"], phrases.p_value(test["p_above"]))
+    return _yes(test["passes"], p_value(test["p_above"]))
 
 
 def _readings(report: dict, methods: dict[str, dict]) -> Table:

@@ -1,0 +1,51 @@
+import re
+import typing
+from pathlib import Path
+
+from pydantic import BaseModel
+
+import recovery
+from recovery.cli import app
+from recovery.recipe.schema import Recipe
+
+ROOT = Path(__file__).parent.parent
+# These sections have a page of their own.
+ELSEWHERE = {"transplant", "analysis", "corpus.sources", "corpus.screen", "rescue.sources"}
+
+
+def recipe_keys(model, prefix=""):
+    for name, field in model.model_fields.items():
+        kinds = [field.annotation, *typing.get_args(field.annotation)]
+        sections = [
+            kind for kind in kinds if isinstance(kind, type) and issubclass(kind, BaseModel)
+        ]
+        if sections and prefix + name not in ELSEWHERE:
+            yield from recipe_keys(sections[0], f"{prefix}{name}.")
+        else:
+            yield prefix + name
+
+
+def test_the_recipe_reference_lists_exactly_the_schemas_keys():
+    page = (ROOT / "docs" / "recipes.md").read_text().partition("## The study")[2]
+    cells = " ".join(line.split("|")[1] for line in page.splitlines() if line.startswith("| `"))
+    assert set(re.findall("`(.+?)`", cells)) == set(recipe_keys(Recipe))
+
+
+def test_every_command_is_a_documented_function():
+    page = (ROOT / "docs" / "commands.md").read_text()
+    commands = {command.callback.__name__ for command in app.registered_commands}
+    assert set(recovery.__all__) == commands | {"grade", "InputError", "StageFailed"}
+    for name in recovery.__all__:
+        assert callable(getattr(recovery, name))
+        assert f"`{name}`" in page.partition("## Python")[2]
+
+
+def test_links_between_pages_lead_somewhere():
+    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            path = page.parent / target if target else page
+            assert path.exists(), f"{page.name} links to {target}"
+            if anchor:
+                headings = re.findall("^#+ (.*)", path.read_text().lower(), re.MULTILINE)
+                slugs = [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
+                assert anchor in slugs, f"{page.name} links to {target}#{anchor}"
