@@ -39,6 +39,10 @@ class VllmModel:
         longest = max(map(len, prompts)) + completion_bytes
         check_context(self.folder, longest, "the longest probe prompt with its completion")
         endings = self._decode(prompts, completion_bytes)
+        if not any(request.candidates for request in requests):
+            for request in requests:
+                on_done(request)
+            return [Response(text, cut_off, ()) for text, cut_off in endings]
         # With room for one byte, the scorer takes no decoding step.
         scored = self.scorer.respond(requests, 1, on_done)
         return [

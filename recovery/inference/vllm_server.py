@@ -19,7 +19,7 @@ from urllib.request import Request, urlopen
 from filelock import FileLock, Timeout
 
 from data_gen.errors import InputError
-from recovery.arms.model_folder import WEIGHTS
+from recovery.arms.model_folder import CONFIG, WEIGHTS, read_json
 from recovery.inference.sampling import DTYPE_NAMES, LOGPROBS_MODE, Draw, Sample
 from recovery.training import ranks
 from recovery.training.settings import Precision
@@ -28,6 +28,7 @@ from recovery.training.stops import StageFailed
 _GREETING_SECONDS = 5
 _WORK_SECONDS = 600
 _REQUESTS_AT_ONCE = 128
+_SHAPE = ("model_type", "vocab_size", "hidden_size", "num_hidden_layers", "tie_word_embeddings")
 
 
 class ServerEngine:
@@ -83,29 +84,35 @@ def check_server(url: str, precision: Precision) -> dict[str, Any]:
             raise InputError(
                 f"the vLLM server at {url} runs with {flag} {found}. Start it with {flag} {wanted}."
             )
-    return model["model_arch_config"]
+    folder = Path(model["model"])
+    if not (folder.is_absolute() and (folder / CONFIG).is_file()):
+        raise InputError(
+            f"the vLLM server at {url} was started on {folder}, which cannot be read from here. "
+            "Start it on the absolute path of a model folder that both can read."
+        )
+    return _shape(folder)
+
+
+def _shape(model: Path) -> dict[str, Any]:
+    config = read_json(model / CONFIG)
+    return {key: config.get(key) for key in _SHAPE}
 
 
 @contextmanager
-def claimed_server(urls: Sequence[str], config: Any, precision: Precision) -> Iterator[str]:
+def claimed_server(urls: Sequence[str], model: Path, precision: Precision) -> Iterator[str]:
     """A server for a model of this shape, which no other run on this machine uses meanwhile."""
-    shape = {
-        "model_type": config.model_type,
-        "vocab_size": config.vocab_size,
-        "hidden_size": config.hidden_size,
-        "total_num_hidden_layers": config.num_hidden_layers,
-    }
-    fitting = [url for url in urls if shape.items() <= check_server(url, precision).items()]
+    shape = _shape(model)
+    fitting = [url for url in urls if check_server(url, precision) == shape]
     if not fitting:
+        wanted = ", ".join(f"{key} {value}" for key, value in shape.items())
         raise InputError(
-            f"none of compute.vllm_servers holds a {config.model_type} model with "
-            f"{config.vocab_size:,} embedding rows, width {config.hidden_size:,} and "
-            f"{config.num_hidden_layers} layers. Start one on {config.name_or_path}."
+            f"none of compute.vllm_servers holds a model with {wanted}. "
+            f"Start one on {model.resolve()}."
         )
     for url in fitting:
         name = hashlib.sha256(url.rstrip("/").encode()).hexdigest()[:16]
+        lock = FileLock(Path(tempfile.gettempdir()) / f"recovery-vllm-{name}.lock", mode=0o666)
         try:
-            lock = FileLock(Path(tempfile.gettempdir()) / f"recovery-vllm-{name}.lock", mode=0o666)
             lock.acquire(blocking=False)
         except Timeout:
             continue

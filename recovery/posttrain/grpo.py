@@ -1,7 +1,7 @@
 """GRPO with the exact-match reward, through TRL's GRPOTrainer.
 
-One update for each batch of rollouts, advantages scaled within the group, the loss averaged over the
-step's completion tokens, and no KL term.
+One update for each batch of rollouts, advantages scaled within the group, the loss averaged over
+the step's completion tokens, and no KL term.
 """
 
 from collections.abc import Collection

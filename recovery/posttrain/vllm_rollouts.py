@@ -1,7 +1,7 @@
 """GRPO's rollouts on vLLM, colocated or on a server.
 
-TRL's own vLLM path is not used. It starts the engine in the checkpoint's precision, seeds it by rank
-alone, and never learns whether new weights arrived. TRL still gathers and merges the weights.
+TRL's own vLLM path is not used. It starts the engine in the checkpoint's precision, seeds it by
+rank alone, and never learns whether new weights arrived. TRL still gathers and merges the weights.
 """
 
 from collections.abc import Iterator
@@ -39,14 +39,14 @@ class _Weights(VLLMGeneration):
 
 
 @contextmanager
-def _engine(run: TrainingRun, config: Any, longest_row: int) -> Iterator[Any]:
+def _engine(run: TrainingRun, longest_row: int) -> Iterator[Any]:
     servers = run.compute.vllm_servers
     if not servers:
         share = run.compute.vllm_memory_share
         yield LocalEngine.for_rollouts(run.model, run.precision, share, longest_row)
         return
     with ExitStack() as stack:
-        claim = claimed_server(servers, config, run.precision)
+        claim = claimed_server(servers, run.model, run.precision)
         url = ranks.from_main(stack.enter_context(claim) if ranks.is_main() else "")
         yield ServerEngine(url, run.out / WORK / "served")
 
@@ -58,7 +58,7 @@ class VllmRollouts:
     def serving(self: Any, run: TrainingRun, longest_row: int) -> Iterator[None]:
         self._run = run
         self._weights = _Weights(self.model, self.accelerator, self.processing_class)
-        with _engine(run, self.model.config, longest_row) as self._engine:
+        with _engine(run, longest_row) as self._engine:
             yield
 
     def _generate_single_turn(
