@@ -5,7 +5,6 @@ from functools import partial
 from evals.report import charts, phrases
 from evals.report.charts import Mark, Series
 from evals.report.document import (
-from evals.stats.verdict import p_value
     Block,
     Cautions,
     Cell,
@@ -18,6 +17,7 @@ from evals.stats.verdict import p_value
     Tone,
 )
 from evals.report.drawing import INK
+from evals.stats.verdict import p_value
 
 
 def opening(report: dict) -> list[Block]:
