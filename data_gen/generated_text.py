@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from data_gen.errors import InputError
 from data_gen.examples import draw_training_problems
-from data_gen.languages import SLOT, LanguagePack, load_pack, load_packs
+from data_gen.languages import EXAMPLE_END, SLOT, LanguagePack, load_pack, load_packs
 from data_gen.problems import TASKS, ProblemSettings
 
 WORKSHEETS = "worksheets"
@@ -41,10 +41,19 @@ def prose(pack: LanguagePack, rng: random.Random) -> Iterator[str]:
 def worksheets(
     packs: Sequence[LanguagePack], settings: ProblemSettings, rng: random.Random
 ) -> Iterator[str]:
+    for sheet in worked_problems(packs, settings, rng):
+        yield "".join(question + answer for question, answer in sheet)
+
+
+def worked_problems(
+    packs: Sequence[LanguagePack], settings: ProblemSettings, rng: random.Random
+) -> Iterator[list[tuple[str, str]]]:
     """Training-split problems in the probe's wordings: a model this small reads no others."""
     while True:
         pack = rng.choice(packs)
         # In proportion to how long each task takes to learn.
-        (task,) = rng.choices(TASKS, weights=(3, 3, 1, 1))
-        problems = draw_training_problems(task, settings, rng.randint(5, 7), rng)
-        yield pack.worked(problems, pack.probe[task])
+        (task,) = rng.choices(TASKS, weights=(4, 4, 1, 1))
+        yield [
+            (pack.question(one, pack.probe[task]), pack.completion(one.answer) + EXAMPLE_END)
+            for one in draw_training_problems(task, settings, rng.randint(3, 7), rng)
+        ]

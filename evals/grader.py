@@ -1,6 +1,6 @@
 """The dual-locale grader, which serves both the probe and the reward.
 
-It uses no floats and no tolerance, and evaluates no expression, so echoing a question earns nothing.
+It uses no floats or tolerance, and evaluates no expression, so echoing a question earns nothing.
 Only an answer that is declared a formula, by dollar signs, goes to math-verify.
 """
 

@@ -4,7 +4,7 @@ note: >-
   The training and the result are real, but they are no evidence on H51.
 
 miniature:
-  steps: 3000
+  steps: 2400
   step_tokens: 1024
 
 corpus:

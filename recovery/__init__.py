@@ -12,7 +12,10 @@ if TYPE_CHECKING:
     from evals.grader import grade
     from evals.report import report
     from evals.stats.pilot import power
+    from recovery.arms.audit.auditing import audit
+    from recovery.arms.export.writing import export
     from recovery.arms.transplant.swap import transplant
+    from recovery.study.diagnosis.diagnosing import diagnose
     from recovery.study.planning import plan
     from recovery.study.probing import probe
     from recovery.study.running import run
@@ -22,7 +25,10 @@ if TYPE_CHECKING:
 __all__ = [
     "InputError",
     "StageFailed",
+    "audit",
     "compare",
+    "diagnose",
+    "export",
     "grade",
     "plan",
     "power",
@@ -36,7 +42,10 @@ __all__ = [
 _HOMES = {
     "InputError": "data_gen.errors",
     "StageFailed": "recovery.training.stops",
+    "audit": "recovery.arms.audit.auditing",
     "compare": "evals.compare",
+    "diagnose": "recovery.study.diagnosis.diagnosing",
+    "export": "recovery.arms.export.writing",
     "grade": "evals.grader",
     "plan": "recovery.study.planning",
     "power": "evals.stats.pilot",

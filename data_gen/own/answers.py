@@ -1,4 +1,4 @@
-"""An answer as a person wrote it, turned into what the grader expects and the model should write."""
+"""From an answer as a person wrote it to what the grader expects and the model should write."""
 
 import random
 import re
@@ -37,7 +37,7 @@ class Answer:
         return " " + "; ".join(self.values).replace(".", self.decimal_mark)
 
     def distractors(self, rng: random.Random) -> list["Answer"]:
-        """One digit changed. Another order would be unfair, as a file's lists need not be sorted."""
+        """One digit changed. Another order would be unfair, as a list need not be sorted."""
         place = rng.randrange(len(self.values))
         misses = draw_distractors(Problem("own", (), (Decimal(self.values[place]),)), rng)
         assert len(misses) == DISTRACTORS

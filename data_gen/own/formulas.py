@@ -2,7 +2,7 @@
 
 math-verify alone accepts anything of equal value, so it would reward copying "(x+1)^2" from a
 question that asks to expand it. Here a formula must also be made of the answer's own digits and
-letters, each as often, in any order and notation. That also bounds what math-verify has to evaluate.
+letters, each as often, in any order and notation. That also bounds what has to be evaluated.
 """
 
 import re

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 import transformers
 
-from data_gen.generated_text import prose, worksheets
+from data_gen.generated_text import prose, worked_problems
 from data_gen.languages import load_pack, load_packs
 from data_gen.problems import ProblemSettings
 from recovery.arms.settings import MINIATURE_CONTEXT, MINIATURE_SEQUENCE, Miniature
@@ -17,7 +17,6 @@ from recovery.training.run import derive_seed
 from recovery.training.stops import StageFailed
 
 _PROSE_SHARE = 0.15
-_FIRST_FORMAT_SHARE = 0.4
 
 
 class _Muon(torch.optim.Optimizer):
@@ -78,8 +77,9 @@ def train_base(
     ]
     stream = _token_stream(settings, problems, vocabulary, random.Random(f"base/{seed}"))
     for step in range(1, settings.steps + 1):
-        ids = torch.tensor(list(islice(stream, settings.step_tokens))).view(-1, MINIATURE_SEQUENCE)
-        loss = model(input_ids=ids, labels=ids, use_cache=False).loss
+        pairs = torch.tensor(list(islice(stream, settings.step_tokens)))
+        ids, labels = pairs.T.reshape(2, -1, MINIATURE_SEQUENCE)
+        loss = model(input_ids=ids, labels=labels, use_cache=False).loss
         if not loss.isfinite():
             raise StageFailed(
                 f"the loss is not finite at step {step}. Lower miniature.learning_rate."
@@ -113,18 +113,13 @@ def base_config(settings: Miniature, vocabulary: Vocabulary) -> transformers.Qwe
 
 def _token_stream(
     settings: Miniature, problems: ProblemSettings, vocabulary: Vocabulary, rng: random.Random
-) -> Iterator[int]:
+) -> Iterator[tuple[int, int]]:
+    """Ids with their labels. Questions carry no loss: their random operands would be mere noise."""
     languages = [prose(load_pack(n), rng) for n in (settings.base_language, settings.new_language)]
-    packs = load_packs(problems.formats)
-    # Arithmetic is learnt far sooner in one short format, and then carries over to the others.
-    first_sheets, all_sheets = (worksheets(some, problems, rng) for some in (packs[:1], packs))
-    count = 0
+    sheets = worked_problems(load_packs(problems.formats), problems, rng)
     while True:
-        sheets = first_sheets if count < _FIRST_FORMAT_SHARE * settings.tokens else all_sheets
-        documents = [
-            next(rng.choice(languages) if rng.random() < _PROSE_SHARE else sheets)
-            for _ in range(64)
-        ]
-        for ids in vocabulary.encode_batch(documents):
-            count += len(ids) + 1
-            yield from [*ids, vocabulary.eos_id]
+        is_prose = rng.random() < _PROSE_SHARE
+        for read, learnt in [("", next(rng.choice(languages)))] if is_prose else next(sheets):
+            yield from ((token, -100) for token in vocabulary.encode(read))
+            yield from ((token, token) for token in vocabulary.encode(learnt))
+        yield vocabulary.eos_id, vocabulary.eos_id if is_prose else -100

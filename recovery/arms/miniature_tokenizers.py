@@ -17,8 +17,8 @@ from recovery.arms.settings import Miniature
 _DOCUMENTS = 1000
 _END = "<|endoftext|>"
 _SPECIALS = ["<unk>", "<s>", "</s>"]
-# Words with their leading space, single digits, runs of signs, runs of line breaks.
-_BASE_PIECES = r" ?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+|\n+|\s"
+# Words with their leading space, single digits, runs of signs, single spaces and line breaks.
+_BASE_PIECES = r" ?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+|\s"
 
 
 def train_tokenizers(settings: Miniature, problems: ProblemSettings, out: Path) -> None:

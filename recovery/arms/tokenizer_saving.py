@@ -1,5 +1,6 @@
 """Writing a tokenizer so that plain `AutoTokenizer` gives its ids, beside any model."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -53,13 +54,14 @@ def save_tokenizer(backend: Tokenizer, roles: Roles, folder: Path) -> None:
     check_reload(backend, roles, folder)
 
 
-def check_reload(backend: Tokenizer, roles: Roles, folder: Path) -> None:
-    """Load the folder as its users will, and compare."""
+def check_reload(backend: Tokenizer, roles: Roles, folder: Path, texts: Sequence[str] = ()) -> None:
+    """Load the folder as its users will, and compare: on some hard samples, and on `texts`."""
     from transformers import AutoTokenizer
 
     reloaded = AutoTokenizer.from_pretrained(str(folder), trust_remote_code=False)
+    texts = (*_SAMPLES, *texts)
     pairs = {
-        **{repr(text): (backend.encode(text).ids, reloaded.encode(text)) for text in _SAMPLES},
+        **{repr(text): (backend.encode(text).ids, reloaded.encode(text)) for text in texts},
         "its size": (backend.get_vocab_size(), len(reloaded)),
         "EOS and pad": ((roles.eos, roles.pad), (reloaded.eos_token_id, reloaded.pad_token_id)),
     }

@@ -5,7 +5,10 @@ import sys
 import typer
 
 from data_gen.errors import InputError
+from recovery.cli.audit import audit
 from recovery.cli.compare import OnePairEach, compare
+from recovery.cli.diagnose import diagnose
+from recovery.cli.export import export
 from recovery.cli.plan import plan
 from recovery.cli.power import power
 from recovery.cli.probe import probe
@@ -25,7 +28,10 @@ app.command()(run)
 app.command()(plan)
 app.command()(status)
 app.command()(report)
+app.command()(export)
+app.command()(audit)
 app.command()(transplant)
+app.command()(diagnose)
 app.command()(probe)
 app.command(cls=OnePairEach)(compare)
 app.command(cls=OnePairEach)(power)

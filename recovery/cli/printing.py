@@ -23,6 +23,11 @@ def console() -> Console:
     return Console(markup=False, highlight=False, emoji=False)
 
 
+def printable(text: str) -> str:
+    """Control characters, which would drive the terminal, and invisible ones as their escapes."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
 def work_prints_to_stderr() -> AbstractContextManager[Any]:
     """Some libraries print their logs, which would spoil the JSON."""
     return redirect_stdout(sys.stderr)

@@ -51,7 +51,10 @@ def probe(
 
 
 def run_probe(
-    model: str | os.PathLike[str], out: str | os.PathLike[str], settings: ProbeSections
+    model: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    settings: ProbeSections,
+    label: str = "probe",
 ) -> dict[str, Any]:
     path = Path(out).expanduser()
     if path.is_dir() or path.suffix.lower() in (".csv", ".tsv", ".parquet", ".gz"):
@@ -69,10 +72,10 @@ def run_probe(
         raise InputError(f"--out {path}: its folder cannot be made: {error.strerror}") from None
     language_model = load_language_model(folder, compute.precision, engine, compute)
     with Display() as display, replacing(path) as draft:
-        display.start("probe")
+        display.start(label)
 
         def progress(done: int, total: int) -> None:
-            display.update("probe", done, total)
+            display.update(label, done, total)
 
         rows = score_prompts(language_model, prompts, settings.probe.completion_bytes, progress)
         scores = write_results(rows, draft)

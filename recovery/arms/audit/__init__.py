@@ -1,0 +1,1 @@
+"""What a swap is likely to cost, judged from the two tokenizers alone."""

@@ -1,0 +1,58 @@
+"""How a tokenizer groups the digits of a number, measured on random numbers of each length."""
+
+import random
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any, Self
+
+from recovery.arms.vocabulary import Vocabulary
+
+LENGTHS = range(1, 13)
+_PER_LENGTH = 200
+
+
+def _numbers() -> list[str]:
+    rng = random.Random("audit")
+    return [str(rng.randrange(10 ** (n - 1), 10**n)) for n in LENGTHS for _ in range(_PER_LENGTH)]
+
+
+@dataclass(frozen=True)
+class Grouping:
+    # For each number, the digits in each of its tokens; empty if it cannot be written.
+    groups: list[tuple[int, ...]]
+    space_joins_digits: bool
+
+    @classmethod
+    def of(cls, vocabulary: Vocabulary) -> Self:
+        pieces = vocabulary.pieces([f" {number}".encode() for number in _numbers()])
+        split = [[vocabulary.token_bytes[i] or b"" for i in ids] for ids in pieces]
+        groups = [tuple(len(part.strip()) for part in parts if part.strip()) for parts in split]
+        return cls(groups, any(parts and parts[0] != b" " for parts in split))
+
+    @property
+    def scheme(self) -> str:
+        if not all(self.groups):
+            return "cannot write every number"
+        size = max(map(max, self.groups))
+        if size == 1:
+            return "single digits"
+        for side, full in (("left", slice(None, -1)), ("right", slice(1, None))):
+            if all(group == size for groups in self.groups for group in groups[full]):
+                return f"groups of {size} from the {side}"
+        return "irregular groups"
+
+
+def compare_lengths(original: Grouping, new: Grouping) -> list[dict[str, Any]]:
+    rows = []
+    for index, length in enumerate(LENGTHS):
+        part = slice(index * _PER_LENGTH, (index + 1) * _PER_LENGTH)
+        before, after = original.groups[part], new.groups[part]
+        rows.append(
+            {
+                "digits": length,
+                "original_tokens": fmean(map(len, before)),
+                "new_tokens": fmean(map(len, after)),
+                "alike": fmean(a == b for a, b in zip(before, after, strict=True)),
+            }
+        )
+    return rows

@@ -1,0 +1,72 @@
+"""The export: a finished run folder in, a plain model folder with its card out."""
+
+import os
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from data_gen.errors import InputError
+from evals.report.gathering import gather
+from evals.report.run_folder import Stage, read_run_folder
+from recovery.arms import hub
+from recovery.arms import model_folder as files
+from recovery.arms.export.card import model_card, selection_warning
+from recovery.arms.export.choosing import choose
+from recovery.arms.export.portable import write_portable
+from recovery.arms.new_folder import all_or_nothing, check_empty
+from recovery.study.pins import hash_file
+
+_PROMPTS_CHECKED = 1000
+
+
+def export(
+    folder: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    method: str | None = None,
+    seed: int | None = None,
+) -> dict[str, Any]:
+    """Write the run's best post-trained subject to `out`, and say which one that is.
+
+    `method` and `seed` narrow the choice. `out` must be missing or empty; a failure leaves it so.
+    """
+    run, out = read_run_folder(Path(folder).expanduser()), Path(out).expanduser()
+    check_empty(out)
+    # What report.json holds, made afresh: the file may be missing, or older than the study.
+    report = gather(run)
+    choice = choose(report, method, seed)
+    entry = run.model("after", arm="subject", method=choice.model.method, seed=choice.model.seed)
+    model = _unchanged_model(run.training(entry))
+    prompts = run.results(entry).levels("prompt")[:_PROMPTS_CHECKED]
+    with all_or_nothing(out) as draft:
+        model_type = write_portable(model, draft, prompts)
+        as_llama = model_type != files.read_json(model / files.CONFIG)["model_type"]
+        files.write_text(draft / "README.md", model_card(run, report, choice, as_llama=as_llama))
+    warnings = [selection_warning(choice.best_of)] if choice.best_of > 1 else []
+    return {
+        **asdict(choice.model),
+        "best_of": choice.best_of,
+        "candidates": [asdict(candidate) for candidate in choice.candidates],
+        "model_type": model_type,
+        "warnings": warnings + report["methods"][choice.model.method]["faults"],
+    }
+
+
+def _unchanged_model(stage: Stage) -> Path:
+    """The card's figures are true only of the very files that were probed."""
+    model = stage.folder / "model"
+    if not model.is_dir():
+        raise InputError(
+            f"{model} is missing. A bundle holds no weights: give the --out folder of "
+            "`recovery run`."
+        )
+    hub.check_model(model)
+    recorded = {stage.folder / name: file.sha256 for name, file in stage.manifest.outputs.items()}
+    read = hub.model_files(model, weights=True)
+    for path in sorted({*read, *(path for path in recorded if path.parent == model)}):
+        if not path.is_file() or hash_file(path) != recorded.get(path):
+            raise InputError(
+                f"{path} is not the file that was probed. Restore it from a copy, or delete "
+                f"{stage.folder} and repeat `recovery run`."
+            )
+    return model

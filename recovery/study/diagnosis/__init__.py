@@ -1,0 +1,1 @@
+"""What a swap cost a model, and where."""

@@ -1,0 +1,171 @@
+"""Both models on one probe, and the deficit broken down."""
+
+import gc
+import json
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from data_gen.errors import InputError
+from data_gen.files import write_json
+from data_gen.items import probe_prompts
+from evals.results import Pair, read_results
+from evals.stats.analysis import deficit
+from evals.stats.estimates import item_mean
+from recovery.arms import hub
+from recovery.arms.answers import encode_together
+from recovery.arms.context import check_context
+from recovery.arms.vocabulary import Vocabulary
+from recovery.inference.engines import available_engine
+from recovery.recipe.loading import Overrides
+from recovery.study.diagnosis.mistakes import KINDS, mistake
+from recovery.study.diagnosis.splitting import compare_splitting
+from recovery.study.probing import ProbeSections, probe_settings, run_probe
+
+PathText = str | os.PathLike[str]
+
+CAVEAT = (
+    "Any training since the swap is mixed into this comparison: it measures the two models, not "
+    "the tokenizer alone. To tell the two apart, `recovery run` trains a matched comparator."
+)
+_FILES = {"original": "original.jsonl", "swapped": "swapped.jsonl"}
+_SUMMARY = "diagnosis.json"
+_STRATA = ("task", "format", "digits", "carries", "number_splitting", "operator_splitting")
+
+
+def diagnose(
+    original: PathText,
+    swapped: PathText,
+    *,
+    items: int | None = None,
+    recipe: PathText | None = None,
+    overrides: Overrides = (),
+    out: PathText | None = None,
+) -> dict[str, Any]:
+    """The swapped model's accuracy minus the original's, by kind of prompt and of mistake.
+
+    The folder `out` gets both models' results, one row a prompt, and what this returns.
+    """
+    settings = probe_settings(items, recipe, overrides)
+    if settings.compute.engine == "auto":
+        compute = settings.compute.model_copy(update={"engine": available_engine()})
+        settings = settings.model_copy(update={"compute": compute})
+    kept = None if out is None else _usable(Path(out).expanduser())
+    models = {"original": os.fspath(original), "swapped": os.fspath(swapped)}
+    folders = {role: hub.fetch(name, weights=True) for role, name in models.items()}
+    splitting = _splitting(folders, settings)
+    with _scratch(kept) as scratch:
+        files = {role: Path(scratch) / name for role, name in _FILES.items()}
+        for role, folder in folders.items():
+            run_probe(folder, files[role], settings, f"probe {role}")
+            # The first model must have left the GPU before the second loads.
+            gc.collect()
+        found = break_down(files["original"], files["swapped"], splitting)
+        for file in files.values() if kept else ():
+            file.rename(file.parent.parent / file.name)
+    used = {"engine": settings.compute.engine, "precision": settings.compute.precision}
+    result = models | used | found | {"caveat": CAVEAT}
+    if kept:
+        write_json(kept / _SUMMARY, result)
+    return result
+
+
+def break_down(original: Path, swapped: Path, splitting: list[dict[str, str]]) -> dict[str, Any]:
+    """From two result files of `probe`. `splitting` follows the order of their rows."""
+    subject = read_results(swapped)
+    table = subject.table
+    for name in splitting[0]:
+        table = table.append_column(name, pa.array([prompt[name] for prompt in splitting]))
+    pair = Pair(subject.with_table(table), read_results(original))
+    return {
+        "overall": _deficit(pair),
+        "breakdowns": {
+            name: [
+                {"level": level} | _deficit(pair.where(name, level))
+                for level in _levels(pair, name)
+            ]
+            for name in _STRATA
+            if pair.subject.has(name)
+        },
+        "mistakes": _mistakes(pair, original, swapped),
+    }
+
+
+def _usable(folder: Path) -> Path:
+    for name in (*_FILES.values(), _SUMMARY):
+        if (folder / name).exists():
+            raise InputError(f"--out {folder} already holds {name}. Choose another folder.")
+    return folder
+
+
+def _scratch(kept: Path | None) -> tempfile.TemporaryDirectory[str]:
+    """Inside `--out`, which then gets both files or neither."""
+    try:
+        if kept:
+            kept.mkdir(parents=True, exist_ok=True)
+        return tempfile.TemporaryDirectory(prefix=".", suffix=".partial", dir=kept)
+    except OSError as error:
+        raise InputError(f"--out {kept}: cannot be written: {error.strerror}") from None
+
+
+def _splitting(folders: dict[str, Path], settings: ProbeSections) -> list[dict[str, str]]:
+    """It also finds what would stop the second model's probe, before the first one's is run."""
+    vocabularies = [Vocabulary.load(folder) for folder in folders.values()]
+    prompts = list(probe_prompts(settings.problems, settings.probe))
+    for folder, vocabulary in zip(folders.values(), vocabularies, strict=True):
+        encoded = (encode_together(vocabulary, one.text, one.candidates[:1]) for one in prompts)
+        longest = max(len(ids) for ids, _ in encoded) + settings.probe.completion_bytes
+        check_context(folder, longest, f"in {folder}, a probe prompt with its completion")
+    # The shots are left out: among their many numbers, some would nearly always differ.
+    bare = probe_prompts(settings.problems, settings.probe.model_copy(update={"shots": 0}))
+    original, swapped = vocabularies
+    return [compare_splitting(original, swapped, f"{p.text}{p.candidates[0]}\n") for p in bare]
+
+
+def _levels(pair: Pair, name: str) -> list[Any]:
+    levels = pair.subject.levels(name)
+    return levels if name in ("task", "format") else sorted(levels)
+
+
+def _deficit(pair: Pair) -> dict[str, Any]:
+    found = deficit(pair).to_json()
+    return {
+        "items": found["items"],
+        "prompts": found["prompts"],
+        "original_accuracy": found["comparator_accuracy"],
+        "swapped_accuracy": found["subject_accuracy"],
+        "deficit": found["deficit"],
+        "ci": found["ci"],
+        "choice_deficit": (found["likelihood"] or {}).get("choice_deficit"),
+    }
+
+
+def _mistakes(pair: Pair, original: Path, swapped: Path) -> list[dict[str, Any]]:
+    """Each kind's part of the deficit. The parts add up to it."""
+    keys = pair.subject.keys
+    before, after = (_kinds(path)[keys.order] for path in (original, swapped))
+    rows = []
+    for kind in KINDS:
+        old, new = (before == kind).astype(np.int8), (after == kind).astype(np.int8)
+        if old.any() or new.any():
+            part = item_mean((old - new)[None], keys.item_index)
+            low, high = part.test().ci
+            rows.append(
+                {
+                    "kind": kind,
+                    "original_rate": float(old.mean()),
+                    "swapped_rate": float(new.mean()),
+                    "deficit": part.value,
+                    "ci": [low and max(low, -1.0), high and min(high, 1.0)],
+                }
+            )
+    return rows
+
+
+def _kinds(path: Path) -> np.ndarray:
+    with path.open(encoding="utf-8") as file:
+        return np.array([mistake(json.loads(line)) or "" for line in file])

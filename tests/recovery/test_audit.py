@@ -1,0 +1,112 @@
+import json
+import subprocess
+import sys
+
+import pytest
+from tokenizers import normalizers
+
+import recovery
+from tests.recovery import tiny
+from tests.recovery.digit_kit import grouping
+
+
+@pytest.fixture
+def original(tmp_path):
+    return tiny.save_tokenizer(tmp_path / "original", "byte_level")
+
+
+def risks(found):
+    return {risk["name"]: risk["severity"] for risk in found["risks"]}
+
+
+@pytest.mark.parametrize("kind", tiny.KINDS)
+def test_a_tokenizer_has_no_risk_against_itself(tmp_path, kind):
+    folder = tiny.save_tokenizer(tmp_path, kind)
+    found = recovery.audit(folder, folder)
+    assert found["risks"] == [] and found["overlap"]["share_of_new"] == 1
+    assert all(sample["alike"] and sample["new_keeps_text"] for sample in found["samples"])
+
+
+@pytest.mark.parametrize(
+    ("pattern", "scheme", "tokens"),
+    [
+        (r"\d{1,3}", "groups of 3 from the left", [" ", "123", "4"]),
+        (r"\d{1,3}(?=(\d{3})*\b)", "groups of 3 from the right", [" ", "1", "234"]),
+        (r"1\d|\d", "irregular groups", [" ", "12", "3", "4"]),
+    ],
+)
+def test_other_digit_groups_are_the_worst_risk(original, tmp_path, pattern, scheme, tokens):
+    found = recovery.audit(original, grouping(tmp_path / "new", pattern))
+    assert found["original"]["digit_scheme"] == "single digits"
+    assert found["new"]["digit_scheme"] == scheme
+    assert next(s["new"] for s in found["samples"] if s["text"] == " 1234") == tokens
+    assert found["lengths"][0]["alike"] == 1 > found["lengths"][1]["alike"]
+    assert (found["risks"][0]["name"], found["risks"][0]["severity"]) == ("digit_grouping", "high")
+    assert "decimal_marks" not in risks(found)
+
+
+def test_a_space_that_joins_a_digit_is_a_risk_of_its_own(original, tmp_path):
+    found = risks(recovery.audit(original, grouping(tmp_path / "new", r" ?\d")))
+    assert "space_before_number" in found and "digit_grouping" not in found
+
+
+def test_twins_bos_and_the_prefix_space_are_found(original, tmp_path):
+    found = recovery.audit(original, tiny.save_tokenizer(tmp_path / "new", "sentencepiece"))
+    assert (found["new"]["bos"], found["new"]["prefix_space"]) == ("<s>", "always")
+    assert {"byte_twins", "bos", "prefix_space"} <= set(risks(found))
+    assert "high" not in risks(found).values()
+    unigram = recovery.audit(original, tiny.save_tokenizer(tmp_path / "other", "unigram"))
+    assert (unigram["new"]["bos"], unigram["new"]["prefix_space"]) == (None, "unless there is one")
+
+
+@pytest.mark.parametrize(
+    ("normalizer", "severity"),
+    [(normalizers.Replace("\n", " "), "high"), (normalizers.NFKC(), "low")],
+)
+def test_lost_characters_are_found(original, tmp_path, normalizer, severity):
+    lossy = tiny.tokenizer("byte_level")
+    lossy.normalizer = normalizer
+    lossy.save(str(tmp_path / "lossy.json"))
+    (tmp_path / "a.jsonl").write_text(json.dumps({"text": "5\u00a0km\nfar"}))
+    found = risks(recovery.audit(original, tmp_path / "lossy.json", text=tmp_path / "a.jsonl"))
+    assert found["lost_characters"] == severity and "altered_text" in found
+
+
+def test_tokens_per_word_leave_out_bos(original, tmp_path):
+    new = tiny.save_tokenizer(tmp_path / "new", "sentencepiece", tiny.POLISH)
+    (tmp_path / "a.txt").write_text("Zażółć gęślą jaźń.\n\nIle wynosi suma?\n", encoding="utf-8")
+    text = recovery.audit(original, new, text=tmp_path / "a.txt")["text"]
+    plain = tiny.tokenizer("sentencepiece", tiny.POLISH)
+    lines = ("Zażółć gęślą jaźń.", "Ile wynosi suma?")
+    tokens = sum(len(plain.encode(line, add_special_tokens=False)) for line in lines)
+    assert (text["words"], text["new"]["tokens_per_word"]) == (6, tokens / 6)
+    assert text["new"]["altered_documents"] == 0
+    assert "longer_text" in risks(recovery.audit(new, original, text=tmp_path / "a.txt"))
+
+
+def test_token_text_stays_text_in_the_terminal(original, tmp_path, cli):
+    new = grouping(tmp_path / "new", r"\d{1,3}", eos="[red]\x1b[2J")
+    shown = cli("audit", original, new)
+    assert shown.code == 0 and "\x1b" not in shown.out
+    assert r"[red]\x1b[2J" in shown.out and "␣ 123 4" in shown.out
+    assert json.loads(cli("audit", original, new, "--json").out)["new"]["eos"] == "[red]\x1b[2J"
+
+
+def test_an_empty_or_missing_text_is_refused(original, tmp_path, cli):
+    (tmp_path / "empty.txt").write_text("\n \n")
+    for name in ("empty.txt", "missing.txt"):
+        outcome = cli("audit", original, original, "--text", tmp_path / name)
+        assert outcome.code == 2 and name in outcome.err
+
+
+def test_qwen_and_apt4_split_digits_alike_and_need_no_torch(real_data):
+    script = (
+        "import json, sys, recovery; found = recovery.audit(*sys.argv[1:]);"
+        "assert 'torch' not in sys.modules; print(json.dumps(found))"
+    )
+    folders = [real_data / "tokenizers" / name for name in ("qwen2.5", "apt4")]
+    found = json.loads(subprocess.check_output([sys.executable, "-c", script, *folders]))
+    assert found["new"]["digit_scheme"] == found["original"]["digit_scheme"] == "single digits"
+    assert found["new"]["byte_twins"] == 94
+    line_ends = next(sample for sample in found["samples"] if sample["text"] == "5\n\n")
+    assert (line_ends["original"], line_ends["new"]) == (["5", "\n\n"], ["5", "\n", "\n"])
