@@ -34,7 +34,7 @@ class Gsm8kSettings(Origin):
     def split(self, name: str) -> Screen:
         path = self.path and str(Path(glob.escape(str(Path(self.path).expanduser())), f"{name}*"))
         origin = self.model_dump(include=set(Origin.model_fields))
-        return Screen(**origin | {"path": path}, splits=(name,))
+        return Screen.model_validate(origin | {"path": path, "splits": (name,)})
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ class LanguagePack(Settings):
     decimal_mark: Literal[".", ","]
     probe: dict[str, str]
     training: dict[str, tuple[str, ...]]
-    stem: dict[str, tuple[str, ...]] = {}
+    stem: dict[str, tuple[str, ...]] = Field(default_factory=dict)
     prose: Prose | None = None
 
     @model_validator(mode="after")

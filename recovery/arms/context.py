@@ -9,8 +9,6 @@ from data_gen.errors import InputError
 def check_context(model: Path, tokens: int, what: str) -> None:
     config = json.loads((model / "config.json").read_text(encoding="utf-8-sig"))
     limits = [config.get("max_position_embeddings"), config.get("n_positions")]
-    if config.get("use_sliding_window", True):
-        limits.append(config.get("sliding_window"))
     limit = min(filter(None, limits), default=tokens)
     if tokens > limit:
         raise InputError(f"{what} takes {tokens:,} tokens, but the model's context is {limit:,}")

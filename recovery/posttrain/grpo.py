@@ -4,6 +4,7 @@ One update for each batch of rollouts, advantages scaled within the group, the l
 the step's completion tokens, and no KL term.
 """
 
+import math
 from collections.abc import Collection
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -17,8 +18,10 @@ from data_gen.errors import InputError
 from evals.grader import grade
 from recovery.arms.answers import stop_ids
 from recovery.arms.vocabulary import Vocabulary
+from recovery.packing.attention import takes_packing
 from recovery.posttrain.schedule import Cost, Schedule
 from recovery.posttrain.settings import Grpo
+from recovery.posttrain.shared_prompts import SharedRollouts, SharedUpdate
 from recovery.posttrain.vllm_rollouts import VllmRollouts
 from recovery.training import ranks
 from recovery.training.loop import Offline, Row, train, trainer_arguments
@@ -26,12 +29,28 @@ from recovery.training.models import load_trainable
 from recovery.training.run import TrainingRun
 
 
-class _Trainer(Offline, GRPOTrainer):
+class _Plain(Offline, GRPOTrainer):
     pass
 
 
-class _VllmTrainer(VllmRollouts, _Trainer):
+class _Shared(SharedRollouts, SharedUpdate, _Plain):
     pass
+
+
+class _PlainOnVllm(VllmRollouts, _Plain):
+    pass
+
+
+class _SharedOnVllm(VllmRollouts, SharedUpdate, _Plain):
+    pass
+
+
+_TRAINERS = {
+    ("transformers", False): _Plain,
+    ("transformers", True): _Shared,
+    ("vllm", False): _PlainOnVllm,
+    ("vllm", True): _SharedOnVllm,
+}
 
 
 @dataclass(frozen=True)
@@ -53,8 +72,9 @@ class ExactMatch:
 def fit(
     run: TrainingRun, vocabulary: Vocabulary, schedule: Schedule, cost: Cost, settings: Grpo
 ) -> dict[str, Any]:
-    micro_batch, accumulation = _share_out(run, settings, cost)
     model = load_trainable(run)
+    shares_prompts = takes_packing(model)
+    micro_batch, accumulation = _share_out(run, settings, cost, shares_prompts)
     stops = stop_ids(vocabulary, model.config.vocab_size)
     # Only ids that are registered here stop a rollout without counting as truncation. A new config
     # also drops the checkpoint's own sampling preferences.
@@ -84,7 +104,7 @@ def fit(
     )
     problems = [{"prompt": one.prompt, "answer": one.answer} for one in schedule.examples]
     uses_vllm = run.engine == "vllm"
-    trainer = (_VllmTrainer if uses_vllm else _Trainer)(
+    trainer = _TRAINERS[run.engine, shares_prompts](
         model=model,
         args=config,
         reward_funcs=ExactMatch(vocabulary, frozenset(stops)),
@@ -106,7 +126,9 @@ def _measure(state: Any, logs: dict[str, Any]) -> Row:
     }
 
 
-def _share_out(run: TrainingRun, settings: Grpo, cost: Cost) -> tuple[int, int]:
+def _share_out(
+    run: TrainingRun, settings: Grpo, cost: Cost, shares_prompts: bool
+) -> tuple[int, int]:
     """The rollouts in a micro-batch, and the micro-batches in a rank's part of a step."""
     rollouts, left_over = divmod(settings.rollouts_per_step, ranks.world_size())
     if left_over:
@@ -114,6 +136,13 @@ def _share_out(run: TrainingRun, settings: Grpo, cost: Cost) -> tuple[int, int]:
             f"grpo.problems_per_step × grpo.group_size is {settings.rollouts_per_step}, "
             f"which {ranks.world_size()} processes cannot share equally"
         )
-    room = max(1, run.compute.micro_batch_tokens // cost.longest_row)
-    micro_batch = max(size for size in range(1, min(room, rollouts) + 1) if rollouts % size == 0)
+
+    def tokens(size: int) -> int:
+        # A micro-batch of shared prompts can begin and end within a group.
+        groups = min(size, math.ceil((size - 1) / settings.group_size) + 1)
+        prompts = groups if shares_prompts else size
+        return prompts * cost.longest_prompt + size * cost.completion_limit
+
+    sizes = (size for size in range(1, rollouts + 1) if rollouts % size == 0)
+    micro_batch = max((s for s in sizes if tokens(s) <= run.compute.micro_batch_tokens), default=1)
     return micro_batch, rollouts // micro_batch

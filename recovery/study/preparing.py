@@ -94,7 +94,7 @@ def transplant(job: Job, *, settings: Mapping[str, Any], text: Source | None = N
     from recovery.arms.transplant.swap import swap
 
     donor = {"donor": str(job.inputs["donor"])} if "donor" in job.inputs else {}
-    plan = TransplantSettings(**settings, **donor)
+    plan = TransplantSettings.model_validate({**settings, **donor})
     # A killed attempt may have left a draft, so each one works in a folder of its own.
     draft = Path(tempfile.mkdtemp(dir=job.out / WORK)) / "model"
     swap(job.inputs["model"], job.inputs["tokenizer"], draft, plan, _focus_text(job, text))

@@ -12,6 +12,7 @@ from transformers import AutoModelForCausalLM
 
 from data_gen.errors import InputError
 from recovery.arms.vocabulary import Vocabulary
+from recovery.packing.attention import allow_packing
 from recovery.training import ranks
 from recovery.training.run import TrainingRun
 from recovery.training.settings import Precision
@@ -32,6 +33,7 @@ def load_model(folder: Path, dtype: torch.dtype = torch.float32) -> Any:
     if missing := sorted(loading["missing_keys"]):
         # transformers would fill them at random and only warn.
         raise InputError(f"{folder}: {len(missing)} weights are missing, such as {missing[0]}")
+    allow_packing(model)
     return model
 
 

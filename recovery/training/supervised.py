@@ -16,6 +16,8 @@ from datasets import Dataset
 from trl import SFTConfig, SFTTrainer
 
 from recovery.arms.vocabulary import Vocabulary
+from recovery.packing.attention import takes_packing
+from recovery.packing.layout import Packing, as_tensor
 from recovery.training import ranks
 from recovery.training.loop import Offline, Row, train, trainer_arguments
 from recovery.training.models import load_trainable
@@ -50,24 +52,43 @@ class _Dealer:
     steps: Steps
     slots: int
     pad_id: int
+    packs: bool
 
-    def __call__(self, items: list[dict[str, int]]) -> dict[str, torch.Tensor]:
+    def __call__(self, items: list[dict[str, int]]) -> dict[str, Any]:
         step, slot = divmod(items[0]["slot"], self.slots)
-        # Neighbours in length share a micro-batch, which keeps padding short.
+        # Neighbours in length share a micro-batch, which keeps any padding short.
         rows = sorted(self.steps.rows(step), key=lambda row: len(row.ids))
         rows = rows[slot * len(rows) // self.slots : (slot + 1) * len(rows) // self.slots]
-        # An empty slot is all padding: every rank must still take part in every pass.
-        shape = max(len(rows), 1), max((len(row.ids) for row in rows), default=2)
-        ids, labels = np.full(shape, self.pad_id), np.full(shape, IGNORED)
-        for index, row in enumerate(rows):
-            ids[index, : len(row.ids)] = row.ids
-            labels[index, row.context : len(row.ids)] = row.ids[row.context :]
-        # Padding on the right is never attended to, so the causal kernel needs no mask.
-        return {
-            "input_ids": torch.from_numpy(ids),
-            "labels": torch.from_numpy(labels),
-            "position_ids": torch.arange(shape[1]).repeat(shape[0], 1),
-        }
+        # Full rows of text have nothing to gain, and one shape suits compiled kernels.
+        is_even = all(len(row.ids) == self.steps.longest_row and row.context == 1 for row in rows)
+        return _packed(rows) if self.packs and not is_even else _padded(rows, self.pad_id)
+
+
+def _packed(rows: list[TokenRow]) -> dict[str, Any]:
+    ends = accumulate(len(row.ids) for row in rows)
+    scored = [
+        np.arange(end - len(row.ids) + row.context, end) - 1
+        for row, end in zip(rows, ends, strict=True)
+    ]
+    packing = Packing.of_rows([row.ids for row in rows], np.concatenate(scored))
+    targets = as_tensor(np.concatenate([row.ids[row.context :] for row in rows]))[None]
+    # The trainer counts `shift_labels` only where it finds `labels` too.
+    return packing.inputs() | {"shift_labels": targets, "labels": targets}
+
+
+def _padded(rows: list[TokenRow], pad_id: int) -> dict[str, Any]:
+    # An empty slot is all padding: every rank must still take part in every pass.
+    shape = max(len(rows), 1), max((len(row.ids) for row in rows), default=2)
+    ids, labels = np.full(shape, pad_id), np.full(shape, IGNORED)
+    for index, row in enumerate(rows):
+        ids[index, : len(row.ids)] = row.ids
+        labels[index, row.context : len(row.ids)] = row.ids[row.context :]
+    # Padding on the right is never attended to, so the causal kernel needs no mask.
+    return {
+        "input_ids": torch.from_numpy(ids),
+        "labels": torch.from_numpy(labels),
+        "position_ids": torch.arange(shape[1]).repeat(shape[0], 1),
+    }
 
 
 def train_supervised(run: TrainingRun, vocabulary: Vocabulary, steps: Steps) -> list[Row]:
@@ -89,7 +110,7 @@ def train_supervised(run: TrainingRun, vocabulary: Vocabulary, steps: Steps) -> 
         model=model,
         args=config,
         train_dataset=Dataset.from_dict({"slot": range(len(steps.tokens) * slots)}),
-        data_collator=_Dealer(steps, slots, vocabulary.pad_id),
+        data_collator=_Dealer(steps, slots, vocabulary.pad_id, takes_packing(model)),
         processing_class=vocabulary.for_transformers(),
     )
     totals = list(accumulate(steps.tokens))

@@ -1,9 +1,11 @@
 """The batched, prefix-sharing model against the plainest way to compute the same."""
 
 import math
+from contextlib import nullcontext
 
 import pytest
 import torch
+from transformers import GenerationConfig
 
 from data_gen.items import ProbeSettings, probe_prompts
 from data_gen.problems import ProblemSettings
@@ -11,9 +13,12 @@ from evals.language_model import Request
 from recovery import InputError
 from recovery.arms.answers import encode_together
 from recovery.arms.vocabulary import Vocabulary
-from recovery.inference import transformers_model
+from recovery.inference import shared_prompts
 from recovery.inference.completion import ending
 from recovery.inference.transformers_model import TransformersModel
+from recovery.packing import reader
+from recovery.packing.attention import FAMILIES, takes_packing
+from recovery.packing.layout import Memory
 from tests.recovery import tiny
 
 PROMPTS = probe_prompts(
@@ -42,11 +47,11 @@ def plain_greedy(model, prompt, limit):
     return end
 
 
-def assert_equals_plain(model):
+def assert_equals_plain(model, requests=REQUESTS):
     done = []
-    responses = model.respond(REQUESTS, 12, done.append)
-    assert len(done) == len(REQUESTS)
-    for request, response in zip(REQUESTS, responses, strict=True):
+    responses = model.respond(requests, 12, done.append)
+    assert len(done) == len(requests)
+    for request, response in zip(requests, responses, strict=True):
         assert (response.completion, response.cut_off) == plain_greedy(model, request.prompt, 12)
         plain = [plain_logprob(model, request.prompt, one) for one in request.candidates]
         assert response.logprobs == pytest.approx(plain, abs=1e-4)
@@ -55,15 +60,77 @@ def assert_equals_plain(model):
 
 @pytest.mark.parametrize("stage", ["pretrain.subject", "pretrain.comparator"])
 def test_trained_arms_answer_as_the_plain_path_does(small, stage, monkeypatch):
-    monkeypatch.setattr(transformers_model, "_BATCH_TOKENS", 300)
+    monkeypatch.setitem(shared_prompts._BATCH_TOKENS, "cpu", 200)
+    monkeypatch.setitem(reader._PASS_TOKENS, "cpu", 50)
+    monkeypatch.setitem(reader._MOST_LOGITS, "cpu", 5000)
     responses = assert_equals_plain(TransformersModel(small.stage(stage) / "model", "fp32"))
     assert len({len(response.completion) for response in responses}) > 1
 
 
-@pytest.mark.parametrize(("family", "kind"), [("llama", "unigram"), ("gpt2", "byte_level")])
-def test_other_families_answer_as_the_plain_path_does(tmp_path, family, kind):
-    tiny.save_model(tmp_path, family, kind, padding=8)
-    assert_equals_plain(TransformersModel(tmp_path, "fp32"))
+@pytest.mark.parametrize(
+    ("family", "options"),
+    [
+        *((family, {}) for family in sorted(FAMILIES)),
+        ("mistral", {"sliding_window": 5}),
+        ("qwen2", {"use_sliding_window": True, "sliding_window": 5, "max_window_layers": 1}),
+        # Its head scales the logits, so it takes the plain path.
+        ("granite", {"logits_scaling": 0.5}),
+    ],
+)
+def test_every_family_answers_as_the_plain_path_does(tmp_path, family, options):
+    kind = "unigram" if family == "llama" else "byte_level"
+    # Weights this large make the context matter.
+    tiny.save_model(tmp_path, family, kind, padding=8, initializer_range=0.3, **options)
+    GenerationConfig(repetition_penalty=5.0).save_pretrained(tmp_path)
+    model = TransformersModel(tmp_path, "fp32")
+    assert takes_packing(model.model) == (family in FAMILIES)
+    assert_equals_plain(model)
+
+
+def fixed_shots():
+    settings = ProbeSettings(items=16, shots=3, fixed_shots=True)
+    prompts = probe_prompts(ProblemSettings(digits=[2], list_length=3), settings)
+    return [Request(prompt.text, prompt.candidates) for prompt in prompts]
+
+
+def test_repeated_and_nested_prompts_answer_as_the_plain_path_does(small):
+    first = REQUESTS[0]
+    odd = [first, Request(first.prompt, [" 1", " 12", " 1"]), Request(first.prompt + " 1", [])]
+    model = TransformersModel(small.stage("base") / "model", "fp32")
+    assert_equals_plain(model, [*odd, *fixed_shots()[::4], first])
+
+
+def test_a_beginning_that_prompts_share_is_computed_once(small):
+    model, requests, fed = (
+        TransformersModel(small.stage("base") / "model", "fp32"),
+        fixed_shots(),
+        [],
+    )
+    model.model.get_input_embeddings().register_forward_pre_hook(
+        lambda _, inputs: fed.append(inputs[0].numel())
+    )
+    responses = model.respond(requests, 12, lambda _: None)
+    texts = [one.prompt + end for one in requests for end in one.candidates]
+    encoded = [model.vocabulary.encode(text) for text in texts]
+    distinct = {tuple(ids[:end]) for ids in encoded for end in range(1, len(ids) + 1)}
+    assert len(distinct) <= sum(fed) <= len(distinct) + sum(len(r.completion) for r in responses)
+    assert sum(fed) < sum(map(len, encoded)) / 6
+
+
+@pytest.mark.parametrize("most_rows", [150, 10])
+def test_batches_shrink_when_memory_runs_out(small, monkeypatch, most_rows):
+    write = Memory.write
+
+    def write_within(memory, name, first, rows):
+        if first + len(rows) > most_rows:
+            raise torch.OutOfMemoryError
+        return write(memory, name, first, rows)
+
+    monkeypatch.setattr(Memory, "write", write_within)
+    model = TransformersModel(small.stage("base") / "model", "fp32")
+    assert sum(model.count_tokens(one.prompt) for one in REQUESTS) > most_rows
+    with nullcontext() if most_rows > 10 else pytest.raises(torch.OutOfMemoryError):
+        assert_equals_plain(model)
 
 
 @pytest.mark.parametrize("stage", ["pretrain.subject", "pretrain.comparator"])

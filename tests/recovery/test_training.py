@@ -21,7 +21,14 @@ from recovery.posttrain.schedule import Rollouts, Schedule, encode_example, make
 from recovery.posttrain.settings import Grpo, Sft
 from recovery.training import stops
 from recovery.training.settings import Lora
-from tests.recovery.training_kit import metrics, training_passes, training_run, weight_distance
+from tests.recovery.training_kit import (
+    metrics,
+    plain_paths,
+    recorded_rollouts,
+    training_passes,
+    training_run,
+    weight_distance,
+)
 
 ARMS = ("subject", "comparator")
 METHODS = {"sft": Sft(problems_per_step=8), "grpo": Grpo(problems_per_step=4, group_size=4)}
@@ -89,28 +96,43 @@ def test_pretraining_equals_a_plain_loop_on_the_token_mean(small, tmp_path, micr
 
 
 @pytest.mark.parametrize("name", ARMS)
-@pytest.mark.parametrize("method", METHODS)
-def test_a_recount_of_the_tokens_fed_matches_the_budgets_count(small, tmp_path, method, name):
+def test_a_recount_of_the_tokens_fed_to_sft_matches_the_budgets_count(small, tmp_path, name):
     with training_passes() as passes:
-        facts = fit(small, method, tmp_path, name, compute={"micro_batch_tokens": 300})
-    pad = Vocabulary.load(arm(small, name)).pad_id
-    # SFT rows never hold the padding id; a rollout may end in it, so GRPO's mask is counted.
-    fed = [p["attention_mask"] if method == "grpo" else p["input_ids"] != pad for p in passes]
+        facts = fit(small, "sft", tmp_path, name, compute={"micro_batch_tokens": 300})
     assert len(passes) > facts["steps"]
-    assert sum(int(mask.sum()) for mask in fed) == facts["tokens"]
+    assert sum(one["input_ids"].numel() for one in passes) == facts["tokens"]
     assert 3000 < facts["tokens"] <= 6000
 
 
 @pytest.mark.parametrize("name", ARMS)
-def test_grpo_feeds_the_schedules_prompts_in_order_in_the_arms_own_ids(small, tmp_path, name):
-    with training_passes() as passes:
+def test_a_recount_of_the_tokens_fed_to_stock_grpo_matches_the_budgets_count(small, tmp_path, name):
+    """test_shared_grpo.py shows that the fast path has the same count."""
+    with plain_paths(), training_passes() as passes:
+        facts = fit(small, "grpo", tmp_path, name, compute={"micro_batch_tokens": 300})
+    assert len(passes) > facts["steps"]
+    assert sum(int(one["attention_mask"].sum()) for one in passes) == facts["tokens"]
+    assert 3000 < facts["tokens"] <= 6000
+
+
+@pytest.mark.parametrize("name", ARMS)
+def test_grpo_rolls_out_the_schedules_prompts_in_order_in_the_arms_own_ids(small, tmp_path, name):
+    with recorded_rollouts() as steps:
         fit(small, "grpo", tmp_path, name)
     vocabulary = Vocabulary.load(arm(small, name))
-    for step, fed in zip(Schedule.load(small.stage("schedule.grpo.0")).steps, passes, strict=True):
-        pairs = zip(fed["input_ids"], fed["attention_mask"], strict=True)
-        rows = [ids[mask.bool()].tolist() for ids, mask in pairs]
-        prompts = [vocabulary.encode(example.prompt) for example in step]
-        assert [sum(row[: len(ids)] == ids for row in rows) for ids in prompts] == [4] * 4
+    assert [prompts for prompts, _ in steps] == [
+        [vocabulary.encode(example.prompt) for example in step for _ in range(4)]
+        for step in Schedule.load(small.stage("schedule.grpo.0")).steps
+    ]
+
+
+@pytest.mark.parametrize("recompute", [False, True])
+def test_packed_sft_equals_padded_sft(small, tmp_path, recompute):
+    fit(small, "sft", tmp_path / "packed", compute={"activation_checkpointing": recompute})
+    with plain_paths():
+        fit(small, "sft", tmp_path / "padded")
+    pairs = zip(metrics(tmp_path / "packed"), metrics(tmp_path / "padded"), strict=True)
+    assert all(packed == pytest.approx(padded, rel=1e-4) for packed, padded in pairs)
+    assert weight_distance(tmp_path / "packed/model", tmp_path / "padded/model") < 2e-5
 
 
 def test_sft_learns_from_answers_only(small, tmp_path):

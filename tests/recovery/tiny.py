@@ -119,7 +119,7 @@ def save_tokenizer(folder, kind, texts=ENGLISH, size=400):
     return folder
 
 
-def model(family, vocab_size, *, tied=True, width=16, layers=2, seed=0):
+def model(family, vocab_size, *, tied=True, width=16, layers=2, seed=0, **options):
     """A randomly initialised model in evaluation mode, without special ids."""
     import torch
     from transformers import AutoConfig, AutoModelForCausalLM
@@ -134,7 +134,7 @@ def model(family, vocab_size, *, tied=True, width=16, layers=2, seed=0):
         max_position_embeddings=1024,
         bos_token_id=None,
         eos_token_id=None,
-        **shape,
+        **shape | options,
     )
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)

@@ -2,10 +2,13 @@
 
 import json
 from contextlib import contextmanager
+from unittest.mock import patch
 
 import torch
 from safetensors.torch import load_file
 
+from recovery.packing import attention
+from recovery.posttrain import shared_prompts
 from recovery.training.run import TrainingRun
 from recovery.training.settings import Compute, Optimiser
 
@@ -51,3 +54,21 @@ def training_passes():
         yield passes
     finally:
         Qwen2Model.forward = forward
+
+
+def plain_paths():
+    """Treat every model as one of a family that has no fast path."""
+    return patch.object(attention, "FAMILIES", frozenset())
+
+
+@contextmanager
+def recorded_rollouts():
+    """Each step's prompts and rollouts, on the fast path."""
+    steps, sample = [], shared_prompts.sample
+
+    def record(model, prompts, *more):
+        steps.append((prompts, sample(model, prompts, *more)))
+        return steps[-1][1]
+
+    with patch.object(shared_prompts, "sample", record):
+        yield steps

@@ -90,7 +90,7 @@ def train_vectors(sentences: list[np.ndarray], target: Vocabulary, seed: int) ->
     """A fastText vector for each target id; zeros where the token is too rare."""
     from gensim.models import FastText
 
-    names = [target.backend.id_to_token(i) for i in range(target.size)]
+    names = [target.backend.id_to_token(i) or "" for i in range(target.size)]
     # Files come one after another, and the last would otherwise have the last word.
     shuffled = random.Random(seed).sample(sentences, len(sentences))
     trained = FastText(

@@ -1,0 +1,1 @@
+"""Many sequences in one unpadded row, with common beginnings computed once."""

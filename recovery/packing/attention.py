@@ -1,0 +1,112 @@
+"""Attention over a `Packing`, plugged into transformers. Other inputs get plain SDPA."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.nn.functional import scaled_dot_product_attention
+from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from transformers.masking_utils import sdpa_mask
+
+from recovery.packing.layout import Packing, Stack, as_tensor
+
+# Families tested equal to the plain path: attention alone mixes tokens, and the head is a bare
+# matrix. A recurrent layer or a scaled head would go wrong without a sign.
+FAMILIES = frozenset({"gpt2", "llama", "mistral", "qwen2", "qwen3"})
+_NAME = "recovery_packed"
+
+
+def allow_packing(model: Any) -> None:
+    """Let the model take `Packing.inputs`, if it is of a family that can."""
+    if model.config.model_type in FAMILIES:
+        AttentionInterface.register(_NAME, _attend)
+        AttentionMaskInterface.register(_NAME, sdpa_mask)
+        model.set_attn_implementation(_NAME)
+        model.base_model.register_forward_hook(_keep_scored, with_kwargs=True)
+
+
+def takes_packing(model: Any) -> bool:
+    return model.config._attn_implementation == _NAME
+
+
+def _keep_scored(backbone: Any, arguments: Any, named: dict[str, Any], output: Any) -> Any:
+    packing = named.get("packing")
+    if packing is not None and packing.scored is not None:
+        hidden = output.last_hidden_state
+        output.last_hidden_state = hidden.index_select(1, as_tensor(packing.scored, hidden.device))
+    return output
+
+
+def _attend(
+    layer: Any, *tensors: torch.Tensor | None, packing: Packing | None = None, **options: Any
+) -> tuple[torch.Tensor, None]:
+    if packing is None:
+        return sdpa_attention_forward(layer, *tensors, **options)
+    return _attend_packed(layer, packing, options, *tensors[:3]), None
+
+
+@dataclass(frozen=True)
+class _Plan:
+    rows: int
+    queries: torch.Tensor
+    keys: torch.Tensor
+    # Added to the scores. None leaves it to the causal kernel.
+    mask: torch.Tensor | None
+
+
+@torch.compiler.disable
+def _attend_packed(
+    layer: Any,
+    packing: Packing,
+    options: dict[str, Any],
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+) -> torch.Tensor:
+    query, key, value = (tensor[0].transpose(0, 1) for tensor in (query, key, value))
+    # Under autocast the rotation leaves queries and keys in fp32.
+    query, key = query.to(value.dtype), key.to(value.dtype)
+    if packing.memory is not None:
+        key = packing.memory.write((layer, "keys"), packing.first, key)
+        value = packing.memory.write((layer, "values"), packing.first, value)
+    heads, width = query.shape[1:]
+    groups, window = heads // key.shape[1], options.get("sliding_window")
+    if window not in packing.prepared:
+        stacks, places = packing.stacks()
+        plans = [_plan(stack, packing, groups, window, query) for stack in stacks]
+        packing.prepared[window] = plans, places.to(query.device)
+    plans, places = packing.prepared[window]
+    shared = {"scale": options.get("scaling"), "dropout_p": options.get("dropout", 0.0)}
+    outputs = []
+    for plan in plans:
+        q, k, v = (
+            tensor.index_select(0, index).unflatten(0, (plan.rows, -1)).transpose(1, 2)
+            for tensor, index in ((query, plan.queries), (key, plan.keys), (value, plan.keys))
+        )
+        if plan.mask is None:
+            mixed = scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True, **shared)
+        else:
+            # Heads that share keys become more queries, since masked kernels cannot share them.
+            q = q.reshape(plan.rows, heads // groups, -1, width)
+            mixed = scaled_dot_product_attention(q, k, v, plan.mask, **shared)
+            mixed = mixed.reshape(plan.rows, heads, -1, width)
+        outputs.append(mixed.transpose(1, 2).flatten(0, 1))
+    return (outputs[0] if len(outputs) == 1 else torch.cat(outputs)).index_select(0, places)[None]
+
+
+def _plan(
+    stack: Stack, packing: Packing, groups: int, window: int | None, like: torch.Tensor
+) -> _Plan:
+    visible, mask = stack.visible, None
+    if window is not None and max(packing.positions) >= window:
+        gaps = as_tensor(packing.positions)[stack.queries, None] - stack.key_positions[:, None]
+        if visible is None:
+            visible = torch.ones(gaps.shape, dtype=torch.bool).tril()
+        visible = visible & (gaps < window)
+    if visible is not None:
+        hidden = ~visible.to(like.device).repeat(1, groups, 1)[:, None]
+        # Not minus infinity: a padded query sees nothing, and some kernels would give it NaN.
+        mask = like.new_zeros(hidden.shape).masked_fill_(hidden, torch.finfo(like.dtype).min / 2)
+    queries, keys = (index.flatten().to(like.device) for index in (stack.queries, stack.keys))
+    return _Plan(len(stack.queries), queries, keys, mask)

@@ -1,0 +1,53 @@
+"""A model that reads a growing token tree, computing each node once."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+
+from recovery.packing.layout import Memory, as_tensor
+from recovery.packing.tree import Path, TokenTree
+
+# A CPU is fastest while a pass's activations stay in its cache; a GPU wants much work at once.
+_PASS_TOKENS = {"cpu": 1024, "cuda": 16384}
+_MOST_LOGITS = {"cpu": 2**23, "cuda": 2**27}
+
+
+class Reader:
+    """Needs `torch.no_grad`. Logits are computed only for the nodes that are asked about."""
+
+    def __init__(self, model: Any, tree: TokenTree) -> None:
+        self.tree = tree
+        self.backbone, self.head = model.base_model, model.get_output_embeddings()
+        self.device = model.device
+        self.rows_at_once = max(1, _MOST_LOGITS[self.device.type] // model.config.vocab_size)
+        self.memory = Memory(room=len(tree) + len(tree) // 8)
+
+    def logits(self, nodes: Sequence[int]) -> Iterator[tuple[Sequence[int], torch.Tensor]]:
+        """The nodes, some at a time, each lot with its next-token logits in fp32."""
+        for packing in self.tree.take_passes(_PASS_TOKENS[self.device.type], self.memory):
+            hidden = self.backbone(**packing.inputs(self.device)).last_hidden_state[0]
+            self.hidden = self.memory.write("hidden", packing.first, hidden)
+        for start in range(0, len(nodes), self.rows_at_once):
+            some = nodes[start : start + self.rows_at_once]
+            yield some, self.head(self.hidden[as_tensor(some, self.device)]).float()
+
+    def write_on(
+        self,
+        prompts: Sequence[Path],
+        choose: Callable[[dict[int, Path]], dict[int, int]],
+        is_over: Callable[[list[int]], object],
+    ) -> list[list[int]]:
+        """The ids after each prompt. `choose` maps the unfinished rows' paths to their next ids."""
+        written: list[list[int]] = [[] for _ in prompts]
+        paths = dict(enumerate(prompts))
+        while paths:
+            chosen = choose(paths)
+            for row, token in chosen.items():
+                written[row].append(token)
+            paths = {
+                row: self.tree.extend(path, [chosen[row]])
+                for row, path in paths.items()
+                if not is_over(written[row])
+            }
+        return written

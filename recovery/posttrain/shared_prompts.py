@@ -1,0 +1,122 @@
+"""GRPO's fast path: a group's prompt is computed once, and uniform groups cost no update.
+
+It gives stock TRL's gradient as long as there is no KL or entropy term, and one update follows each
+batch of rollouts. The budget still counts every copy of a prompt.
+"""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+import torch
+from trl.models import unwrap_model_for_generation
+
+from recovery.packing.layout import as_tensor
+from recovery.packing.reader import Reader
+from recovery.packing.tree import Path, TokenTree
+from recovery.training import ranks
+from recovery.training.run import derive_seed
+
+
+class SharedRollouts:
+    """A mix-in for GRPOTrainer."""
+
+    @torch.no_grad()
+    def _generate_single_turn(
+        self: Any, prompt_ids: list[list[int]], *_: Any, **__: Any
+    ) -> tuple[list[list[int]], None, None]:
+        # Numbered across ranks, so their count changes no rollout.
+        first, limit = ranks.rank() * len(prompt_ids), self.max_completion_length
+        rng = np.random.default_rng(derive_seed(self.args.seed, "rollout", self.state.global_step))
+        draws = rng.random((first + len(prompt_ids), limit))[first:]
+        with (
+            unwrap_model_for_generation(self.model_wrapped, self.accelerator) as model,
+            self.accelerator.autocast(),
+        ):
+            plain = model.get_base_model() if hasattr(model, "get_base_model") else model
+            rollouts = sample(plain, prompt_ids, draws, self.temperature, set(self.eos_token_ids))
+        return rollouts, None, None
+
+
+def sample(
+    model: Any, prompts: list[list[int]], draws: np.ndarray, temperature: float, stops: set[int]
+) -> list[list[int]]:
+    """One rollout a prompt. Its row of uniform `draws` picks its tokens, and limits their count."""
+    tree = TokenTree()
+    starts = [tree.extend([], prompt) for prompt in prompts]
+    reader = Reader(model, tree)
+
+    def choose(paths: dict[int, Path]) -> dict[int, int]:
+        rows_at = defaultdict(list)
+        for row, path in paths.items():
+            rows_at[path[-1]].append(row)
+        column = next(len(path) - len(starts[row]) for row, path in paths.items())
+        chosen: dict[int, int] = {}
+        for nodes, logits in reader.logits(list(rows_at)):
+            totals = (logits / temperature).softmax(-1).cumsum(-1, dtype=torch.float64)
+            points = np.zeros((len(nodes), max(len(rows_at[node]) for node in nodes)))
+            for line, node in zip(points, nodes, strict=True):
+                line[: len(rows_at[node])] = draws[rows_at[node], column]
+            scaled = torch.from_numpy(points).to(totals.device) * totals[:, -1:]
+            # The bound matters only for weights that are not finite, which the update reports.
+            tokens = torch.searchsorted(totals, scaled, right=True).clamp(max=totals.shape[1] - 1)
+            for node, picked in zip(nodes, tokens.tolist(), strict=True):
+                chosen.update(zip(rows_at[node], picked, strict=False))
+        return chosen
+
+    return reader.write_on(
+        starts, choose, lambda ids: ids[-1] in stops or len(ids) == draws.shape[1]
+    )
+
+
+class SharedUpdate:
+    """A mix-in for GRPOTrainer."""
+
+    def _prepare_inputs(self: Any, problems: Any) -> dict[str, Any]:
+        """TRL shuffles the rollouts into micro-batches. Here groups stay together."""
+        slot = self._step % self.args.steps_per_generation
+        if slot == 0:
+            self._rollouts = self._generate_and_score_completions(problems)
+        size = self.args.per_device_train_batch_size
+        rows = self._rollouts["advantages"].nonzero()[slot * size : (slot + 1) * size, 0]
+        batch = {
+            name: values[rows if len(rows) else slice(1)] if values.ndim else values
+            for name, values in self._rollouts.items()
+        }
+        if not len(rows):
+            # Every rank must take part in every pass, and Adam must step, so two tokens stand in.
+            batch = {
+                name: values[:, [-1 if name.startswith("prompt") else 0]]
+                if values.ndim == 2
+                else values
+                for name, values in batch.items()
+            }
+            batch["advantages"] = torch.zeros_like(batch["advantages"])
+        return batch
+
+    def _get_per_token_logps_and_entropies(
+        self: Any, model: Any, ids: torch.Tensor, mask: torch.Tensor, width: int, **_: Any
+    ) -> tuple[torch.Tensor, torch.Tensor, None]:
+        tree = TokenTree()
+        # Each completion token's node, and the node before it. Equal beginnings are scored once.
+        parents: dict[int, int] = {}
+        nodes: list[int] = []
+        is_real = mask.bool().cpu()
+        for row, keep in zip(ids.cpu(), is_real, strict=True):
+            path = tree.extend([], row[keep].tolist())
+            start = int(keep[:-width].sum())
+            nodes += path[start:]
+            parents.update(zip(path[start:], path[start - 1 :], strict=False))
+        packing = tree.take_all()
+        packing.scored = list(parents.values())
+        targets = as_tensor([tree.ids[node] for node in parents], ids.device)[None]
+        with self.accelerator.autocast():
+            out = model(**packing.inputs(ids.device), shift_labels=targets, fused_lm_head=True)
+        order = {node: place for place, node in enumerate(parents)}
+        places = as_tensor([order[node] for node in nodes], ids.device)
+        is_written = mask[:, -width:].bool()
+        logprobs, entropies = (
+            values.new_zeros(is_written.shape).masked_scatter(is_written, values[0, places])
+            for values in (out.log_probs, out.entropy)
+        )
+        return logprobs, entropies, None
