@@ -48,7 +48,7 @@ sft:
   stem_share: 0.05
 
 grpo:
-  learning_rates: [7e-4]
+  learning_rates: [3e-4]
   problems_per_step: 16
   shots: 0
   stem_share: 0

@@ -25,7 +25,7 @@ from recovery.posttrain.shared_prompts import SharedRollouts, SharedUpdate
 from recovery.posttrain.vllm_rollouts import VllmRollouts
 from recovery.training import ranks
 from recovery.training.loop import Offline, Row, train, trainer_arguments
-from recovery.training.models import load_trainable
+from recovery.training.models import load_trainable, unwrapped
 from recovery.training.run import TrainingRun
 
 
@@ -78,7 +78,7 @@ def fit(
     stops = stop_ids(vocabulary, model.config.vocab_size)
     # Only ids that are registered here stop a rollout without counting as truncation. A new config
     # also drops the checkpoint's own sampling preferences.
-    plain = model.get_base_model() if run.lora else model
+    plain = unwrapped(model)
     plain.generation_config = type(plain.generation_config)(eos_token_id=stops)
     config = GRPOConfig(
         **trainer_arguments(run, len(schedule.steps)),

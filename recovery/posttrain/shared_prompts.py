@@ -15,6 +15,7 @@ from recovery.packing.layout import as_tensor
 from recovery.packing.reader import Reader
 from recovery.packing.tree import Path, TokenTree
 from recovery.training import ranks
+from recovery.training.models import unwrapped
 from recovery.training.run import derive_seed
 
 
@@ -33,8 +34,8 @@ class SharedRollouts:
             unwrap_model_for_generation(self.model_wrapped, self.accelerator) as model,
             self.accelerator.autocast(),
         ):
-            plain = model.get_base_model() if hasattr(model, "get_base_model") else model
-            rollouts = sample(plain, prompt_ids, draws, self.temperature, set(self.eos_token_ids))
+            stops = set(self.eos_token_ids)
+            rollouts = sample(unwrapped(model), prompt_ids, draws, self.temperature, stops)
         return rollouts, None, None
 
 

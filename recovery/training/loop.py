@@ -16,6 +16,7 @@ from transformers.trainer_callback import PrinterCallback, TrainerCallback
 from data_gen.errors import InputError
 from data_gen.files import write_atomically
 from recovery.training import ranks, stops
+from recovery.training.cpu_memory import reusing_memory
 from recovery.training.models import finish_folder, save_weights
 from recovery.training.run import WORK, TrainingRun, derive_seed
 from recovery.training.stops import StageFailed
@@ -90,7 +91,7 @@ def train(trainer: Any, run: TrainingRun, measure: Measure, total_tokens: int) -
         config.bos_token_id = trainer.processing_class.bos_token_id
     trainer.remove_callback(PrinterCallback)
     trainer.add_callback(keeper)
-    with stops.postponed(), closing_trackers(run):
+    with stops.postponed(), closing_trackers(run), reusing_memory(trainer.args.device.type):
         trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
     if len(rows) < trainer.args.max_steps:
         stops.stop_if_asked()

@@ -58,6 +58,11 @@ def load_trainable(run: TrainingRun) -> Any:
     return get_peft_model(model, config)
 
 
+def unwrapped(model: Any) -> Any:
+    """The transformers model within a PEFT one. Its LoRA layers stay active."""
+    return model.get_base_model() if isinstance(model, PeftModel) else model
+
+
 def save_weights(trainer: Any, run: TrainingRun, folder: Path) -> None:
     """Every rank must call this, because ZeRO-3 gathers the weights from all of them."""
     state = trainer.accelerator.get_state_dict(trainer.model_wrapped)

@@ -19,11 +19,10 @@ from recovery.arms.vocabulary import Vocabulary
 from recovery.packing.attention import takes_packing
 from recovery.packing.layout import Packing, as_tensor
 from recovery.training import ranks
+from recovery.training.cpu_loss import IGNORED, summed_loss
 from recovery.training.loop import Offline, Row, train, trainer_arguments
-from recovery.training.models import load_trainable
+from recovery.training.models import load_trainable, unwrapped
 from recovery.training.run import TrainingRun
-
-IGNORED = -100
 
 
 @dataclass(frozen=True)
@@ -45,6 +44,11 @@ class Steps(Protocol):
 
 class _Trainer(Offline, SFTTrainer):
     pass
+
+
+class _CpuTrainer(_Trainer):
+    def compute_loss(self, model: Any, inputs: Any, num_items_in_batch: Any) -> torch.Tensor:
+        return summed_loss(unwrapped(model), inputs) / num_items_in_batch
 
 
 @dataclass(frozen=True)
@@ -106,7 +110,8 @@ def train_supervised(run: TrainingRun, vocabulary: Vocabulary, steps: Steps) -> 
         max_length=None,
         packing=False,
     )
-    trainer = _Trainer(
+    is_lone_cpu = config.use_cpu and ranks.world_size() == 1 and run.precision == "fp32"
+    trainer = (_CpuTrainer if is_lone_cpu and takes_packing(model) else _Trainer)(
         model=model,
         args=config,
         train_dataset=Dataset.from_dict({"slot": range(len(steps.tokens) * slots)}),

@@ -1,0 +1,50 @@
+"""Next-token loss on the CPU, in chunks and with its gradient worked out on the way.
+
+TRL's fused head has a Triton kernel for GPUs. Its fallback computes the logits twice, and passes
+over them a dozen times.
+"""
+
+from typing import Any
+
+import torch
+
+IGNORED = -100
+_ROWS = 256
+
+
+def summed_loss(model: Any, inputs: dict[str, Any]) -> torch.Tensor:
+    """For a model whose head is a bare matrix. `inputs` has `labels`, and maybe `shift_labels`."""
+    named = {name: value for name, value in inputs.items() if not name.endswith("labels")}
+    hidden = model.base_model(**named | {"use_cache": False}).last_hidden_state
+    targets = inputs.get("shift_labels")
+    if targets is None:
+        hidden, targets = hidden[:, :-1], inputs["labels"][:, 1:]
+    counts = targets != IGNORED
+    return _HeadLoss.apply(hidden[counts], model.get_output_embeddings().weight, targets[counts])
+
+
+class _HeadLoss(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, hidden: torch.Tensor, weight: torch.Tensor, targets: torch.Tensor
+    ) -> torch.Tensor:
+        loss, hidden_gradient = hidden.new_zeros(()), torch.empty_like(hidden)
+        weight_gradient = torch.zeros_like(weight) if ctx.needs_input_grad[1] else None
+        table = hidden.new_empty(min(len(hidden), _ROWS), len(weight))
+        for start in range(0, len(hidden), _ROWS):
+            chunk = slice(start, start + _ROWS)
+            right = torch.arange(len(targets[chunk])), targets[chunk]
+            values = torch.mm(hidden[chunk], weight.T, out=table[: len(targets[chunk])])
+            loss -= torch.log_softmax(values, -1, out=values)[right].sum()
+            values.exp_()[right] -= 1
+            torch.mm(values, weight, out=hidden_gradient[chunk])
+            if weight_gradient is not None:
+                weight_gradient.addmm_(values.T, hidden[chunk])
+        ctx.gradients = hidden_gradient, weight_gradient
+        return loss
+
+    @staticmethod
+    def backward(ctx: Any, scale: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        gradients = ctx.gradients
+        del ctx.gradients
+        return *(None if one is None else one.mul_(scale) for one in gradients), None
