@@ -1,7 +1,7 @@
 PYTHON ?= python3
 INSTALL := .venv/bin/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test test-distributed lint install
+.PHONY: demo test test-distributed lint install bench bench-gpu
 
 demo: .venv/installed
 	.venv/bin/recovery run demo --out runs/demo
@@ -18,6 +18,12 @@ lint: .venv/installed
 	.venv/bin/mypy
 	.venv/bin/lint-imports
 
+bench: .venv/installed-bench
+	.venv/bin/python -m benchmarks.speed.cpu
+
+bench-gpu: .venv/installed
+	.venv/bin/python -m benchmarks.speed.gpu
+
 install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
@@ -25,6 +31,6 @@ install: .venv/installed
 	$(INSTALL) '.[dev]'
 	touch $@
 
-.venv/installed-deepspeed: .venv/installed
-	$(INSTALL) '.[dev,deepspeed]'
+.venv/installed-%: .venv/installed
+	$(INSTALL) '.[dev,$*]'
 	touch $@

@@ -55,7 +55,6 @@ class _Plan:
     mask: torch.Tensor | None
 
 
-@torch.compiler.disable
 def _attend_packed(
     layer: Any,
     packing: Packing,

@@ -29,7 +29,7 @@ from recovery.posttrain.schedule import Cost, Rollouts, check_one_step
 from recovery.recipe.schema import ARMS
 from recovery.study import preparing
 from recovery.study.graph import Study
-from recovery.study.hardware import check_launch
+from recovery.study.hardware import check_launch, visible_gpus
 from recovery.study.outputs import Outputs
 from recovery.study.stage import Given, Input, Output, Stage
 
@@ -81,7 +81,7 @@ class Checker:
             yield lambda: self._problems_are_screened
         if stage.kind in ("pretrain", "posttrain"):
             yield partial(check_launch, stage, self.study.recipe.compute)
-            yield self._check_trackers
+            yield self._check_packages
 
     def path(self, source: Input) -> Path:
         if isinstance(source, Given) and not (self.downloads_weights or is_local(source.name)):
@@ -158,10 +158,15 @@ class Checker:
         check_one_step(costs, stage.settings["method"], stage.settings["budget_tokens"])
         self._check_context(max(cost.longest_row for cost in costs.values()), "a training example")
 
-    def _check_trackers(self) -> None:
-        for tracker in self.study.recipe.compute.trackers:
+    def _check_packages(self) -> None:
+        compute = self.study.recipe.compute
+        for tracker in compute.trackers:
             if importlib.util.find_spec(tracker) is None:
                 raise InputError(f"compute.trackers needs a package: pip install {tracker}")
+        if compute.kernels == "liger" and not (
+            importlib.util.find_spec("liger_kernel") and visible_gpus()
+        ):
+            raise InputError("compute.kernels: liger needs a GPU, and pip install liger-kernel")
 
     def _check_context(self, tokens: int, what: str) -> None:
         recipe = self.study.recipe

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 import transformers
+from accelerate.state import AcceleratorState
 from transformers.trainer_callback import PrinterCallback, TrainerCallback
 
 from data_gen.errors import InputError
@@ -34,6 +35,8 @@ def trainer_arguments(run: TrainingRun, steps: int) -> dict[str, Any]:
     """TRL's defaults suit other work, so all that matters here is set."""
     # The recipe's precision is in the fingerprint, so it overrules the launcher's.
     os.environ.pop("ACCELERATE_MIXED_PRECISION", None)
+    # An earlier stage's state would refuse a second DeepSpeed engine. The process group stays.
+    AcceleratorState._reset_state()
     point_trackers(run)
     has_new_name = hasattr(transformers.TrainingArguments, "activation_checkpointing")
     recompute = "activation_checkpointing" if has_new_name else "gradient_checkpointing"

@@ -9,6 +9,7 @@ import torch
 import transformers
 from peft import LoraConfig, PeftModel, get_peft_model
 from transformers import AutoModelForCausalLM
+from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
 from data_gen.errors import InputError
 from recovery.arms.vocabulary import Vocabulary
@@ -22,6 +23,8 @@ DTYPES: dict[Precision, torch.dtype] = {"fp32": torch.float32, "bf16": torch.bfl
 
 def load_model(folder: Path, dtype: torch.dtype = torch.float32) -> Any:
     transformers.logging.disable_progress_bar()
+    # After training under ZeRO-3, a freshly loaded model would be sharded too.
+    unset_hf_deepspeed_config()
     model, loading = AutoModelForCausalLM.from_pretrained(
         folder,
         dtype=dtype,
@@ -81,8 +84,6 @@ def finish_folder(run: TrainingRun, saved: Path, folder: Path) -> None:
     if run.lora is None:
         shutil.copytree(saved, folder, copy_function=_link)
     else:
-        # Under ZeRO-3 a freshly loaded model would be sharded too.
-        transformers.integrations.deepspeed.unset_hf_deepspeed_config()
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="peft")
             merged = PeftModel.from_pretrained(load_model(run.model), saved).merge_and_unload()

@@ -23,6 +23,8 @@ class Compute(Settings):
     posttraining_processes: int = Field(1, ge=1)
     accelerate_config: str = "zero2"
     micro_batch_tokens: Count = Field(8192, ge=1)
+    # For pretraining and SFT. Neither alternative has been timed on a GPU, so neither is the default.
+    kernels: Literal["eager", "compile", "liger"] = "eager"
     activation_checkpointing: bool = False
     checkpoint_minutes: float = Field(20, ge=0)
     trackers: tuple[Literal["tensorboard", "wandb"], ...] = ()

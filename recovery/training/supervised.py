@@ -13,6 +13,7 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 from datasets import Dataset
+from transformers import GradientCheckpointingLayer
 from trl import SFTConfig, SFTTrainer
 
 from recovery.arms.vocabulary import Vocabulary
@@ -109,13 +110,22 @@ def train_supervised(run: TrainingRun, vocabulary: Vocabulary, steps: Steps) -> 
         loss_type="nll",
         max_length=None,
         packing=False,
+        use_liger_kernel=run.compute.kernels == "liger",
     )
+    compiles = run.compute.kernels == "compile"
+    if compiles:
+        # Layer by layer, since they then share one compiled graph.
+        for module in model.modules():
+            if isinstance(module, GradientCheckpointingLayer):
+                module.compile()
     is_lone_cpu = config.use_cpu and ranks.world_size() == 1 and run.precision == "fp32"
     trainer = (_CpuTrainer if is_lone_cpu and takes_packing(model) else _Trainer)(
         model=model,
         args=config,
         train_dataset=Dataset.from_dict({"slot": range(len(steps.tokens) * slots)}),
-        data_collator=_Dealer(steps, slots, vocabulary.pad_id, takes_packing(model)),
+        data_collator=_Dealer(
+            steps, slots, vocabulary.pad_id, takes_packing(model) and not compiles
+        ),
         processing_class=vocabulary.for_transformers(),
     )
     totals = list(accumulate(steps.tokens))

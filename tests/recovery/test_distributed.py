@@ -40,7 +40,7 @@ def assert_matches_one_process(run, small, name):
     assert run.read(name, "manifest.json")["cost"]["processes"] == 2
     assert weight_distance(run.stage(name) / "model", small.stage(name) / "model") < TOLERANCE
     for row, expected in zip(metrics(run.stage(name)), metrics(small.stage(name)), strict=True):
-        assert row == pytest.approx(expected, rel=1e-3)
+        assert row == pytest.approx(expected, rel=1e-3, abs=1e-6)
 
 
 def accelerate_launch(run, config, *arguments):
@@ -67,33 +67,32 @@ def test_all_three_stages_train_on_two_ranks(small, tmp_path, config):
     rate = small.read("rate.sft", "rate.json")["learning_rate"]
     sets = [f"--set=sft.learning_rates={rate}", "--set=compute.micro_batch_tokens=200"]
     accelerate_launch(run, config, *sets, *(f"--only={name}" for name in TRAINED))
-    assert_matches_one_process(run, small, "pretrain.comparator")
-    assert_matches_one_process(run, small, "sft.subject.0")
     for name in TRAINED:
+        # For GRPO that covers the rollouts too, and the budget's count over both ranks.
+        assert_matches_one_process(run, small, name)
+        assert (
+            run.read(name, "training.json")["tokens"] == small.read(name, "training.json")["tokens"]
+        )
         _, loading = AutoModelForCausalLM.from_pretrained(
             run.stage(name) / "model", output_loading_info=True
         )
         assert not loading["missing_keys"]
-    # Other ranks draw other rollouts, but the prompts, which are most of the count, are the same.
-    spent, alone = (r.read("grpo.subject.0", "training.json") for r in (run, small))
-    assert spent["steps"] == alone["steps"]
-    assert 0.9 * alone["tokens"] < spent["tokens"] <= 6000
     grpo, start = run.stage("grpo.subject.0"), small.stage("pretrain.subject") / "model"
-    assert 0 < weight_distance(grpo / "checkpoints" / "1", grpo / "model") < 0.1
-    assert 0 < weight_distance(grpo / "model", start) < 0.1
+    assert weight_distance(grpo / "checkpoints" / "1", grpo / "model") > TOLERANCE
+    assert weight_distance(grpo / "model", start) > 5 * TOLERANCE
 
 
 def test_the_run_launches_lora_in_bf16_on_zero3_and_short_stages_side_by_side(small, tmp_path):
     run = copy_without(small, tmp_path, [])
     overrides = {
         "miniature": None,
-        "posttraining": {"methods": "sft", "budget_tokens": 2000, "lora": {"rank": 2}},
-        "sft.learning_rates": 1e-2,
+        "posttraining": {"methods": "grpo", "budget_tokens": 20_000, "lora": {"rank": 2}},
+        "grpo.learning_rates": 1e-2,
         "compute": {"processes": 2, "posttraining_processes": 2, "accelerate_config": "zero3"},
         "compute.precision": "bf16",
     }
     arms = {arm: small.stage(f"pretrain.{arm}") / "model" for arm in ("subject", "comparator")}
-    only = ["sft.subject.0", "probe.subject", "probe.comparator"]
+    only = ["grpo.subject.0", "probe.subject", "probe.comparator"]
     recovery.run(SMALL, out=run.root, overrides=overrides, only=only, **arms)
     assert [run.read(name, "manifest.json")["cost"]["processes"] for name in only] == [2, 1, 1]
     before = AutoModelForCausalLM.from_pretrained(arms["subject"], dtype="bfloat16").state_dict()
@@ -132,5 +131,6 @@ def test_a_dead_rank_and_a_stop_signal_both_resume_to_the_result_of_one_process(
     assert code == 128 + signal.SIGUSR1
     assert "Run the same command to resume" in message
     assert 2 <= last_checkpoint() < 60
+    assert list(run.root.glob("stages/*.partial/work/checkpoint-*/*/*zero_pp_rank_1*"))
     subprocess.run(command, check=True)
     assert_matches_one_process(run, alone, name)

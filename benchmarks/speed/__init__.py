@@ -1,0 +1,1 @@
+"""Our probe and training beside the stock tools."""

@@ -1,0 +1,141 @@
+"""Ours and the peers in turn, on SmolLM2-135M in fp32 on the CPU. Run nothing else meanwhile.
+
+python -m benchmarks.speed.cpu [--rounds 3] [--only probe] ...
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+import torch
+
+from benchmarks.speed import probing, training
+from benchmarks.speed.measuring import Measured, apart, in_turn, matrix_rate, row, timed
+from data_gen.items import ProbeSettings
+from recovery.arms import hub
+from recovery.recipe.loading import load_recipe
+from recovery.training.settings import Compute
+
+# The fastest that we found for each peer on two cores.
+HARNESS_BATCH = 8
+COMPUTE = Compute(micro_batch_tokens=1024)
+
+
+def show(work, found):
+    """One row for each side, with our speed as a multiple of its own."""
+    for name, one in found.items():
+        ratio = "" if name == "ours" else f"{found['ours'].speed / one.speed:.2f}"
+        row(work, name, f"{one.speed:,.0f}", ratio, f"{one.peak_bytes / 1e9:.2f}")
+
+
+def probe(model, scratch, rounds, *, fixed_shots=False):
+    settings = ProbeSettings(items=48 if fixed_shots else 8, fixed_shots=fixed_shots)
+    asked = probing.Probe(model, settings)
+    sides = {
+        "ours": partial(probing.ours, asked),
+        "lm-evaluation-harness": partial(probing.harness, asked, HARNESS_BATCH),
+    }
+    found, work = in_turn(sides, rounds), "probe, fixed shots" if fixed_shots else "probe"
+    show(work, found)
+    same, count, gap = probing.agreement(*(one.output for one in found.values()))
+    return f"{work}: {same} of {count} completions equal; log-probabilities within {gap:.1e}"
+
+
+def grpo(model, scratch, rounds):
+    # Problems that this model sometimes solves, or no group would need an update.
+    job = training.Training(model, scratch, 2, 4, COMPUTE, load_recipe("smollm2").problems)
+    sides = {
+        "ours": partial(training.our_grpo, job),
+        "GRPOTrainer": partial(training.stock_grpo, job),
+        "ours, every group mixed": partial(training.our_grpo, job, "mixed", tosses=True),
+    }
+    found = in_turn(sides, rounds)
+    show("GRPO", found)
+    own, stock, _ = found.values()
+    between, moved = training.weight_gaps(job)
+    return (
+        f"GRPO: budget counts {own.tokens:,} and {stock.tokens:,}; "
+        f"{own.output['mixed_groups']:.0%} of groups mixed; weights differ by at most "
+        f"{between[0]:.1e} (mean {between[1]:.1e}), having moved {moved[0]:.1e} ({moved[1]:.1e})"
+    )
+
+
+def sft(model, scratch, rounds):
+    job = training.Training(model, scratch, 2, 8, COMPUTE, load_recipe("smollm2").problems)
+    sides = {
+        "ours": partial(training.our_supervised, job),
+        "SFTTrainer, padded": partial(training.stock_supervised, job, False),
+        "SFTTrainer, padding-free": partial(training.stock_supervised, job, True),
+    }
+    found = in_turn(sides, rounds)
+    show("SFT", found)
+    return "SFT: last losses " + ", ".join(f"{one.output:.5f}" for one in found.values())
+
+
+def pretraining(model, scratch, rounds):
+    job = training.Training(model, scratch, 2, 8, COMPUTE, sequence_length=256, warm_up=1)
+    sides = {
+        "ours": partial(training.our_supervised, job),
+        "SFTTrainer": partial(training.stock_supervised, job, False),
+        "matrices": partial(matrix_rate, torch.float32),
+    }
+    found = in_turn(sides, rounds)
+    peak, flops = found.pop("matrices").speed, training.flops_per_token(model, job.sequence_length)
+    show("pretraining", found)
+    shares = ", ".join(f"{name} {one.speed * flops / peak:.0%}" for name, one in found.items())
+    return f"pretraining: of the matrix-product rate, {peak / 1e9:.0f} GFLOP/s: {shares}"
+
+
+def scaling(model, scratch, rounds):
+    few, many = (
+        apart(partial(probing.whole_probe, model, items, scratch / "results.jsonl"))
+        for items in (16, 160)
+    )
+    return (
+        f"scaling: {many.tokens} items take {many.seconds / few.seconds:.1f} times as long as "
+        f"{few.tokens}, and {many.peak_bytes / few.peak_bytes:.2f} times the memory (one round)"
+    )
+
+
+def start(model, scratch, rounds):
+    runs = [Measured() for _ in range(max(5, rounds))]
+    for run in runs:
+        with timed(run):
+            command = [sys.executable, "-m", "recovery", "--help"]
+            subprocess.run(command, check=True, capture_output=True)
+    return f"start: recovery --help takes {median(run.seconds for run in runs):.2f} s"
+
+
+PARTS = {
+    "probe": probe,
+    "fixed-shots": partial(probe, fixed_shots=True),
+    "grpo": grpo,
+    "sft": sft,
+    "pretraining": pretraining,
+    "scaling": scaling,
+    "start": start,
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--only", action="append", choices=PARTS)
+    given = parser.parse_args()
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    model = hub.fetch(given.model, weights=True)
+    row("Work", "Tool", "Tokens/s", "Ours over it", "Peak GB")
+    row(*["---"] * 5)
+    with tempfile.TemporaryDirectory() as scratch:
+        notes = [PARTS[name](model, Path(scratch), given.rounds) for name in given.only or PARTS]
+    print("", *notes, sep="\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,136 @@
+"""All four stages at Qwen2.5-1.5B's shape in bf16, beside stock TRL and transformers.
+
+    python -m benchmarks.speed.gpu [--tiny]
+
+Nothing is downloaded. The weights are random, so completions run to their limit, and GRPO's reward
+is a coin: every group needs an update, which is the worst case for us.
+"""
+
+import argparse
+import json
+import tempfile
+import time
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+
+import torch
+from tokenizers import Tokenizer
+from transformers import AutoModelForCausalLM, Qwen2Config
+
+from benchmarks.speed import probing, training
+from benchmarks.speed.measuring import Measured, apart, matrix_rate, row
+from data_gen.items import ProbeSettings
+from data_gen.problems import ProblemSettings
+from recovery.arms.miniature_tokenizers import train_tokenizers
+from recovery.arms.settings import Miniature
+from recovery.arms.vocabulary import Vocabulary
+from recovery.training.settings import Compute
+
+QWEN = {
+    "vocab_size": 151_936,
+    "hidden_size": 1536,
+    "intermediate_size": 8960,
+    "num_hidden_layers": 28,
+    "num_attention_heads": 12,
+    "num_key_value_heads": 2,
+}
+TINY = QWEN | {
+    "vocab_size": 1024,
+    "hidden_size": 48,
+    "intermediate_size": 96,
+    "num_hidden_layers": 1,
+}
+
+
+def write_model(folder, shape):
+    train_tokenizers(Miniature(), ProblemSettings(), folder)
+    path = folder / "base" / "tokenizer.json"
+    spec = json.loads(path.read_text(encoding="utf-8"))
+    # A row without a token would end a completion at once. Each of these has two bytes or more.
+    known = spec["model"]["vocab"]
+    known |= {f"{i:x}~": i for i in range(len(known), shape["vocab_size"])}
+    Tokenizer.from_str(json.dumps(spec)).save(str(path))
+    torch.manual_seed(0)
+    with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
+        config = Qwen2Config(**shape, tie_word_embeddings=True)
+        model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+    model.save_pretrained(folder / "model")
+    Vocabulary.load(folder / "base").save(folder / "model")
+    return Measured()
+
+
+def stages(model, scratch, tiny):
+    """For each, FLOPs a token where every side does the same work, and the sides."""
+    compute = Compute(precision="bf16", micro_batch_tokens=1024 if tiny else 8192)
+    length, rows, problems, items = (64, 2, 2, 4) if tiny else (2048, 32, 32, 100)
+    text = training.Training(model, scratch, 3, rows, compute, sequence_length=length, warm_up=1)
+    sft = training.Training(model, scratch, 3 if tiny else 12, problems, compute, warm_up=2)
+    grpo = training.Training(model, scratch, 2 if tiny else 3, problems, compute, warm_up=1)
+    # Random tokens are long, and the peer's limit is in tokens: 16 of them make about our 64 bytes.
+    probe = partial(probing.Probe, model, precision="bf16")
+    own_probe, stock_probe = (
+        probe(ProbeSettings(items=items, completion_bytes=limit)) for limit in (64, 16)
+    )
+    kernels = ["eager", "compile", *["liger"] * bool(find_spec("liger_kernel"))]
+    yield (
+        "probe",
+        None,
+        {
+            "ours": partial(probing.ours, own_probe),
+            "transformers": partial(probing.plain_transformers, stock_probe, 128),
+        },
+    )
+    yield (
+        "GRPO",
+        None,
+        {
+            "ours": partial(training.our_grpo, grpo, tosses=True),
+            "GRPOTrainer": partial(training.stock_grpo, grpo, tosses=True),
+        },
+    )
+    yield (
+        "SFT",
+        training.flops_per_token(model, 128),
+        {
+            "ours": partial(training.our_supervised, sft),
+            "SFTTrainer": partial(training.stock_supervised, sft, True),
+        },
+    )
+    yield (
+        "pretraining",
+        training.flops_per_token(model, length),
+        {
+            "SFTTrainer": partial(training.stock_supervised, text, False),
+            **{
+                f"ours, {name}": partial(training.our_supervised, text.using(kernels=name))
+                for name in kernels
+            },
+        },
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--tiny", action="store_true", help="check the script with a toy model")
+    parser.add_argument("--peak", type=float, help="TFLOP/s; by default the measured matrix rate")
+    given, started = parser.parse_args(), time.monotonic()
+    if not given.tiny and not torch.cuda.is_available():
+        parser.error("no GPU is visible. --tiny checks the script without one.")
+    dtype = torch.float32 if given.tiny else torch.bfloat16
+    peak = given.peak * 1e12 if given.peak else apart(partial(matrix_rate, dtype)).speed
+    row("Work", "Tool", "Tokens/s", f"Share of {peak / 1e12:.3g} TFLOP/s", "Peak GB")
+    row(*["---"] * 5)
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        apart(partial(write_model, scratch, TINY if given.tiny else QWEN))
+        for work, flops, sides in stages(scratch / "model", scratch, given.tiny):
+            for tool, side in sides.items():
+                one = apart(side)
+                share = f"{one.speed * flops / peak:.0%}" if flops else ""
+                row(work, tool, f"{one.speed:,.0f}", share, f"{one.peak_bytes / 1e9:.1f}")
+    print(f"\n{time.monotonic() - started:.0f} s in all")
+
+
+if __name__ == "__main__":
+    main()

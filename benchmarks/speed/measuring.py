@@ -1,0 +1,91 @@
+"""One measurement in a process of its own, so that peak memory is its own too."""
+
+import multiprocessing
+import resource
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass
+from statistics import median
+from typing import Any
+
+import torch
+
+_PRELOADED = ["benchmarks.speed.probing", "benchmarks.speed.training"]
+
+
+@dataclass
+class Measured:
+    tokens: int = 0
+    seconds: float = 0.0
+    peak_bytes: int = 0
+    # What the sides must agree on.
+    output: Any = None
+
+    @property
+    def speed(self):
+        return self.tokens / self.seconds
+
+
+@contextmanager
+def timed(measured):
+    wait = torch.cuda.synchronize if torch.cuda.is_available() else lambda: None
+    wait()
+    started = time.perf_counter()
+    yield
+    wait()
+    measured.seconds += time.perf_counter() - started
+
+
+def _with_peak(work):
+    with redirect_stdout(sys.stderr):
+        measured = work()
+    if torch.cuda.is_available():
+        measured.peak_bytes = torch.cuda.max_memory_allocated()
+    else:
+        unit = 1 if sys.platform == "darwin" else 1024
+        measured.peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+    return measured
+
+
+def apart(work):
+    multiprocessing.set_forkserver_preload(_PRELOADED)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
+        return pool.submit(_with_peak, work).result()
+
+
+def in_turn(sides, rounds):
+    """Each side's median round. They alternate, so that drift in the machine meets them all."""
+    found = {name: [] for name in sides}
+    for _ in range(rounds):
+        for name, work in sides.items():
+            found[name].append(apart(work))
+    return {
+        name: Measured(
+            runs[0].tokens,
+            runs[0].tokens / median(run.speed for run in runs),
+            max(run.peak_bytes for run in runs),
+            runs[0].output,
+        )
+        for name, runs in found.items()
+    }
+
+
+def matrix_rate(dtype):
+    """FLOP/s of the fastest of some large products, each the median of five timings."""
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    rates = []
+    for size in (4096, 8192) if device == "cuda" else (1024, 2048):
+        a, b, out = (torch.randn(size, size, dtype=dtype, device=device) for _ in range(3))
+        runs = [Measured(2 * size**3 * 4) for _ in range(6)]
+        for run in runs:
+            with timed(run):
+                for _ in range(4):
+                    torch.mm(a, b, out=out)
+        rates.append(median(run.speed for run in runs[1:]))
+    return Measured(round(max(rates)), 1.0)
+
+
+def row(*cells):
+    print("|", " | ".join(cells), "|", flush=True)

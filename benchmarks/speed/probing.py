@@ -1,0 +1,130 @@
+"""The probe's greedy and likelihood requests, answered by us and by the peers.
+
+The peers cannot sum over all line ends, so here every side scores the one token "\\n".
+"""
+
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from benchmarks.speed.measuring import Measured, timed
+from data_gen.items import ProbeSettings, probe_prompts
+from data_gen.problems import ProblemSettings
+from evals.language_model import Request
+from evals.probe import score_prompts, write_results
+from recovery.arms.vocabulary import Vocabulary
+from recovery.inference.transformers_model import TransformersModel
+from recovery.training.models import DTYPES
+
+
+@dataclass(frozen=True)
+class Probe:
+    model: Path
+    settings: ProbeSettings
+    precision: str = "fp32"
+
+    def requests(self):
+        prompts = probe_prompts(ProblemSettings(), self.settings)
+        return [Request(prompt.text, prompt.candidates) for prompt in prompts]
+
+    def measured(self):
+        """Every side is credited with each prompt's tokens, once."""
+        encoded = Vocabulary.load(self.model).encode_batch(one.prompt for one in self.requests())
+        return Measured(sum(map(len, encoded)))
+
+
+def ours(probe):
+    model, requests = TransformersModel(probe.model, probe.precision), probe.requests()
+    model.line_ends = model.vocabulary.pieces([b"\n"])[0]
+    model.respond([Request("1 + 1 =", [" 2"])], 4, lambda _: None)
+    measured = probe.measured()
+    with timed(measured):
+        responses = model.respond(requests, probe.settings.completion_bytes, lambda _: None)
+    measured.output = (
+        [response.completion for response in responses],
+        [value for response in responses for value in response.logprobs],
+    )
+    return measured
+
+
+def harness(probe, batch_size):
+    from lm_eval.api.instance import Instance
+    from lm_eval.models.huggingface import HFLM
+
+    model = HFLM(str(probe.model), device="cpu", dtype="float32", batch_size=batch_size)
+    limits = {"until": ["\n"], "do_sample": False, "max_gen_toks": probe.settings.completion_bytes}
+    greedy = [Instance("generate_until", {}, (one.prompt, limits), 0) for one in probe.requests()]
+    likelihood = [
+        Instance("loglikelihood", {}, (one.prompt, candidate + "\n"), 0)
+        for one in probe.requests()
+        for candidate in one.candidates
+    ]
+    model.loglikelihood([Instance("loglikelihood", {}, ("1 + 1 =", " 2"), 0)], disable_tqdm=True)
+    measured = probe.measured()
+    with timed(measured):
+        completions = model.generate_until(greedy, disable_tqdm=True)
+        scores = model.loglikelihood(likelihood, disable_tqdm=True)
+    measured.output = completions, [value for value, _ in scores]
+    return measured
+
+
+@torch.inference_mode()
+def plain_transformers(probe, batch_size):
+    """Batches of like length, with logits only where an answer stands."""
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    model = AutoModelForCausalLM.from_pretrained(probe.model, dtype=DTYPES[probe.precision])
+    model, tokenizer = model.to(device), AutoTokenizer.from_pretrained(probe.model)
+    vocabulary = Vocabulary.load(probe.model)
+    stops = [i for i, data in enumerate(vocabulary.token_bytes) if not data or b"\n" in data]
+    limit = probe.settings.completion_bytes
+
+    def encode(texts):
+        return tokenizer(texts, padding=True, padding_side="left", return_tensors="pt").to(device)
+
+    def answer(requests):
+        prompts = encode([one.prompt for one in requests])
+        model.generate(**prompts, do_sample=False, max_new_tokens=limit, eos_token_id=stops)
+        for candidates in zip(*(one.candidates for one in requests), strict=True):
+            pairs = zip(requests, candidates, strict=True)
+            inputs = encode([f"{one.prompt}{candidate}\n" for one, candidate in pairs])
+            width = int((inputs.attention_mask.sum(1) - prompts.attention_mask.sum(1)).max())
+            positions = (inputs.attention_mask.cumsum(1) - 1).clamp(min=0)
+            out = model(**inputs, position_ids=positions, logits_to_keep=width + 1, use_cache=False)
+            logprobs = out.logits[:, :-1].float().log_softmax(-1)
+            logprobs.gather(2, inputs.input_ids[:, -width:, None]).tolist()
+
+    answer(probe.requests()[:1])
+    measured, waiting = (
+        probe.measured(),
+        iter(sorted(probe.requests(), key=lambda r: len(r.prompt))),
+    )
+    with timed(measured):
+        while batch := list(islice(waiting, batch_size)):
+            answer(batch)
+    return measured
+
+
+def whole_probe(model, items, out):
+    """From drawing the problems to the result file, without loading the model."""
+    loaded, settings = TransformersModel(model, "fp32"), ProbeSettings(items=items)
+    measured = Measured(items)
+    with timed(measured):
+        rows = score_prompts(
+            loaded,
+            lambda: probe_prompts(ProblemSettings(), settings),
+            settings.completion_bytes,
+            lambda *_: None,
+        )
+        write_results(rows, out)
+    return measured
+
+
+def agreement(own, other):
+    """How many first lines are equal, of how many, and the largest gap in log-probability."""
+    lines = list(zip(own[0], other[0], strict=True))
+    # Our limit is in bytes and theirs in tokens, so a line that we cut off is their line's start.
+    same = sum(b == a.partition("\n")[0] if "\n" in a else b.startswith(a) for a, b in lines)
+    return same, len(lines), max(abs(a - b) for a, b in zip(own[1], other[1], strict=True))

@@ -1,0 +1,212 @@
+"""GRPO, SFT and pretraining, by us and by stock TRL. The clock covers `Trainer.train` alone."""
+
+import json
+import shutil
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+import torch
+from datasets import Dataset
+from safetensors.torch import load_file
+from transformers import AutoConfig, AutoModelForCausalLM, Trainer, TrainerCallback
+from trl import GRPOTrainer, SFTConfig, SFTTrainer
+
+from benchmarks.speed.measuring import Measured, timed
+from data_gen.examples import training_examples
+from data_gen.problems import ProblemSettings
+from recovery.arms.vocabulary import Vocabulary
+from recovery.packing import attention
+from recovery.posttrain import grpo, shared_prompts
+from recovery.posttrain.methods import posttrain
+from recovery.posttrain.schedule import Rollouts, Schedule
+from recovery.posttrain.settings import Grpo
+from recovery.posttrain.sft import ExampleSteps
+from recovery.training import loop
+from recovery.training.loop import Offline, trainer_arguments
+from recovery.training.run import TrainingRun
+from recovery.training.settings import Compute, Optimiser
+from recovery.training.supervised import TokenRow, train_supervised
+
+SHOTS, GROUP = 4, 8
+
+
+@dataclass(frozen=True)
+class Training:
+    model: Path
+    scratch: Path
+    steps: int
+    # Problems, or rows of text.
+    per_step: int
+    compute: Compute
+    problems: ProblemSettings = field(default_factory=ProblemSettings)
+    # For pretraining; None means SFT.
+    sequence_length: int | None = None
+    # Steps left off the clock, in which kernels are compiled and chosen.
+    warm_up: int = 0
+
+    def using(self, **changes):
+        return replace(self, compute=self.compute.model_copy(update=changes))
+
+    def run(self, name):
+        shutil.rmtree(self.scratch / name, ignore_errors=True)
+        (self.scratch / name).mkdir()
+        places = self.model, self.scratch / name, self.scratch
+        settings = Optimiser(warmup_share=0), 1e-6, 0, self.compute.precision, self.compute
+        return TrainingRun(name, *places, *settings, progress=lambda *_: None)
+
+    def schedule(self, rollouts):
+        examples = training_examples(
+            self.problems, shots=SHOTS, wordings="probe", stem_share=0, seed=0
+        )
+        steps = [list(islice(examples, self.per_step)) for _ in range(self.steps)]
+        return Schedule(10**9, rollouts, steps)
+
+    def rows(self):
+        if self.sequence_length is None:
+            return ExampleSteps(self.schedule(None), Vocabulary.load(self.model))
+        return _RandomText(self)
+
+
+class _RandomText:
+    def __init__(self, training):
+        self.most_rows, self.longest_row = training.per_step, training.sequence_length
+        self.tokens = [self.most_rows * self.longest_row] * training.steps
+        self.size = Vocabulary.load(training.model).size
+
+    def rows(self, step):
+        shape = self.most_rows, self.longest_row
+        return [
+            TokenRow(ids, 1) for ids in np.random.default_rng(step).integers(self.size, size=shape)
+        ]
+
+
+@contextmanager
+def _clock(training, *, saves=False):
+    """Times the steps after the warm-up, from the first one's start to the end of training."""
+    measured, running, train = Measured(), ExitStack(), Trainer.train
+
+    class Starter(TrainerCallback):
+        def on_train_begin(self, args, state, control, **_):
+            self.on_step_end(args, state, control)
+
+        def on_step_end(self, args, state, control, **_):
+            if state.global_step == training.warm_up:
+                running.enter_context(timed(measured))
+
+    def timed_train(trainer, *arguments, **options):
+        trainer.add_callback(Starter())
+        with running:
+            return train(trainer, *arguments, **options)
+
+    with ExitStack() as patches:
+        patches.enter_context(patch.object(Trainer, "train", timed_train))
+        for name in () if saves else ("save_weights", "finish_folder"):
+            patches.enter_context(patch.object(loop, name))
+        yield measured
+
+
+def our_supervised(training):
+    steps = training.rows()
+    with _clock(training) as measured:
+        rows = train_supervised(training.run("ours"), Vocabulary.load(training.model), steps)
+    measured.tokens, measured.output = sum(steps.tokens[training.warm_up :]), rows[-1]["loss"]
+    return measured
+
+
+def stock_supervised(training, padding_free):
+    """The same rows and steps, already tokenized, with no recomputation and a fused optimiser."""
+    steps = training.rows()
+    rows = [
+        {"input_ids": list(row.ids), "labels": [-100] * row.context + list(row.ids[row.context :])}
+        for step in range(training.steps)
+        for row in sorted(steps.rows(step), key=lambda row: len(row.ids))
+    ]
+    room = max(1, training.compute.micro_batch_tokens // steps.longest_row)
+    size = max(n for n in range(1, room + 1) if training.per_step % n == 0)
+    config = SFTConfig(
+        **trainer_arguments(training.run("stock"), training.steps),
+        per_device_train_batch_size=size,
+        gradient_accumulation_steps=training.per_step // size,
+        train_sampling_strategy="sequential",
+        padding_free=padding_free,
+        max_length=None,
+    )
+    trainer = type("Stock", (Offline, SFTTrainer), {})(
+        model=AutoModelForCausalLM.from_pretrained(training.model, dtype=torch.float32),
+        args=config,
+        train_dataset=Dataset.from_list(rows),
+        processing_class=Vocabulary.load(training.model).for_transformers(),
+    )
+    with _clock(training) as measured:
+        trainer.train()
+    measured.tokens = sum(steps.tokens[training.warm_up :])
+    measured.output = trainer.state.log_history[-2]["loss"]
+    return measured
+
+
+def _coin(self, completion_ids, **_):
+    return [float(sum(ids) % 2) for ids in completion_ids]
+
+
+def _grpo(training, name, *, tosses):
+    """With `tosses` the reward is a coin, for a model that never gets an answer right."""
+    run, method = training.run(name), Grpo(problems_per_step=training.per_step, group_size=GROUP)
+    with _clock(training, saves=not tosses) as measured, ExitStack() as patches:
+        if tosses:
+            patches.enter_context(patch.object(grpo.ExactMatch, "__call__", _coin))
+        facts = posttrain(run, training.schedule(Rollouts(GROUP, method.spare_tokens)), method)
+    lines = (run.out / "metrics.jsonl").read_text().splitlines()
+    totals = [0, *(json.loads(line)["tokens"] for line in lines)]
+    measured.tokens, measured.output = totals[-1] - totals[training.warm_up], facts
+    return measured
+
+
+def our_grpo(training, name="ours", *, tosses=False):
+    steps, sample = [], shared_prompts.sample
+
+    def record(*arguments):
+        steps.append(sample(*arguments))
+        return steps[-1]
+
+    with patch.object(shared_prompts, "sample", record):
+        measured = _grpo(training, name, tosses=tosses)
+    (training.scratch / f"{name}.json").write_text(json.dumps(steps))
+    return measured
+
+
+def stock_grpo(training, *, tosses=False):
+    """GRPOTrainer with our settings. It draws its own rollouts, and then trains on ours."""
+    steps = iter(json.loads((training.scratch / "ours.json").read_text()))
+    generate = GRPOTrainer._generate_single_turn
+
+    def replay(*arguments, **options):
+        generate(*arguments, **options)
+        return next(steps), None, None
+
+    with (
+        patch.object(attention, "FAMILIES", frozenset()),
+        patch.object(GRPOTrainer, "_generate_single_turn", replay),
+    ):
+        return _grpo(training, "stock", tosses=tosses)
+
+
+def weight_gaps(training):
+    """The largest and the mean difference: between the two sides, and from the start."""
+    folders = (training.scratch / "ours/model", training.scratch / "stock/model", training.model)
+    own, *others = (load_file(folder / "model.safetensors") for folder in folders)
+    for other in others:
+        gaps = torch.cat([(own[name] - other[name]).abs().flatten() for name in own])
+        yield float(gaps.max()), float(gaps.mean())
+
+
+def flops_per_token(model, sequence_length):
+    """Forward and backward: the weights' products, and the causal half of attention's."""
+    config = AutoConfig.from_pretrained(model)
+    with torch.device("meta"):
+        layers = AutoModelForCausalLM.from_config(config).modules()
+    weights = sum(one.weight.numel() for one in layers if isinstance(one, torch.nn.Linear))
+    return 6 * weights + 6 * config.num_hidden_layers * config.hidden_size * sequence_length
