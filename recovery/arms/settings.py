@@ -30,7 +30,7 @@ class Miniature(Settings):
     layers: int = Field(3, ge=1)
     width: int = Field(64, ge=8)
     heads: int = Field(4, ge=1)
-    steps: Count = Field(3000, ge=1)
+    steps: Count = Field(2400, ge=1)
     step_tokens: Count = Field(1024, ge=1, multiple_of=MINIATURE_SEQUENCE)
     learning_rate: float = Field(0.01, gt=0)
 

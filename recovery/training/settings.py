@@ -23,7 +23,7 @@ class Compute(Settings):
     posttraining_processes: int = Field(1, ge=1)
     accelerate_config: str = "zero2"
     micro_batch_tokens: Count = Field(8192, ge=1)
-    # For pretraining and SFT. Neither alternative has been timed on a GPU, so neither is the default.
+    # For pretraining and SFT. An alternative becomes the default once it is timed on a GPU.
     kernels: Literal["eager", "compile", "liger"] = "eager"
     activation_checkpointing: bool = False
     checkpoint_minutes: float = Field(20, ge=0)
