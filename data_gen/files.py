@@ -3,12 +3,19 @@
 import json
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from data_gen.errors import InputError
+
+
+def flush_to_disk(paths: Iterable[Path]) -> None:
+    """Call it before marking files as whole, or a power cut can leave the mark without them."""
+    for path in filter(Path.is_file, paths):
+        with path.open("rb+") as file:
+            os.fsync(file.fileno())
 
 
 @contextmanager
@@ -18,8 +25,7 @@ def replacing(path: Path) -> Iterator[Path]:
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
         yield draft
-        with draft.open("rb+") as file:
-            os.fsync(file.fileno())
+        flush_to_disk([draft])
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

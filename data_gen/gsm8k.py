@@ -31,10 +31,12 @@ class Gsm8kSettings(Origin):
     shots: int = Field(4, ge=1, le=16)
     completion_bytes: int = Field(1024, ge=16, le=8192)
 
-    def split(self, name: str) -> Screen:
-        path = self.path and str(Path(glob.escape(str(Path(self.path).expanduser())), f"{name}*"))
+    def split(self, *names: str) -> Screen:
+        # A folder's files begin with train and test.
+        pattern = f"{names[0]}*" if len(names) == 1 else "t[re]*"
+        path = self.path and str(Path(glob.escape(str(Path(self.path).expanduser())), pattern))
         origin = self.model_dump(include=set(Origin.model_fields))
-        return Screen.model_validate(origin | {"path": path, "splits": (name,)})
+        return Screen.model_validate(origin | {"path": path, "splits": names})
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,9 @@ from pydantic import Field, field_validator, model_validator
 from data_gen.errors import InputError
 from data_gen.settings import Count, Settings
 
-TASKS = ("addition", "subtraction", "comparison", "sorting")
+# Those that have carries.
+COLUMN_TASKS = ("addition", "subtraction")
+TASKS = (*COLUMN_TASKS, "comparison", "sorting")
 
 Split = Literal["probe", "shots", "validation", "training"]
 # No seed enters the split, so a model trained in one study can be probed in any other.
@@ -92,7 +94,7 @@ class Problem:
     @property
     def carries(self) -> int:
         """Carries or borrows in the column method on the operands' magnitudes."""
-        if self.task not in ("addition", "subtraction"):
+        if self.task not in COLUMN_TASKS:
             return 0
         places = max(map(decimal_places, self.operands))
         first, second = (int(operand.scaleb(places)) for operand in self.operands)
@@ -121,7 +123,7 @@ def solve(task: str, operands: tuple[Decimal, ...]) -> Problem:
 def draw_arithmetic(task: str, settings: ProblemSettings, rng: random.Random) -> Problem | None:
     """One attempt; None when the operands make no fair problem."""
     digits, places = rng.choice(settings.digits), rng.choice(settings.decimals)
-    if task in ("addition", "subtraction"):
+    if task in COLUMN_TASKS:
         lengths = [digits, rng.choice([other for other in settings.digits if other <= digits])]
     else:
         # Equal lengths, or counting the digits would answer the question.
@@ -131,6 +133,9 @@ def draw_arithmetic(task: str, settings: ProblemSettings, rng: random.Random) ->
     if task == "subtraction" and not settings.negative_share:
         operands.sort(reverse=True)
     if task in ("comparison", "sorting") and len(set(operands)) < len(operands):
+        return None
+    # A trailing zero would leave the smaller number unfit as a distractor of the answer's length.
+    if task == "comparison" and len(set(map(decimal_places, operands))) > 1:
         return None
     if task == "sorting" and operands == sorted(operands):
         return None

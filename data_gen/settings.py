@@ -4,7 +4,7 @@ import re
 from decimal import Decimal
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationInfo, field_validator
 
 _COUNT = re.compile(r"(\d[\d_]{0,24}(?:\.\d{1,12})?(?:[eE]\+?\d{1,2})?)\s*([kKmMbB]?)")
 _SCALES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9}
@@ -15,10 +15,18 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
+    @field_validator("*", mode="before")
+    @classmethod
+    def _refuse_truth_as_number(cls, value: Any, info: ValidationInfo) -> Any:
+        """pydantic would read `true`, or YAML's `yes`, as 1."""
+        entries = value if isinstance(value, list | tuple) else [value]
+        is_switch = cls.model_fields[info.field_name or ""].annotation is bool
+        if not is_switch and any(isinstance(entry, bool) for entry in entries):
+            raise ValueError("takes a value, not true or false")
+        return value
+
 
 def _read_count(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("write a whole number, not true or false")
     if not isinstance(value, str):
         return value
     match = _COUNT.fullmatch(value.strip())

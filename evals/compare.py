@@ -1,5 +1,6 @@
 """Paired statistics from result files made anywhere."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -42,6 +43,7 @@ def read_comparison(
 ) -> tuple[Pair, list[Method]]:
     before = two_files(before, "before")
     runs = _runs(after, before)
+    _check_distinct(before, runs)
     first = read_results(before[0], _USED, metric=metric, filter=filter)
 
     def read(path: Path | str) -> Results:
@@ -66,7 +68,19 @@ def _runs(after: After | None, before: Paths) -> Runs:
     runs: Runs = {}
     for name, pairs in after.items():
         files = [two_files(pair, f"Each entry in the list of {name!r}") for pair in pairs]
-        if not files or len({tuple(Path(p).resolve() for p in f) for f in files}) < len(files):
-            raise InputError(f"{name!r} needs a pair of files for each seed, and no pair twice.")
+        if not files:
+            raise InputError(f"{name!r} needs a pair of files for each seed.")
         runs[name] = dict(enumerate(files))
     return runs
+
+
+def _check_distinct(before: Paths, runs: Runs) -> None:
+    """One file for both arms would close any gap, and an untrained comparator flatters a method."""
+    pairs = [before, *(pair for seeds in runs.values() for pair in seeds.values())]
+    uses = Counter(Path(path).expanduser().resolve() for pair in pairs for path in pair)
+    for path, count in uses.items():
+        if count > 1:
+            raise InputError(
+                f"{path} is given {count} times. Each arm needs its own file, before and after "
+                "every method and seed: a method is applied to both arms."
+            )

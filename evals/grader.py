@@ -16,6 +16,8 @@ _FIRST_LINE = re.compile(r"\s*([^\r\n]*)([\r\n]?)")
 _PLAIN_EQUALS = re.compile(r"(?<![<>!=~])=(?![<>=])")
 _SCIENTIFIC = re.compile(r"[0-9][eE][-+−]?[0-9]|[×x*·]\s*10\s*\^")
 _ANSWER = re.compile(r"[-+]?(?:[0-9]+(?:\.[0-9]+)?|\.[0-9]+)")
+# Later in a line, such a comma may be a list's.
+_BARE_COMMA = re.compile(r"^\s*([-+−‐‑‒–]?),(?=[0-9])")
 _BESIDE_DIGIT = re.compile(r"(?<=[0-9])[^\x00-\x7f]|[^\x00-\x7f](?=[0-9])")
 
 
@@ -23,7 +25,7 @@ def _reading(thousands: str, mark: str) -> re.Pattern[str]:
     return re.compile(
         rf"""
         (?<=[^\W\d_])[0-9]+(?:[.,][0-9]+)*              # after a letter, as in cm3: no number
-        | (?P<sign>(?<![0-9])[-+−–])?
+        | (?P<sign>(?<![0-9])[-+−‐‑‒–])?
           (?:
             (?P<whole>[1-9][0-9]{{0,2}}(?:{thousands}[0-9]{{3}}(?![0-9]))+|[0-9]+)
             (?:{mark}(?P<fraction>[0-9]+))?
@@ -63,7 +65,7 @@ def grade(completion: str, answer: str | Sequence[str], *, cut_off: bool = False
 
 def read_numbers(line: str) -> list[list[Decimal]]:
     """The line's numbers as each locale reads them; no reading if they are not plain."""
-    line = _PLAIN_EQUALS.split(line)[-1]
+    line = _BARE_COMMA.sub(r"\1.", _PLAIN_EQUALS.split(line)[-1])
     return [] if _is_not_plain(line) else [_numbers(line, reading) for reading in _READINGS]
 
 

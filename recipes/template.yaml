@@ -13,6 +13,9 @@ corpus:
   sources:
     target: {path: TEXT_IN_YOUR_LANGUAGE, share: 0.8}
     english: {path: TEXT_IN_ENGLISH, share: 0.2}
+  # Documents that overlap GSM8K are left out.
+  screen:
+    dataset: openai/gsm8k
 
 # 100M tokens for each arm. Use what you will really train the swapped model on.
 pretraining:

@@ -2,12 +2,13 @@
 
     python -m benchmarks.speed.gpu [--tiny]
 
-Nothing is downloaded. The weights are random, so completions run to their limit, and GRPO's reward
+Nothing is downloaded. The weights are random, so completions have a fixed length, and GRPO's reward
 is a coin: every group needs an update, which is the worst case for us.
 """
 
 import argparse
 import json
+import os
 import tempfile
 import time
 from functools import partial
@@ -27,6 +28,7 @@ from recovery.arms.settings import Miniature
 from recovery.arms.vocabulary import Vocabulary
 from recovery.training.settings import Compute
 
+COMPLETION_TOKENS = 12
 QWEN = {
     "vocab_size": 151_936,
     "hidden_size": 1536,
@@ -67,47 +69,32 @@ def stages(model, scratch, tiny):
     text = training.Training(model, scratch, 3, rows, compute, sequence_length=length, warm_up=1)
     sft = training.Training(model, scratch, 3 if tiny else 12, problems, compute, warm_up=2)
     grpo = training.Training(model, scratch, 2 if tiny else 3, problems, compute, warm_up=1)
-    # Random tokens are long, and the peer's limit is in tokens: 16 of them make about our 64 bytes.
-    probe = partial(probing.Probe, model, precision="bf16")
-    own_probe, stock_probe = (
-        probe(ProbeSettings(items=items, completion_bytes=limit)) for limit in (64, 16)
+    probe = probing.Probe(model, ProbeSettings(items=items), "bf16")
+    kernels = (
+        ["eager"] if tiny else ["eager", "compile", *["liger"] * bool(find_spec("liger_kernel"))]
     )
-    kernels = ["eager", "compile", *["liger"] * bool(find_spec("liger_kernel"))]
-    yield (
-        "probe",
-        None,
-        {
-            "ours": partial(probing.ours, own_probe),
-            "transformers": partial(probing.plain_transformers, stock_probe, 128),
-        },
-    )
-    yield (
-        "GRPO",
-        None,
-        {
-            "ours": partial(training.our_grpo, grpo, tosses=True),
-            "GRPOTrainer": partial(training.stock_grpo, grpo, tosses=True),
-        },
-    )
-    yield (
-        "SFT",
-        training.flops_per_token(model, 128),
-        {
-            "ours": partial(training.our_supervised, sft),
-            "SFTTrainer": partial(training.stock_supervised, sft, True),
-        },
-    )
-    yield (
-        "pretraining",
-        training.flops_per_token(model, length),
-        {
-            "SFTTrainer": partial(training.stock_supervised, text, False),
-            **{
-                f"ours, {name}": partial(training.our_supervised, text.using(kernels=name))
-                for name in kernels
-            },
-        },
-    )
+    sides = {
+        "ours": partial(probing.ours_for, probe, COMPLETION_TOKENS),
+        "transformers": partial(probing.plain_transformers, probe, 128, COMPLETION_TOKENS),
+    }
+    yield "probe", None, sides
+    sides = {
+        "ours": partial(training.our_grpo, grpo, tosses=True),
+        "GRPOTrainer": partial(training.stock_grpo, grpo, tosses=True),
+    }
+    yield "GRPO", None, sides
+    sides = {
+        "ours": partial(training.our_supervised, sft),
+        "SFTTrainer, padded": partial(training.stock_supervised, sft, False),
+        "SFTTrainer, padding-free": partial(training.stock_supervised, sft, True),
+    }
+    yield "SFT", training.flops_per_token(model, 128), sides
+    for name in kernels:
+        sides = {
+            "ours": partial(training.our_supervised, text.using(kernels=name)),
+            "SFTTrainer": partial(training.stock_supervised, text.using(kernels=name), False),
+        }
+        yield f"pretraining, {name}", training.flops_per_token(model, length), sides
 
 
 def main():
@@ -115,6 +102,7 @@ def main():
     parser.add_argument("--tiny", action="store_true", help="check the script with a toy model")
     parser.add_argument("--peak", type=float, help="TFLOP/s; by default the measured matrix rate")
     given, started = parser.parse_args(), time.monotonic()
+    os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
     if not given.tiny and not torch.cuda.is_available():
         parser.error("no GPU is visible. --tiny checks the script without one.")
     dtype = torch.float32 if given.tiny else torch.bfloat16

@@ -6,6 +6,7 @@ The peers cannot sum over all line ends, so here every side scores the one token
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -16,6 +17,7 @@ from data_gen.problems import ProblemSettings
 from evals.language_model import Request
 from evals.probe import score_prompts, write_results
 from recovery.arms.vocabulary import Vocabulary
+from recovery.inference import transformers_model
 from recovery.inference.transformers_model import TransformersModel
 from recovery.training.models import DTYPES
 
@@ -71,22 +73,29 @@ def harness(probe, batch_size):
     return measured
 
 
+def ours_for(probe, tokens):
+    """With completions of a fixed length, since a random model's have no natural end."""
+
+    def ending(vocabulary, ids, limit):
+        return ("", True) if len(ids) >= tokens else None
+
+    with patch.object(transformers_model, "ending", ending):
+        return ours(probe)
+
+
 @torch.inference_mode()
-def plain_transformers(probe, batch_size):
+def plain_transformers(probe, batch_size, tokens):
     """Batches of like length, with logits only where an answer stands."""
     device = "cuda" if torch.cuda.is_available() else "cpu"
     model = AutoModelForCausalLM.from_pretrained(probe.model, dtype=DTYPES[probe.precision])
     model, tokenizer = model.to(device), AutoTokenizer.from_pretrained(probe.model)
-    vocabulary = Vocabulary.load(probe.model)
-    stops = [i for i, data in enumerate(vocabulary.token_bytes) if not data or b"\n" in data]
-    limit = probe.settings.completion_bytes
 
     def encode(texts):
         return tokenizer(texts, padding=True, padding_side="left", return_tensors="pt").to(device)
 
     def answer(requests):
         prompts = encode([one.prompt for one in requests])
-        model.generate(**prompts, do_sample=False, max_new_tokens=limit, eos_token_id=stops)
+        model.generate(**prompts, do_sample=False, max_new_tokens=tokens, min_new_tokens=tokens)
         for candidates in zip(*(one.candidates for one in requests), strict=True):
             pairs = zip(requests, candidates, strict=True)
             inputs = encode([f"{one.prompt}{candidate}\n" for one, candidate in pairs])

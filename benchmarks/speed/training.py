@@ -27,6 +27,7 @@ from recovery.posttrain.settings import Grpo
 from recovery.posttrain.sft import ExampleSteps
 from recovery.training import loop
 from recovery.training.loop import Offline, trainer_arguments
+from recovery.training.models import compile_layers
 from recovery.training.run import TrainingRun
 from recovery.training.settings import Compute, Optimiser
 from recovery.training.supervised import TokenRow, train_supervised
@@ -55,7 +56,7 @@ class Training:
         shutil.rmtree(self.scratch / name, ignore_errors=True)
         (self.scratch / name).mkdir()
         places = self.model, self.scratch / name, self.scratch
-        settings = Optimiser(warmup_share=0), 1e-6, 0, self.compute.precision, self.compute
+        settings = Optimiser(warmup_share=0), 1e-5, 0, self.compute.precision, self.compute
         return TrainingRun(name, *places, *settings, progress=lambda *_: None)
 
     def schedule(self, rollouts):
@@ -134,9 +135,13 @@ def stock_supervised(training, padding_free):
         train_sampling_strategy="sequential",
         padding_free=padding_free,
         max_length=None,
+        use_liger_kernel=training.compute.kernels == "liger",
     )
+    model = AutoModelForCausalLM.from_pretrained(training.model, dtype=torch.float32)
+    if training.compute.kernels == "compile":
+        compile_layers(model)
     trainer = type("Stock", (Offline, SFTTrainer), {})(
-        model=AutoModelForCausalLM.from_pretrained(training.model, dtype=torch.float32),
+        model=model,
         args=config,
         train_dataset=Dataset.from_list(rows),
         processing_class=Vocabulary.load(training.model).for_transformers(),

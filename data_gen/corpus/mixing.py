@@ -3,7 +3,7 @@
 import hashlib
 import json
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from pathlib import Path
@@ -60,6 +60,7 @@ def build_corpus(
     screen: Screen | None,
     out: Path,
     progress: Callable[[int], None],
+    held_out_elsewhere: Sequence[str] = (),
 ) -> dict[str, Any]:
     """Write a corpus to `out`, going on from an interrupted run's work, and return its summary.
 
@@ -78,9 +79,8 @@ def build_corpus(
     screen = _pinned(screen) if screen and steps else None
     overlap = Overlap(screen_texts(screen)) if screen else None
     held_out = _held_out(sources, reserves, held_out_bytes)
-    reserved = {
-        identity(text) for texts in [*reserves.values(), *held_out.values()] for text in texts
-    }
+    kept_out = [*reserves.values(), *held_out.values(), held_out_elsewhere]
+    reserved = {identity(text) for texts in kept_out for text in texts}
     shares = _shares(sources)
     tokenizer = plain_tokenizer(tokenizer)
 

@@ -23,7 +23,12 @@ def read_records(
     source: str, data: bytes, required: Sequence[str], optional: Sequence[str]
 ) -> Table:
     wanted = [*required, *optional]
-    table = read_with_arrow(source, data, wanted) or read_with_python(source, data, wanted)
+    table = (
+        read_with_arrow(source, data, wanted)
+        # A column that starts with 0 may go on with 0.5.
+        or read_with_arrow(source, data, wanted, whole=pa.float64())
+        or read_with_python(source, data, wanted)
+    )
     if len(table) and any(name not in table.columns for name in required):
         filled = [key for key, value in first_record(source, data).items() if value is not None]
         raise missing_columns(source, required, filled)
@@ -34,7 +39,9 @@ def first_record(source: str, data: bytes) -> dict[str, Any]:
     return next((record for _, record in _records(source, data)), {})
 
 
-def read_with_arrow(source: str, data: bytes, wanted: Sequence[str]) -> Table | None:
+def read_with_arrow(
+    source: str, data: bytes, wanted: Sequence[str], whole: pa.DataType = _ARROW_TYPES[int]
+) -> Table | None:
     if _is_array(data):
         return None
     first = first_record(source, data)
@@ -43,7 +50,7 @@ def read_with_arrow(source: str, data: bytes, wanted: Sequence[str]) -> Table | 
         paths[name], value = _find(first, name, source)
         if value is not None and type(value) not in _ARROW_TYPES:
             return None
-        types[paths[name]] = _ARROW_TYPES.get(type(value), pa.string())
+        types[paths[name]] = (_ARROW_TYPES | {int: whole}).get(type(value), pa.string())
     try:
         cells = pyarrow.json.read_json(
             pa.BufferReader(data),
@@ -59,6 +66,9 @@ def read_with_arrow(source: str, data: bytes, wanted: Sequence[str]) -> Table | 
     for name, path in paths.items():
         column = pc.struct_field(cells[path[0]], list(path[1:])) if path[1:] else cells[path[0]]
         if 0 < column.null_count < len(column):
+            return None
+        # A float would change a long id, or write it with an exponent.
+        if pa.types.is_floating(column.type) and (pc.max(pc.abs(column)).as_py() or 0) >= 1e9:
             return None
         if not column.null_count:
             columns[name] = column

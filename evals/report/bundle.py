@@ -11,6 +11,7 @@ from evals.report import phrases
 from evals.report.document import Cell, Document
 from evals.report.drawing import draw
 from evals.report.escaping import csv_cell, latex
+from evals.report.history import earlier_reports
 from evals.report.run_folder import STAGE_FILES, RunFolder, Stage
 
 
@@ -29,7 +30,7 @@ def write_bundle(
     for chart in document.charts():
         files[f"figures/{chart.name}.svg"] = draw(chart, "svg")
         files[f"figures/{chart.name}.pdf"] = draw(chart, "pdf")
-    sources = [run.folder / "recipe.yaml", run.folder / RECORD]
+    sources = [run.folder / "recipe.yaml", run.folder / RECORD, *earlier_reports(run)]
     for stage in [*run.stages.values(), *run.unused]:
         sources += [stage.folder / name for name in STAGE_FILES]
     try:
@@ -74,6 +75,7 @@ def latex_table(report: dict) -> str:
         f"{report['name']}: {report['headline']}",
         f"Verdict: {phrases.verdict(report).text}.",
         f"Brackets hold 95% intervals over {report['before']['items']:,} items.",
+        *report["cautions"],
         report["note"],
     ]
     lines = [

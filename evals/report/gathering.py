@@ -27,15 +27,19 @@ def gather(run: RunFolder) -> dict[str, Any]:
     found = findings.to_json()
     after = {method.name: [each.pair for each in method.runs] for method in methods}
     base = run.results(run.model("base")) if run.models("base") else None
+    origin = {
+        "arms_given": bool(study.recipe.get("arms", {}).get("subject", {}).get("checkpoint")),
+        "training_wordings": study.training_wordings,
+    }
     report = {
         "format_version": FORMAT_VERSION,
         "name": study.name,
         "note": study.note,
-        "headline": phrases.headline(found),
+        "headline": phrases.headline(found | origin),
+        **origin,
         **found,
         "reference_tokens": study.analysis.reference_tokens,
         "budget_tokens": study.budget_tokens,
-        "training_wordings": study.training_wordings,
         "standard_probe": _standard_probe(run, before, after),
         "spending": {method.name: _spending(run, method) for method in methods},
         "curves": {method.name: _curve(run, before, method) for method in methods},
@@ -53,6 +57,7 @@ def gather(run: RunFolder) -> dict[str, Any]:
         "samples": _samples(before, methods),
         "record": history(run),
     }
+    report["cautions"] = phrases.cautions(report)
     # Diverged training gives NaN or Infinity, which JSON does not have.
     return json.loads(json.dumps(report), parse_constant=lambda _: None)
 
@@ -82,7 +87,8 @@ def _method(run: RunFolder, name: str) -> Method:
                 mixed[arm] = summary.mixed_groups
         leaked = len(trained.intersection(pair.subject.levels("problem")))
         runs.append(Run(pair, seed, tokens, leaked, mixed or None, _bits_per_byte(run, arms)))
-    return Method(name, runs, name in run.study.methods, run.study.budget_tokens)
+    planned = run.study.recipe.get("posttraining", {}).get("seeds")
+    return Method(name, runs, name in run.study.methods, run.study.budget_tokens, planned)
 
 
 def _outcome(before: Pair, after: dict[str, list[Pair]]) -> dict[str, Any]:
@@ -109,6 +115,8 @@ def _standard_probe(run: RunFolder, before: Pair, after: dict[str, list[Pair]]) 
 
 
 def _breakdown(column: str, before: Pair, after: dict[str, list[Pair]]) -> list[dict]:
+    before = before.with_meaningful(column)
+    after = {name: [pair.with_meaningful(column) for pair in after[name]] for name in after}
     levels = before.subject.levels(column)
     rows = []
     for level in sorted(levels) if column in ("digits", "carries") else levels:

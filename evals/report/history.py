@@ -3,8 +3,11 @@
 import hashlib
 from datetime import UTC, datetime
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
+from data_gen.errors import InputError
+from data_gen.files import read_json
 from evals.record import changed_keys, read_record
 from evals.report.run_folder import STAGE_FILES, RunFolder, Stage
 
@@ -28,12 +31,27 @@ def history(run: RunFolder) -> dict[str, Any]:
         ],
         "unrecorded_changes": _unrecorded(run, entries[-1].settings) if entries else [],
         "altered_files": [path for stage in run.stages.values() for path in _altered(stage)],
+        "earlier_verdicts": [_verdict(path) for path in earlier_reports(run)],
         "attempts": [
             _attempt(run, stage)
             for stage in run.unused
             if any(map(stage.has, ("results.jsonl", *_POST_TRAINING_FILES)))
         ],
     }
+
+
+def earlier_reports(run: RunFolder) -> list[Path]:
+    """Those of the studies that the folder held before, oldest first."""
+    paths = run.folder.glob("earlier/*/report.json")
+    return sorted(paths, key=lambda path: path.parent.name.zfill(9))
+
+
+def _verdict(path: Path) -> dict[str, str]:
+    report = read_json(path)
+    if not isinstance(report, dict) or not {"verdict", "headline"} <= report.keys():
+        raise InputError(f"{path} is not a report. Restore it from a copy.")
+    found = {key: str(report[key]) for key in ("verdict", "headline")}
+    return {"folder": f"earlier/{path.parent.name}", **found}
 
 
 def moment(at: datetime) -> str:
@@ -54,7 +72,12 @@ def _post_training_probes(run: RunFolder) -> list[Stage]:
 def _unrecorded(run: RunFolder, recorded: dict[str, Any]) -> list[dict]:
     """Where study.json, which the verdict follows, has left the last entry of the record."""
     used = run.study.analysis.model_dump(mode="json")
-    return changed_keys(recorded.get("analysis", used), used, "analysis.")
+    plan = recorded.get("posttraining", {})
+    in_force = {"methods": run.study.methods, "budget_tokens": run.study.budget_tokens}
+    return [
+        *changed_keys(recorded.get("analysis", used), used, "analysis."),
+        *changed_keys(in_force | plan, plan | in_force, "posttraining."),
+    ]
 
 
 def _altered(stage: Stage) -> list[str]:

@@ -168,7 +168,14 @@ def headline(report: dict) -> str:
             f"{percent(before['comparator_accuracy'])}, a difference of "
             f"{points(before['deficit'])} points (95% interval: {interval(before['ci'])})."
         )
-    cost = f"The tokenizer swap cost {-100 * before['deficit']:.1f} points of arithmetic accuracy"
+    lost = f"{-100 * before['deficit']:.1f} points"
+    kind = "accuracy" if report["training_wordings"] == "file" else "arithmetic accuracy"
+    # Only arms that were matched here show a cause.
+    cost = (
+        f"The subject was {lost} behind in {kind}"
+        if report["arms_given"]
+        else f"The tokenizer swap cost {lost} of {kind}"
+    )
     if not methods:
         return f"{cost}; no method was declared, so no recovery was tested."
     shares = listed(_closed(name, method) for name, method in methods.items())
@@ -220,6 +227,8 @@ def _conclusion(report: dict, methods: dict[str, dict]) -> str:
 def cautions(report: dict) -> list[str]:
     """What a reader must know before quoting the headline."""
     found = [sentences([text]) for text in report["qualifications"]]
+    if report["arms_given"]:
+        found.append("The arms were given as checkpoints, and may differ in more than a tokenizer.")
     if report["training_wordings"] != "training":
         found.append("Post-training used the probe's own wordings, so a gain may be one of format.")
     entries, attempts = report["record"]["entries"], report["record"]["attempts"]
@@ -227,7 +236,11 @@ def cautions(report: dict) -> list[str]:
         found.append("The analysis was not recorded before the first post-training result.")
     if len(entries) > 1:
         times = "once" if len(entries) == 2 else f"{len(entries) - 1} times"
-        found.append(f"The analysis changed {times} after it was first recorded.")
+        late = " Results had been seen by then." * bool(entries[-1]["probes_seen"])
+        found.append(f"The analysis changed {times} after it was first recorded.{late}")
+    if earlier := report["record"]["earlier_verdicts"]:
+        verdicts = listed(one["verdict"].replace("_", " ") for one in earlier)
+        found.append(f"Earlier studies in this folder gave: {verdicts}.")
     if report["record"]["unrecorded_changes"]:
         found.append("The analysis differs from the last one that was recorded.")
     if altered := report["record"]["altered_files"]:
@@ -235,5 +248,5 @@ def cautions(report: dict) -> list[str]:
             f"{count(len(altered), 'file')} changed after being written, first {altered[0]}."
         )
     if attempts:
-        found.append(f"The study leaves out {count(len(attempts), 'finished attempt')}.")
+        found.append(f"The study leaves out {count(len(attempts), 'finished stage')}.")
     return found

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from data_gen.errors import InputError
+from data_gen.problems import COLUMN_TASKS
 
 # Columns that describe the question, so that matched rows must agree on them.
 QUESTION_COLUMNS = ("prompt", "problem")
@@ -131,6 +132,12 @@ class Pair:
     def where(self, name: str, value: Any) -> "Pair":
         """One stratum, such as where("task", "addition"), by the subject's column."""
         return self._select(self.subject.column(name) == value)
+
+    def with_meaningful(self, name: str) -> "Pair":
+        """The rows to break down by this column. Tasks without carries would pass for easy sums."""
+        if name != "carries" or not self.subject.has("task"):
+            return self
+        return self._select(np.isin(self.subject.column("task"), COLUMN_TASKS))
 
     def _select(self, mask: np.ndarray) -> "Pair":
         matched = np.empty_like(mask)

@@ -11,13 +11,15 @@ import pyarrow.compute as pc
 
 from data_gen.errors import InputError
 from data_gen.tables import Table, TableFile
+from data_gen.tables.table import spelling
 from evals.results.columns import Results
 
 _PROMPT = "arguments.gen_args_0.arg_0"
 
 
 def is_sample_log(first: dict[str, Any]) -> bool:
-    return "doc_id" in first and not {"item", "format"} <= first.keys()
+    """A file that names its items is read as ours, or its formats would count as independent."""
+    return "doc_id" in first and "item" not in map(spelling, first)
 
 
 def read_sample_log(

@@ -67,8 +67,13 @@ def _matches(pattern: str, taken: set[Path]) -> dict[tuple[str, int | None], str
     found: dict[tuple[str, int | None], str] = {}
     for path in sorted(glob.glob(wide)):  # noqa: PTH207 (Path.glob takes no absolute pattern)
         match = re.fullmatch(expression, path)
-        if not match or Path(path).resolve() in taken:
+        if Path(path).resolve() in taken:
             continue
+        if not match:
+            raise InputError(
+                f"{path} lies among the files of {pattern}, but does not fit it: {{seed}} stands "
+                "for a whole number. Rename it, or move it away to leave that run out."
+            )
         named = match.groupdict()
         key = named.get("method", UNNAMED_METHOD), int(named["seed"]) if "seed" in named else None
         if key in found:

@@ -9,7 +9,15 @@ from data_gen.errors import InputError
 from evals.results import Pair, Results
 from evals.stats import guards, verdict
 from evals.stats.cells import Cell, Stage
-from evals.stats.estimates import ALPHA, UNBOUNDED, TTest, Z, exceeds, item_mean
+from evals.stats.estimates import (
+    ALPHA,
+    FEWEST_DIFFERING_ITEMS,
+    UNBOUNDED,
+    TTest,
+    Z,
+    exceeds,
+    item_mean,
+)
 from evals.stats.findings import (
     Deficit,
     Difference,
@@ -43,7 +51,7 @@ def analyse(
         before,
         stage,
         bits_per_byte_before,
-        testable=verdict.shows_deficit(first) and differing_items >= verdict.FEWEST_DIFFERING_ITEMS,
+        testable=verdict.shows_deficit(first) and differing_items >= FEWEST_DIFFERING_ITEMS,
         refuting_alpha=ALPHA / max(len(declared), 1),
     )
     found = {method.name: _judge(method, start, settings) for method in methods if method.runs}
@@ -93,6 +101,7 @@ def rescue_fraction(
         with_math_accuracy=with_math.accuracy,
         gap_without_math=gap_without.difference(),
         gap_with_math=gap_with.difference(),
+        has_gap=gap_without.test().shows(+1),
         fraction=_cross_checked(GapRatio(gap_without, gap_with), settings),
     )
 
@@ -176,5 +185,6 @@ def _reported(test: TTest, testable: bool) -> ReferenceTest:
         degrees_of_freedom=test.degrees_of_freedom,
         p_above=test.p(+1),
         p_below=test.p(-1),
+        applies=testable,
         passes=testable and test.shows(+1),
     )

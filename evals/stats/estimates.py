@@ -15,6 +15,8 @@ from evals.stats.findings import Difference, Interval
 ALPHA = 0.025
 Z = float(special.ndtri(1 - ALPHA))
 UNBOUNDED: Interval = (None, None)
+# With fewer, not even items that all point the same way reach 2.5% in an exact test.
+FEWEST_DIFFERING_ITEMS = 6
 # Far below the spread that one differing prompt causes, and far above rounding error.
 _NO_SPREAD = 1e-12
 
@@ -56,7 +58,12 @@ class Estimate:
     def item_variance(self) -> float:
         if is_constant(self.item_deviations):
             return self.variance_of_the_unseen
-        return covariance(self.item_deviations, self.item_deviations)
+        variance = covariance(self.item_deviations, self.item_deviations)
+        # One odd item must not give a narrower interval than none does.
+        odd = np.abs(self.item_deviations - np.median(self.item_deviations)) > _NO_SPREAD
+        if self.is_accuracy and np.count_nonzero(odd) < FEWEST_DIFFERING_ITEMS:
+            return max(variance, self.variance_of_the_unseen)
+        return variance
 
     @property
     def variance_of_the_unseen(self) -> float:

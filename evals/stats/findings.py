@@ -91,7 +91,7 @@ class Share(Finding):
 class ReferenceTest(Finding):
     """The mean of d_after − (1 − r)·d_before, which is positive when the share is above r.
 
-    `passes` is one-sided at 2.5%, and is False whenever no deficit was shown to begin with.
+    `passes` is one-sided at 2.5%, and is False unless the test `applies`: that takes a deficit.
     """
 
     contrast: float
@@ -99,6 +99,7 @@ class ReferenceTest(Finding):
     degrees_of_freedom: float | None
     p_above: float | None
     p_below: float | None
+    applies: bool
     passes: bool
 
 
@@ -169,4 +170,6 @@ class Rescue(Finding):
     with_math_accuracy: float
     gap_without_math: Difference
     gap_with_math: Difference
+    # Whether the model without math was significantly behind. If not, the fraction means nothing.
+    has_gap: bool
     fraction: Share

@@ -14,10 +14,10 @@ from evals.report.run_folder import read_run_folder
 from evals.results import Pair
 from evals.results.patterns import Paths
 from evals.stats.cells import Stage
-from evals.stats.estimates import covariance, is_constant, item_mean
+from evals.stats.estimates import FEWEST_DIFFERING_ITEMS, covariance, is_constant, item_mean
 from evals.stats.inputs import ARMS, Method, Run
 from evals.stats.power import assumed_power
-from evals.stats.verdict import FEWEST_DIFFERING_ITEMS, FEWEST_SEEDS
+from evals.stats.verdict import FEWEST_SEEDS
 
 
 def power(
@@ -41,11 +41,12 @@ def power(
         measured = measure(start, methods) | {"reference": reference}
     elif before is not None:
         measured = measure(*read_comparison(before, after, metric, filter))
-    if "discordance_after" in measured and "share" in stated:
+    known = measured | stated
+    if measured and "discordance_after" not in stated:
         # A smaller share than the pilot's leaves a wider gap, and so more discordant prompts.
-        gap = abs((measured | stated)["deficit"] * (1 - stated["share"]))
-        measured["discordance_after"] = max(measured["discordance_after"], gap)
-    result = assumed_power(**measured | stated)
+        gap = abs(known["deficit"] * (1 - known.get("share", 1)))
+        known["discordance_after"] = max(known.get("discordance_after", known["discordance"]), gap)
+    result = assumed_power(**known)
     sources = {
         name: "stated" if name in stated else "pilot" if name in measured else "default"
         for name in result["assumptions"]
@@ -76,9 +77,9 @@ def measure(before: Pair, methods: Sequence[Method]) -> dict[str, float]:
         "formats": formats,
         "deficit": first.gap.value,
         "discordance": discordance,
-        "discordance_after": discordance,
-        "format_correlation": _format_correlation([first, *later], formats),
     }
+    if formats > 1:
+        measured["format_correlation"] = _format_correlation([first, *later], formats)
     if not later:
         return measured
     measured |= {
@@ -102,8 +103,6 @@ def _one_seed_variance(stage: Stage) -> float:
 
 def _format_correlation(stages: Sequence[Stage], formats: int) -> float:
     """From the design effect, 1 + (formats − 1)·correlation."""
-    if formats == 1:
-        return 0.0
     clustered = sum(map(_one_seed_variance, stages))
     independent = sum(s.differences.var(axis=1, ddof=1).mean() / len(s.item_index) for s in stages)
     return _clip((clustered / independent - 1) / (formats - 1), 0)
@@ -155,5 +154,8 @@ def _notes(given: dict[str, float], sources: dict[str, str]) -> list[str]:
     if sources["seed_sd"] == "pilot":
         notes.append("A seed SD from a few seeds is rough. Also try a larger one, with --seed-sd.")
     if given["seeds"] < FEWEST_SEEDS:
-        notes.append(f"Under {FEWEST_SEEDS} seeds, a result is conditional on those runs.")
+        notes.append(
+            f"Under {FEWEST_SEEDS} seeds, a result is conditional on those runs. Do not plan on "
+            "this power or these items: false positives make up part of them."
+        )
     return notes

@@ -14,9 +14,9 @@ from pydantic import Field, model_validator
 from scipy import special
 
 from data_gen.settings import Settings
-from evals.stats.estimates import ALPHA, critical_t
+from evals.stats.estimates import ALPHA, FEWEST_DIFFERING_ITEMS, critical_t
 from evals.stats.settings import H51_REFERENCE, checked
-from evals.stats.verdict import FEWEST_DIFFERING_ITEMS, FEWEST_SEEDS
+from evals.stats.verdict import FEWEST_SEEDS
 
 MOST_ITEMS = 10**6
 MOST_SEEDS = 1000

@@ -19,23 +19,21 @@ class AnalysisSettings(Settings):
         H51_REFERENCE_CI,
         description="The reference's own 95% interval. H51's comes only with H51's reference.",
     )
-    reference_tokens: Count = Field(10**9, gt=0, description="What the reference share cost.")
+    reference_tokens: Count | None = Field(
+        10**9, gt=0, description="What the reference share cost."
+    )
     standard_items: Count = Field(300, gt=0, description="Items reported beside the whole probe.")
     bootstrap_draws: Count = Field(10_000, ge=200, le=10**6)
     bootstrap_seed: int = Field(0, ge=0)
 
     @model_validator(mode="before")
     @classmethod
-    def _leave_h51s_interval_with_its_reference(cls, values: Any) -> Any:
+    def _leave_h51s_figures_with_its_reference(cls, values: Any) -> Any:
         if not isinstance(values, dict):
-            return values
-        if isinstance(values.get("reference"), bool):
-            raise ValueError("reference is a share, such as 0.5, not true or false")
-        if "reference_ci" in values:
             return values
         if values.get("reference", H51_REFERENCE) in (H51_REFERENCE, str(H51_REFERENCE)):
             return values
-        return {**values, "reference_ci": None}
+        return {"reference_ci": None, "reference_tokens": None, **values}
 
     @model_validator(mode="after")
     def _check_reference(self) -> Self:

@@ -2,11 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
+from evals.stats.estimates import FEWEST_DIFFERING_ITEMS
 from evals.stats.findings import Deficit, GuardEffect, MethodFindings, Verdict
 from evals.stats.inputs import Method
 
-# With fewer, not even items that all point the same way reach 2.5% in an exact test.
-FEWEST_DIFFERING_ITEMS = 6
 FEWEST_SEEDS = 3
 
 
@@ -93,6 +92,13 @@ def qualifications(name: str, method: MethodFindings) -> list[str]:
     if len(method.runs) > 1 and all(run.after == method.runs[0].after for run in method.runs):
         notes.append(
             f"All seeds of {name} gave the same figures; check that they are separate runs."
+        )
+    agreeing = all(
+        r.after.only_subject_right == r.after.only_comparator_right == 0 for r in method.runs
+    )
+    if agreeing and 0 < method.after.subject_accuracy < 1:
+        notes.append(
+            f"After {name} the arms agree on every prompt; check that they are two models."
         )
     if method.test.passes:
         wider = method.test_with_reference_uncertainty

@@ -23,44 +23,47 @@ study=("$1" --out "$out" "${@:3}")
 nodes=$SLURM_JOB_NUM_NODES
 gpus=${SLURM_GPUS_ON_NODE:?}
 host=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n 1p)
-config=${ACCELERATE_CONFIG:-$(python -c \
-    'from recovery.recipe.loading import SHIPPED; print(SHIPPED / "accelerate" / "zero2.yaml")')}
 
-# Signals do not pass cleanly through srun and the launcher, but every rank can see this file.
-stopping=false
-stop() {
-    stopping=true
-    touch "$out/stop"
+# SLURM warns of the time limit with USR1. TERM may be scancel, so it never requeues from here.
+stopping=
+trap 'stopping=USR1' USR1
+trap 'stopping=${stopping:-TERM}' TERM
+
+end_if_stopping() {
+    if [ "$stopping" = USR1 ]; then
+        scontrol requeue "$SLURM_JOB_ID"
+        exit 0
+    elif [ "$stopping" ]; then
+        exit 143
+    fi
 }
-trap stop USR1 TERM
 
-# In the background, because bash runs a trap only while it waits.
 phase() {
+    end_if_stopping
     local status=0
     "$@" &
     local job=$!
     while kill -0 "$job" 2>/dev/null; do
-        wait "$job" || true
+        # Signals do not pass cleanly through srun and the launcher, but every rank can see this
+        # file. A run that is just starting removes it, so it is made again and again.
+        if [ "$stopping" ]; then touch "$out/stop" || true; fi
+        sleep 0.5 || true
     done
     wait "$job" || status=$?
-    if $stopping; then
-        scontrol requeue "$SLURM_JOB_ID"
-        exit 0
-    fi
+    end_if_stopping
     return "$status"
 }
 
 phase recovery run "${study[@]}" --only prepare
 
 # Pretraining spans all nodes.
-pretraining=()
-while read -r stage; do
-    pretraining+=(--only "$stage")
-done < <(recovery plan "${study[@]}" --json | python -c '
+# With status 2 the plan lists problems, which the stages themselves will judge.
+plan=$(recovery plan "${study[@]}" --json || [ $? = 2 ])
+config=$(python -c 'import json, sys; print(json.load(sys.stdin)["accelerate_config"])' <<<"$plan")
+read -ra pretraining < <(python -c '
 import json, sys
-for stage in json.load(sys.stdin)["stages"]:
-    if stage["name"].startswith(("pretrain.", "rescue.")) and not stage["finished"]:
-        print(stage["name"])')
+names = [stage["name"] for stage in json.load(sys.stdin)["stages"] if not stage["finished"]]
+print(*(f"--only {name}" for name in names if name.startswith(("pretrain.", "rescue."))))' <<<"$plan")
 if ((${#pretraining[@]})); then
     # shellcheck disable=SC2016  # SLURM_NODEID is each task's own.
     phase srun --kill-on-bad-exit=0 bash -c 'exec accelerate launch --machine_rank "$SLURM_NODEID" "$@"' _ \

@@ -118,6 +118,9 @@ def _method(method: dict[str, Any], reference: float) -> list[str]:
             ("test", method["test"]),
             ("with its uncertainty", method["test_with_reference_uncertainty"]),
         ):
+            if test and not test["applies"]:
+                answer += "; no test applies"
+                break
             if test:
                 answer += f"; {label} {'yes' if test['passes'] else 'no'} ({_p(test['p_above'])})"
         lines.append(_line(f"above {reference:.4g}?", answer))

@@ -79,7 +79,7 @@ def print_findings(report: dict, folder: Path | None = None) -> None:
         if fired:
             text = f"{phrases.listed(fired)} fired for {phrases.label(report, name)}."
             lines.add_row("Guards:", Text(one_line(text)))
-    for caution in phrases.cautions(report):
+    for caution in report["cautions"]:
         lines.add_row("Caution:", Text(one_line(caution)))
     out.print(lines)
     if folder is not None:

@@ -99,8 +99,8 @@ def _shape(model: Path) -> dict[str, Any]:
 
 
 @contextmanager
-def claimed_server(urls: Sequence[str], model: Path, precision: Precision) -> Iterator[str]:
-    """A server for a model of this shape, which no other run on this machine uses meanwhile."""
+def claimed_server(urls: Sequence[str], model: Path, precision: Precision) -> Iterator[str | None]:
+    """A server for this model that no other run on this machine then uses; None if all are busy."""
     shape = _shape(model)
     fitting = [url for url in urls if check_server(url, precision) == shape]
     if not fitting:
@@ -121,10 +121,7 @@ def claimed_server(urls: Sequence[str], model: Path, precision: Precision) -> It
         finally:
             lock.release()
         return
-    raise StageFailed(
-        f"another GRPO run is using the vLLM server at {' and at '.join(fitting)}. "
-        "Run again when it has finished, or add a server to compute.vllm_servers."
-    )
+    yield None
 
 
 def _call(

@@ -1,5 +1,6 @@
 """The recipe sections for post-training."""
 
+from collections.abc import Callable
 from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
@@ -11,9 +12,9 @@ from recovery.training.settings import Lora, Optimiser
 Rates = Annotated[tuple[Annotated[float, Field(gt=0)], ...], Field(min_length=1)]
 
 
-def _distinct_list(value: object) -> object:
-    values = value if isinstance(value, list | tuple) else [value]
-    if any(values.count(each) > 1 for each in values):
+def _distinct_list(value: object, convert: Callable[[object], tuple[object, ...]]) -> object:
+    values = convert(value if isinstance(value, list | tuple) else [value])
+    if len(set(values)) < len(values):
         raise ValueError("lists a value twice")
     return values
 
@@ -27,7 +28,7 @@ class Posttraining(Settings):
     checkpoints: int = Field(0, ge=0, le=20)
     validation_items: Count = Field(200, ge=4)
 
-    _methods = field_validator("methods", mode="before")(_distinct_list)
+    _methods = field_validator("methods", mode="wrap")(_distinct_list)
 
 
 class Method(Optimiser):
@@ -36,7 +37,7 @@ class Method(Optimiser):
     shots: int = Field(4, ge=0, le=64)
     stem_share: float = Field(0.2, ge=0, le=1)
 
-    _rates = field_validator("learning_rates", mode="before")(_distinct_list)
+    _rates = field_validator("learning_rates", mode="wrap")(_distinct_list)
 
 
 class Sft(Method):

@@ -74,25 +74,21 @@ class SharedUpdate:
     """A mix-in for GRPOTrainer."""
 
     def _prepare_inputs(self: Any, problems: Any) -> dict[str, Any]:
-        """TRL shuffles the rollouts into micro-batches. Here groups stay together."""
+        """TRL shuffles the rollouts. Here groups stay together, and uniform ones are masked out.
+
+        They keep their rows, since TRL gathers figures that must have one shape on every rank.
+        """
         slot = self._step % self.args.steps_per_generation
         if slot == 0:
             self._rollouts = self._generate_and_score_completions(problems)
         size = self.args.per_device_train_batch_size
-        rows = self._rollouts["advantages"].nonzero()[slot * size : (slot + 1) * size, 0]
-        batch = {
-            name: values[rows if len(rows) else slice(1)] if values.ndim else values
-            for name, values in self._rollouts.items()
-        }
-        if not len(rows):
+        order = (self._rollouts["advantages"] == 0).int().argsort(stable=True)
+        rows = order[slot * size : (slot + 1) * size]
+        batch = {name: one[rows] if one.ndim else one for name, one in self._rollouts.items()}
+        batch["completion_mask"][batch["advantages"] == 0] = 0
+        if not batch["completion_mask"].any():
             # Every rank must take part in every pass, and Adam must step, so two tokens stand in.
-            batch = {
-                name: values[:, [-1 if name.startswith("prompt") else 0]]
-                if values.ndim == 2
-                else values
-                for name, values in batch.items()
-            }
-            batch["advantages"] = torch.zeros_like(batch["advantages"])
+            batch["prompt_mask"][0, :-1], batch["completion_mask"][0, 0] = 0, 1
         return batch
 
     def _get_per_token_logps_and_entropies(
@@ -102,8 +98,9 @@ class SharedUpdate:
         # Each completion token's node, and the node before it. Equal beginnings are scored once.
         parents: dict[int, int] = {}
         nodes: list[int] = []
-        is_real = mask.bool().cpu()
-        for row, keep in zip(ids.cpu(), is_real, strict=True):
+        is_written = mask[:, -width:].bool()
+        counts = is_written.any(dim=1)
+        for row, keep in zip(ids[counts].cpu(), mask[counts].bool().cpu(), strict=True):
             path = tree.extend([], row[keep].tolist())
             start = int(keep[:-width].sum())
             nodes += path[start:]
@@ -115,7 +112,6 @@ class SharedUpdate:
             out = model(**packing.inputs(ids.device), shift_labels=targets, fused_lm_head=True)
         order = {node: place for place, node in enumerate(parents)}
         places = as_tensor([order[node] for node in nodes], ids.device)
-        is_written = mask[:, -width:].bool()
         logprobs, entropies = (
             values.new_zeros(is_written.shape).masked_scatter(is_written, values[0, places])
             for values in (out.log_probs, out.entropy)

@@ -4,8 +4,10 @@ TRL's own vLLM path is not used. It starts the engine in the checkpoint's precis
 rank alone, and never learns whether new weights arrived. TRL still gathers and merges the weights.
 """
 
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -46,8 +48,10 @@ def _engine(run: TrainingRun, longest_row: int) -> Iterator[Any]:
         yield LocalEngine.for_rollouts(run.model, run.precision, share, longest_row)
         return
     with ExitStack() as stack:
-        claim = claimed_server(servers, run.model, run.precision)
-        url = ranks.from_main(stack.enter_context(claim) if ranks.is_main() else "")
+        claim = partial(claimed_server, servers, run.model, run.precision)
+        # All ranks ask in turn, since a long wait within one exchange would time out.
+        while not (url := ranks.from_main(stack.enter_context(claim()) if ranks.is_main() else "")):
+            time.sleep(2)
         yield ServerEngine(url, run.out / WORK / "served")
 
 

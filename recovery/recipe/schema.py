@@ -13,7 +13,7 @@ from evals.stats.settings import AnalysisSettings
 from recovery.arms.settings import Miniature, Pretraining
 from recovery.arms.transplant.settings import TransplantSettings
 from recovery.posttrain.settings import Grpo, Method, Posttraining, Sft
-from recovery.training.settings import Compute
+from recovery.training.settings import Compute, Precision
 
 ARMS = ("subject", "comparator")
 
@@ -70,6 +70,21 @@ class Recipe(Settings):
         return {name: getattr(self, name) for name in self.posttraining.methods}
 
     @property
+    def probe_precision(self) -> Precision:
+        """bf16 would round most of a merged adapter's small changes back to the arm's weights."""
+        return "fp32" if self.posttraining.lora else self.compute.precision
+
+    @property
+    def allows_vllm(self) -> bool:
+        """vLLM draws rollouts from merged weights, in the precision of training."""
+        return "grpo" not in self.methods or self.probe_precision == self.compute.precision
+
+    @property
+    def screen(self) -> Screen | None:
+        """A study that is scored on GSM8K is screened against it, unless it names other texts."""
+        return self.corpus.screen or (self.gsm8k and self.gsm8k.split("train", "test"))
+
+    @property
     def rescue_mixes(self) -> dict[Literal["without_math", "with_math"], dict[str, Source]]:
         if self.rescue is None:
             return {}
@@ -97,6 +112,11 @@ class Recipe(Settings):
         has_text = self.transplant.text or (not self.checkpoints and self.pretraining.steps)
         if builds and self.transplant.method == "focus" and not has_text:
             raise ValueError("no arm is pretrained here, so focus has no text; set transplant.text")
+        if self.compute.engine == "vllm" and not self.allows_vllm:
+            raise ValueError(
+                "in bf16, vLLM would round away most of what LoRA learns in GRPO; set "
+                "compute.engine to transformers, or posttraining.lora to null"
+            )
         if self.rescue and (both := set(self.rescue.sources) & set(self.corpus.sources)):
             raise ValueError(f"{min(both)!r} is in both corpus.sources and rescue.sources")
         return self

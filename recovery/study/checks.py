@@ -148,7 +148,7 @@ class Checker:
 
     @cached_property
     def _problems_are_screened(self) -> bool:
-        file, screen = self.study.recipe.problems.file, self.study.recipe.corpus.screen
+        file, screen = self.study.recipe.problems.file, self.study.recipe.screen
         if file and screen:
             screen_problems(file, self.outputs.pins.pinned(screen), patient=False)
         return True

@@ -77,7 +77,7 @@ class Estimator:
         return (flops / rate + starts) / hardware.all_processes(self.compute)
 
     def memory_bytes(self, stage: Stage) -> int | None:
-        """For each process, with full weights; LoRA needs less."""
+        """For each process, with full weights and without vLLM's share; LoRA needs less."""
         if self.shape is None or stage.kind in ("prepare", "probe"):
             return None
         shape, processes = self.shape, hardware.stage_processes(stage, self.compute)
@@ -102,5 +102,6 @@ class Estimator:
 
     @property
     def scratch_bytes(self) -> int:
-        """Two checkpoints to resume from, while a third is written."""
-        return 3 * 16 * self.shape.parameters if self.shape else 0
+        """Two checkpoints and a third being written, or one for each stage that a signal stops."""
+        count = max(3, hardware.all_processes(self.compute))
+        return count * 16 * self.shape.parameters if self.shape else 0

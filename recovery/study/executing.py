@@ -51,29 +51,42 @@ def read_state(folder: Path) -> dict[str, Any]:
         return {}
 
 
+class Leases:
+    """Locks that are kept between tries, since a lease expires only under one observer's watch."""
+
+    def __init__(self) -> None:
+        self._leases: dict[Path, SoftFileLease] = {}
+
+    def try_take(self, path: Path) -> SoftFileLease | None:
+        lease = self._leases.setdefault(path, SoftFileLease(path, lease_duration=LEASE_SECONDS))
+        try:
+            lease.acquire(timeout=0.2)
+        except Timeout:
+            return None
+        return lease
+
+
 class Executor:
     def __init__(self, outputs: Outputs, compute: Compute, display: Display) -> None:
         self.outputs, self.compute, self.display = outputs, compute, display
-        # Kept between tries, since a lease expires only under one observer's watch.
-        self.locks: dict[Path, SoftFileLease] = {}
+        self.leases = Leases()
 
     def try_stage(self, stage: Stage) -> bool:
         """Finish the stage, or return False because another job holds it."""
         folder = self.outputs.folder(stage.name)
         assert folder is not None
-        lock = self.locks.setdefault(
-            folder, SoftFileLease(lock_file(folder), lease_duration=LEASE_SECONDS)
-        )
-        if not ranks.from_main(ranks.is_main() and _acquire(lock)):
+        lock = self.leases.try_take(lock_file(folder)) if ranks.is_main() else None
+        if not ranks.from_main(lock is not None):
             return False
         try:
             if not ranks.from_main(self.outputs.is_finished(stage.name)):
                 self._carry_out(stage, folder, lock)
         finally:
-            lock.release()
+            if lock:
+                lock.release()
         return True
 
-    def _carry_out(self, stage: Stage, folder: Path, lock: SoftFileLease) -> None:
+    def _carry_out(self, stage: Stage, folder: Path, lock: SoftFileLease | None) -> None:
         if folder.exists():
             raise InputError(f"{folder} has lost its manifest. Delete it to run the stage again.")
         partial = partial_folder(folder)
@@ -94,7 +107,7 @@ class Executor:
             seconds = state.seconds
         except Exception as error:
             failure = _explain(error, stage, partial)
-            if not lock.compromise:
+            if not (lock and lock.compromise):
                 with suppress(OSError):
                     state.write(failure=str(failure), failure_kind=type(failure).__name__)
             if failure is error:
@@ -102,14 +115,6 @@ class Executor:
             raise failure from error
         finally:
             self.display.end(stage.name, seconds)
-
-
-def _acquire(lock: SoftFileLease) -> bool:
-    try:
-        lock.acquire(timeout=0.2)
-    except Timeout:
-        return False
-    return True
 
 
 def _explain(error: Exception, stage: Stage, partial: Path) -> Exception:
@@ -136,7 +141,9 @@ def _explain(error: Exception, stage: Stage, partial: Path) -> Exception:
 class _State:
     """A running stage's progress, on the display and in a file for `status`."""
 
-    def __init__(self, name: str, folder: Path, display: Display, lock: SoftFileLease) -> None:
+    def __init__(
+        self, name: str, folder: Path, display: Display, lock: SoftFileLease | None
+    ) -> None:
         self.name, self.folder, self.display, self.lock = name, folder, display, lock
         # Interrupted attempts count towards the stage's cost.
         self.started = time.monotonic() - read_state(folder).get("seconds", 0)
@@ -161,5 +168,5 @@ class _State:
         self.written_at = time.monotonic()
 
     def check_lock(self) -> None:
-        if self.lock.compromise:
+        if self.lock and self.lock.compromise:
             raise StageFailed("another job took the stage over while this one was not responding")

@@ -53,6 +53,7 @@ class _Builder:
     def __init__(self, study: Study) -> None:
         self.study, self.recipe, self.add = study, study.recipe, study.add
         self.precision = {"precision": self.recipe.compute.precision}
+        self.probe_precision = {"precision": self.recipe.probe_precision}
         self.held_out: dict[str, Input] = {}
 
     def build(self) -> Study:
@@ -113,16 +114,16 @@ class _Builder:
         generates = any(source.generated and not source.path for source in sources.values())
         settings = {
             "sources": sources,
-            "screen": recipe.corpus.screen if steps else None,
+            "screen": recipe.screen if steps else None,
             "steps": steps,
             "step_tokens": recipe.pretraining.step_tokens,
             "held_out_bytes": recipe.corpus.held_out_bytes,
             "seed": recipe.seed,
             "problems": recipe.problems if generates else None,
         }
-        return self.add(
-            Stage(name, "prepare", preparing.corpus, settings, {"tokenizer": tokenizer})
-        )
+        # Every model is scored on the first corpus's held-out text, so no later one may have it.
+        inputs = {"tokenizer": tokenizer} | self.held_out
+        return self.add(Stage(name, "prepare", preparing.corpus, settings, inputs))
 
     def _transplant(self, base: Input, tokenizer: Input) -> Output:
         plan = self.recipe.transplant
@@ -214,7 +215,7 @@ class _Builder:
             },
         }
         if recipe.problems.file:
-            settings["screen"] = recipe.corpus.screen
+            settings["screen"] = recipe.screen
         stage = Stage(
             f"schedule.{name}.{seed}", "prepare", preparing.schedule, settings, tokenizers
         )
@@ -246,7 +247,7 @@ class _Builder:
         splits = {name: gsm8k.split(name) for name in ("train", "test")}
         asked = splits | gsm8k.model_dump(include={"items", "shots"})
         questions = self.add(Stage("prompts.gsm8k", "prepare", preparing.questions, asked))
-        settings = self.precision | {
+        settings = self.probe_precision | {
             "completion_bytes": gsm8k.completion_bytes,
             "engine": self.study.engine,
         }
@@ -254,7 +255,7 @@ class _Builder:
         return self.add(Stage(f"gsm8k.{label}", "probe", running_models.gsm8k, settings, inputs))
 
     def _score(self, name: str, model: Input, split: Split, held_out: dict[str, Input]) -> str:
-        settings = self.precision | {
+        settings = self.probe_precision | {
             "completion_bytes": self.recipe.probe.completion_bytes,
             "sequence_length": self.recipe.pretraining.sequence_length,
             "engine": self.study.engine,

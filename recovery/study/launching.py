@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 import uuid
 from contextlib import suppress
@@ -14,12 +15,13 @@ from pathlib import Path
 from typing import Self
 
 import psutil
+from filelock import SoftFileLease
 
 from data_gen.errors import InputError
 from data_gen.files import write_atomically
 from recovery.recipe.loading import dump_recipe
 from recovery.study import hardware
-from recovery.study.executing import STOP_FILE, read_state
+from recovery.study.executing import STOP_FILE, Leases, read_state
 from recovery.study.graph import Study
 from recovery.study.outputs import Outputs
 from recovery.study.progress import Display
@@ -34,8 +36,23 @@ def is_worker() -> bool:
     return _WORKER_VARIABLE in os.environ
 
 
+def stop_with_launcher() -> None:
+    """A worker that outlived a killed run would keep its GPU from the next one."""
+
+    def watch() -> None:
+        with suppress(psutil.Error):
+            launcher = psutil.Process(int(os.environ[_WORKER_VARIABLE]))
+            while launcher.is_running() and launcher.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.5)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
 @dataclass
 class _Worker:
+    # Keeps other jobs from giving the same stage a GPU, on which it could only wait.
+    claim: SoftFileLease
     process: subprocess.Popen[bytes]
     slots: list[int]
     log: Path
@@ -52,6 +69,7 @@ class Launcher:
         self.study, self.outputs, self.display = study, outputs, display
         self.compute = study.recipe.compute
         self.workers: dict[str, _Worker] = {}
+        self.claims = Leases()
         self.recipe_file = outputs.root / LOGS / f".recipe-{uuid.uuid4().hex[:8]}.yaml"
 
     def __enter__(self) -> Self:
@@ -64,6 +82,7 @@ class Launcher:
             _ask_to_stop(worker.process)
         for worker in self.workers.values():
             worker.process.wait()
+            worker.claim.release()
         self.recipe_file.unlink(missing_ok=True)
 
     @cached_property
@@ -78,13 +97,15 @@ class Launcher:
         is_shared = max(hardware.all_processes(self.compute), len(hardware.visible_gpus())) > 1
         return has_engine or is_shared
 
-    def try_start(self, stage: Stage) -> bool:
-        """False while too few slots are free."""
+    def has_room(self, stage: Stage) -> bool:
+        return hardware.stage_processes(stage, self.compute) <= len(self.free_slots)
+
+    def start_unless_claimed(self, stage: Stage) -> None:
         count = hardware.stage_processes(stage, self.compute)
         folder = self.outputs.folder(stage.name)
         assert folder is not None
-        if count > len(self.free_slots):
-            return False
+        if not (claim := self.claims.try_take(folder.with_name(f"{folder.name}.launch.lock"))):
+            return
         slots = [self.free_slots.pop(0) for _ in range(count)]
         log = self.outputs.root / LOGS / f"{folder.name}.log"
         log.parent.mkdir(exist_ok=True)
@@ -101,14 +122,12 @@ class Launcher:
                 start_new_session=True,
             )
         self.workers[stage.name] = _Worker(
-            process, slots, log, folder, earlier_state, time.monotonic()
+            claim, process, slots, log, folder, earlier_state, time.monotonic()
         )
         self.display.start(stage.name)
-        return True
 
-    def collect(self) -> list[str]:
-        """The stages that have finished since the last call."""
-        finished = []
+    def collect(self) -> None:
+        """Take back the slots of workers that have ended, and raise for one that failed."""
         if self.workers and (self.outputs.root / STOP_FILE).exists():
             stops.ask(signal.SIGTERM)
         for name, worker in list(self.workers.items()):
@@ -118,13 +137,12 @@ class Launcher:
             if not has_ended:
                 continue
             del self.workers[name]
+            worker.claim.release()
             self.free_slots += worker.slots
             if not self.outputs.is_finished(name):
                 self.display.end(name)
                 raise _failure(name, worker)
             self.display.end(name, time.monotonic() - worker.started)
-            finished.append(name)
-        return finished
 
     def _command(self, stage: Stage, processes: int) -> list[str]:
         run = ["-m", "recovery", "run", str(self.recipe_file.resolve())]
@@ -141,7 +159,8 @@ class Launcher:
 
     def _environment(self, slots: list[int]) -> dict[str, str]:
         threads = max(1, (os.cpu_count() or 1) // hardware.all_processes(self.compute))
-        environment = {"OMP_NUM_THREADS": str(threads), **os.environ, _WORKER_VARIABLE: "1"}
+        environment = {"OMP_NUM_THREADS": str(threads), **os.environ}
+        environment[_WORKER_VARIABLE] = str(os.getpid())
         # DeepSpeed looks for ninja on the path, also when our environment is not activated.
         scripts = str(Path(sys.executable).parent)
         environment["PATH"] = os.pathsep.join([scripts, os.environ.get("PATH", "")])

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from data_gen.errors import InputError
-from data_gen.files import read_json, write_json
+from data_gen.files import flush_to_disk, read_json, write_json
 from recovery.study.pins import Pins, hash_file, hash_value
 from recovery.study.stage import FORMAT_VERSION, Given, Input, Output, Stage
 from recovery.training import ranks
@@ -87,6 +87,7 @@ class Outputs:
             "finished": datetime.now(UTC).isoformat(timespec="seconds"),
             "cost": cost,
         }
+        flush_to_disk(files.values())
         write_json(partial / MANIFEST, manifest)
         partial.rename(folder)
         # Last, so that until the stage is complete there is a checkpoint to resume from.

@@ -8,13 +8,15 @@ from typing import Any, TypeVar
 
 from data_gen.errors import InputError, Unreachable
 from data_gen.items import probe_prompts
+from evals.stats.estimates import FEWEST_DIFFERING_ITEMS
 from evals.stats.power import assumed_power
-from evals.stats.verdict import FEWEST_DIFFERING_ITEMS
+from evals.stats.verdict import FEWEST_SEEDS
 from recovery.recipe.loading import Overrides, load_recipe
 from recovery.recipe.schema import Recipe
 from recovery.study import preparing
 from recovery.study.checks import Checker
 from recovery.study.estimates import Estimator, Shape
+from recovery.study.hardware import accelerate_config
 from recovery.study.running import PathText, open_study
 from recovery.study.stage import Given, Output, Stage
 
@@ -58,6 +60,7 @@ def plan(
         "name": loaded.name,
         "precision": loaded.compute.precision,
         "engine": study.engine,
+        "accelerate_config": planner.attempt(lambda: str(accelerate_config(loaded.compute))),
         "parameters": estimator.shape and estimator.shape.parameters,
         "stages": stages,
         "memory_bytes": max(filter(None, (s["memory_bytes"] for s in pending)), default=None),
@@ -165,10 +168,18 @@ def _power(recipe: Recipe) -> dict[str, Any]:
 
 
 def _power_warnings(chances: dict[str, Any]) -> list[str]:
+    warnings = []
+    if chances["assumptions"]["seeds"] < FEWEST_SEEDS:
+        warnings.append(
+            f"under {FEWEST_SEEDS} seeds, a result is conditional on those runs: with a deficit of "
+            f"H51's size, a method that only matches the reference would pass "
+            f"{chances['false_positive_rate']:.0%} of the time. Raise posttraining.seeds."
+        )
     if chances["power"] >= chances["assumptions"]["target"]:
-        return []
+        return warnings
     return [
+        *warnings,
         "underpowered: with a deficit of H51's size, even complete recovery would pass every "
         f"method's test only {chances['power']:.0%} of the time. `recovery power` gives the items "
-        "and seeds needed."
+        "and seeds needed.",
     ]

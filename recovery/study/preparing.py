@@ -73,6 +73,7 @@ def corpus(
         held_out_bytes=held_out_bytes,
         seed=seed,
         screen=screen,
+        held_out_elsewhere=_held_out(job),
         out=job.out,
         progress=_Counter(job, total),
     )
@@ -152,13 +153,17 @@ class _Counter:
         self.job.progress(self.done, self.total)
 
 
+def _held_out(job: Job) -> list[str]:
+    held_out = read_held_out(job.inputs["held_out"].parent) if "held_out" in job.inputs else {}
+    return [document for documents in held_out.values() for document in documents]
+
+
 def _focus_text(job: Job, text: Source | None) -> Iterator[str]:
     """Never a held-out document, which would flatter the subject's bits per byte."""
     if text is None:
         yield from (piece.text for step in read_steps(job.inputs["corpus"]) for piece in step)
         return
-    held_out = read_held_out(job.inputs["held_out"].parent) if "held_out" in job.inputs else {}
-    reserved = {identity(document) for documents in held_out.values() for document in documents}
+    reserved = set(map(identity, _held_out(job)))
     yield from (document for document in read_text(text) if identity(document) not in reserved)
 
 

@@ -30,9 +30,11 @@ class ProbeSections(Settings):
 def probe_settings(
     items: int | None, recipe: str | os.PathLike[str] | None, overrides: Overrides
 ) -> ProbeSections:
-    values = (
-        load_recipe(recipe).model_dump(include=set(ProbeSections.model_fields)) if recipe else {}
-    )
+    values = {}
+    if recipe:
+        loaded = load_recipe(recipe)
+        values = loaded.model_dump(include=set(ProbeSections.model_fields))
+        values["compute"]["precision"] = loaded.probe_precision
     apply_overrides(values, overrides)
     apply_overrides(values, {} if items is None else {"probe.items": items})
     return validate(ProbeSections, values, "probe")

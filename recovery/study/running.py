@@ -11,15 +11,14 @@ from recovery.inference.engines import available_engine
 from recovery.recipe.loading import Overrides, load_recipe
 from recovery.recipe.schema import Recipe
 from recovery.study.checks import check_study
-from recovery.study.executing import STOP_FILE, Executor, is_alive
+from recovery.study.executing import STOP_FILE, Executor
 from recovery.study.folder import PINS, Index, check_usable
 from recovery.study.graph import Study, build_study
-from recovery.study.launching import Launcher, is_worker
+from recovery.study.launching import Launcher, is_worker, stop_with_launcher
 from recovery.study.outputs import Outputs
 from recovery.study.pins import Pins
 from recovery.study.progress import Display
 from recovery.study.selection import select_stages
-from recovery.study.stage import Stage
 from recovery.training import ranks, stops
 
 PathText = str | os.PathLike[str]
@@ -32,7 +31,7 @@ def open_study(recipe: Recipe, out: PathText | None) -> tuple[Study, Outputs]:
     pins = Pins(root / PINS)
     engine: Any = recipe.compute.engine
     if engine == "auto":
-        engine = pins.choose("engine", available_engine)
+        engine = pins.choose("engine", available_engine) if recipe.allows_vllm else "transformers"
     study = build_study(recipe, engine)
     return study, Outputs(root, study.stages, pins)
 
@@ -55,6 +54,9 @@ def run(
         return None
     wanted = select_stages(study, outputs, patterns) if patterns else list(study.stages)
     pending = [name for name in wanted if not outputs.is_finished(name)]
+    if patterns and all(study.stages[name].kind == "prepare" for name in wanted):
+        # The machine that prepares may have no GPU, so it must not choose the engine.
+        outputs.pins.choices.pop("engine", None)
     index = Index(study, outputs)
     with stops.handled(), Display() as display:
         check_study(study, outputs, pending)
@@ -79,33 +81,33 @@ def _work_off(pending: list[str], index: Index, display: Display) -> None:
     executor = Executor(outputs, study.recipe.compute, display)
     with Launcher(study, outputs, display) as launcher:
         while pending:
-            finished = launcher.collect()
-            for stage in () if finished else _startable(pending, launcher):
-                index.note_start(stage)
-                if launcher.takes(stage):
-                    # A stage that needs every GPU is not overtaken by those that need one.
-                    if not launcher.try_start(stage):
-                        break
-                elif executor.try_stage(stage):
-                    finished = [stage.name]
-                    break
-            if finished:
-                pending = [name for name in pending if name not in finished]
+            launcher.collect()
+            # Another job may have finished some too.
+            left = [n for n in pending if n in launcher.workers or not outputs.is_finished(n)]
+            if left != pending:
+                pending = left
                 index.refresh()
-            else:
+            elif not _start_some(pending, index, launcher, executor):
                 time.sleep(0.5)
             stops.stop_if_asked()
 
 
-def _startable(pending: list[str], launcher: Launcher) -> list[Stage]:
-    """Stages whose inputs are finished; last those that another job seems to hold."""
-    folders = {name: launcher.outputs.folder(name) for name in pending}
-    held = {
-        name: is_alive(folder)
-        for name, folder in folders.items()
-        if folder and name not in launcher.workers
-    }
-    return [launcher.study.stages[name] for name in sorted(held, key=held.__getitem__)]
+def _start_some(pending: list[str], index: Index, launcher: Launcher, executor: Executor) -> bool:
+    """Whether a stage was finished in this process."""
+    for name in pending:
+        if name in launcher.workers or index.outputs.folder(name) is None:
+            continue
+        stage = index.study.stages[name]
+        is_launched = launcher.takes(stage)
+        # A stage that needs every GPU is not overtaken by those that need one.
+        if is_launched and not launcher.has_room(stage):
+            break
+        index.note_start(stage)
+        if is_launched:
+            launcher.start_unless_claimed(stage)
+        elif executor.try_stage(stage):
+            return True
+    return False
 
 
 def _work_as_told(study: Study, outputs: Outputs, patterns: list[str]) -> None:
@@ -125,9 +127,12 @@ def _work_as_told(study: Study, outputs: Outputs, patterns: list[str]) -> None:
     keeps_index = ranks.is_main() and not is_worker()
     with stops.handled(), Display() as display:
         executor = Executor(outputs, study.recipe.compute, display)
+        if keeps_index:
+            (outputs.root / STOP_FILE).unlink(missing_ok=True)
+        if is_worker():
+            stop_with_launcher()
         for stage in stages:
             if keeps_index:
-                (outputs.root / STOP_FILE).unlink(missing_ok=True)
                 index.note_start(stage)
             while not executor.try_stage(stage):
                 time.sleep(1)

@@ -15,7 +15,7 @@ from accelerate.state import AcceleratorState
 from transformers.trainer_callback import PrinterCallback, TrainerCallback
 
 from data_gen.errors import InputError
-from data_gen.files import write_atomically
+from data_gen.files import flush_to_disk, write_atomically
 from recovery.training import ranks, stops
 from recovery.training.cpu_memory import reusing_memory
 from recovery.training.models import finish_folder, save_weights
@@ -85,7 +85,9 @@ def train(trainer: Any, run: TrainingRun, measure: Measure, total_tokens: int) -
             f"compute.precision is {run.precision}, but the DeepSpeed config sets "
             f"{trainer.accelerator.mixed_precision!r}. Leave precision out of that config."
         )
-    checkpoint = ranks.from_main(_last_whole_checkpoint(run.out / WORK))
+    if trainer.args.n_gpu > 1:
+        raise StageFailed("one process sees several GPUs. Give it one, with CUDA_VISIBLE_DEVICES.")
+    checkpoint = ranks.from_main(_last_whole_checkpoint(run.out / WORK, _sharding(trainer)))
     rows = json.loads((checkpoint / _WHOLE).read_text())["rows"] if checkpoint else []
     keeper = _Keeper(trainer, run, measure, total_tokens, rows)
     # The trainer would do the same, with a warning that reads like a fault.
@@ -108,12 +110,17 @@ def train(trainer: Any, run: TrainingRun, measure: Measure, total_tokens: int) -
     return rows
 
 
-def _last_whole_checkpoint(work: Path) -> Path | None:
+def _sharding(trainer: Any) -> str:
+    plugin = trainer.accelerator.state.deepspeed_plugin
+    return f"{ranks.world_size()} process(es)" + (f" on ZeRO-{plugin.zero_stage}" if plugin else "")
+
+
+def _last_whole_checkpoint(work: Path, sharding: str) -> Path | None:
     whole = _whole_checkpoints(work)
-    # Optimiser shards and random states belong to one rank count.
-    if whole and json.loads((whole[-1] / _WHOLE).read_text())["ranks"] != ranks.world_size():
+    # Optimiser shards and random states belong to one way of sharing the work.
+    if whole and (saved := json.loads((whole[-1] / _WHOLE).read_text())["sharding"]) != sharding:
         raise StageFailed(
-            f"{whole[-1]} was saved by another number of processes. Resume with that number, "
+            f"{whole[-1]} was saved by {saved}, and this is {sharding}. Resume as before, "
             f"or delete {work} to start this stage again."
         )
     return whole[-1] if whole else None
@@ -166,7 +173,10 @@ class _Keeper(TrainerCallback):
         if ranks.is_main():
             work = self.run.out / WORK
             marker = work / f"checkpoint-{state.global_step}" / _WHOLE
-            write_atomically(marker, json.dumps({"ranks": ranks.world_size(), "rows": self.rows}))
+            flush_to_disk(marker.parent.rglob("*"))
+            write_atomically(
+                marker, json.dumps({"sharding": _sharding(self.trainer), "rows": self.rows})
+            )
             for folder in set(work.glob("checkpoint-*")) - set(_whole_checkpoints(work)[-2:]):
                 (folder / _WHOLE).unlink(missing_ok=True)
                 shutil.rmtree(folder)

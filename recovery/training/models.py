@@ -61,6 +61,13 @@ def load_trainable(run: TrainingRun) -> Any:
     return get_peft_model(model, config)
 
 
+def compile_layers(model: Any) -> None:
+    """Layer by layer, since they then share one compiled graph."""
+    for module in model.modules():
+        if isinstance(module, transformers.GradientCheckpointingLayer):
+            module.compile()
+
+
 def unwrapped(model: Any) -> Any:
     """The transformers model within a PEFT one. Its LoRA layers stay active."""
     return model.get_base_model() if isinstance(model, PeftModel) else model
@@ -72,7 +79,7 @@ def save_weights(trainer: Any, run: TrainingRun, folder: Path) -> None:
     if ranks.is_main():
         shutil.rmtree(folder, ignore_errors=True)
         if run.lora is None:
-            state = _cast(state, DTYPES[run.precision])
+            state = _cast(_without_twins(state, trainer.model), DTYPES[run.precision])
         options = {"save_embedding_layers": False} if run.lora else {}
         trainer.model.save_pretrained(folder, state_dict=state, **options)
     ranks.barrier()
@@ -87,9 +94,11 @@ def finish_folder(run: TrainingRun, saved: Path, folder: Path) -> None:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="peft")
             merged = PeftModel.from_pretrained(load_model(run.model), saved).merge_and_unload()
-        merged.to(DTYPES[run.precision]).save_pretrained(folder)
+        # In fp32: the adapter's small changes acted in training, and bf16 would round them away.
+        merged.save_pretrained(folder)
     # Trainers rewrite special ids and switch the cache off; GRPO adds every newline to EOS.
-    config = transformers.AutoConfig.from_pretrained(run.model, dtype=DTYPES[run.precision])
+    dtype = DTYPES["fp32" if run.lora else run.precision]
+    config = transformers.AutoConfig.from_pretrained(run.model, dtype=dtype)
     config.save_pretrained(folder)
     (folder / "generation_config.json").unlink(missing_ok=True)
     if (run.model / "generation_config.json").is_file():
@@ -104,11 +113,16 @@ def _link(source: str, target: str) -> None:
         shutil.copyfile(source, target)
 
 
+def _without_twins(state: dict[str, torch.Tensor], model: Any) -> dict[str, torch.Tensor]:
+    """A tied head is saved once. DeepSpeed hands it over as a copy."""
+    every, distinct = (
+        dict(model.named_parameters(remove_duplicate=once)) for once in (False, True)
+    )
+    return {name: one for name, one in state.items() if name in distinct or name not in every}
+
+
 def _cast(state: dict[str, torch.Tensor], dtype: torch.dtype) -> dict[str, torch.Tensor]:
-    """Tied tensors stay one tensor, so they are saved once."""
-    copies: dict[tuple[int, torch.Size], torch.Tensor] = {}
-    for tensor in state.values():
-        key = tensor.data_ptr(), tensor.shape
-        if key not in copies:
-            copies[key] = tensor.to("cpu", dtype if tensor.is_floating_point() else tensor.dtype)
-    return {name: copies[tensor.data_ptr(), tensor.shape] for name, tensor in state.items()}
+    return {
+        name: tensor.to("cpu", dtype if tensor.is_floating_point() else tensor.dtype)
+        for name, tensor in state.items()
+    }

@@ -13,7 +13,6 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 from datasets import Dataset
-from transformers import GradientCheckpointingLayer
 from trl import SFTConfig, SFTTrainer
 
 from recovery.arms.vocabulary import Vocabulary
@@ -22,7 +21,7 @@ from recovery.packing.layout import Packing, as_tensor
 from recovery.training import ranks
 from recovery.training.cpu_loss import IGNORED, summed_loss
 from recovery.training.loop import Offline, Row, train, trainer_arguments
-from recovery.training.models import load_trainable, unwrapped
+from recovery.training.models import compile_layers, load_trainable, unwrapped
 from recovery.training.run import TrainingRun
 
 
@@ -114,10 +113,7 @@ def train_supervised(run: TrainingRun, vocabulary: Vocabulary, steps: Steps) -> 
     )
     compiles = run.compute.kernels == "compile"
     if compiles:
-        # Layer by layer, since they then share one compiled graph.
-        for module in model.modules():
-            if isinstance(module, GradientCheckpointingLayer):
-                module.compile()
+        compile_layers(model)
     is_lone_cpu = config.use_cpu and ranks.world_size() == 1 and run.precision == "fp32"
     trainer = (_CpuTrainer if is_lone_cpu and takes_packing(model) else _Trainer)(
         model=model,

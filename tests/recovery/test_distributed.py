@@ -23,8 +23,8 @@ pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="DeepSpeed needs Linux"),
 ]
 
-# Adam's first steps move a weight by the rate, 1e-3 or more, whatever its gradient's size.
-TOLERANCE = 1e-4
+# Of the learning rate: Adam's first steps move a weight that far, whatever its gradient's size.
+TOLERANCE = 0.03
 TRAINED = ("pretrain.comparator", "sft.subject.0", "grpo.subject.0")
 
 
@@ -38,7 +38,8 @@ def copy_without(small, tmp_path, stages):
 
 def assert_matches_one_process(run, small, name):
     assert run.read(name, "manifest.json")["cost"]["processes"] == 2
-    assert weight_distance(run.stage(name) / "model", small.stage(name) / "model") < TOLERANCE
+    distance = weight_distance(run.stage(name) / "model", small.stage(name) / "model")
+    assert distance < TOLERANCE * run.read(name, "training.json")["learning_rate"]
     for row, expected in zip(metrics(run.stage(name)), metrics(small.stage(name)), strict=True):
         assert row == pytest.approx(expected, rel=1e-3, abs=1e-6)
 
@@ -78,8 +79,8 @@ def test_all_three_stages_train_on_two_ranks(small, tmp_path, config):
         )
         assert not loading["missing_keys"]
     grpo, start = run.stage("grpo.subject.0"), small.stage("pretrain.subject") / "model"
-    assert weight_distance(grpo / "checkpoints" / "1", grpo / "model") > TOLERANCE
-    assert weight_distance(grpo / "model", start) > 5 * TOLERANCE
+    assert weight_distance(grpo / "checkpoints" / "1", grpo / "model") > 1e-4
+    assert weight_distance(grpo / "model", start) > 5e-4
 
 
 def test_the_run_launches_lora_in_bf16_on_zero3_and_short_stages_side_by_side(small, tmp_path):
@@ -95,7 +96,9 @@ def test_the_run_launches_lora_in_bf16_on_zero3_and_short_stages_side_by_side(sm
     only = ["grpo.subject.0", "probe.subject", "probe.comparator"]
     recovery.run(SMALL, out=run.root, overrides=overrides, only=only, **arms)
     assert [run.read(name, "manifest.json")["cost"]["processes"] for name in only] == [2, 1, 1]
-    before = AutoModelForCausalLM.from_pretrained(arms["subject"], dtype="bfloat16").state_dict()
+    before = AutoModelForCausalLM.from_pretrained(
+        arms["subject"],
+    ).state_dict()
     after = AutoModelForCausalLM.from_pretrained(run.stage(only[0]) / "model").state_dict()
     changed = {name.split(".")[-2] for name in before if not before[name].equal(after[name])}
     assert changed == {f"{part}_proj" for part in ("q", "k", "v", "o", "gate", "up", "down")}

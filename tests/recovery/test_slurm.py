@@ -14,7 +14,7 @@ from recovery.recipe.loading import SHIPPED
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="SLURM runs on Linux")
 
 STAGES = [{"name": "pretrain.a", "finished": True}, {"name": "rescue.b", "finished": False}]
-PLAN = json.dumps({"stages": STAGES})
+PLAN = json.dumps({"stages": STAGES, "accelerate_config": "my zero3.yaml"})
 COMMANDS = {
     "scontrol": 'if [ "$1" = show ]; then echo n1; echo n2; else echo "scontrol $*" >> calls; fi',
     "srun": 'shift; SLURM_NODEID=1 exec "$@"',
@@ -47,7 +47,7 @@ def test_it_prepares_pretrains_on_all_nodes_and_finishes(tmp_path):
     assert prepare == f"{rest} --only prepare"
     assert rest == "recovery run h51 --out my run --set seed=1"
     assert "--machine_rank 1 " in pretrain
-    assert "zero2.yaml --num_machines 2 --num_processes 16 --main_process_ip n1 " in pretrain
+    assert "my zero3.yaml --num_machines 2 --num_processes 16 --main_process_ip n1 " in pretrain
     assert pretrain.endswith(f"-m {rest} --only rescue.b")
 
 
@@ -56,13 +56,19 @@ def test_a_failure_ends_the_job_without_a_requeue(tmp_path):
     assert len(calls(tmp_path)) == 2
 
 
-def test_a_warning_stops_the_ranks_and_then_requeues(tmp_path):
-    ranks = 'for _ in $(seq 600); do [ -e "my run/stop" ] && break; sleep 0.05; done'
+@pytest.mark.parametrize(
+    ("number", "status", "after"),
+    [(signal.SIGUSR1, 0, ["scontrol requeue 7"]), (signal.SIGTERM, 143, [])],
+)
+def test_a_signal_stops_the_ranks_and_only_a_warning_requeues(tmp_path, number, status, after):
+    wait = 'for _ in $(seq 600); do [ -e "my run/stop" ] && break; sleep 0.05; done'
+    # As a run does when it starts.
+    ranks = f'{wait}; rm "my run/stop"; {wait}'
     job = submit(tmp_path, f"{ranks}; sleep 0.2; echo saved >> calls; exit 1")
     while len(calls(tmp_path)) < 2:
         assert job.poll() is None
         time.sleep(0.02)
-    job.send_signal(signal.SIGUSR1)
-    assert job.wait(60) == 0
-    assert calls(tmp_path)[2:] == ["saved", "scontrol requeue 7"]
+    job.send_signal(number)
+    assert job.wait(25) == status
+    assert calls(tmp_path)[2:] == ["saved", *after]
     assert (tmp_path / "my run" / "stop").exists()

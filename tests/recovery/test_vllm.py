@@ -7,10 +7,12 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
 from itertools import islice
+from unittest.mock import patch
 
 import pytest
 
@@ -24,6 +26,7 @@ from recovery.arms.settings import Miniature
 from recovery.arms.vocabulary import Vocabulary
 from recovery.inference.engines import check_engine, load_language_model
 from recovery.inference.vllm_server import ServerEngine, claimed_server
+from recovery.posttrain import vllm_rollouts
 from recovery.posttrain.schedule import Rollouts, Schedule
 from recovery.posttrain.settings import Grpo, Sft
 from recovery.training import stops
@@ -301,7 +304,9 @@ def test_a_server_gives_the_colocated_run_whatever_it_served_before(untied, serv
     assert largest_gap(result) < 1e-4
 
 
-def test_a_server_of_another_precision_or_arm_or_in_use_is_refused(subject, untied, served):
+def test_a_server_of_another_precision_or_arm_is_refused_and_a_busy_one_awaited(
+    subject, untied, served
+):
     with pytest.raises(InputError, match="--dtype bfloat16"):
         check_engine("vllm", served.model_copy(update={"precision": "bf16"}))
     with (
@@ -309,8 +314,11 @@ def test_a_server_of_another_precision_or_arm_or_in_use_is_refused(subject, unti
         claimed_server(served.vllm_servers, subject.parent / "comparator", "fp32"),
     ):
         pass
-    with (
-        claimed_server(served.vllm_servers, untied.subject, "fp32"),
-        pytest.raises(StageFailed, match="another GRPO run"),
-    ):
-        untied.train("second", compute=served)
+    with ExitStack() as first, ExitStack() as second:
+        claim = partial(claimed_server, served.vllm_servers, untied.subject, "fp32")
+        assert first.enter_context(claim()) is not None
+        assert second.enter_context(claim()) is None
+        with patch.object(vllm_rollouts, "time") as clock:
+            clock.sleep.side_effect = lambda _: first.close()
+            untied.train("second", compute=served)
+        assert clock.sleep.call_count == 1

@@ -86,6 +86,9 @@ def gap_to_base(report: dict) -> Section:
         note = (
             f"The measured rescue fraction is {phrases.share(rescue['fraction'])}, beside the "
             f"reference of {phrases.reference(report)}."
+            if rescue["has_gap"]
+            else "Without math the model was not significantly behind the base, so there was "
+            "nothing to rescue, and there is no fraction."
         )
         header = ["Mix", "Accuracy", "Points behind the base"]
         tables.append(Table("Recovery pretraining", header, rows, note))
@@ -99,7 +102,9 @@ def gap_to_base(report: dict) -> Section:
 def breakdowns(report: dict) -> Section:
     lead = Paragraph(
         "The deficit on each part of the probe. These are descriptions, not tests: the intervals "
-        "are not corrected for their number, and a small part says little."
+        "are not corrected for their number, and a small part says little. "
+        + "Carries are those of sums and differences."
+        * ("carries" in report["breakdowns"])
     )
     figures: list[Block] = []
     tables: list[Block] = []

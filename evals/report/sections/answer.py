@@ -24,7 +24,7 @@ def opening(report: dict) -> list[Block]:
     blocks: list[Block] = [Paragraph(phrases.sentences(report["reasons"]))]
     if methods := phrases.declared(report):
         blocks.append(_readings(report, methods))
-    if cautions := phrases.cautions(report):
+    if cautions := report["cautions"]:
         blocks.append(Cautions(cautions))
     blocks.append(
         Paragraph(
@@ -45,8 +45,8 @@ def _yes(answer: bool | None, detail: str = "") -> Cell:
     return Cell("yes" if answer else "no", detail, "good" if answer else "quiet")
 
 
-def _tested(report: dict, test: dict | None) -> Cell:
-    if test is None or not phrases.has_deficit(report):
+def _tested(test: dict | None) -> Cell:
+    if test is None or not test["applies"]:
         return _yes(None)
     return _yes(test["passes"], p_value(test["p_above"]))
 
@@ -59,7 +59,7 @@ def _readings(report: dict, methods: dict[str, dict]) -> Table:
             _yes(method["plain_reading"]),
             Cell("blocked", "by a guard", "warn")
             if method["test"]["passes"] and phrases.is_blocked(method)
-            else _tested(report, method["test"]),
+            else _tested(method["test"]),
         ]
         for name, method in methods.items()
     ]
@@ -106,7 +106,7 @@ def shares(report: dict) -> Section:
         if standard:
             first = f"{label}, first {phrases.count(standard['before']['items'], 'item')}"
             add(first, standard["methods"][name]["recovered_share"], paint, True)
-    if report["rescue"]:
+    if report["rescue"] and report["rescue"]["has_gap"]:
         add("Measured rescue fraction", report["rescue"]["fraction"], INK, True)
     rows.append(["Reference", phrases.reference(report)])
     table = Table(
@@ -145,9 +145,9 @@ def _cross_checks(report: dict, title: str, methods: dict[str, dict]) -> Table:
                 | {"ci": method["recovered_share"]["ci_bootstrap"], "excluded": None}
             ),
             "Share on the log-odds scale": phrases.share(method["log_odds_share"]),
-            "Significantly above the reference": _tested(report, method["test"]),
+            "Significantly above the reference": _tested(method["test"]),
             "The same, with the reference's own uncertainty": _tested(
-                report, method["test_with_reference_uncertainty"]
+                method["test_with_reference_uncertainty"]
             ),
             "Subject's own gain, points": phrases.difference(method["subject_gain"]),
             "Comparator's own gain, points": phrases.difference(method["comparator_gain"]),

@@ -33,10 +33,11 @@ def _chart(report: dict) -> Chart:
         )
         for name, curve in report["curves"].items()
     ]
-    ends = report["reference_ci"] or [report["reference"]] * 2
-    mark = Mark(report["reference_tokens"], report["reference"], ends)
-    series.append(Series("Reference", INK, [mark]))
-    if rescue := report["rescue"]:
+    if report["reference_tokens"]:
+        ends = report["reference_ci"] or [report["reference"]] * 2
+        mark = Mark(report["reference_tokens"], report["reference"], ends)
+        series.append(Series("Reference", INK, [mark]))
+    if (rescue := report["rescue"]) and rescue["has_gap"]:
         mark = Mark.of_share(rescue["tokens"], rescue["fraction"])
         series.append(Series("Measured rescue", INK, [mark], hollow=True))
     return Chart(
@@ -71,13 +72,14 @@ def _cost(report: dict) -> Table:
             rows.append([label, tokens(spent), phrases.NONE, "no deficit"])
     if rescue := report["rescue"]:
         name, gap = "Measured rescue", rescue["gap_without_math"]
-        if (gap["ci"][0] or 0) > 0:
+        if rescue["has_gap"]:
             rows.append(row(name, rescue["tokens"], rescue["fraction"], gap["estimate"]))
         else:
             rows.append([name, tokens(rescue["tokens"]), phrases.NONE, "no deficit"])
     ends = report["reference_ci"] or [report["reference"]] * 2
     reference = {"estimate": report["reference"], "ci": ends}
-    rows.append(row("Reference", report["reference_tokens"], reference, None))
+    if report["reference_tokens"]:
+        rows.append(row("Reference", report["reference_tokens"], reference, None))
     return Table(
         "Tokens per point recovered",
         ["", "Tokens spent", "Per point of accuracy", "Per point of share"],

@@ -13,8 +13,8 @@ def gsm8k(report: dict) -> list[Section]:
         for name, value in found["other_models"].items()
     )
     lead = Paragraph(
-        "A secondary endpoint, outside the verdict. Post-training never sees GSM8K. Worked "
-        "solutions stand on one line, so these scores compare the arms, and not with other tools'."
+        "A secondary endpoint, outside the verdict. Worked solutions stand on one line, so these "
+        "scores compare the arms, and not with other tools'."
     )
     title = phrases.count(found["before"]["items"], "problem")
     table = Table(title, ["Stage", *phrases.STAGE], rows, f"Also: {others}." if others else "")

@@ -29,6 +29,11 @@ def record(report: dict) -> Section:
         blocks.append(Table("Later changes", ["When", "Setting", "From", "To"], rows, words=4))
     elif entries:
         blocks.append(Paragraph("It has not changed since."))
+    if earlier := report["record"]["earlier_verdicts"]:
+        rows = [
+            [one["folder"], one["verdict"].replace("_", " "), one["headline"]] for one in earlier
+        ]
+        blocks.append(Table("Earlier reports", ["Folder", "Verdict", "Answer"], rows, words=3))
     if attempts:
         blocks.append(
             Table(

@@ -18,7 +18,7 @@ def model_card(run: RunFolder, report: dict[str, Any], choice: Choice, *, as_lla
     front = ["library_name: transformers", "pipeline_tag: text-generation"]
     if pinned := _PINNED.fullmatch(origins.get("Starting model", "")):
         front.append(f'base_model: "{pinned[1]}"')
-    cautions = phrases.cautions(report)
+    cautions = report["cautions"]
     opening: list[Block] = [
         Paragraph(
             "That verdict is the study's, over all its runs. This folder holds one of them: the "

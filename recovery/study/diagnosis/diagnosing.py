@@ -84,10 +84,7 @@ def break_down(original: Path, swapped: Path, splitting: list[dict[str, str]]) -
     return {
         "overall": _deficit(pair),
         "breakdowns": {
-            name: [
-                {"level": level} | _deficit(pair.where(name, level))
-                for level in _levels(pair, name)
-            ]
+            name: _breakdown(pair.with_meaningful(name), name)
             for name in _STRATA
             if pair.subject.has(name)
         },
@@ -126,9 +123,12 @@ def _splitting(folders: dict[str, Path], settings: ProbeSections) -> list[dict[s
     return [compare_splitting(original, swapped, f"{p.text}{p.candidates[0]}\n") for p in bare]
 
 
-def _levels(pair: Pair, name: str) -> list[Any]:
+def _breakdown(pair: Pair, name: str) -> list[dict[str, Any]]:
     levels = pair.subject.levels(name)
-    return levels if name in ("task", "format") else sorted(levels)
+    return [
+        {"level": level} | _deficit(pair.where(name, level))
+        for level in (levels if name in ("task", "format") else sorted(levels))
+    ]
 
 
 def _deficit(pair: Pair) -> dict[str, Any]:
