@@ -76,8 +76,10 @@ def _runs(after: After | None, before: Paths) -> Runs:
 
 def _check_distinct(before: Paths, runs: Runs) -> None:
     """One file for both arms would close any gap, and an untrained comparator flatters a method."""
-    pairs = [before, *(pair for seeds in runs.values() for pair in seeds.values())]
-    uses = Counter(Path(path).expanduser().resolve() for pair in pairs for path in pair)
+    after = [path for seeds in runs.values() for pair in seeds.values() for path in pair]
+    # One file twice before is harmless: it shows no deficit.
+    uses = Counter({Path(path).expanduser().resolve() for path in before})
+    uses.update(Path(path).expanduser().resolve() for path in after)
     for path, count in uses.items():
         if count > 1:
             raise InputError(

@@ -32,7 +32,8 @@ def source_files(source: Origin) -> list[Path]:
 
 
 def on_hub(source: Origin) -> bool:
-    return bool(source.dataset) and not source.path and not dataset_folder(source)
+    is_made_here = source.path or (isinstance(source, Source) and source.generated)
+    return bool(source.dataset) and not is_made_here and not dataset_folder(source)
 
 
 def resolve_revision(source: Origin) -> str:

@@ -171,9 +171,8 @@ def _power_warnings(chances: dict[str, Any]) -> list[str]:
     warnings = []
     if chances["assumptions"]["seeds"] < FEWEST_SEEDS:
         warnings.append(
-            f"under {FEWEST_SEEDS} seeds, a result is conditional on those runs: with a deficit of "
-            f"H51's size, a method that only matches the reference would pass "
-            f"{chances['false_positive_rate']:.0%} of the time. Raise posttraining.seeds."
+            f"under {FEWEST_SEEDS} seeds, a result is conditional on those runs, and one lucky run "
+            "can pass the test however many items there are. Raise posttraining.seeds."
         )
     if chances["power"] >= chances["assumptions"]["target"]:
         return warnings

@@ -54,7 +54,7 @@ def test_a_faulty_wording_is_refused(tmp_path, section, task, wording, message):
 
 
 def test_unknown_and_repeated_packs_are_refused():
-    with pytest.raises(InputError, match="english, polish"):
+    with pytest.raises(InputError, match="english, german, polish"):
         load_pack("klingon")
     with pytest.raises(InputError, match="same name"):
         load_packs(["polish", "polish"])

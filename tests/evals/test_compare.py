@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 
@@ -78,7 +79,7 @@ def test_the_files_from_before_are_no_method(study):
         (files("none-{seed}"), "No file"),
         (("grpo-{seed}/subject.csv", "grpo-0/comparator.csv"), "Write it in both"),
         (("{method}-0/subject.csv", "{method}-lora-0/comparator.csv"), "has no partner"),
-        ({"grpo": [files("grpo-0")] * 3}, "no pair twice"),
+        ({"grpo": [files("grpo-0")] * 3}, "is given 3 times"),
         ({"grpo": files("grpo-0")}, "takes two files"),
     ],
 )
@@ -138,8 +139,9 @@ def test_rows_that_do_not_fit_are_refused_with_file_row_and_cause(tmp_path, rows
     good, bad = tmp_path / "a.csv", tmp_path / "b.csv"
     good.write_text(HEADER + ROWS)
     bad.write_text(HEADER + rows)
+    other = shutil.copy(good, tmp_path / "c.csv")
     with pytest.raises(InputError, match=message):
-        compare((good, bad)) if stage == "before" else compare((good, good), (bad, bad))
+        compare((good, bad)) if stage == "before" else compare((good, good), (bad, other))
 
 
 def test_a_late_fault_in_a_long_shuffled_file_is_found_at_its_line(tmp_path):
@@ -226,3 +228,67 @@ def test_a_sample_logs_metric_and_filter_are_never_guessed(tmp_path):
 def test_a_sample_log_of_a_probe_keeps_its_items(tmp_path):
     logs = sample_logs(tmp_path, doc=lambda i: {"item": i // 2, "format": "ab"[i % 2]})
     assert compare(logs)["before"]["items"] == 2
+
+
+@pytest.mark.parametrize(
+    "after",
+    [
+        ("grpo-0/comparator.csv", "./grpo-0/comparator.csv"),
+        ("grpo-0/subject.csv", "before/comparator.csv"),
+        ("{method}-{seed}/subject.csv",) * 2,
+    ],
+)
+def test_a_file_that_is_given_twice_is_refused(study, after):
+    with pytest.raises(InputError, match="is given 2 times"):
+        compare(files("before"), after)
+
+
+def test_a_copy_of_one_arm_is_pointed_out(study, tmp_path):
+    save(tmp_path / "copy.csv", study["grpo"][0].subject)
+    found = compare(files("before"), ("grpo-0/subject.csv", "copy.csv"))
+    assert any("agree on every prompt" in note for note in found["qualifications"])
+
+
+def test_a_run_whose_seed_is_no_number_is_not_dropped(study, tmp_path):
+    save_pair(tmp_path / "grpo-3b", BEFORE)
+    with pytest.raises(InputError, match=r"grpo-3b/subject\.csv lies among"):
+        compare(files("before"), files("{method}-{seed}"))
+
+
+def test_a_doc_id_beside_the_items_does_not_unpair_their_formats(tmp_path):
+    rows = BEFORE.subject.table.to_pylist()
+    lines = [{"doc_id": n} | {k.title(): v for k, v in row.items()} for n, row in enumerate(rows)]
+    (tmp_path / "own.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    assert len(read_results(tmp_path / "own.jsonl").levels("item")) == 40
+
+
+def test_whole_numbers_may_be_followed_by_fractions_and_long_ids_stay_whole(tmp_path):
+    rows = [(2**60, 1, 0), (2**60 + 1, 0.0, -0.5)]
+    for name, start in (("long", 0), ("short", 2**60)):
+        lines = [
+            {"item": item - start, "format": "a", "correct": right, "answer_logprob": logprob}
+            for item, right, logprob in rows
+        ]
+        (tmp_path / name).write_text("".join(json.dumps(line) + "\n" for line in lines))
+        found = read_results(tmp_path / name)
+        assert found.levels("item") == [str(item - start) for item, _, _ in rows]
+        assert found.column("answer_logprob").tolist() == [0, -0.5]
+
+
+def test_no_p_value_is_printed_for_a_test_that_does_not_apply(cli, tmp_path):
+    comparator = np.arange(300) < 150
+    before = save_pair(tmp_path / "a", Pair(results(np.arange(300) < 149), results(comparator)))
+    after = save_pair(tmp_path / "b", Pair(results(np.arange(300) < 250), results(comparator)))
+    assert (
+        "estimate yes; no test applies\n"
+        in cli("compare", "--before", *before, "--after", *after).out
+    )
+
+
+def test_one_disagreement_gives_no_narrower_an_interval_than_none():
+    def width(right):
+        both = Pair(results(np.arange(900) < right), results(np.arange(900) < 800))
+        low, high = judged(both, both).before.ci
+        return high - low
+
+    assert width(799) >= width(800) > 0.02

@@ -19,6 +19,10 @@ def test_every_reference_case_holds(cases):
     ("completion", "answer", "correct", "extracted"),
     [
         (" .5", "5", False, True),
+        (" ,5", "5", False, True),
+        (" -,5", "-0.5", True, True),
+        (" \u20115", "5", False, True),
+        (" 1 ,2", ["1", "2"], True, True),
         (" 0,125", "125", False, True),
         (" 1,2345", "12345", False, True),
         (" - 5", "5", True, True),

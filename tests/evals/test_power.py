@@ -7,7 +7,7 @@ from pytest import approx
 
 from benchmarks.coverage import World, simulate
 from evals.results import read_results
-from evals.stats.pilot import measure
+from evals.stats.pilot import measure, power
 from evals.stats.power import assumed_power
 from tests.evals.outcomes import noisy_pair, save_pair
 from tests.evals.synthetic_run import SyntheticRun
@@ -101,3 +101,12 @@ def test_a_run_folder_serves_as_a_pilot(cli, tmp_path):
 def test_bad_assumptions_are_refused(cli, arguments, message):
     outcome = cli("power", *arguments)
     assert outcome.code == 2 and message in outcome.err
+
+
+def test_what_a_pilot_did_not_measure_is_not_credited_to_it(tmp_path):
+    before = save_pair(tmp_path, noisy_pair(1, 0.35, 0.6).where("format", "polish"))
+    found = power(before=before, formats=3)
+    assert (
+        found["sources"]["format_correlation"] == found["sources"]["discordance_after"] != "pilot"
+    )
+    assert found["assumptions"]["format_correlation"] == 0.1

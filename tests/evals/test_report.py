@@ -8,10 +8,11 @@ from matplotlib.figure import Figure
 from evals.record import read_record, record_analysis
 from evals.report import charts, phrases
 from evals.report.as_markdown import as_markdown
+from evals.report.bundle import latex_table
 from evals.report.gathering import gather
 from evals.report.run_folder import read_run_folder
 from evals.report.sections import compose
-from tests.evals.synthetic_run import SyntheticRun, edit, stage_file
+from tests.evals.synthetic_run import SyntheticRun, edit, stage_file, write
 
 
 def view(folder):
@@ -93,7 +94,7 @@ def test_gaps_rescue_and_other_endpoints(full):
     assert "| Before | 40.0% | 70.0% | −30.0 (" in text
 
 
-@pytest.mark.parametrize("column", ["task", "format", "digits", "carries"])
+@pytest.mark.parametrize("column", ["task", "format", "digits"])
 def test_a_breakdown_adds_up_to_the_whole(full, column):
     parts = full[1]["breakdowns"][column]
     assert len(parts) > 1
@@ -274,3 +275,50 @@ def test_an_open_interval_is_written_and_drawn_as_open(ci, excluded, words, bars
     lines = [line for line in axes.lines if line.get_color() == "red"]
     assert sum(len(line.get_xdata()) == 2 for line in lines) == bars
     assert "".join(line.get_marker() for line in lines if line.get_marker() in "<>") == arrows
+
+
+def test_no_rescue_fraction_is_shown_when_there_was_nothing_to_rescue(tmp_path):
+    found, text = view(SyntheticRun(base=0.5, rescue=(0.8, 0.55)).write(tmp_path))
+    assert not found["rescue"]["has_gap"]
+    assert "nothing to rescue" in text
+    assert "83.3%" not in text
+
+
+def test_carries_are_those_of_sums_and_differences(full):
+    parts = full[1]["breakdowns"]["carries"]
+    assert sum(part["before"]["items"] for part in parts) == 50
+    assert sum(part["methods"]["sft"]["after"]["items"] for part in parts) == 50
+
+
+def test_given_arms_get_no_claim_of_a_cause(tmp_path):
+    folder = SyntheticRun(pretrained=False).write(tmp_path)
+    recipe = {"arms": {"subject": {"checkpoint": "mine"}}}
+    edit(folder / "study.json", lambda study: study | {"recipe": recipe})
+    found, _ = view(folder)
+    assert found["headline"].startswith("The subject was 30.0 points behind")
+    assert "given as checkpoints" in latex_table(found)
+
+
+def test_earlier_verdicts_and_a_dropped_method_are_told(tmp_path):
+    folder = SyntheticRun().write(tmp_path)
+    write(folder / "earlier/1/report.json", {"verdict": "refuted", "headline": "It fell short."})
+    record_analysis(folder, {"posttraining": {"methods": ["sft", "grpo"], "seeds": 1}})
+    edit(folder / "study.json", lambda study: study | {"methods": ["sft"]})
+    found, text = view(folder)
+    assert "Earlier studies in this folder gave: refuted." in found["cautions"]
+    assert "| earlier/1 | refuted | It fell short. |" in text
+    assert [one["key"] for one in found["record"]["unrecorded_changes"]] == ["posttraining.methods"]
+
+
+def test_fewer_seeds_than_the_recipe_planned_decide_nothing(tmp_path):
+    folder = SyntheticRun().write(tmp_path)
+    edit(folder / "study.json", lambda study: study | {"recipe": {"posttraining": {"seeds": 5}}})
+    assert view(folder)[0]["verdict"] == "inconclusive"
+
+
+def test_another_reference_does_not_inherit_the_cost_of_h51s(tmp_path):
+    folder = SyntheticRun().write(tmp_path)
+    edit(folder / "study.json", lambda study: study | {"analysis": {"reference": 0.3}})
+    found, text = view(folder)
+    assert found["reference_tokens"] is None
+    assert "| Reference | 1B" not in text

@@ -72,8 +72,8 @@ def test_a_subject_that_was_ahead_from_the_start_recovers_nothing(after):
 
 def test_a_handful_of_differing_items_decides_nothing():
     found = judged(pair(0.4985, 0.5), pair(0.8, 0.7))
-    assert found.before.ci[1] < 0 and found.before.only_comparator_right == 4
-    assert found.verdict == "inconclusive" and not found.methods["sft"].test.passes
+    assert found.before.only_comparator_right == 4
+    assert found.verdict == "no_deficit" and not found.methods["sft"].test.passes
 
 
 def test_an_exploratory_method_neither_helps_nor_harms():

@@ -12,7 +12,7 @@ def grouping(folder, pattern, eos="<|endoftext|>"):
     trainer = trainers.BpeTrainer(
         special_tokens=[eos], initial_alphabet=letters.alphabet(), show_progress=False
     )
-    tokenizer.train_from_iterator([f"{n:03} {n}" for n in range(1000)], trainer)
+    tokenizer.train_from_iterator([f"{n:03} {n:02} {n}" for n in range(1000)], trainer)
     folder.mkdir()
     tokenizer.save(str(folder / "tokenizer.json"))
     (folder / "tokenizer_config.json").write_text(json.dumps({"eos_token": eos}))

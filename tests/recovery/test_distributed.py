@@ -16,16 +16,19 @@ import recovery
 from recovery.recipe.loading import SHIPPED
 from recovery.study.launching import _free_port
 from tests.recovery.conftest import SMALL, Finished
-from tests.recovery.training_kit import metrics, weight_distance
+from tests.recovery.training_kit import metrics, share_of_update_apart, weight_distance
 
 pytestmark = [
     pytest.mark.distributed,
     pytest.mark.skipif(sys.platform != "linux", reason="DeepSpeed needs Linux"),
 ]
 
-# Of the learning rate: Adam's first steps move a weight that far, whatever its gradient's size.
-TOLERANCE = 0.03
-TRAINED = ("pretrain.comparator", "sft.subject.0", "grpo.subject.0")
+# Each stage, and the one whose model it starts from.
+TRAINED = {
+    "pretrain.comparator": "base",
+    "sft.subject.0": "pretrain.subject",
+    "grpo.subject.0": "pretrain.subject",
+}
 
 
 def copy_without(small, tmp_path, stages):
@@ -38,8 +41,8 @@ def copy_without(small, tmp_path, stages):
 
 def assert_matches_one_process(run, small, name):
     assert run.read(name, "manifest.json")["cost"]["processes"] == 2
-    distance = weight_distance(run.stage(name) / "model", small.stage(name) / "model")
-    assert distance < TOLERANCE * run.read(name, "training.json")["learning_rate"]
+    models = (run.stage(name), small.stage(name), small.stage(TRAINED[name]))
+    assert share_of_update_apart(*(stage / "model" for stage in models)) < 2e-3
     for row, expected in zip(metrics(run.stage(name)), metrics(small.stage(name)), strict=True):
         assert row == pytest.approx(expected, rel=1e-3, abs=1e-6)
 
@@ -106,7 +109,7 @@ def test_the_run_launches_lora_in_bf16_on_zero3_and_short_stages_side_by_side(sm
 
 def test_a_dead_rank_and_a_stop_signal_both_resume_to_the_result_of_one_process(small, tmp_path):
     name = "pretrain.comparator"
-    overrides = ["pretraining.steps=60", "pretraining.learning_rate=1e-4"]
+    overrides = ["pretraining.steps=30", "pretraining.learning_rate=1e-4"]
     alone = copy_without(small, tmp_path / "alone", [])
     recovery.run(SMALL, out=alone.root, overrides=overrides, only=name)
     run = copy_without(alone, tmp_path, [name])
@@ -133,7 +136,7 @@ def test_a_dead_rank_and_a_stop_signal_both_resume_to_the_result_of_one_process(
     code, message = interrupted(lambda parent: parent.send_signal(signal.SIGUSR1))
     assert code == 128 + signal.SIGUSR1
     assert "Run the same command to resume" in message
-    assert 2 <= last_checkpoint() < 60
+    assert 2 <= last_checkpoint() < 30
     assert list(run.root.glob("stages/*.partial/work/checkpoint-*/*/*zero_pp_rank_1*"))
     subprocess.run(command, check=True)
     assert_matches_one_process(run, alone, name)

@@ -116,3 +116,40 @@ def test_a_bad_file_is_named(tmp_path, content, message):
     (tmp_path / "bad.yaml").write_bytes(content)
     with pytest.raises(InputError, match=rf"bad\.yaml.*({message})"):
         load_recipe(tmp_path / "bad.yaml")
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("sft.learning_rates=true", "true or false"),
+        ("problems.digits=[2, true]", "true or false"),
+        ("posttraining.seeds=true", "true or false"),
+        ("sft.learning_rates=[1e-5, 0.00001]", "twice"),
+    ],
+)
+def test_values_that_only_look_like_numbers_or_distinct_are_refused(override, message):
+    with pytest.raises(InputError, match=message):
+        load_recipe("demo", [override])
+
+
+def test_a_lora_study_is_probed_in_fp32_throughout_and_kept_from_vllm_in_bf16():
+    stages = build_study(load_recipe("h51", ["posttraining.lora={}"]), "transformers").stages
+    found = {(one.kind, one.settings.get("precision")) for one in stages.values()}
+    assert found == {
+        ("prepare", None),
+        ("pretrain", "bf16"),
+        ("posttrain", "bf16"),
+        ("probe", "fp32"),
+    }
+    with pytest.raises(InputError, match="round away"):
+        load_recipe("h51", ["posttraining.lora={}", "compute.engine=vllm"])
+
+
+def test_a_study_that_is_scored_on_gsm8k_is_screened_against_it():
+    recipe = load_recipe("h51", ["corpus.screen=null", "gsm8k.revision=abc"])
+    screen = build_study(recipe, "transformers").stages["corpus"].settings["screen"]
+    assert (screen.dataset, screen.revision, screen.splits) == (
+        "openai/gsm8k",
+        "abc",
+        ("train", "test"),
+    )

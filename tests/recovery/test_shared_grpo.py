@@ -18,6 +18,7 @@ from tests.recovery.training_kit import (
     metrics,
     plain_paths,
     recorded_rollouts,
+    share_of_update_apart,
     training_passes,
     training_run,
     weight_distance,
@@ -31,7 +32,7 @@ def fit(small, out, **changes):
     steps = schedule.steps * 2
     schedule = replace(schedule, budget_tokens=10**6, rollouts=Rollouts(16, 2), steps=steps)
     model = small.stage("pretrain.comparator") / "model"
-    return posttrain(training_run(model, out, learning_rate=1e-4, **changes), schedule, METHOD)
+    return posttrain(training_run(model, out, learning_rate=1e-5, **changes), schedule, METHOD)
 
 
 @pytest.mark.parametrize(
@@ -55,7 +56,8 @@ def test_the_same_rollouts_give_stock_trls_weights_and_count(small, tmp_path, ch
     assert min(mixed) == 0 and max(mixed) >= 0.5
     assert weight_distance(tmp_path / "fast/model", tmp_path / "stock/model") < 1e-6
     start = small.stage("pretrain.comparator") / "model"
-    assert weight_distance(tmp_path / "fast/model", start) > 1e-4
+    assert weight_distance(tmp_path / "fast/model", start) > 2e-5
+    assert share_of_update_apart(tmp_path / "fast/model", tmp_path / "stock/model", start) < 2e-3
     assert sum(one["input_ids"].numel() for one in passes) < fast["tokens"] / 10
 
 

@@ -11,6 +11,7 @@ import pytest
 from filelock import SoftFileLease
 
 import recovery
+from data_gen.corpus.shards import read_held_out, read_steps
 from recovery.study import executing, running_models
 from tests.recovery import tiny
 from tests.recovery.conftest import SMALL, Finished
@@ -191,9 +192,10 @@ def test_existing_checkpoints_are_used_as_they_are(small, tmp_path):
     arms = {arm: small.stage(f"pretrain.{arm}") / "model" for arm in ("subject", "comparator")}
     overrides = {"miniature": None, "posttraining.methods": "grpo", "posttraining.checkpoints": 0}
     report = recovery.run(SMALL, out=tmp_path, overrides=overrides, **arms)
-    found, built = output_hashes(Finished(tmp_path)), output_hashes(small)
+    found = output_hashes(Finished(tmp_path))
     assert not {"base", "transplant", "pretrain.subject"} & set(found)
-    assert found["probe.grpo.subject.0"] == built["probe.grpo.subject.0"]
+    results = [r.read("probe.grpo.subject.0", "results.jsonl") for r in (Finished(tmp_path), small)]
+    assert results[0] == results[1]
     assert list(report["methods"]) == ["grpo"]
 
 
@@ -270,7 +272,8 @@ def test_plan_foretells_the_run_and_writes_nothing(small, tmp_path, cli):
         )
     weights = (small.stage("base") / "model" / "model.safetensors").stat().st_size
     assert 4 * plan["parameters"] == pytest.approx(weights, rel=0.02)
-    assert "underpowered" in plan["warnings"][0]
+    assert "conditional on those runs" in plan["warnings"][0]
+    assert "underpowered" in plan["warnings"][1]
     assert not (tmp_path / "run").exists()
     assert recovery.plan(SMALL, out=small.root)["seconds"] == 0
     assert "underpowered" in cli("plan", SMALL).out
@@ -303,3 +306,14 @@ def test_the_probe_command_repeats_the_studys_probe(small, tmp_path, cli):
 def test_help_loads_nothing_heavy():
     code = "import recovery.cli, sys; print({'torch', 'numpy', 'pydantic'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_recovery_pretraining_never_reads_the_text_that_it_is_scored_on(tmp_path):
+    rescue = {"steps": 8, "sources": {"math": {"generated": "worksheets", "share": 1}}}
+    recovery.run(SMALL, out=tmp_path, overrides={"rescue": rescue}, only="corpus")
+    run = Finished(tmp_path)
+    scored = {text for texts in read_held_out(run.stage("corpus")).values() for text in texts}
+    for name in ("corpus", "corpus.without_math", "corpus.with_math"):
+        read = {piece.text for step in read_steps(run.stage(name)) for piece in step}
+        assert len(read) > len(scored) > 4
+        assert scored.isdisjoint(read)

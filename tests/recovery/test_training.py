@@ -25,6 +25,7 @@ from tests.recovery.training_kit import (
     metrics,
     plain_paths,
     recorded_rollouts,
+    share_of_update_apart,
     training_passes,
     training_run,
     weight_distance,
@@ -91,7 +92,7 @@ def test_pretraining_equals_a_plain_loop_on_the_token_mean(small, tmp_path, micr
         optimiser.step()
         optimiser.zero_grad()
     model.save_pretrained(tmp_path / "plain")
-    assert weight_distance(tmp_path / "model", tmp_path / "plain") < 2e-5
+    assert share_of_update_apart(tmp_path / "model", tmp_path / "plain", arm(small)) < 2e-3
     assert weight_distance(tmp_path / "model", arm(small)) > 1e-3
 
 
@@ -132,7 +133,10 @@ def test_packed_sft_equals_padded_sft(small, tmp_path, recompute):
         fit(small, "sft", tmp_path / "padded")
     pairs = zip(metrics(tmp_path / "packed"), metrics(tmp_path / "padded"), strict=True)
     assert all(packed == pytest.approx(padded, rel=1e-4) for packed, padded in pairs)
-    assert weight_distance(tmp_path / "packed/model", tmp_path / "padded/model") < 2e-5
+    assert (
+        share_of_update_apart(tmp_path / "packed/model", tmp_path / "padded/model", arm(small))
+        < 2e-3
+    )
 
 
 def test_sft_learns_from_answers_only(small, tmp_path):
@@ -278,3 +282,25 @@ def test_a_loss_that_is_not_finite_ends_the_run_and_leaves_a_good_checkpoint(sma
             w.isfinite().all() for w in AutoModelForCausalLM.from_pretrained(folder).parameters()
         )
     assert not (tmp_path / "model").exists()
+
+
+def test_an_adapter_trained_in_bf16_is_saved_without_rounding(small, tmp_path):
+    start = tmp_path / "start"
+    AutoModelForCausalLM.from_pretrained(arm(small), dtype=torch.bfloat16).save_pretrained(start)
+    Vocabulary.load(arm(small)).save(start)
+    run = training_run(start, tmp_path / "out", precision="bf16", lora=Lora(), learning_rate=1e-6)
+    posttrain(run, Schedule.load(small.stage("schedule.sft.0")), METHODS["sft"])
+    before, after = (
+        AutoModelForCausalLM.from_pretrained(folder).model.layers[0].mlp.up_proj.weight
+        for folder in (start, run.out / "model")
+    )
+    assert (after != before).float().mean() > 0.9
+    assert (after.bfloat16() != before).float().mean() < 0.1
+
+
+def test_a_checkpoint_of_another_sharding_is_refused(small, tmp_path):
+    marker = tmp_path / "work" / "checkpoint-1" / "whole.json"
+    marker.parent.mkdir(parents=True)
+    marker.write_text(json.dumps({"sharding": "8 process(es) on ZeRO-2", "rows": []}))
+    with pytest.raises(StageFailed, match=r"ZeRO-2, and this is 1 process"):
+        fit(small, "sft", tmp_path)

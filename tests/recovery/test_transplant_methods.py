@@ -11,6 +11,8 @@ import recovery
 from data_gen.errors import InputError
 from recovery.arms.transplant import focus, inputs, omp, swap
 from recovery.arms.vocabulary import Vocabulary
+from recovery.recipe.loading import load_recipe
+from recovery.study.running import open_study
 from tests.recovery import tiny
 from tests.recovery.test_transplant import EMBEDDING, HEAD, edit_tensors, routes, tensors
 
@@ -206,8 +208,9 @@ def study(base, polish, text, tmp_path):
         }
         (tmp_path / "recipe.yaml").write_text(json.dumps(recipe))
         recovery.run(tmp_path / "recipe.yaml", out=tmp_path / "run", only="transplant")
-        stages = json.loads((tmp_path / "run" / "study.json").read_text())
-        return tmp_path / "run" / stages["stages"]["transplant"]
+        _, outputs = open_study(load_recipe(tmp_path / "recipe.yaml"), tmp_path / "run")
+        assert outputs.is_finished("transplant")
+        return outputs.folder("transplant")
 
     return run
 

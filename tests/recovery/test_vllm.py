@@ -322,3 +322,21 @@ def test_a_server_of_another_precision_or_arm_is_refused_and_a_busy_one_awaited(
             clock.sleep.side_effect = lambda _: first.close()
             untied.train("second", compute=served)
         assert clock.sleep.call_count == 1
+
+
+def test_an_export_loads_in_plain_vllm_with_the_ids_it_was_trained_on(subject, tmp_path):
+    from vllm import LLM, SamplingParams
+
+    from recovery.arms.export.portable import write_portable
+
+    prompts = [one.text for one in probe_prompts(PROBLEMS, ProbeSettings(items=4, shots=2))]
+    assert write_portable(subject, tmp_path, prompts) == "llama"
+    options = {"dtype": "float32", "enforce_eager": True, "gpu_memory_utilization": 0.04}
+    sampling = SamplingParams(temperature=0, stop="\n", include_stop_str_in_output=True)
+    outputs = LLM(str(tmp_path), **options).generate([*prompts, " 12 ż"], sampling)
+    own = load_language_model(subject, "fp32", "transformers")
+    assert [one.prompt_token_ids for one in outputs] == own.vocabulary.encode_batch(
+        [*prompts, " 12 ż"]
+    )
+    expected = own.respond([Request(text, []) for text in prompts], 64, lambda _: None)
+    assert [one.outputs[0].text for one in outputs[:-1]] == [one.completion for one in expected]

@@ -37,6 +37,14 @@ def weight_distance(one, other):
     return max(float((a[name].float() - b[name].float()).abs().max()) for name in a)
 
 
+def share_of_update_apart(one, other, start):
+    """By norms. Where a gradient is all but zero, Adam turns rounding into a step of one weight."""
+    a, b, before = (load_file(folder / "model.safetensors") for folder in (one, other, start))
+    assert a.keys() == b.keys()
+    apart, moved = (sum((a[n] - base[n]).square().sum() for n in a) for base in (b, before))
+    return float(apart / moved) ** 0.5
+
+
 @contextmanager
 def training_passes():
     """The arguments of every pass with gradients through a model's backbone."""
