@@ -281,7 +281,7 @@ def test_no_rescue_fraction_is_shown_when_there_was_nothing_to_rescue(tmp_path):
     found, text = view(SyntheticRun(base=0.5, rescue=(0.8, 0.55)).write(tmp_path))
     assert not found["rescue"]["has_gap"]
     assert "nothing to rescue" in text
-    assert "83.3%" not in text
+    assert "rescue fraction" not in text
 
 
 def test_carries_are_those_of_sums_and_differences(full):

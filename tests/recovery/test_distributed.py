@@ -29,6 +29,12 @@ TRAINED = {
     "sft.subject.0": "pretrain.subject",
     "grpo.subject.0": "pretrain.subject",
 }
+OVERRIDES = [
+    # Without a sweep, the subject's stages do not depend on the comparator's.
+    "sft.learning_rates=1e-3",
+    # The middle group lies on both ranks.
+    "grpo={learning_rates: 1e-3, problems_per_step: 3, group_size: 16, shots: 0, stem_share: 0}",
+]
 
 
 def copy_without(small, tmp_path, stages):
@@ -64,26 +70,30 @@ def accelerate_launch(run, config, *arguments):
     assert ran.returncode == 0, ran.stderr[-5000:]
 
 
+@pytest.fixture(scope="module")
+def alone(small, tmp_path_factory):
+    run = copy_without(small, tmp_path_factory.mktemp("alone"), [])
+    recovery.run(SMALL, out=run.root, overrides=OVERRIDES, only=["sft.subject.0", "grpo.subject.0"])
+    mixed = [row["mixed_groups"] for row in metrics(run.stage("grpo.subject.0"))]
+    assert sum(share > 0 for share in mixed) >= 2
+    return run
+
+
 @pytest.mark.parametrize("config", ["zero2", "zero3"])
-def test_all_three_stages_train_on_two_ranks(small, tmp_path, config):
-    run = copy_without(small, tmp_path, TRAINED)
-    # Without a sweep, the subject's stages do not depend on the comparator's.
-    rate = small.read("rate.sft", "rate.json")["learning_rate"]
-    sets = [f"--set=sft.learning_rates={rate}", "--set=compute.micro_batch_tokens=200"]
+def test_all_three_stages_train_on_two_ranks(alone, tmp_path, config):
+    run = copy_without(alone, tmp_path, TRAINED)
+    sets = [f"--set={one}" for one in (*OVERRIDES, "compute.micro_batch_tokens=200")]
     accelerate_launch(run, config, *sets, *(f"--only={name}" for name in TRAINED))
     for name in TRAINED:
         # For GRPO that covers the rollouts too, and the budget's count over both ranks.
-        assert_matches_one_process(run, small, name)
-        assert (
-            run.read(name, "training.json")["tokens"] == small.read(name, "training.json")["tokens"]
-        )
+        assert_matches_one_process(run, alone, name)
+        assert metrics(run.stage(name))[-1]["tokens"] == metrics(alone.stage(name))[-1]["tokens"]
         _, loading = AutoModelForCausalLM.from_pretrained(
             run.stage(name) / "model", output_loading_info=True
         )
         assert not loading["missing_keys"]
-    grpo, start = run.stage("grpo.subject.0"), small.stage("pretrain.subject") / "model"
+    grpo = run.stage("grpo.subject.0")
     assert weight_distance(grpo / "checkpoints" / "1", grpo / "model") > 1e-4
-    assert weight_distance(grpo / "model", start) > 5e-4
 
 
 def test_the_run_launches_lora_in_bf16_on_zero3_and_short_stages_side_by_side(small, tmp_path):

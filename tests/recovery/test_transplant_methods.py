@@ -130,7 +130,6 @@ def test_focus_equals_the_plain_definition(base, polish, text, tmp_path, monkeyp
     common = np.bincount(np.concatenate(encoded), minlength=target.size) >= 10
     vectors = focus.train_vectors(list(map(np.array, encoded)), target, 0).double().numpy()
     assert (vectors.any(1) == common).all()
-    vectors[common] -= vectors[common].mean(0)
     vectors[common] /= np.linalg.norm(vectors[common], axis=1, keepdims=True)
     anchors = {i: j for i, j in anchors_of(tmp_path / "out", target).items() if common[i]}
     new = [row["id"] for row in routes(tmp_path / "fvt") if row["route"] == "pieces"]
