@@ -57,11 +57,11 @@ def grpo(model, scratch, rounds):
     found = in_turn(sides, rounds)
     show("GRPO", found)
     own, stock, _ = found.values()
-    between, moved = training.weight_gaps(job)
+    gaps = ["{:.1e}, {:.1e}, {:,}".format(*one) for one in training.weight_gaps(job)]
     return (
         f"GRPO: budget counts {own.tokens:,} and {stock.tokens:,}; "
-        f"{own.output['mixed_groups']:.0%} of groups mixed; weights differ by at most "
-        f"{between[0]:.1e} (mean {between[1]:.1e}), having moved {moved[0]:.1e} ({moved[1]:.1e})"
+        f"{own.output['mixed_groups']:.0%} of groups mixed; the weights' largest difference, mean "
+        f"difference and count over 1e-6: {gaps[0]} between the two, {gaps[1]} from the start"
     )
 
 

@@ -200,12 +200,12 @@ def stock_grpo(training, *, tosses=False):
 
 
 def weight_gaps(training):
-    """The largest and the mean difference: between the two sides, and from the start."""
+    """The largest difference, the mean, and the count over 1e-6: to the peer, and to the start."""
     folders = (training.scratch / "ours/model", training.scratch / "stock/model", training.model)
     own, *others = (load_file(folder / "model.safetensors") for folder in folders)
     for other in others:
         gaps = torch.cat([(own[name] - other[name]).abs().flatten() for name in own])
-        yield float(gaps.max()), float(gaps.mean())
+        yield float(gaps.max()), float(gaps.mean()), int((gaps > 1e-6).sum())
 
 
 def flops_per_token(model, sequence_length):

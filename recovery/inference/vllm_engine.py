@@ -1,5 +1,6 @@
 """vLLM inside this process, on this process's device."""
 
+import gc
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -30,6 +31,9 @@ class LocalEngine:
         # In one process the batches do not depend on timing, and weights pass without a copy.
         os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
         from vllm import LLM
+
+        # An earlier engine that is collected later would take the new one's process groups along.
+        gc.collect()
 
         try:
             self.llm = LLM(

@@ -142,7 +142,8 @@ class Launcher:
             if not self.outputs.is_finished(name):
                 self.display.end(name)
                 raise _failure(name, worker)
-            self.display.end(name, time.monotonic() - worker.started)
+            # The last count that the worker wrote down may be a second old, so none is shown.
+            self.display.end(name, time.monotonic() - worker.started, with_tokens=False)
 
     def _command(self, stage: Stage, processes: int) -> list[str]:
         run = ["-m", "recovery", "run", str(self.recipe_file.resolve())]

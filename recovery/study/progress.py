@@ -90,11 +90,11 @@ class Display:
             bar.printed_at = time.monotonic()
         return bar.pace
 
-    def end(self, name: str, seconds: float | None = None) -> None:
+    def end(self, name: str, seconds: float | None = None, with_tokens: bool = True) -> None:
         """With `seconds`, the stage is reported as done."""
         bar = self.bars.pop(name)
         self.progress.remove_task(bar.task)
         if seconds is not None:
             tokens = bar.pace.done
-            pace = f", {tokens:,} tokens" if tokens else ""
+            pace = f", {tokens:,} tokens" if tokens and with_tokens else ""
             self.say(f"done {name} in {duration(seconds)}{pace}")

@@ -304,3 +304,20 @@ def test_a_checkpoint_of_another_sharding_is_refused(small, tmp_path):
     marker.write_text(json.dumps({"sharding": "8 process(es) on ZeRO-2", "rows": []}))
     with pytest.raises(StageFailed, match=r"ZeRO-2, and this is 1 process"):
         fit(small, "sft", tmp_path)
+
+
+def test_compiled_layers_train_as_eager_ones_do(small, tmp_path, monkeypatch):
+    # Tracing is what our code can break. Generating C++ would add a minute and check only torch.
+    compile_, graphs = torch.nn.Module.compile, []
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return graph
+
+    monkeypatch.setattr(torch.nn.Module, "compile", lambda self: compile_(self, backend=backend))
+    for kernels in ("eager", "compile"):
+        run = training_run(arm(small), tmp_path / kernels, {"kernels": kernels})
+        pretrain(run, small.stage("tokenize.subject"), 64)
+    assert graphs
+    models = (tmp_path / "compile/model", tmp_path / "eager/model", arm(small))
+    assert share_of_update_apart(*models) < 2e-3

@@ -149,6 +149,7 @@ def test_the_probe_agrees_with_transformers_on_both_arms(subject):
         assert done[-2:] == bare * 2
         documents = ["Ala ma 12 kotów.\nA: 5"]
         assert fast.bits_per_byte(documents, 64) == plain.bits_per_byte(documents, 64)
+        del fast
     assert len({one.completion for one in seen}) > 20
     assert {one.cut_off for one in seen} == {False, True}
     assert any(one.completion.startswith("\n") and one.completion.strip() for one in seen)
