@@ -20,6 +20,7 @@ lint: .venv/installed
 
 bench: .venv/installed-bench
 	.venv/bin/python -m benchmarks.speed.cpu
+	.venv/bin/python benchmarks/corpus_scale.py
 
 bench-gpu: .venv/installed
 	.venv/bin/python -m benchmarks.speed.gpu

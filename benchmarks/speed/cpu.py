@@ -21,8 +21,8 @@ from recovery.arms import hub
 from recovery.recipe.loading import load_recipe
 from recovery.training.settings import Compute
 
-# The fastest that we found for each peer on two cores.
-HARNESS_BATCH = 8
+# The fastest of 2, 4, 8 and 12 on two cores.
+HARNESS_BATCH = 4
 COMPUTE = Compute(micro_batch_tokens=1024)
 
 
@@ -34,7 +34,7 @@ def show(work, found):
 
 
 def probe(model, scratch, rounds, *, fixed_shots=False):
-    settings = ProbeSettings(items=48 if fixed_shots else 8, fixed_shots=fixed_shots)
+    settings = ProbeSettings(items=32 if fixed_shots else 16, fixed_shots=fixed_shots)
     asked = probing.Probe(model, settings)
     sides = {
         "ours": partial(probing.ours, asked),

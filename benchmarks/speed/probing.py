@@ -19,6 +19,7 @@ from evals.probe import score_prompts, write_results
 from recovery.arms.vocabulary import Vocabulary
 from recovery.inference import transformers_model
 from recovery.inference.transformers_model import TransformersModel
+from recovery.training.cpu_memory import reusing_memory
 from recovery.training.models import DTYPES
 
 
@@ -56,7 +57,10 @@ def harness(probe, batch_size):
     from lm_eval.api.instance import Instance
     from lm_eval.models.huggingface import HFLM
 
-    model = HFLM(str(probe.model), device="cpu", dtype="float32", batch_size=batch_size)
+    # AutoTokenizer rebuilds SmolLM2's tokenizer, and gives some prompts other ids.
+    tokenizer = Vocabulary.load(probe.model).for_transformers()
+    options = {"device": "cpu", "dtype": "float32", "batch_size": batch_size}
+    model = HFLM(str(probe.model), tokenizer=tokenizer, **options)
     limits = {"until": ["\n"], "do_sample": False, "max_gen_toks": probe.settings.completion_bytes}
     greedy = [Instance("generate_until", {}, (one.prompt, limits), 0) for one in probe.requests()]
     likelihood = [
@@ -66,7 +70,8 @@ def harness(probe, batch_size):
     ]
     model.loglikelihood([Instance("loglikelihood", {}, ("1 + 1 =", " 2"), 0)], disable_tqdm=True)
     measured = probe.measured()
-    with timed(measured):
+    # It gets our allocator settings too, as the training peers do.
+    with timed(measured), reusing_memory("cpu"):
         completions = model.generate_until(greedy, disable_tqdm=True)
         scores = model.loglikelihood(likelihood, disable_tqdm=True)
     measured.output = completions, [value for value, _ in scores]

@@ -26,6 +26,7 @@ from recovery.posttrain.schedule import Rollouts, Schedule
 from recovery.posttrain.settings import Grpo
 from recovery.posttrain.sft import ExampleSteps
 from recovery.training import loop
+from recovery.training.cpu_memory import reusing_memory
 from recovery.training.loop import Offline, trainer_arguments
 from recovery.training.models import compile_layers
 from recovery.training.run import TrainingRun
@@ -146,7 +147,7 @@ def stock_supervised(training, padding_free):
         train_dataset=Dataset.from_list(rows),
         processing_class=Vocabulary.load(training.model).for_transformers(),
     )
-    with _clock(training) as measured:
+    with _clock(training) as measured, reusing_memory(config.device.type):
         trainer.train()
     measured.tokens = sum(steps.tokens[training.warm_up :])
     measured.output = trainer.state.log_history[-2]["loss"]

@@ -17,6 +17,7 @@ from recovery.inference.completion import ending
 from recovery.inference.plain_prompts import Encoded, Rules, answer_each
 from recovery.inference.shared_prompts import answer_together
 from recovery.packing.attention import takes_packing
+from recovery.training.cpu_memory import reusing_memory
 from recovery.training.models import DTYPES, load_model
 from recovery.training.settings import Precision
 
@@ -50,11 +51,12 @@ class TransformersModel:
         rules = Rules(self.line_ends, end_of, most_tokens=completion_bytes)
         answer_all = answer_together if takes_packing(self.model) else answer_each
         responses: dict[int, Response] = {}
-        for number, answer in answer_all(self.model, encoded, rules):
-            end = end_of(answer.ids)
-            assert end is not None
-            responses[number] = Response(*end, answer.logprobs)
-            on_done(requests[number])
+        with reusing_memory(self.device.type):
+            for number, answer in answer_all(self.model, encoded, rules):
+                end = end_of(answer.ids)
+                assert end is not None
+                responses[number] = Response(*end, answer.logprobs)
+                on_done(requests[number])
         return [responses[number] for number in range(len(requests))]
 
     @torch.inference_mode()
