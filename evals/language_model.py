@@ -17,11 +17,11 @@ class Response:
     completion: str
     # Whether the limit ended the completion first.
     cut_off: bool
-    # For each candidate, the log-probability of it and a line end.
+    # For each candidate, the log-probability of it and a line end. Empty if the model has none.
     logprobs: tuple[float, ...]
 
 
-class LanguageModel(Protocol):
+class Responder(Protocol):
     def respond(
         self, requests: Sequence[Request], completion_bytes: int, on_done: Callable[[Request], None]
     ) -> list[Response]:
@@ -29,4 +29,6 @@ class LanguageModel(Protocol):
 
     def count_tokens(self, text: str) -> int: ...
 
+
+class LanguageModel(Responder, Protocol):
     def bits_per_byte(self, documents: Sequence[str], sequence_length: int) -> float: ...

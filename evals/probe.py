@@ -11,14 +11,14 @@ from typing import Any
 from data_gen.errors import InputError
 from data_gen.items import Prompt
 from evals.grader import grade
-from evals.language_model import LanguageModel, Request, Response
+from evals.language_model import Request, Responder, Response
 
 # Memory stays flat however large the probe is.
 _PROMPTS_AT_ONCE = 900
 
 
 def score_prompts(
-    model: LanguageModel,
+    model: Responder,
     prompts: Callable[[], Iterable[Prompt]],
     completion_bytes: int,
     progress: Callable[[int, int], None],
@@ -34,7 +34,7 @@ def score_prompts(
 
 
 def count_progress(
-    model: LanguageModel, prompts: Iterable[str], progress: Callable[[int, int], None]
+    model: Responder, prompts: Iterable[str], progress: Callable[[int, int], None]
 ) -> Callable[[Request], None]:
     done, total = 0, sum(map(model.count_tokens, prompts))
 
@@ -53,7 +53,7 @@ def _row(prompt: Prompt, response: Response) -> dict[str, Any]:
             "Its weights hold NaN or infinity, or overflow in this precision."
         )
     result = grade(response.completion, prompt.answer, cut_off=response.cut_off)
-    answer_logprob, *misses = response.logprobs
+    logprob, *misses = response.logprobs or (math.nan,)
     return {
         "item": prompt.item,
         "format": prompt.format,
@@ -66,8 +66,8 @@ def _row(prompt: Prompt, response: Response) -> dict[str, Any]:
         "completion": response.completion,
         "extracted": result.extracted,
         "correct": result.correct,
-        "answer_logprob": round(answer_logprob, 5),
-        "choice_correct": answer_logprob > max(misses) if misses else None,
+        "answer_logprob": round(logprob, 5) if response.logprobs else None,
+        "choice_correct": logprob > max(misses) if misses else None,
     }
 
 

@@ -91,6 +91,17 @@ def pretraining(model, scratch, rounds):
     return f"pretraining: of the matrix-product rate, {peak / 1e9:.0f} GFLOP/s: {shares}"
 
 
+def profile(model, scratch, rounds):
+    job = training.Training(model, scratch, 2, 8, COMPUTE, sequence_length=256, warm_up=1)
+    found, peak = apart(partial(training.profiled, job)), apart(partial(matrix_rate, torch.float32))
+    rate = found.tokens * training.flops_per_token(model, 0) / found.output["matrix products"]
+    parts = ", ".join(f"{name} {s / found.seconds:.0%}" for name, s in found.output.items())
+    return (
+        f"profile of a pretraining step: {parts}. Its matrix products alone run at "
+        f"{rate / peak.speed:.0%} of the rate of square ones, {peak.speed / 1e9:.0f} GFLOP/s"
+    )
+
+
 def scaling(model, scratch, rounds):
     few, many = (
         apart(partial(probing.whole_probe, model, items, scratch / "results.jsonl"))
@@ -117,6 +128,7 @@ PARTS = {
     "grpo": grpo,
     "sft": sft,
     "pretraining": pretraining,
+    "profile": profile,
     "scaling": scaling,
     "start": start,
 }

@@ -201,7 +201,9 @@ def _gsm8k(run: RunFolder) -> dict[str, Any] | None:
 
     if not any(model.gsm8k for model in run.study.models):
         return None
-    after = {m: [pair("after", method=m, seed=seed) for seed in run.seeds(m)] for m in run.methods}
+    after = {
+        m: [pair("after", method=m, seed=seed) for seed in run.seeds(m)] for m in run.study.methods
+    }
     others = run.models("base") + run.models("rescue")
     accuracies = {model.method or model.role: results(model).accuracy for model in others}
     return _outcome(pair("before"), after) | {"other_models": accuracies}

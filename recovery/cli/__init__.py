@@ -9,6 +9,7 @@ from recovery.cli.audit import audit
 from recovery.cli.compare import OnePairEach, compare
 from recovery.cli.diagnose import diagnose
 from recovery.cli.export import export
+from recovery.cli.numbers import numbers
 from recovery.cli.plan import plan
 from recovery.cli.power import power
 from recovery.cli.probe import probe
@@ -35,6 +36,7 @@ app.command()(diagnose)
 app.command()(probe)
 app.command(cls=OnePairEach)(compare)
 app.command(cls=OnePairEach)(power)
+app.add_typer(numbers, name="numbers")
 
 
 def main() -> None:

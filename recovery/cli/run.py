@@ -1,5 +1,7 @@
 """recovery run"""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -22,6 +24,15 @@ ArmOption = Annotated[
 ]
 
 
+@contextmanager
+def resumable() -> Iterator[None]:
+    try:
+        yield
+    except Stopped as stop:
+        typer.echo(f"{stop}. Run the same command to resume.", err=True)
+        raise typer.Exit(128 + stop.number) from None
+
+
 def run(
     recipe: RecipeArgument,
     out: OutOption = None,
@@ -41,19 +52,15 @@ def run(
     from recovery.cli.report import print_findings
     from recovery.study import running
 
-    try:
-        with work_prints_to_stderr():
-            report = running.run(
-                recipe,
-                out=out,
-                overrides=overrides or (),
-                only=only,
-                subject=subject,
-                comparator=comparator,
-            )
-    except Stopped as stop:
-        typer.echo(f"{stop}. Run the same command to resume.", err=True)
-        raise typer.Exit(128 + stop.number) from None
+    with resumable(), work_prints_to_stderr():
+        report = running.run(
+            recipe,
+            out=out,
+            overrides=overrides or (),
+            only=only,
+            subject=subject,
+            comparator=comparator,
+        )
     if as_json:
         print_json(report)
     elif report is not None:

@@ -54,3 +54,17 @@ class Grpo(Method):
     @property
     def rollouts_per_step(self) -> int:
         return self.problems_per_step * self.group_size
+
+
+Exploration = Literal["scratchpad", "place_role", "xval", "fone", "bittokens"]
+
+
+class Exploratory(Optimiser):
+    """Methods that change how numbers are written. They are reported, but not judged."""
+
+    methods: tuple[Exploration, ...] = Field(min_length=1)
+    learning_rate: float = Field(1e-5, gt=0)
+    problems_per_step: Count = Field(32, ge=1)
+    shots: int = Field(4, ge=0, le=64)
+
+    _methods = field_validator("methods", mode="wrap")(_distinct_list)

@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from data_gen.errors import InputError
+from data_gen.settings import Settings
 from data_gen.yaml_files import parse_yaml, read_yaml, validate
 from recovery.recipe.schema import Recipe
 
@@ -18,8 +19,14 @@ SHIPPED = _PACKAGE / "recipes" if (_PACKAGE / "recipes").is_dir() else _PACKAGE.
 Overrides = Mapping[str, Any] | Sequence[str]
 
 
-def shipped_recipes() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(SHIPPED.glob("*.yaml"))}
+def shipped_recipes(shelf: Path = SHIPPED) -> dict[str, Path]:
+    return {path.stem: path for path in sorted(shelf.glob("*.yaml"))}
+
+
+def read_recipe(recipe: str | os.PathLike[str], shelf: Path = SHIPPED) -> dict[str, Any]:
+    """Its values with those of its parents, unchecked. `shelf` holds the shipped ones."""
+    path = _find(os.fspath(recipe), Path(), shelf)
+    return {"name": path.stem} | _read_with_parents(path, [], shelf)
 
 
 def load_recipe(
@@ -28,8 +35,7 @@ def load_recipe(
     checkpoints: Mapping[str, str | os.PathLike[str] | None] | None = None,
 ) -> Recipe:
     """`overrides` maps dotted keys to values, or lists KEY=VALUE texts with YAML values."""
-    path = _find(os.fspath(recipe), Path())
-    values = {"name": path.stem} | _read_with_parents(path, [])
+    values = read_recipe(recipe)
     apply_overrides(values, overrides)
     given = (checkpoints or {}).items()
     apply_overrides(values, {f"arms.{arm}.checkpoint": model for arm, model in given if model})
@@ -41,12 +47,12 @@ def apply_overrides(values: dict[str, Any], overrides: Overrides) -> None:
         _assign(values, key, os.fspath(value) if isinstance(value, os.PathLike) else value)
 
 
-def dump_recipe(recipe: Recipe) -> str:
+def dump_recipe(recipe: Settings) -> str:
     return yaml.safe_dump(recipe.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
 
 
-def _find(name: str, folder: Path) -> Path:
-    path, shipped = folder / Path(name).expanduser(), shipped_recipes()
+def _find(name: str, folder: Path, shelf: Path) -> Path:
+    path, shipped = folder / Path(name).expanduser(), shipped_recipes(shelf)
     if path.is_file():
         return path
     if name in shipped:
@@ -54,13 +60,14 @@ def _find(name: str, folder: Path) -> Path:
     raise InputError(f"no recipe {name!r}. Name a YAML file or one of: {', '.join(shipped)}.")
 
 
-def _read_with_parents(path: Path, children: list[Path]) -> dict[str, Any]:
+def _read_with_parents(path: Path, children: list[Path], shelf: Path) -> dict[str, Any]:
     if path.resolve() in children:
         raise InputError(f"{path}: extends itself")
     values = read_yaml(path)
     if (parent := values.pop("extends", None)) is None:
         return values
-    inherited = _read_with_parents(_find(str(parent), path.parent), [*children, path.resolve()])
+    found = _find(str(parent), path.parent, shelf)
+    inherited = _read_with_parents(found, [*children, path.resolve()], shelf)
     inherited.pop("name", None)
     return _merged(inherited, values)
 

@@ -12,7 +12,7 @@ from data_gen.settings import Count, Settings
 from evals.stats.settings import AnalysisSettings
 from recovery.arms.settings import Miniature, Pretraining
 from recovery.arms.transplant.settings import TransplantSettings
-from recovery.posttrain.settings import Grpo, Method, Posttraining, Sft
+from recovery.posttrain.settings import Exploratory, Grpo, Method, Posttraining, Sft
 from recovery.training.settings import Compute, Precision
 
 ARMS = ("subject", "comparator")
@@ -57,6 +57,7 @@ class Recipe(Settings):
     posttraining: Posttraining = Posttraining()
     sft: Sft = Sft()
     grpo: Grpo = Grpo()
+    exploratory: Exploratory | None = None
     analysis: AnalysisSettings = AnalysisSettings()
     compute: Compute = Compute()
 
@@ -112,6 +113,8 @@ class Recipe(Settings):
         has_text = self.transplant.text or (not self.checkpoints and self.pretraining.steps)
         if builds and self.transplant.method == "focus" and not has_text:
             raise ValueError("no arm is pretrained here, so focus has no text; set transplant.text")
+        if self.exploratory and self.problems.file:
+            raise ValueError("exploratory methods need the generated problems; drop problems.file")
         if self.compute.engine == "vllm" and not self.allows_vllm:
             raise ValueError(
                 "in bf16, vLLM would round away most of what LoRA learns in GRPO; set "

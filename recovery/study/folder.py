@@ -85,6 +85,7 @@ class Index:
             "posttraining": recipe.posttraining,
             "seed": recipe.seed,
             **recipe.methods,
+            **({"exploratory": recipe.exploratory} if recipe.exploratory else {}),
         }
         record_analysis(self.root, self.outputs.pins.describe(settings))
 

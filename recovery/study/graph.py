@@ -80,6 +80,8 @@ class _Builder:
             self._probe(arm, arms[arm], "before", f"pretrain.{arm}" if steps else None, arm=arm)
         for name, method in recipe.methods.items():
             self._method(name, method, arms, tokenizers)
+        for exploration in recipe.exploratory.methods if recipe.exploratory else ():
+            self._explore(exploration, arms, tokenizers)
         for mix, sources in recipe.rescue_mixes.items():
             assert base and own and new and recipe.rescue
             corpus = self._corpus(f"corpus.{mix}", sources, recipe.rescue.steps, own)
@@ -206,13 +208,7 @@ class _Builder:
             "budget_tokens": recipe.posttraining.budget_tokens,
             "problems_per_step": method.problems_per_step,
             "rollouts": method.model_dump(include=sampling) if isinstance(method, Grpo) else None,
-            "examples": {
-                "problems": recipe.problems,
-                "shots": method.shots,
-                "wordings": recipe.posttraining.wordings,
-                "stem_share": method.stem_share,
-                "seed": derive_seed(recipe.seed, "examples", seed),
-            },
+            "examples": self._examples(method.shots, method.stem_share, seed),
         }
         if recipe.problems.file:
             settings["screen"] = recipe.screen
@@ -220,6 +216,51 @@ class _Builder:
             f"schedule.{name}.{seed}", "prepare", preparing.schedule, settings, tokenizers
         )
         return Output(self.add(stage))
+
+    def _examples(self, shots: int, stem_share: float, seed: int | str) -> dict[str, Any]:
+        return {
+            "problems": self.recipe.problems,
+            "shots": shots,
+            "wordings": self.recipe.posttraining.wordings,
+            "stem_share": stem_share,
+            "seed": derive_seed(self.recipe.seed, "examples", seed),
+        }
+
+    def _explore(self, name: str, arms: dict[str, Input], tokenizers: dict[str, Input]) -> None:
+        recipe, plan = self.recipe, self.recipe.exploratory
+        assert plan is not None
+        shared = {"method": name, "problems": recipe.problems}
+        scoring = shared | {"completion_bytes": recipe.probe.completion_bytes}
+        for seed in range(recipe.posttraining.seeds):
+            sizes = {
+                "method": name,
+                "budget_tokens": recipe.posttraining.budget_tokens,
+                "problems_per_step": plan.problems_per_step,
+                "examples": self._examples(plan.shots, 0, seed),
+            }
+            work = running_models.exploratory("schedule")
+            schedule = self.add(
+                Stage(f"schedule.{name}.{seed}", "prepare", work, sizes, tokenizers)
+            )
+            training = (
+                shared
+                | self.precision
+                | {
+                    "plan": plan.model_dump(exclude={"methods"}),
+                    "seed": derive_seed(recipe.seed, "posttrain", seed),
+                }
+            )
+            for arm in ARMS:
+                inputs = {"model": arms[arm], "schedule": Output(schedule)}
+                work = running_models.exploratory("fit")
+                stage = self.add(Stage(f"{name}.{arm}.{seed}", "explore", work, training, inputs))
+                inputs = {
+                    "model": Output(stage, "model"),
+                    "prompts": Output("prompts.probe", "prompts.jsonl"),
+                }
+                work = running_models.exploratory("probe")
+                probe = self.add(Stage(f"probe.{stage}", "probe", work, scoring, inputs))
+                self.study.models.append(Probed("after", probe, stage, arm, name, seed))
 
     def _posttrain(
         self, name: str, method: Method, seed: int | str, inputs: dict[str, Input], checkpoints: int

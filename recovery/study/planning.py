@@ -128,6 +128,8 @@ class _Planner:
             return settings["steps"], settings["steps"] * settings["step_tokens"]
         if stage.work is preparing.schedule:
             return self.attempt(lambda: self._schedule_steps(stage)), settings["budget_tokens"]
+        if "budget_tokens" in settings:
+            return None, settings["budget_tokens"]
         if stage.work is preparing.prompts:
             return None, self.attempt(lambda: self._prompt_tokens(stage))
         if stage.work is preparing.questions:

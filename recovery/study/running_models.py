@@ -1,7 +1,8 @@
 """The work of the stages that run a model. Each imports torch only once it is called."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 from data_gen.corpus.shards import read_held_out
@@ -91,6 +92,15 @@ def gsm8k(job: Job, *, completion_bytes: int, precision: Precision, engine: Engi
     write_results(
         score_gsm8k(model, questions, completion_bytes, on_done), job.out / "results.jsonl"
     )
+
+
+def exploratory(part: str) -> Callable[..., None]:
+    """A plug-in, found by name, so that the core works without the number encodings."""
+
+    def work(job: Job, **settings: Any) -> None:
+        getattr(import_module("recovery.numbers.exploring"), part)(job, **settings)
+
+    return work
 
 
 def _run(

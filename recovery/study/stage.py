@@ -11,7 +11,7 @@ FORMAT_VERSION = 1
 LOGS = "logs"
 
 # `prepare` trains nothing, so all of it runs first, and bad input shows before any training.
-Kind = Literal["prepare", "miniature", "pretrain", "posttrain", "probe"]
+Kind = Literal["prepare", "miniature", "pretrain", "posttrain", "explore", "probe"]
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,8 @@ def choose(report: dict[str, Any], method: str | None, seed: int | None) -> Choi
     candidates = [
         Candidate(name, run["seed"], run["after"]["subject_accuracy"], not found["faults"])
         for name, found in report["methods"].items()
+        # An exploratory model needs our code to run, so it is no plain folder.
+        if found["declared"]
         for run in found["runs"]
     ]
     if not candidates:

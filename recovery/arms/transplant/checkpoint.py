@@ -14,7 +14,8 @@ from recovery.arms import model_folder as files
 from recovery.arms.transplant.inputs import check_family
 
 _FLOATS = {torch.float64: "F64", torch.float32: "F32", torch.float16: "F16", torch.bfloat16: "BF16"}
-_COPY_BYTES = 16 * 2**20
+# Small enough to stay in the processor's cache between reading and writing.
+_COPY_BYTES = 2**18
 
 # From a table's name and old rows to its new rows.
 Rebuild = Callable[[str, torch.Tensor], torch.Tensor]

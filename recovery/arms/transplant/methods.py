@@ -32,8 +32,8 @@ class Table:
     @cached_property
     def mean(self) -> torch.Tensor:
         blocks = self.token_ids.split(BLOCK_ROWS)
-        sums = [self.rows[ids].double().sum(0) for ids in blocks]
-        return (torch.stack(sums).sum(0) / len(self.token_ids)).float()
+        sums = [self.rows.index_select(0, ids).float().sum(0) for ids in blocks]
+        return (torch.stack(sums).double().sum(0) / len(self.token_ids)).float()
 
     @cached_property
     def deviation(self) -> torch.Tensor:

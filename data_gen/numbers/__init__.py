@@ -1,0 +1,1 @@
+"""Problems for the number encodings and the calculator."""

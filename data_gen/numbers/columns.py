@@ -1,0 +1,32 @@
+"""The column method on one line, as a scratchpad before a study's answers."""
+
+from dataclasses import replace
+from decimal import Decimal
+
+from data_gen.examples import Example
+from data_gen.problems import COLUMN_TASKS, ProblemSettings, decimal_places
+
+_COLUMN_BYTES = len(" 7+5+0>12")
+
+
+def with_scratchpad(example: Example) -> Example:
+    """Units first: two digits and the carry, then the next carry and the digit. Others stay as is.
+
+    The grader reads only what follows the `=`.
+    """
+    task, _, written = example.problems[-1].partition(":")
+    if task not in COLUMN_TASKS:
+        return example
+    small, large = sorted(abs(Decimal(text)) for text in written.split())
+    direction = 1 if abs(Decimal(example.answer[0])) == large + small else -1
+    places = max(map(decimal_places, (small, large)))
+    first, second = (str(int(number.scaleb(places)))[::-1] for number in (large, small))
+    sign, carry, steps = "+" if direction > 0 else "-", 0, ""
+    for p, q in zip(first, second.ljust(len(first), "0"), strict=True):
+        out, digit = divmod(int(p) + direction * (int(q) + carry), 10)
+        steps, carry = f"{steps} {p}{sign}{q}{sign}{carry}>{abs(out)}{digit}", abs(out)
+    return replace(example, completion=f"{steps} ={example.completion}")
+
+
+def scratchpad_bytes(problems: ProblemSettings) -> int:
+    return _COLUMN_BYTES * (max(problems.digits) + max(problems.decimals)) + len(" =")

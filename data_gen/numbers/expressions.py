@@ -1,0 +1,97 @@
+"""A four-choice continuation test of ArithMark 2.0's kind. The generated one is not ArithMark."""
+
+import random
+from dataclasses import dataclass
+from decimal import Decimal
+from pathlib import Path
+
+from data_gen.errors import InputError
+from data_gen.numbers.questions import Question
+from data_gen.tables import TableFile
+
+CHOICES = 4
+# The shares of items with one, two and three operations.
+_TIERS = (0.5, 0.3, 0.2)
+_PRECEDENCE = {"+": 1, "-": 1, "*": 2, "/": 2}
+_NUMBER = 3
+
+
+@dataclass(frozen=True)
+class Choice:
+    context: str
+    endings: tuple[str, ...]
+    label: int
+
+    @property
+    def identity(self) -> str:
+        return expression_identity(self.context)
+
+    @property
+    def operations(self) -> int:
+        return sum(map(self.context.count, "+-*/×÷"))
+
+
+def expression_identity(context: str) -> str:
+    """Whatever the order, spacing and parentheses, so that no rearrangement leaks."""
+    text = context.translate(str.maketrans("×÷()=", "*/   "))
+    for sign in _PRECEDENCE:
+        text = text.replace(sign, f" {sign} ")
+    return "expression:" + " ".join(sorted(text.split()))
+
+
+def draw_expression(rng: random.Random) -> Question:
+    (operations,) = rng.choices((1, 2, 3), _TIERS)
+    while (found := _expression(operations, rng)) is None:
+        pass
+    text, value, _ = found
+    return Question("expression", expression_identity(text), f"{text} =", (Decimal(value),))
+
+
+def _expression(operations: int, rng: random.Random) -> tuple[str, int, int] | None:
+    """Its text, value and precedence; None unless every part is a whole number from 0 to 999."""
+    if not operations:
+        number = rng.randint(1, rng.choice((9, 99)))
+        return str(number), number, _NUMBER
+    on_left = rng.randrange(operations)
+    left, right = _expression(on_left, rng), _expression(operations - 1 - on_left, rng)
+    sign = rng.choice(list(_PRECEDENCE))
+    if left is None or right is None or (sign == "/" and (not right[1] or left[1] % right[1])):
+        return None
+    a, b, rank = left[1], right[1], _PRECEDENCE[sign]
+    value = a // b if sign == "/" else {"+": a + b, "-": a - b, "*": a * b}[sign]
+    first = f"({left[0]})" if left[2] < rank else left[0]
+    second = f"({right[0]})" if right[2] <= rank else right[0]
+    return (f"{first} {sign} {second}", value, rank) if 0 <= value <= 999 else None
+
+
+def as_choice(question: Question, rng: random.Random) -> Choice:
+    """Near misses of the answer's length, around a centre that does not give the answer away."""
+    value = int(question.answer[0])
+    # Decades are never cut by a change of length, and every member of one is as likely a miss.
+    others = [n for n in range(value - value % 10, value - value % 10 + 10) if n != value]
+    options = rng.sample(others, CHOICES - 1)
+    label = rng.randrange(CHOICES)
+    options.insert(label, value)
+    return Choice(question.prompt, tuple(f" {option}" for option in options), label)
+
+
+def read_choices(path: str | Path) -> list[Choice]:
+    """A file with ArithMark's columns: ctx, endings, and label counted from 0."""
+    table = TableFile(Path(path).expanduser()).read(["ctx", "endings", "label"], [])
+    if not len(table):
+        raise InputError(
+            f"{path} has no rows. Give a file with the columns ctx, endings and label."
+        )
+    contexts, endings = (table.labels(name).to_pylist() for name in ("ctx", "endings"))
+    found = []
+    for row, context, joined, label in zip(
+        table.rows, contexts, endings, table.integers("label"), strict=True
+    ):
+        options = tuple(f" {option.strip()}" for option in joined.split(";"))
+        if len(options) != CHOICES or len(set(options)) < CHOICES or not 0 <= label < CHOICES:
+            raise InputError(
+                f"{path}, {table.row_word} {row}: there must be {CHOICES} different endings, and a "
+                f"label from 0 to {CHOICES - 1}."
+            )
+        found.append(Choice(context, options, int(label)))
+    return found

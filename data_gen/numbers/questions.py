@@ -1,0 +1,49 @@
+"""A question of any of these tasks, and its split."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from decimal import Decimal
+
+from data_gen.errors import InputError
+from data_gen.problems import Split, decimal_text, split_of
+
+_DRAWS_BEFORE_GIVING_UP = 20_000
+
+
+@dataclass(frozen=True)
+class Question:
+    task: str
+    # The same for any order of the operands, so that no split leaks through a swap.
+    identity: str
+    prompt: str
+    answer: tuple[Decimal, ...]
+
+    @property
+    def completion(self) -> str:
+        return " " + "; ".join(map(decimal_text, self.answer))
+
+
+def identity_of(task: str, operands: list[Decimal]) -> str:
+    return f"{task}:{' '.join(map(decimal_text, sorted(operands)))}"
+
+
+def from_split(attempt: Callable[[], Question | None], split: Split) -> Question:
+    for _ in range(_DRAWS_BEFORE_GIVING_UP):
+        question = attempt()
+        if question is not None and split_of(question.identity) == split:
+            return question
+    raise InputError(f"these settings leave no problem in the {split} split. Widen the operands.")
+
+
+def distinct(draw: Callable[[], Question], count: int) -> list[Question]:
+    """No problem twice, or an interval over them would be too narrow."""
+    found: dict[str, Question] = {}
+    for _ in range(20 * count + 1000):
+        question = draw()
+        found.setdefault(question.identity, question)
+        if len(found) == count:
+            return list(found.values())
+    raise InputError(
+        f"{count:,} held-out problems are wanted, and only {len(found):,} different ones were "
+        "found. Widen the operands, or ask for fewer."
+    )

@@ -1,0 +1,155 @@
+"""Ten tasks over wide magnitudes, after the BitTokens paper (arXiv 2510.06824), and expressions."""
+
+import math
+import operator
+import random
+import statistics
+from collections.abc import Callable
+from decimal import Context, Decimal, localcontext
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from data_gen.numbers.expressions import draw_expression
+from data_gen.numbers.questions import Question, from_split, identity_of
+from data_gen.problems import Split, decimal_text
+from data_gen.settings import Settings
+
+Task = Literal[
+    "addition",
+    "subtraction",
+    "multiplication",
+    "division",
+    "power",
+    "min_max",
+    "interval",
+    "sorting",
+    "mean",
+    "deviation",
+    "expression",
+]
+
+_OPERATORS: dict[str, tuple[str, Callable[[Any, Any], Any]]] = {
+    "addition": ("+", operator.add),
+    "subtraction": ("-", operator.sub),
+    "multiplication": ("*", operator.mul),
+    "division": ("/", operator.truediv),
+    "power": ("^", operator.pow),
+}
+# Every power of whole operands is exact. Other results are rounded to what a float holds.
+_WORKING, _ANSWER = Context(prec=1800), Context(prec=15)
+
+
+class TaskSettings(Settings):
+    names: tuple[Task, ...] = Field(("addition",), min_length=1)
+    # Whole operands of these lengths. Without them, operands spread over the decades.
+    digits: (
+        Annotated[tuple[Annotated[int, Field(ge=1, le=200)], ...], Field(min_length=1)] | None
+    ) = None
+    decades: tuple[Annotated[int, Field(ge=-14)], Annotated[int, Field(le=15)]] = (-14, 15)
+    significant_digits: int = Field(17, ge=1, le=17)
+    signs: bool = False
+    longest_list: int = Field(5, ge=2, le=20)
+
+    @model_validator(mode="after")
+    def _check_decades(self) -> Self:
+        if self.decades[0] >= self.decades[1]:
+            raise ValueError("decades are the lowest and the highest power of ten, in that order")
+        return self
+
+
+def draw_question(task: str, settings: TaskSettings, split: Split, rng: random.Random) -> Question:
+    if task == "expression":
+        return from_split(lambda: draw_expression(rng), split)
+    draw = _operation if task in _OPERATORS else _list_task
+    with localcontext(_WORKING):
+        return from_split(lambda: draw(task, settings, rng), split)
+
+
+def draw_binary(
+    task: str, bits: int, settings: TaskSettings, split: Split, rng: random.Random
+) -> Question:
+    """A product or quotient of two floats that have this many one-bits between them."""
+
+    def operand(ones: int) -> float:
+        places = rng.sample(range(1, 53), ones - 1)
+        exponent = rng.uniform(*settings.decades) / 2 * math.log2(10)
+        return math.ldexp(1 + sum(2.0**-place for place in places), math.floor(exponent))
+
+    def attempt() -> Question:
+        first = rng.randint(max(1, bits - 53), min(53, bits - 1))
+        a, b = operand(first), operand(bits - first)
+        # The divisor's reciprocal, which the input holds too, is the one with few bits.
+        operands = [Decimal(repr(x)) for x in (a, b if task == "multiplication" else 1 / b)]
+        return _posed(task, operands, Decimal(repr(a * b)))
+
+    return from_split(attempt, split)
+
+
+def _operation(task: str, settings: TaskSettings, rng: random.Random) -> Question | None:
+    a, b = _operands(2, settings, rng, close=task in ("addition", "subtraction"))
+    if task == "power":
+        a, b = abs(a), Decimal(rng.randint(2, 9))
+    elif task == "division":
+        # The quotient is drawn first, or nearly all would be endless fractions.
+        a = a * b if settings.digits else _ANSWER.multiply(a, b)
+    elif task == "subtraction" and not settings.signs:
+        a, b = max(a, b), min(a, b)
+    if task == "division" and not b:
+        return None
+    result = _OPERATORS[task][1](a, b)
+    if settings.digits:
+        return _posed(task, [a, b], result)
+    low, high = settings.decades
+    if not all(not x or low <= x.adjusted() < high for x in (a, result)):
+        return None
+    return _posed(task, [a, b], _ANSWER.plus(result))
+
+
+def _posed(task: str, operands: list[Decimal], result: Decimal) -> Question:
+    prompt = f" {_OPERATORS[task][0]} ".join(map(decimal_text, operands)) + " ="
+    return Question(task, identity_of(task, operands), prompt, (result,))
+
+
+def _list_task(task: str, settings: TaskSettings, rng: random.Random) -> Question | None:
+    values = _operands(rng.randint(2, settings.longest_list), settings, rng, close=True)
+    if len(set(values)) < len(values):
+        return None
+    name, shown = task, values
+    if task == "min_max":
+        name = rng.choice(["min", "max"])
+        answer = [min(values) if name == "min" else max(values)]
+    elif task == "interval":
+        # How many of the rising bounds lie below the first number.
+        shown = [values[0], *sorted(values[1:])]
+        answer = [Decimal(sum(bound < values[0] for bound in values[1:]))]
+    elif task == "sorting":
+        answer = sorted(values)
+    else:
+        measure = statistics.mean if task == "mean" else statistics.pstdev
+        with localcontext(_ANSWER):
+            answer = [measure(values)]
+    prompt = f"{name}({'; '.join(map(decimal_text, shown))}) ="
+    return Question(task, identity_of(task, values), prompt, tuple(answer))
+
+
+def _operands(count: int, settings: TaskSettings, rng: random.Random, close: bool) -> list[Decimal]:
+    """`close` favours neighbouring decades: far apart, the larger operand is the whole answer."""
+    if settings.digits:
+        lengths = [rng.choice(settings.digits) for _ in range(count)]
+        values = [Decimal(rng.randrange(10 ** (n - 1) * (n > 1), 10**n)) for n in lengths]
+    else:
+        decades = range(*settings.decades)
+        first = rng.choice(decades)
+        weights = [math.exp(-0.15 * close * abs(decade - first)) for decade in decades]
+        values = []
+        for decade in [first, *rng.choices(decades, weights, k=count - 1)]:
+            length = rng.randint(1, settings.significant_digits)
+            whole = Decimal(rng.randrange(10 ** (length - 1), 10**length))
+            values.append(whole.scaleb(decade + 1 - length))
+    # Two operands are both positive 40% of the time, and have each other pattern of signs 20%.
+    if settings.signs and rng.random() < 0.8:
+        values = [
+            value.copy_negate() if value and rng.random() < 0.5 else value for value in values
+        ]
+    return values

@@ -1,0 +1,103 @@
+"""recovery numbers"""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from recovery.cli.printing import (
+    JsonFlag,
+    console,
+    plain_table,
+    print_json,
+    printable,
+    work_prints_to_stderr,
+)
+from recovery.cli.run import OutOption, SetOption, resumable
+
+numbers = typer.Typer(help="Number encodings, and the scratchpad calculator.", no_args_is_help=True)
+
+Problem = Annotated[str, typer.Argument(metavar="PROBLEM", help="Such as 842/37.")]
+# Or "-5+3" would be taken for an option.
+_MAY_START_WITH_MINUS = {"ignore_unknown_options": True}
+
+
+@numbers.command()
+def train(
+    recipe: Annotated[
+        str,
+        typer.Argument(metavar="RECIPE", help="A YAML file, or a shipped one such as addition."),
+    ],
+    out: OutOption = None,
+    overrides: SetOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Train each encoding of a recipe on the same problems, and compare them."""
+    from recovery.numbers import experiment
+
+    with resumable(), work_prints_to_stderr():
+        found = experiment.train(recipe, out=out, overrides=overrides or ())
+    _print_comparison(found, out or Path("runs", found["name"]), as_json)
+
+
+@numbers.command("eval")
+def evaluate(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The --out folder of train.")],
+    overrides: SetOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Test trained encodings again, such as on longer operands."""
+    from recovery.numbers import experiment
+
+    with work_prints_to_stderr():
+        found = experiment.evaluate(folder, overrides=overrides or ())
+    _print_comparison(found, folder, as_json)
+
+
+@numbers.command(context_settings=_MAY_START_WITH_MINUS)
+def trace(problem: Problem, as_json: JsonFlag = False) -> None:
+    """Print the calculator's reference trace."""
+    from recovery.numbers import solving
+
+    found = solving.trace(problem)
+    if as_json:
+        print_json(found)
+    else:
+        print(f"{found['problem']}{found['trace']}\nAnswer: {found['answer']}")
+
+
+@numbers.command(context_settings=_MAY_START_WITH_MINUS)
+def solve(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A trained calculator's folder.")],
+    problem: Problem,
+    as_json: JsonFlag = False,
+) -> None:
+    """Ask a trained calculator, and name its first wrong step."""
+    from recovery.numbers import solving
+
+    with work_prints_to_stderr():
+        found = solving.solve(model, problem)
+    if as_json:
+        print_json(found)
+        return
+    verdict = "right" if found["correct"] else f"wrong; it is {found['expected']}"
+    print(f"{found['problem']}{found['trace']}\nAnswer: {found['answer'] or 'none'} ({verdict})")
+    if step := found["first_wrong_step"]:
+        written, expected = (step[key] or "nothing" for key in ("written", "expected"))
+        print(f"First wrong step: {step['number']}, the {step['name']}: {written} for {expected}")
+
+
+def _print_comparison(found: dict[str, Any], folder: Path, as_json: bool) -> None:
+    if as_json:
+        print_json(found)
+        return
+    from recovery.numbers import comparing
+
+    for table in comparing.tables(found):
+        shown = plain_table(*table.header)
+        shown.title = printable(table.title)
+        for row in table.rows:
+            shown.add_row(*map(str, row))
+        console().print(shown)
+    lines = [*comparing.summary(found), f"See {folder / 'comparison.md'} (also .json and .svg)."]
+    console().print("\n".join(lines))

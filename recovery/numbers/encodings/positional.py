@@ -1,0 +1,146 @@
+"""Encodings that write a number in digits, and differ in their order, grouping and positions."""
+
+import re
+from collections.abc import Sequence
+
+import torch
+
+from data_gen.numbers.traces import LONGEST
+from recovery.numbers.encodings.interface import Encoding, Token
+
+# A number's whole part, and the digits after its decimal mark if it has any.
+_NUMBER = re.compile(r"([0-9]+)((?:[.,][0-9]+)*)")
+
+
+class Chunks(Encoding):
+    """Up to three digits a token, from the left, as many subword tokenizers have it."""
+
+    _TEXTS = tuple(f"{n:0{length}}" for length in (1, 2, 3) for n in range(10**length))
+    extra_tokens = len(_TEXTS)
+
+    def build(self) -> None:
+        self._own = {
+            text: Token(self.alphabet.size + i, text) for i, text in enumerate(self._TEXTS)
+        }
+
+    def tokenize(self, text: str) -> list[Token]:
+        parts = re.split("([0-9]{1,3})", text)
+        return [t for p in parts for t in ([self._own[p]] if p in self._own else self.as_text(p))]
+
+    def complete(self, hidden: torch.Tensor, ids: list[int]) -> list[Token]:
+        first = self.alphabet.size
+        return [Token(i, self._TEXTS[i - first] if i >= first else "") for i in ids]
+
+
+class _Reversed(Encoding):
+    """Units first, so that a carry is known before it is needed. Fractions keep their order."""
+
+    def tokenize(self, text: str) -> list[Token]:
+        # Digit by digit, also where an arm's tokenizer would join them.
+        return [t for part in re.split("([0-9])", _reverse(text)) for t in self.as_text(part)]
+
+    def detokenize(self, tokens: Sequence[Token]) -> str:
+        return _reverse(super().detokenize(tokens))
+
+    def build(self) -> None:
+        self._texts: dict[int, str] = {}
+
+    def spelling(self, token: Token) -> str:
+        if token.id not in self._texts:
+            self._texts[token.id] = self.alphabet.decode([token.id])
+        return self._texts[token.id]
+
+
+def _reverse(text: str) -> str:
+    return _NUMBER.sub(lambda number: number[1][::-1] + number[2], text)
+
+
+def _is_digit(text: str) -> bool:
+    return len(text) == 1 and "0" <= text <= "9"
+
+
+class PlaceRole(_Reversed):
+    """Atom's place and role ids, reconstructed from its description."""
+
+    feature_count = 2
+    _PLACES, _OPERANDS = 32, 10
+
+    def build(self) -> None:
+        super().build()
+        # Fractions have places of their own, after those of whole numbers.
+        self.places, self.roles = self.table(2 * self._PLACES + 1), self.table(self._OPERANDS + 2)
+
+    def features(self, tokens: Sequence[Token]) -> Sequence[Sequence[float]]:
+        rows = []
+        run = operands = 0
+        is_result = is_fraction = False
+        for text in map(self.spelling, tokens):
+            if _is_digit(text):
+                operands += not run and not is_fraction
+                run += 1
+                role = self._OPERANDS + 1 if is_result else min(operands, self._OPERANDS)
+                rows.append((min(run, self._PLACES) + self._PLACES * is_fraction, role))
+                continue
+            is_fraction, run = bool(run) and text in (".", ","), 0
+            is_result = "=" in text.rpartition("\n")[2] or (is_result and "\n" not in text)
+            operands = 0 if "\n" in text else operands
+            rows.append((0, 0))
+        return rows
+
+    def embed(
+        self, vectors: torch.Tensor, ids: torch.Tensor, features: torch.Tensor
+    ) -> torch.Tensor:
+        places, roles = features.long().unbind(-1)
+        return vectors + self.places(places) + self.roles(roles)
+
+
+class Abacus(_Reversed):
+    """From arXiv 2405.17399. A digit's index in its number is its position."""
+
+    feature_count = 1
+    is_rotary = False
+    _LONGEST = 256
+
+    def build(self) -> None:
+        super().build()
+        self.indices = self.table(self._LONGEST + self.settings.offsets)
+
+    def features(self, tokens: Sequence[Token]) -> Sequence[Sequence[float]]:
+        rows, run = [], 0
+        for text in map(self.spelling, tokens):
+            run = min(run + 1, self._LONGEST) if _is_digit(text) else 0
+            rows.append((run,))
+        return rows
+
+    def embed(
+        self, vectors: torch.Tensor, ids: torch.Tensor, features: torch.Tensor
+    ) -> torch.Tensor:
+        indices = features[..., 0].long()
+        # One shift for the whole pass trains the indices that only longer numbers will reach.
+        shift = int(torch.randint(self.settings.offsets, ())) if self.training else 0
+        return vectors + self.indices(torch.where(indices > 0, indices + shift, 0))
+
+
+class TracePositions(Encoding):
+    """The calculator's tokens and, if asked for, each one's position after the `=`."""
+
+    feature_count = 1
+
+    def build(self) -> None:
+        (self._equals,) = self.alphabet.encode("=")
+        self.positions = self.table(LONGEST) if self.settings.trace_positions else None
+
+    def features(self, tokens: Sequence[Token]) -> Sequence[Sequence[float]]:
+        rows, position = [], 0
+        for token in tokens:
+            if position or token.id == self._equals:
+                position = min(position + 1, LONGEST - 1)
+            rows.append((position,))
+        return rows
+
+    def embed(
+        self, vectors: torch.Tensor, ids: torch.Tensor, features: torch.Tensor
+    ) -> torch.Tensor:
+        return (
+            vectors if self.positions is None else vectors + self.positions(features[..., 0].long())
+        )

@@ -1,0 +1,167 @@
+"""Training every encoding of a recipe, and testing them on the same held-out problems."""
+
+import json
+import os
+import random
+import shutil
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from data_gen.errors import InputError
+from data_gen.files import flush_to_disk, read_json, write_atomically, write_json
+from data_gen.numbers.expressions import as_choice, read_choices
+from data_gen.numbers.tasks import TaskSettings
+from data_gen.problems import split_of
+from data_gen.yaml_files import read_yaml, validate
+from recovery.numbers import comparing, storing
+from recovery.numbers.model import NumberModel
+from recovery.numbers.settings import Experiment, Name
+from recovery.numbers.testing import (
+    Result,
+    held_out,
+    score_calculations,
+    score_choices,
+    score_questions,
+)
+from recovery.numbers.training import Trainer
+from recovery.recipe.loading import SHIPPED, Overrides, apply_overrides, dump_recipe, read_recipe
+from recovery.study.progress import Display
+from recovery.training import stops
+
+PathText = str | os.PathLike[str]
+Test = Callable[[NumberModel], list[Result]]
+
+SHELF = SHIPPED / "numbers"
+_RECIPE = "numbers.yaml"
+_FACTS = "training.json"
+
+
+def load_experiment(recipe: PathText, overrides: Overrides = ()) -> Experiment:
+    values = read_recipe(recipe, SHELF)
+    apply_overrides(values, overrides)
+    return validate(Experiment, values, f"recipe {recipe}")
+
+
+def train(
+    recipe: PathText, *, out: PathText | None = None, overrides: Overrides = ()
+) -> dict[str, Any]:
+    """Train or resume each encoding, and return their comparison."""
+    loaded = load_experiment(recipe, overrides)
+    folder = Path("runs", loaded.name) if out is None else Path(out).expanduser()
+    tests = _tests(loaded)
+    _check_same_training(loaded, folder)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(folder / ".lock").acquire(blocking=False)
+    except Timeout:
+        raise InputError(
+            f"another run is training in {folder}. Wait, or choose another --out."
+        ) from None
+    except OSError as error:
+        raise InputError(f"--out {folder}: cannot be written: {error.strerror}") from None
+    with lock, stops.handled(), Display() as display:
+        write_atomically(folder / _RECIPE, dump_recipe(loaded))
+        for name in loaded.encodings:
+            if not (folder / name / _FACTS).is_file():
+                _train_one(loaded, name, folder / name, display)
+        return _compare(loaded, tests, folder)
+
+
+def evaluate(folder: PathText, *, overrides: Overrides = ()) -> dict[str, Any]:
+    """Test a folder's models again. `overrides` may change `evaluation`, or drop encodings."""
+    root = Path(folder).expanduser()
+    if not (root / _RECIPE).is_file():
+        raise InputError(
+            f"{root} has no {_RECIPE}. Give the --out folder of `recovery numbers train`."
+        )
+    loaded = load_experiment(root / _RECIPE, overrides)
+    _check_same_training(loaded, root)
+    if missing := [name for name in loaded.encodings if not (root / name / _FACTS).is_file()]:
+        raise InputError(f"{root} has no finished {missing[0]}. Repeat `recovery numbers train`.")
+    return _compare(loaded, _tests(loaded), root)
+
+
+def _check_same_training(recipe: Experiment, folder: Path) -> None:
+    """Models of other settings would not be a fair comparison, and nothing is overwritten."""
+    if not (folder / _RECIPE).is_file():
+        if folder.is_dir() and any(path.name != ".lock" for path in folder.iterdir()):
+            raise InputError(f"--out {folder} holds other files. Choose a new or empty folder.")
+        return
+    old = validate(Experiment, read_yaml(folder / _RECIPE), str(folder / _RECIPE))
+    for key in ("seed", "encoding", "backbone", "tasks", "training", "grpo"):
+        if getattr(old, key) != getattr(recipe, key):
+            raise InputError(f"{folder} was trained with another `{key}`. Train in a new folder.")
+
+
+def _train_one(recipe: Experiment, name: Name, folder: Path, display: Display) -> None:
+    started, checkpoint = time.monotonic(), folder / "checkpoint.pt"
+    folder.mkdir(exist_ok=True)
+    trainer = Trainer(recipe, name, display.say)
+    display.start(name)
+
+    def progress(done: int, total: int) -> None:
+        display.update(name, done, total)
+
+    facts = trainer.train(checkpoint, progress)
+    shutil.rmtree(folder / "model", ignore_errors=True)
+    storing.save(trainer.model, trainer.description, folder / "model")
+    flush_to_disk((folder / "model").iterdir())
+    write_json(folder / _FACTS, facts)
+    checkpoint.unlink()
+    display.end(name, time.monotonic() - started)
+
+
+def _tests(recipe: Experiment) -> dict[str, Test]:
+    count = recipe.evaluation.problems
+    if recipe.is_calculator:
+        return {"held out": partial(score_calculations, questions=held_out(None, "probe", count))}
+    tests: dict[str, Test] = {
+        name: partial(score_questions, questions=held_out(tasks, "probe", count))
+        for name, tasks in ({"held out": recipe.tasks} | recipe.evaluation.tests).items()
+    }
+    if "expression" in recipe.tasks.names:
+        questions, rng = (
+            held_out(TaskSettings(names=("expression",)), "probe", count),
+            random.Random(0),
+        )
+        choices = [as_choice(question, rng) for question in questions]
+        tests["generated four-choice test"] = partial(score_choices, choices=choices, ends=True)
+    if path := recipe.evaluation.choices_file:
+        # The file's own rule scores no end. Its small sums also occur among the training problems.
+        choices = read_choices(path)
+        tests[f"{Path(path).name}, all items"] = partial(score_choices, choices=choices, ends=False)
+        if unseen := [one for one in choices if not _may_be_trained(one.identity, recipe)]:
+            name = f"{Path(path).name}, items never trained on"
+            tests[name] = partial(score_choices, choices=unseen, ends=False)
+    return tests
+
+
+def _may_be_trained(identity: str, recipe: Experiment) -> bool:
+    """The other tasks split the same sums by other identities, so with them nothing is sure."""
+    return set(recipe.tasks.names) != {"expression"} or split_of(identity) == "training"
+
+
+def _compare(recipe: Experiment, tests: dict[str, Test], folder: Path) -> dict[str, Any]:
+    results: dict[str, dict[str, list[Result]]] = {}
+    for name in recipe.encodings:
+        model = storing.load(folder / name / "model")
+        results[name] = {test: score(model) for test, score in tests.items()}
+        rows = ({"test": test} | row for test, found in results[name].items() for row in found)
+        write_atomically(
+            folder / name / "results.jsonl", "".join(json.dumps(r) + "\n" for r in rows)
+        )
+    found = {
+        "format_version": storing.FORMAT_VERSION,
+        "name": recipe.name,
+        "training": {name: read_json(folder / name / _FACTS) for name in recipe.encodings},
+        "results": comparing.compare(results),
+    }
+    write_json(folder / "comparison.json", found)
+    write_atomically(folder / "comparison.md", comparing.markdown(found))
+    write_atomically(folder / "comparison.svg", comparing.plot(found).decode())
+    return found

@@ -1,0 +1,40 @@
+"""Exact match, log-sMAPE and R², as in the BitTokens paper."""
+
+import math
+import re
+from collections.abc import Sequence
+from decimal import Context, Decimal, localcontext
+
+_NUMBER = re.compile(r"-?(?:[0-9]+(?:\.[0-9]+)?|\.[0-9]+)")
+_EXACT = Context(prec=2000)
+_EPSILON = Decimal("1e-100")
+
+
+def read_answer(completion: str, count: int) -> list[Decimal] | None:
+    parts = [part.strip() for part in completion.split(";")]
+    is_readable = len(parts) == count and all(map(_NUMBER.fullmatch, parts))
+    return list(map(Decimal, parts)) if is_readable else None
+
+
+def is_exact(given: Decimal, true: Decimal) -> bool:
+    """Within the 15 digits that a float holds, and never off by a whole one."""
+    with localcontext(_EXACT):
+        size = true.adjusted() + (abs(true) != Decimal(1).scaleb(true.adjusted())) if true else 0
+        return abs(given - true) < Decimal(1).scaleb(-min(max(14 - size, 0), 14))
+
+
+def log_smape(given: Decimal, true: Decimal) -> float:
+    """About the share of 15 digits that are right. It is no accuracy."""
+    with localcontext(_EXACT):
+        error, size = abs(given - true), abs(given) + abs(true) + _EPSILON
+    return max(0.0, min(1.0, -math.log10(float(error / size) + float(_EPSILON)) / 15))
+
+
+def r_squared(given: Sequence[Decimal], true: Sequence[Decimal]) -> float | None:
+    """None where the answers do not vary, or the figure is beyond a float."""
+    mean = sum(true, Decimal(0)) / len(true)
+    spread = sum((y - mean) ** 2 for y in true)
+    if not spread:
+        return None
+    found = float(1 - sum((x - y) ** 2 for x, y in zip(given, true, strict=True)) / spread)
+    return found if math.isfinite(found) else None

@@ -1,0 +1,35 @@
+"""One problem's reference trace, and a trained calculator's attempt at it."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from data_gen.errors import InputError
+from data_gen.numbers.questions import Question
+from data_gen.numbers.traces import Calculation, answer_of
+
+
+def trace(problem: str) -> dict[str, Any]:
+    one = Calculation.parse(problem)
+    return {"problem": one.prompt, "trace": one.trace, "answer": answer_of(one.trace)}
+
+
+def solve(model: str | os.PathLike[str], problem: str) -> dict[str, Any]:
+    """`answer` is the model's own, or None if it gave none, and `expected` the true one."""
+    one, folder = Calculation.parse(problem), Path(model).expanduser()
+    from recovery.numbers import storing
+    from recovery.numbers.testing import score_calculations
+
+    if (folder / "calculator" / "model").is_dir():
+        folder = folder / "calculator" / "model"
+    if (name := storing.describe(folder).name) != "calculator":
+        raise InputError(f"{folder} is a model of the encoding {name}. Give a calculator.")
+    (row,) = score_calculations(storing.load(folder), [Question("", one.identity, one.prompt, ())])
+    return {
+        "problem": one.prompt,
+        "trace": row["completion"],
+        "answer": row["given"],
+        "expected": row["answer"],
+        "correct": row["correct"],
+        "first_wrong_step": row["first_wrong_step"],
+    }

@@ -1,0 +1,136 @@
+"""Training one encoding from scratch, on the problems that every encoding of its recipe gets."""
+
+import random
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import torch
+import transformers
+
+from data_gen.files import replacing
+from data_gen.numbers import traces
+from data_gen.numbers.questions import Question
+from data_gen.numbers.tasks import draw_question
+from recovery.numbers import storing
+from recovery.numbers.curriculum import Curriculum
+from recovery.numbers.encodings.interface import Row
+from recovery.numbers.model import NumberModel
+from recovery.numbers.reinforcing import reinforce
+from recovery.numbers.settings import Experiment, Name
+from recovery.numbers.testing import held_out, score_calculations, score_questions
+from recovery.numbers.updating import add_gradient
+from recovery.training import stops
+from recovery.training.cpu_memory import reusing_memory
+from recovery.training.muon import FromScratch
+from recovery.training.run import derive_seed
+
+_REVIEWS, _CURRICULUM_REVIEWS = 10, 200
+_CHECKPOINT_SECONDS = 300
+
+
+class Trainer:
+    """A step's randomness depends on its number alone, so a resumed run repeats an unbroken one."""
+
+    def __init__(self, recipe: Experiment, name: Name, say: Callable[[str], None]) -> None:
+        self.recipe, self.plan, self.say = recipe, recipe.training, say
+        transformers.set_seed(derive_seed(recipe.seed, "numbers"))
+        self.description = storing.Description(
+            name=name, settings=recipe.encoding, loops=recipe.backbone.loops
+        )
+        self.model: NumberModel = storing.from_scratch(self.description, recipe.backbone)
+        layers = self.model.backbone.base_model.layers
+        self.optimiser = FromScratch(self.model, layers, self.plan.learning_rate, self.plan.steps)
+        is_staged = self.plan.curriculum and name == "bittokens"
+        self.curriculum = Curriculum(recipe.tasks) if is_staged else None
+        tasks = None if recipe.is_calculator else recipe.tasks
+        self.validation = held_out(tasks, "validation", recipe.evaluation.validation_problems)
+        self.facts: dict[str, Any] = {"steps": 0, "tokens": 0, "seconds": 0.0, "validation": []}
+
+    def train(self, checkpoint: Path, progress: Callable[[int, int], None]) -> dict[str, Any]:
+        if checkpoint.is_file():
+            self._restore(checkpoint)
+        saved_at = time.monotonic()
+        with stops.postponed(), reusing_memory(self.model.backbone.device.type):
+            while self.facts["steps"] < self.plan.steps:
+                started = time.monotonic()
+                self._step(self.facts["steps"] + 1)
+                self.facts["seconds"] += time.monotonic() - started
+                done = self.facts["tokens"]
+                progress(done, round(done / self.facts["steps"] * self.plan.steps))
+                is_last = self.facts["steps"] == self.plan.steps
+                if is_last or stops.asked() or time.monotonic() - saved_at > _CHECKPOINT_SECONDS:
+                    self._keep(checkpoint)
+                    saved_at = time.monotonic()
+                stops.stop_if_asked()
+        if self.recipe.grpo:
+            self.facts["grpo"] = reinforce(self.model, self.recipe, self.validation)
+        return self.facts | {
+            "problems": self.plan.steps * self.plan.problems_per_step,
+            "parameters": sum(weight.numel() for weight in self.model.parameters()),
+        }
+
+    def _step(self, step: int) -> None:
+        rng = random.Random(derive_seed(self.recipe.seed, "numbers", step))
+        torch.manual_seed(rng.getrandbits(63))
+        rows = [self._draw(rng) for _ in range(self.plan.problems_per_step)]
+        loops = None
+        if self.recipe.backbone.progressive:
+            learnt = rng.randint(1, self.model.loops)
+            loops = rng.randint(0, self.model.loops - learnt), learnt
+        loss = add_gradient(
+            self.model,
+            rows,
+            self.plan.micro_batch_tokens,
+            loops=loops,
+            bf16=torch.cuda.is_available(),
+        )
+        self.optimiser.step()
+        self.facts["steps"] = step
+        self.facts["tokens"] += sum(len(row.tokens) for row in rows)
+        if self.curriculum and self._is_due(step, _CURRICULUM_REVIEWS):
+            self.curriculum.review(self._log_smape, step / self.plan.steps, rng)
+        if self._is_due(step, _REVIEWS):
+            score = score_calculations if self.recipe.is_calculator else score_questions
+            results = score(self.model, self.validation)
+            accuracy = {
+                task: fmean(row["correct"] for row in results if row["task"] == task)
+                for task in dict.fromkeys(row["task"] for row in results)
+            }
+            self.facts["validation"].append({"step": step, "loss": loss, "accuracy": accuracy})
+            scores = ", ".join(f"{task} {share:.0%}" for task, share in accuracy.items())
+            self.say(f"  {self.description.name}, step {step:,}: loss {loss:.3f}; {scores}")
+
+    def _is_due(self, step: int, times: int) -> bool:
+        return step * times // self.plan.steps > (step - 1) * times // self.plan.steps
+
+    def _draw(self, rng: random.Random) -> Row:
+        if self.recipe.is_calculator:
+            sign = rng.choice(list(traces.OPERATIONS))
+            prompt = traces.draw_calculation(sign, "training", rng, uniform=False).prompt
+            return self.model.encoding.row(prompt, traces.Calculation.parse(prompt).trace)
+        tasks = self.recipe.tasks
+        if self.curriculum:
+            question = self.curriculum.draw(rng)
+        else:
+            question = draw_question(rng.choice(tasks.names), tasks, "training", rng)
+        return self.model.encoding.row(question.prompt, question.completion)
+
+    def _log_smape(self, questions: Sequence[Question]) -> float:
+        return fmean(row["log_smape"] for row in score_questions(self.model, questions))
+
+    def _parts(self) -> list[Any]:
+        return [self.model, *self.optimiser.optimisers, *self.optimiser.schedules]
+
+    def _keep(self, path: Path) -> None:
+        stage = self.curriculum and [self.curriculum.open_levels, self.curriculum.shares]
+        with replacing(path) as draft:
+            torch.save([[part.state_dict() for part in self._parts()], self.facts, stage], draft)
+
+    def _restore(self, path: Path) -> None:
+        states, self.facts, stage = torch.load(path, self.model.backbone.device, weights_only=True)
+        for part, state in zip(self._parts(), states, strict=True):
+            part.load_state_dict(state)
+        self.curriculum = stage and Curriculum(self.recipe.tasks, *stage)
