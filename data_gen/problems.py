@@ -51,7 +51,9 @@ class ProblemSettings(Settings):
 
 def decimal_text(number: Decimal) -> str:
     """The shortest plain form, so that equal values have one spelling."""
-    return f"{number.normalize():f}" if number else "0"
+    # Not by normalize(), which rounds to 28 digits.
+    text = f"{number:f}" if number else "0"
+    return text.rstrip("0").removesuffix(".") if "." in text else text
 
 
 def decimal_places(number: Decimal) -> int:

@@ -5,12 +5,22 @@ from pathlib import Path
 from pydantic import BaseModel
 
 import recovery
+from data_gen.languages import load_pack
+from data_gen.own.reading import read_problems
 from recovery.cli import app
+from recovery.numbers.settings import Experiment
 from recovery.recipe.schema import Recipe
 
 ROOT = Path(__file__).parent.parent
 # These sections have a page of their own.
-ELSEWHERE = {"transplant", "analysis", "corpus.sources", "corpus.screen", "rescue.sources"}
+ELSEWHERE = {
+    "transplant",
+    "analysis",
+    "corpus.sources",
+    "corpus.screen",
+    "rescue.sources",
+    "evaluation.tests",
+}
 
 
 def recipe_keys(model, prefix=""):
@@ -29,6 +39,21 @@ def test_the_recipe_reference_lists_exactly_the_schemas_keys():
     page = (ROOT / "docs" / "recipes.md").read_text().partition("## The study")[2]
     cells = " ".join(line.split("|")[1] for line in page.splitlines() if line.startswith("| `"))
     assert set(re.findall("`(.+?)`", cells)) == set(recipe_keys(Recipe))
+
+
+def test_the_number_recipes_reference_lists_exactly_the_schemas_keys():
+    page = (ROOT / "docs" / "numbers.md").read_text().partition("| Key |")[2].partition("## ")[0]
+    cells = " ".join(line.split("|")[1] for line in page.splitlines() if line.startswith("| `"))
+    assert set(re.findall("`(.+?)`", cells)) == set(recipe_keys(Experiment))
+
+
+def test_the_guides_language_pack_and_problem_file_are_read(tmp_path):
+    page = (ROOT / "docs" / "your-own-model.md").read_text()
+    for kind in ("yaml", "csv"):
+        (tmp_path / f"own.{kind}").write_text(page.partition(f"```{kind}\n")[2].partition("```")[0])
+    assert load_pack(str(tmp_path / "own.yaml")).name == "spanish"
+    answers = {one.answer.values for one in read_problems(str(tmp_path / "own.csv"))}
+    assert answers == {("168",), ("2", "5", "9"), ("$x^2 + 2x + 1$",)}
 
 
 def test_every_command_is_a_documented_function():

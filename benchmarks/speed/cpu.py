@@ -81,6 +81,7 @@ def pretraining(model, scratch, rounds):
     job = training.Training(model, scratch, 2, 8, COMPUTE, sequence_length=256, warm_up=1)
     sides = {
         "ours": partial(training.our_supervised, job),
+        "ours, compiled": partial(training.our_supervised, job.using(kernels="compile")),
         "SFTTrainer": partial(training.stock_supervised, job, False),
         "matrices": partial(matrix_rate, torch.float32),
     }

@@ -1,12 +1,13 @@
 """A four-choice continuation test of ArithMark 2.0's kind. The generated one is not ArithMark."""
 
 import random
+import re
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
 
 from data_gen.errors import InputError
-from data_gen.numbers.questions import Question
+from data_gen.numbers.questions import OPERATIONS, Question, identity_of
 from data_gen.tables import TableFile
 
 CHOICES = 4
@@ -34,6 +35,9 @@ class Choice:
 def expression_identity(context: str) -> str:
     """Whatever the order, spacing and parentheses, so that no rearrangement leaks."""
     text = context.translate(str.maketrans("×÷()=", "*/   "))
+    if single := re.fullmatch(r"\s*([0-9]+)\s*([-+*/])\s*([0-9]+)\s*", text):
+        # The same problem as in the task of that operation, and so in the same split.
+        return identity_of(OPERATIONS[single[2]], [Decimal(single[1]), Decimal(single[3])])
     for sign in _PRECEDENCE:
         text = text.replace(sign, f" {sign} ")
     return "expression:" + " ".join(sorted(text.split()))
@@ -65,14 +69,18 @@ def _expression(operations: int, rng: random.Random) -> tuple[str, int, int] | N
 
 
 def as_choice(question: Question, rng: random.Random) -> Choice:
-    """Near misses of the answer's length, around a centre that does not give the answer away."""
+    """Two tens by two units: no one digit settles it, and the answer is not the odd one out."""
     value = int(question.answer[0])
-    # Decades are never cut by a change of length, and every member of one is as likely a miss.
-    others = [n for n in range(value - value % 10, value - value % 10 + 10) if n != value]
-    options = rng.sample(others, CHOICES - 1)
-    label = rng.randrange(CHOICES)
-    options.insert(label, value)
-    return Choice(question.prompt, tuple(f" {option}" for option in options), label)
+    tens, unit = divmod(value, 10)
+    others = [digit for digit in range(10) if digit != unit]
+    if tens:
+        near = rng.choice([n for n in (tens - 1, tens + 1) if n and len(str(n)) == len(str(tens))])
+        other = rng.choice(others)
+        options = [10 * t + u for t in (tens, near) for u in (unit, other)]
+    else:
+        options = [value, *rng.sample(others, CHOICES - 1)]
+    rng.shuffle(options)
+    return Choice(question.prompt, tuple(f" {n}" for n in options), options.index(value))
 
 
 def read_choices(path: str | Path) -> list[Choice]:

@@ -7,6 +7,7 @@ from decimal import Decimal
 from data_gen.errors import InputError
 from data_gen.problems import Split, decimal_text, split_of
 
+OPERATIONS = {"+": "addition", "-": "subtraction", "*": "multiplication", "/": "division"}
 _DRAWS_BEFORE_GIVING_UP = 20_000
 
 

@@ -7,10 +7,9 @@ from decimal import Decimal
 from itertools import zip_longest
 
 from data_gen.errors import InputError
-from data_gen.numbers.questions import Question, from_split
+from data_gen.numbers.questions import OPERATIONS, Question, from_split
 from data_gen.problems import Split
 
-OPERATIONS = {"+": "addition", "-": "subtraction", "*": "multiplication", "/": "division"}
 _MARKS = "pad bos eos add sub mul div pos neg state step term col qmul rem round ans nan"
 TOKENS = (*"0123456789+-*/=.", *(f"<{mark}>" for mark in _MARKS.split()))
 LONGEST = 176

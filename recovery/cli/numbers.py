@@ -32,7 +32,7 @@ def train(
     overrides: SetOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Train each encoding of a recipe on the same problems, and compare them."""
+    """Train each encoding of a recipe on equally many problems, and compare them."""
     from recovery.numbers import experiment
 
     with resumable(), work_prints_to_stderr():

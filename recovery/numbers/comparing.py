@@ -101,6 +101,8 @@ def summary(found: dict[str, Any]) -> list[str]:
         + f" Gains are paired, against {name}."
         * (len(found["training"]) > 1)
     ]
+    if any(one.get("curriculum") for one in found["training"].values()):
+        lines.append("Only bittokens had a curriculum, so its gains are not the encoding's alone.")
     if grpo := first.get("grpo"):
         lines.append(
             f"GRPO took validation accuracy from {phrases.percent(grpo['before'])} to "
@@ -116,7 +118,7 @@ def markdown(found: dict[str, Any]) -> str:
     ]
     training = Table("", ["Encoding", "Parameters", "Tokens", "Time"], rows)
     sections = [
-        Section("results", "Results", tables(found)),
+        Section("results", "Results", [*tables(found)]),
         Section("cost", "Training", [training]),
     ]
     lead, *rest = summary(found)

@@ -130,20 +130,17 @@ def _tests(recipe: Experiment) -> dict[str, Test]:
             random.Random(0),
         )
         choices = [as_choice(question, rng) for question in questions]
-        tests["generated four-choice test"] = partial(score_choices, choices=choices, ends=True)
+        tests["generated four-choice test (chance is 25%)"] = partial(
+            score_choices, choices=choices, ends=True
+        )
     if path := recipe.evaluation.choices_file:
         # The file's own rule scores no end. Its small sums also occur among the training problems.
         choices = read_choices(path)
         tests[f"{Path(path).name}, all items"] = partial(score_choices, choices=choices, ends=False)
-        if unseen := [one for one in choices if not _may_be_trained(one.identity, recipe)]:
+        if unseen := [one for one in choices if split_of(one.identity) != "training"]:
             name = f"{Path(path).name}, items never trained on"
             tests[name] = partial(score_choices, choices=unseen, ends=False)
     return tests
-
-
-def _may_be_trained(identity: str, recipe: Experiment) -> bool:
-    """The other tasks split the same sums by other identities, so with them nothing is sure."""
-    return set(recipe.tasks.names) != {"expression"} or split_of(identity) == "training"
 
 
 def _compare(recipe: Experiment, tests: dict[str, Test], folder: Path) -> dict[str, Any]:

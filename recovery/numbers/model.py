@@ -70,7 +70,9 @@ class NumberModel(torch.nn.Module):
         targets, values = ids[:, 1:][counts], features[:, 1:][counts]
         logits = self.backbone.get_output_embeddings()(hidden).float()
         tokens = torch.nn.functional.cross_entropy(logits, targets, reduction="none")
-        numbers, weight = self.encoding.number_costs(hidden, targets, values)
+        # bf16 would leave a regressed value two or three digits.
+        with torch.autocast(ids.device.type, enabled=False):
+            numbers, weight = self.encoding.number_costs(hidden.float(), targets, values)
         owners, totals = counts.nonzero()[:, 0], tokens.new_zeros(len(rows))
         return (
             totals.index_add(0, owners, tokens + weight * numbers),

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from data_gen.numbers import traces
-from data_gen.numbers.questions import Question
+from data_gen.numbers.questions import OPERATIONS, Question
 from recovery.numbers.encodings.interface import Row
 from recovery.numbers.model import NumberModel
 from recovery.numbers.settings import Experiment
@@ -35,7 +35,7 @@ def reinforce(
     rng, updates = random.Random(derive_seed(recipe.seed, "numbers", "grpo")), 0
     torch.manual_seed(rng.getrandbits(63))
     for _ in range(plan.steps):
-        signs = rng.choices(list(traces.OPERATIONS), k=plan.problems_per_step)
+        signs = rng.choices(list(OPERATIONS), k=plan.problems_per_step)
         drawn = [traces.draw_calculation(sign, "training", rng, uniform=True) for sign in signs]
         rows, advantages = rollouts(model, [one.prompt for one in drawn], plan.group_size)
         if rows:

@@ -17,7 +17,7 @@ def read_answer(completion: str, count: int) -> list[Decimal] | None:
 
 
 def is_exact(given: Decimal, true: Decimal) -> bool:
-    """Within the 15 digits that a float holds, and never off by a whole one."""
+    """To 14 significant digits or 14 decimals, and never off by a whole one."""
     with localcontext(_EXACT):
         size = true.adjusted() + (abs(true) != Decimal(1).scaleb(true.adjusted())) if true else 0
         return abs(given - true) < Decimal(1).scaleb(-min(max(14 - size, 0), 14))
@@ -31,10 +31,10 @@ def log_smape(given: Decimal, true: Decimal) -> float:
 
 
 def r_squared(given: Sequence[Decimal], true: Sequence[Decimal]) -> float | None:
-    """None where the answers do not vary, or the figure is beyond a float."""
+    """None where the answers do not vary. JSON has no infinity, so a wild output is capped."""
     mean = sum(true, Decimal(0)) / len(true)
     spread = sum((y - mean) ** 2 for y in true)
     if not spread:
         return None
     found = float(1 - sum((x - y) ** 2 for x, y in zip(given, true, strict=True)) / spread)
-    return found if math.isfinite(found) else None
+    return max(found, -1e300)

@@ -90,6 +90,8 @@ class Experiment(Settings):
     def _check_parts_fit(self) -> Self:
         if len(set(self.encodings)) < len(self.encodings):
             raise ValueError("encodings lists one twice")
+        if "held out" in self.evaluation.tests:
+            raise ValueError("`held out` is the name of the main test; give yours another")
         if self.grpo and not self.is_calculator:
             raise ValueError("grpo runs only on the calculator")
         has_more = len(self.encodings) > 1 or self.evaluation.tests or self.evaluation.choices_file

@@ -10,7 +10,7 @@ import torch
 
 from data_gen.numbers import traces
 from data_gen.numbers.expressions import Choice
-from data_gen.numbers.questions import Question, distinct
+from data_gen.numbers.questions import OPERATIONS, Question, distinct
 from data_gen.numbers.tasks import TaskSettings, draw_question
 from data_gen.problems import Split, decimal_text
 from recovery.numbers.model import NumberModel, in_passes
@@ -25,7 +25,7 @@ def held_out(tasks: TaskSettings | None, split: Split, count: int) -> list[Quest
     """The same for every seed. Without `tasks` they are the calculator's, with uniform operands."""
     rng = random.Random(f"numbers/{split}")
     if tasks is None:
-        signs = cycle(traces.OPERATIONS)
+        signs = cycle(OPERATIONS)
         return distinct(
             lambda: traces.draw_calculation(next(signs), split, rng, uniform=True), count
         )
@@ -45,7 +45,7 @@ def score_questions(model: NumberModel, questions: Sequence[Question]) -> list[R
             _result(question, len(row.tokens), completion)
             | {
                 "answer": list(map(decimal_text, question.answer)),
-                "given": given and list(map(str, given)),
+                "given": None if given is None else [str(number) for number in given],
                 "correct": bool(pairs) and all(is_exact(*pair) for pair in pairs),
                 "log_smape": fmean(log_smape(*pair) for pair in pairs) if pairs else 0.0,
             }

@@ -12,7 +12,7 @@ import transformers
 
 from data_gen.files import replacing
 from data_gen.numbers import traces
-from data_gen.numbers.questions import Question
+from data_gen.numbers.questions import OPERATIONS, Question
 from data_gen.numbers.tasks import draw_question
 from recovery.numbers import storing
 from recovery.numbers.curriculum import Curriculum
@@ -68,6 +68,7 @@ class Trainer:
         if self.recipe.grpo:
             self.facts["grpo"] = reinforce(self.model, self.recipe, self.validation)
         return self.facts | {
+            "curriculum": self.curriculum is not None,
             "problems": self.plan.steps * self.plan.problems_per_step,
             "parameters": sum(weight.numel() for weight in self.model.parameters()),
         }
@@ -108,7 +109,7 @@ class Trainer:
 
     def _draw(self, rng: random.Random) -> Row:
         if self.recipe.is_calculator:
-            sign = rng.choice(list(traces.OPERATIONS))
+            sign = rng.choice(list(OPERATIONS))
             prompt = traces.draw_calculation(sign, "training", rng, uniform=False).prompt
             return self.model.encoding.row(prompt, traces.Calculation.parse(prompt).trace)
         tasks = self.recipe.tasks

@@ -22,7 +22,8 @@ def add_gradient(
     """Of the mean loss over the completions' tokens. `weights` scales each row's part."""
     count, total = sum(len(row.tokens) - row.context for row in rows), 0.0
     for lot in in_passes(rows, micro_batch_tokens):
-        with torch.autocast(model.backbone.device.type, torch.bfloat16, enabled=bf16):
+        # Without the cache, or a loop without a gradient would leave its casts to the next.
+        with torch.autocast(model.backbone.device.type, torch.bfloat16, bf16, cache_enabled=False):
             losses, _ = model.costs([rows[index] for index in lot], loops)
         if weights is not None:
             losses = losses * losses.new_tensor([weights[index] for index in lot])

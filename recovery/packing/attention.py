@@ -39,7 +39,7 @@ def _keep_scored(backbone: Any, arguments: Any, named: dict[str, Any], output: A
 
 
 def _attend(
-    layer: Any, *tensors: torch.Tensor | None, packing: Packing | None = None, **options: Any
+    layer: Any, *tensors: Any, packing: Packing | None = None, **options: Any
 ) -> tuple[torch.Tensor, None]:
     if packing is None:
         return sdpa_attention_forward(layer, *tensors, **options)

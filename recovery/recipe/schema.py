@@ -83,7 +83,7 @@ class Recipe(Settings):
     @property
     def screen(self) -> Screen | None:
         """A study that is scored on GSM8K is screened against it, unless it names other texts."""
-        return self.corpus.screen or (self.gsm8k and self.gsm8k.split("train", "test"))
+        return self.corpus.screen or (self.gsm8k.split("train", "test") if self.gsm8k else None)
 
     @property
     def rescue_mixes(self) -> dict[Literal["without_math", "with_math"], dict[str, Source]]:

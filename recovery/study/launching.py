@@ -128,7 +128,7 @@ class Launcher:
 
     def collect(self) -> None:
         """Take back the slots of workers that have ended, and raise for one that failed."""
-        if self.workers and (self.outputs.root / STOP_FILE).exists():
+        if (self.outputs.root / STOP_FILE).exists():
             stops.ask(signal.SIGTERM)
         for name, worker in list(self.workers.items()):
             has_ended = worker.process.poll() is not None

@@ -105,17 +105,22 @@ def recomputed(prompt):
 
 @pytest.mark.parametrize("settings", [TaskSettings(signs=True), TaskSettings(digits=(1, 40))])
 @pytest.mark.parametrize("task", [task for task in get_args(Task) if task != "expression"])
-def test_every_task_has_the_right_answer_and_no_split_leaks(task, settings):
+def test_every_task_has_the_right_answer(task, settings):
     rng = random.Random(0)
-    drawn = {
-        split: [draw_question(task, settings, split, rng) for _ in range(100)]
-        for split in ("training", "probe")
-    }
-    assert not {q.identity for q in drawn["training"]} & {q.identity for q in drawn["probe"]}
-    for question in drawn["training"]:
+    for question in (draw_question(task, settings, "training", rng) for _ in range(100)):
+        assert tuple(map(Decimal, question.completion.split(";"))) == question.answer
         for given, true in zip(question.answer, recomputed(question.prompt), strict=True):
             is_whole = settings.digits and task not in ("mean", "deviation")
             assert abs(Fraction(given) - true) <= (0 if is_whole else abs(true) * 1e-14), question
+
+
+def test_no_prompt_is_in_two_splits_whichever_task_draws_it():
+    rng, settings = random.Random(0), TaskSettings(digits=(1,))
+    training, probe = (
+        {draw_question(task, settings, split, rng).prompt for task in get_args(Task) * 200}
+        for split in ("training", "probe")
+    )
+    assert training.isdisjoint(probe)
 
 
 def test_wide_operands_span_the_decades_and_signs():

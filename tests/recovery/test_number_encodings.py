@@ -1,5 +1,6 @@
 """Each encoding's codec, and the model around it."""
 
+import copy
 import math
 import struct
 from decimal import Decimal
@@ -15,6 +16,7 @@ from recovery.numbers.encodings import ENCODINGS
 from recovery.numbers.encodings.single_token import bits_float, float_bits, plain_text
 from recovery.numbers.scores import is_exact, log_smape, r_squared, read_answer
 from recovery.numbers.settings import Backbone, EncodingSettings
+from recovery.numbers.updating import add_gradient
 from recovery.training.models import load_model
 
 NAMES = [name for name in ENCODINGS if name != "calculator"]
@@ -137,6 +139,29 @@ def test_the_answer_cannot_leak_into_the_input(name):
         for p in ("123+345=", "987+345=")
     )
     assert (first - other).abs().max() > 1e-4
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_training_predicts_an_answers_first_token_without_seeing_it(name, monkeypatch):
+    built, states = model(name), []
+    costs = built.encoding.number_costs
+
+    def watched(hidden, ids, features):
+        states.append(hidden[0])
+        return costs(hidden, ids, features)
+
+    monkeypatch.setattr(built.encoding, "number_costs", watched)
+    for answer in ("468", "975"):
+        built.costs([built.encoding.row("123 + 345 =", answer)])
+        built.costs([built.encoding.row("123 + 345 = 1 + ", answer)])
+    torch.testing.assert_close(states[:2], states[2:], atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("name", ["abacus", "xval", "fone", "bittokens"])
+def test_every_layer_gets_a_gradient_in_bf16_after_a_loop_without_one(name):
+    built = copy.deepcopy(model(name)).train()
+    add_gradient(built, [built.encoding.row("12 + 7 =", " 19")], 100, loops=(1, 1), bf16=True)
+    assert all(weight.grad is not None for weight in built.parameters())
 
 
 @pytest.mark.parametrize("name", NAMES)

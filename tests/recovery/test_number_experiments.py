@@ -39,7 +39,9 @@ def test_the_published_calculator_has_the_published_size():
     assert sum(weight.numel() for weight in trainer.model.parameters()) == 1_596_160
 
 
-def test_every_encoding_learns_and_is_compared_on_the_same_problems(tmp_path, cli):
+def test_every_encoding_learns_to_write_a_number_and_is_compared_on_the_same_problems(
+    tmp_path, cli
+):
     overrides = TINY | {
         "tasks": {"names": ["min_max"], "digits": [2], "longest_list": 2},
         "encoding": {"offsets": 1, "unit": 50, "places": [2, 0]},
