@@ -50,7 +50,10 @@ def from_scratch(description: Description, shape: Backbone) -> NumberModel:
     )
     backbone = transformers.ArceeForCausalLM(config)
     # As large as the encodings' features, and as the state that a loop adds them to.
-    torch.nn.init.normal_(backbone.get_input_embeddings().weight)
+    table = torch.nn.init.normal_(backbone.get_input_embeddings().weight)
+    if ENCODINGS[description.name].adds_features:
+        # A random vector of full size would drown a few features, and training would stall.
+        torch.nn.init.zeros_(table[alphabet.size :])
     return _assemble(backbone, alphabet, description)
 
 

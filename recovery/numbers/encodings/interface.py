@@ -29,6 +29,8 @@ class Encoding(torch.nn.Module):
     feature_count = 0
     # Whether the backbone is told each token's position in the sequence.
     is_rotary = True
+    # Whether a number's value is added to its token's vector.
+    adds_features = False
 
     def __init__(
         self, alphabet: Alphabet, settings: EncodingSettings, width: int, scale: float | None = None

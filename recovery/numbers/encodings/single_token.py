@@ -119,6 +119,7 @@ class XVal(_SingleToken):
 class Fone(_SingleToken):
     """From arXiv 2502.09741: a point on a circle for each power of ten."""
 
+    adds_features = True
     # The minus sign stays text.
     pattern = r"[0-9]*\.[0-9]+|0|[1-9][0-9]*"
 
@@ -184,6 +185,7 @@ def bits_float(bits: torch.Tensor) -> torch.Tensor:
 class BitTokens(_SingleToken):
     """From arXiv 2510.06824: the IEEE 754 bits of a number and its reciprocal."""
 
+    adds_features = True
     loss_weight = 10 / 64
 
     def build(self) -> None:
