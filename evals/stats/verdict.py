@@ -83,6 +83,9 @@ def qualifications(name: str, method: MethodFindings) -> list[str]:
     if not method.declared:
         notes.append(f"{name} is exploratory: the verdict does not cover it.")
         notes += method.faults
+        # No verdict speaks for it, and wrecking both arms also closes the gap.
+        if method.plain_reading and (blocks := _fired(method, "blocks")):
+            notes.append(f"The share of {name} is no sign of recovery, as {blocks[0]}")
     if method.conditional_on_runs:
         seeds = "one seed" if len(method.runs) == 1 else f"{len(method.runs)} seeds"
         notes.append(

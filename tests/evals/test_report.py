@@ -322,3 +322,10 @@ def test_another_reference_does_not_inherit_the_cost_of_h51s(tmp_path):
     found, text = view(folder)
     assert found["reference_tokens"] is None
     assert "| Reference | 1B" not in text
+
+
+def test_an_exploratory_method_that_wrecks_both_arms_is_not_passed_off_as_a_recovery(tmp_path):
+    study = SyntheticRun(after={"sft": (0.7, 0.7), "fone": (0.05, 0.05)}, exploratory=("fone",))
+    found, _ = view(study.write(tmp_path))
+    assert found["methods"]["fone"]["recovered_share"]["estimate"] == 1
+    assert "The share of fone is no sign of recovery, as the damage guard" in latex_table(found)
