@@ -117,15 +117,16 @@ def test_the_best_is_exported_and_the_card_says_so(cli, run, tmp_path):
 
 
 def test_the_choice_among_seeds_passes_over_an_invalid_method():
-    def method(*accuracies, faults=()):
+    def method(*accuracies, faults=(), declared=True):
         runs = [{"seed": i, "after": {"subject_accuracy": a}} for i, a in enumerate(accuracies)]
-        return {"runs": runs, "faults": faults}
+        return {"runs": runs, "faults": faults, "declared": declared}
 
     def chosen(name=None, seed=None):
         choice = choose({"methods": methods}, name, seed)
         return choice.model.method, choice.model.seed, choice.best_of
 
     methods = {"a": method(0.1, 0.4), "b": method(0.3, 0.4), "c": method(0.9, 1, faults=["leak"])}
+    methods["exploratory"] = method(1, declared=False)
     assert chosen() == ("a", 1, 4)
     assert chosen(seed=0) == ("b", 0, 2)
     assert chosen("c") == ("c", 1, 2)
