@@ -65,7 +65,7 @@ def test_every_encoding_lowers_its_loss_and_is_compared_on_the_same_problems(tmp
     gain = rows["fone"]["accuracy"]["estimate"] - rows["digits"]["accuracy"]["estimate"]
     assert rows["fone"]["accuracy_gain"]["estimate"] == pytest.approx(gain)
     assert (rows["digits"]["tokens"], rows["bittokens"]["tokens"]) == (18, 15)
-    assert "| min\\_max | bittokens |" in (tmp_path / "comparison.md").read_text()
+    assert "| min_max | bittokens |" in (tmp_path / "comparison.md").read_text()
     assert json.loads(cli("numbers", "eval", tmp_path, "--json").out) == found
     longer = cli("numbers", "eval", tmp_path, "--set", "evaluation.tests.longer={digits: [3]}")
     assert "longer" in longer.out
