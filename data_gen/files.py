@@ -10,6 +10,8 @@ from typing import Any
 
 from data_gen.errors import InputError
 
+PathText = str | os.PathLike[str]
+
 
 def flush_to_disk(paths: Iterable[Path]) -> None:
     """Call it before marking files as whole, or a power cut can leave the mark without them."""

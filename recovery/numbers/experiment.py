@@ -1,7 +1,6 @@
 """Training every encoding of a recipe, and testing them on the same held-out problems."""
 
 import json
-import os
 import random
 import shutil
 import time
@@ -13,7 +12,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from data_gen.errors import InputError
-from data_gen.files import flush_to_disk, read_json, write_atomically, write_json
+from data_gen.files import PathText, flush_to_disk, read_json, write_atomically, write_json
 from data_gen.numbers.expressions import as_choice, read_choices
 from data_gen.numbers.tasks import TaskSettings
 from data_gen.problems import split_of
@@ -33,7 +32,6 @@ from recovery.recipe.loading import SHIPPED, Overrides, apply_overrides, dump_re
 from recovery.study.progress import Display
 from recovery.training import stops
 
-PathText = str | os.PathLike[str]
 Test = Callable[[NumberModel], list[Result]]
 
 SHELF = SHIPPED / "numbers"

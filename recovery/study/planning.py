@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from data_gen.errors import InputError, Unreachable
+from data_gen.files import PathText
 from data_gen.items import probe_prompts
 from evals.stats.estimates import FEWEST_DIFFERING_ITEMS
 from evals.stats.power import assumed_power
@@ -17,7 +18,7 @@ from recovery.study import preparing
 from recovery.study.checks import Checker
 from recovery.study.estimates import Estimator, Shape
 from recovery.study.hardware import accelerate_config
-from recovery.study.running import PathText, open_study
+from recovery.study.running import open_study
 from recovery.study.stage import Given, Output, Stage
 
 Value = TypeVar("Value")

@@ -1,12 +1,12 @@
 """Running or resuming a study."""
 
-import os
 import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from data_gen.errors import InputError
+from data_gen.files import PathText
 from recovery.inference.engines import available_engine
 from recovery.recipe.loading import Overrides, load_recipe
 from recovery.recipe.schema import Recipe
@@ -20,8 +20,6 @@ from recovery.study.pins import Pins
 from recovery.study.progress import Display
 from recovery.study.selection import select_stages
 from recovery.training import ranks, stops
-
-PathText = str | os.PathLike[str]
 
 
 def open_study(recipe: Recipe, out: PathText | None) -> tuple[Study, Outputs]:

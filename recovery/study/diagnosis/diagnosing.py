@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from data_gen.errors import InputError
-from data_gen.files import write_json
+from data_gen.files import PathText, write_json
 from data_gen.items import probe_prompts
 from evals.results import Pair, read_results
 from evals.stats.analysis import deficit
@@ -25,8 +25,6 @@ from recovery.recipe.loading import Overrides
 from recovery.study.diagnosis.mistakes import KINDS, mistake
 from recovery.study.diagnosis.splitting import compare_splitting
 from recovery.study.probing import ProbeSections, probe_settings, run_probe
-
-PathText = str | os.PathLike[str]
 
 CAVEAT = (
     "Any training since the swap is mixed into this comparison: it measures the two models, not "
