@@ -8,7 +8,7 @@ base: HuggingFaceTB/SmolLM2-135M
 tokenizer: speakleash/Bielik-1.5B-v3
 
 corpus:
-  held_out_bytes: 8k
+  held_out_bytes: 4k
   sources:
     polish:
       dataset: epfml/FineWeb2-HQ
@@ -24,7 +24,7 @@ corpus:
 
 pretraining:
   steps: 64
-  step_tokens: 2048
+  step_tokens: 1024
   sequence_length: 256
   learning_rate: 1e-4
 

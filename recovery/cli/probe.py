@@ -17,13 +17,18 @@ def probe(
         str | None, typer.Option("--recipe", metavar="RECIPE", help="Use this study's probe.")
     ] = None,
     overrides: SetOption = None,
+    validation: Annotated[
+        bool, typer.Option("--validation", help="Ask validation problems, to choose settings by.")
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Score a model on the digit probe."""
     from recovery.study import probing
 
     with work_prints_to_stderr():
-        scores = probing.probe(model, out, items=items, recipe=recipe, overrides=overrides or ())
+        scores = probing.probe(
+            model, out, items=items, recipe=recipe, overrides=overrides or (), validation=validation
+        )
     if as_json:
         print_json(scores)
         return
@@ -31,7 +36,7 @@ def probe(
     if "choice_accuracy" in scores:
         choice = f"{scores['choice_accuracy']:.1%} (chance is 25%)"
     console().print(
-        f"{scores['items']:,} items, {scores['prompts']:,} prompts "
+        f"{scores['items']:,} {scores['split']} items, {scores['prompts']:,} prompts "
         f"({scores['engine']}, {scores['precision']})\n"
         f"accuracy         {scores['accuracy']:.1%}\n"
         f"extraction rate  {scores['extraction_rate']:.1%}\n"

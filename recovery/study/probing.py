@@ -8,7 +8,7 @@ from typing import Any
 from data_gen.errors import InputError
 from data_gen.files import replacing
 from data_gen.items import ProbeSettings, probe_prompts
-from data_gen.problems import ProblemSettings
+from data_gen.problems import ProblemSettings, Split
 from data_gen.settings import Settings
 from data_gen.yaml_files import validate
 from evals.probe import score_prompts, write_results
@@ -47,21 +47,24 @@ def probe(
     items: int | None = None,
     recipe: str | os.PathLike[str] | None = None,
     overrides: Overrides = (),
+    validation: bool = False,
 ) -> dict[str, Any]:
     """Write one row a prompt to `out`, and return the means. The default is the standard probe."""
-    return run_probe(model, out, probe_settings(items, recipe, overrides))
+    settings = probe_settings(items, recipe, overrides)
+    return run_probe(model, out, settings, "validation" if validation else "probe")
 
 
 def run_probe(
     model: str | os.PathLike[str],
     out: str | os.PathLike[str],
     settings: ProbeSections,
+    split: Split = "probe",
     label: str = "probe",
 ) -> dict[str, Any]:
     path = Path(out).expanduser()
     if path.is_dir() or path.suffix.lower() in (".csv", ".tsv", ".parquet", ".gz"):
         raise InputError(f"--out {path}: results are JSON Lines, so name a file such as a.jsonl")
-    prompts = partial(probe_prompts, settings.problems, settings.probe)
+    prompts = partial(probe_prompts, settings.problems, settings.probe, split)
     # An operand range that is too small shows here, before any weights load.
     for _ in prompts():
         pass
@@ -82,6 +85,7 @@ def run_probe(
         rows = score_prompts(language_model, prompts, settings.probe.completion_bytes, progress)
         scores = write_results(rows, draft)
     return {
+        "split": split,
         "items": settings.probe.items,
         **scores,
         "precision": compute.precision,

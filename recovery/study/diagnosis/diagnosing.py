@@ -59,7 +59,7 @@ def diagnose(
     with _scratch(kept) as scratch:
         files = {role: Path(scratch) / name for role, name in _FILES.items()}
         for role, folder in folders.items():
-            run_probe(folder, files[role], settings, f"probe {role}")
+            run_probe(folder, files[role], settings, label=f"probe {role}")
             # The first model must have left the GPU before the second loads.
             gc.collect()
         found = break_down(files["original"], files["swapped"], splitting)
