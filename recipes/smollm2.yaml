@@ -28,28 +28,30 @@ pretraining:
   sequence_length: 256
   learning_rate: 1e-4
 
-# This model manages small sums and short comparisons, and little more.
+# The hardest of three ranges on which the base got 30% of the validation problems right.
 problems:
   digits: [1, 2]
-  largest: 20
   decimals: [0]
   list_length: 3
 
 probe:
-  items: 100
+  items: 200
+  shots: 2
   completion_bytes: 20
 
 posttraining:
-  budget_tokens: 40k
+  budget_tokens: 20k
+  seeds: 3
+  validation_items: 60
 
 sft:
-  learning_rates: [5e-5]
+  learning_rates: [1e-5, 3e-5, 1e-4]
   problems_per_step: 8
   shots: 1
   stem_share: 0.1
 
 grpo:
-  learning_rates: [1e-5]
+  learning_rates: [3e-6, 1e-5, 3e-5]
   problems_per_step: 4
   shots: 1
   stem_share: 0
