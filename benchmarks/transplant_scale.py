@@ -61,8 +61,8 @@ def write_model(folder: Path, tokenizer: str, layers: int) -> int:
     import torch
     from safetensors.torch import save_file
 
-    from recovery.arms import hub
-    from recovery.arms.vocabulary import Vocabulary
+    from recovery.model_folders import hub
+    from recovery.tokens.vocabulary import Vocabulary
 
     vocabulary = Vocabulary.load(hub.fetch(tokenizer, weights=False))
     rows = max(SOURCE_ROWS, vocabulary.size)

@@ -3,7 +3,6 @@
 It guards against forgetting, not against fraud: whoever owns the folder can edit the file.
 """
 
-import hashlib
 import json
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,9 +13,10 @@ from pydantic import AwareDatetime, BaseModel, ValidationError
 
 from data_gen.errors import InputError
 from data_gen.files import replacing
+from data_gen.format_version import FORMAT_VERSION, refuse_newer
+from data_gen.hashing import hash_value
 
 RECORD = "analysis.jsonl"
-FORMAT_VERSION = 1
 
 
 class Entry(BaseModel):
@@ -29,7 +29,7 @@ class Entry(BaseModel):
 def record_analysis(folder: Path, settings: dict) -> None:
     """Append the settings to the folder's record, unless they are its last entry already."""
     plain = json.loads(json.dumps(settings, allow_nan=False))
-    digest = _hash(plain)
+    digest = hash_value(plain)
     path = folder / RECORD
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / f".{RECORD}.lock"):
@@ -64,26 +64,19 @@ def changed_keys(old: dict[str, Any], new: dict[str, Any], prefix: str = "") -> 
         sides = {side: at[key] for side, at in (("from", old), ("to", new)) if key in at}
         if len(sides) == 2 and all(isinstance(value, dict) for value in sides.values()):
             changes += changed_keys(old[key], new[key], f"{prefix}{key}.")
-        elif len(sides) == 1 or _hash(old[key]) != _hash(new[key]):
+        elif len(sides) == 1 or hash_value(old[key]) != hash_value(new[key]):
             changes.append({"key": prefix + key, **sides})
     return changes
-
-
-def _hash(settings: Any) -> str:
-    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
 
 
 def _read_entry(line: bytes, where: str) -> Entry:
     remedy = "Restore the file from a copy, or move it away to start a new record."
     try:
-        entry = Entry.model_validate(json.loads(line))
+        content = json.loads(line)
+        refuse_newer(content, where)
+        entry = Entry.model_validate(content)
     except (json.JSONDecodeError, UnicodeDecodeError, ValidationError):
         raise InputError(f"{where} is not an entry of the analysis record. {remedy}") from None
-    if entry.format_version > FORMAT_VERSION:
-        raise InputError(
-            f"{where} has format version {entry.format_version}, and this release reads up to "
-            f"{FORMAT_VERSION}. Upgrade tokenizer-recovery."
-        )
-    if entry.hash != _hash(entry.settings):
+    if entry.hash != hash_value(entry.settings):
         raise InputError(f"{where} was edited: its settings do not match its hash. {remedy}")
     return entry

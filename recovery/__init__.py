@@ -3,15 +3,16 @@
 The names below are the Python interface; all else is internal. Each loads on first use.
 """
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from recovery.lazy import lazy_names
 
 if TYPE_CHECKING:
     from data_gen.errors import InputError
     from evals.compare import compare
     from evals.grader import grade
+    from evals.pilot import power
     from evals.report import report
-    from evals.stats.pilot import power
     from recovery.arms.audit.auditing import audit
     from recovery.arms.export.writing import export
     from recovery.arms.transplant.swap import transplant
@@ -48,19 +49,14 @@ _HOMES = {
     "export": "recovery.arms.export.writing",
     "grade": "evals.grader",
     "plan": "recovery.study.planning",
-    "power": "evals.stats.pilot",
+    "power": "evals.pilot",
     "probe": "recovery.study.probing",
     "report": "evals.report",
     "run": "recovery.study.running",
     "status": "recovery.study.status",
     "transplant": "recovery.arms.transplant.swap",
 }
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'recovery' has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+__getattr__ = lazy_names(__name__, _HOMES)
 
 
 def __dir__() -> list[str]:

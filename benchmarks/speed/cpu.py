@@ -17,7 +17,7 @@ import torch
 from benchmarks.speed import probing, training
 from benchmarks.speed.measuring import Measured, apart, in_turn, matrix_rate, row, timed
 from data_gen.items import ProbeSettings
-from recovery.arms import hub
+from recovery.model_folders import hub
 from recovery.recipe.loading import load_recipe
 from recovery.training.settings import Compute
 

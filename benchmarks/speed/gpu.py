@@ -25,7 +25,7 @@ from data_gen.items import ProbeSettings
 from data_gen.problems import ProblemSettings
 from recovery.arms.miniature_tokenizers import train_tokenizers
 from recovery.arms.settings import Miniature
-from recovery.arms.vocabulary import Vocabulary
+from recovery.tokens.vocabulary import Vocabulary
 from recovery.training.settings import Compute
 
 COMPLETION_TOKENS = 12

@@ -16,9 +16,9 @@ from data_gen.items import ProbeSettings, probe_prompts
 from data_gen.problems import ProblemSettings
 from evals.language_model import Request
 from evals.probe import score_prompts, write_results
-from recovery.arms.vocabulary import Vocabulary
 from recovery.inference import transformers_model
 from recovery.inference.transformers_model import TransformersModel
+from recovery.tokens.vocabulary import Vocabulary
 from recovery.training.cpu_memory import reusing_memory
 from recovery.training.models import DTYPES
 

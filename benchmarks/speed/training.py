@@ -18,13 +18,13 @@ from trl import GRPOTrainer, SFTConfig, SFTTrainer
 from benchmarks.speed.measuring import Measured, timed
 from data_gen.examples import training_examples
 from data_gen.problems import ProblemSettings
-from recovery.arms.vocabulary import Vocabulary
 from recovery.packing import attention
 from recovery.posttrain import grpo, shared_prompts
 from recovery.posttrain.methods import posttrain
 from recovery.posttrain.schedule import Rollouts, Schedule
 from recovery.posttrain.settings import Grpo
 from recovery.posttrain.sft import ExampleSteps
+from recovery.tokens.vocabulary import Vocabulary
 from recovery.training import loop
 from recovery.training.cpu_memory import reusing_memory
 from recovery.training.loop import Offline, trainer_arguments

@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 
 from data_gen.errors import InputError
+from data_gen.format_version import FORMAT_VERSION
+from evals.arms import ARMS
 from evals.report import phrases
 from evals.report.history import history
 from evals.report.run_folder import Model, RunFolder, Sweep, Training
 from evals.results import Pair, Results, read_results
 from evals.stats.analysis import analyse, deficit, gap, recovered_share, rescue_fraction
-from evals.stats.inputs import ARMS, Method, Run
+from evals.stats.inputs import Method, Run
 
-FORMAT_VERSION = 1
 STRATA = ("task", "format", "digits", "carries")
 
 

@@ -1,6 +1,5 @@
 """What a referee asks about forking paths: changes to the analysis, and attempts left unused."""
 
-import hashlib
 from datetime import UTC, datetime
 from itertools import pairwise
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any
 
 from data_gen.errors import InputError
 from data_gen.files import read_json
+from data_gen.hashing import hash_file
 from evals.record import changed_keys, read_record
 from evals.report.run_folder import STAGE_FILES, RunFolder, Stage
 
@@ -81,13 +81,13 @@ def _unrecorded(run: RunFolder, recorded: dict[str, Any]) -> list[dict]:
 
 
 def _altered(stage: Stage) -> list[str]:
-    found = []
-    for name, output in stage.manifest.outputs.items():
-        if name in STAGE_FILES and stage.has(name):
-            with (stage.folder / name).open("rb") as file:
-                if hashlib.file_digest(file, "sha256").hexdigest() != output.sha256:
-                    found.append(f"stages/{stage.folder.name}/{name}")
-    return found
+    return [
+        f"stages/{stage.folder.name}/{name}"
+        for name, output in stage.manifest.outputs.items()
+        if name in STAGE_FILES
+        and stage.has(name)
+        and hash_file(stage.folder / name) != output.sha256
+    ]
 
 
 def _attempt(run: RunFolder, stage: Stage) -> dict[str, Any]:

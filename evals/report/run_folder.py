@@ -10,11 +10,11 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import AfterValidator, BaseModel, StringConstraints, TypeAdapter, ValidationError
 
 from data_gen.errors import InputError
+from data_gen.format_version import refuse_newer
+from evals.arms import ARMS
 from evals.results import Results, read_results
-from evals.stats.inputs import ARMS
 from evals.stats.settings import AnalysisSettings
 
-FORMAT_VERSION = 1
 # All that the report reads of a stage, and so all that a bundle holds of it.
 STAGE_FILES = (
     "manifest.json",
@@ -254,13 +254,7 @@ def _parse(text: bytes, shape: TypeAdapter[T], where: str, remedy: str = _RESTOR
         content = json.loads(text)
     except ValueError as error:
         raise InputError(f"{where} is not valid JSON: {error}. {remedy}") from None
-    # Before the fields are checked, since a newer format may have other fields.
-    version = content.get("format_version") if isinstance(content, dict) else None
-    if isinstance(version, int) and version > FORMAT_VERSION:
-        raise InputError(
-            f"{where} has format version {version}, and this release reads up to "
-            f"{FORMAT_VERSION}. Upgrade tokenizer-recovery."
-        )
+    refuse_newer(content, where)
     try:
         return shape.validate_python(content)
     except ValidationError as error:

@@ -5,10 +5,11 @@ from statistics import fmean
 
 import numpy as np
 
+from evals.arms import ARMS
 from evals.stats.cells import Stage
 from evals.stats.estimates import exceeds
 from evals.stats.findings import Guard, GuardEffect
-from evals.stats.inputs import ARMS, BitsPerByte, Run
+from evals.stats.inputs import BitsPerByte, Run
 
 EXTRACTION_MOVE = 0.02
 FLOOR = 0.10

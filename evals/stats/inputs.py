@@ -5,8 +5,6 @@ from dataclasses import dataclass
 
 from evals.results import Pair
 
-ARMS = ("subject", "comparator")
-
 # Arm, then language.
 BitsPerByte = Mapping[str, Mapping[str, float]]
 

@@ -12,7 +12,7 @@ from data_gen.generated_text import prose, worked_problems
 from data_gen.languages import load_pack, load_packs
 from data_gen.problems import ProblemSettings
 from recovery.arms.settings import MINIATURE_CONTEXT, MINIATURE_SEQUENCE, Miniature
-from recovery.arms.vocabulary import Vocabulary
+from recovery.tokens.vocabulary import Vocabulary
 from recovery.training.muon import FromScratch
 from recovery.training.run import derive_seed
 from recovery.training.stops import StageFailed

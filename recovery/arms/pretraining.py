@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from data_gen.corpus.ids import StepIds
-from recovery.arms.context import check_context
-from recovery.arms.vocabulary import Vocabulary
-from recovery.arms.windows import windows
+from recovery.model_folders.context import check_context
+from recovery.tokens.vocabulary import Vocabulary
+from recovery.tokens.windows import windows
 from recovery.training.run import TrainingRun
 from recovery.training.supervised import TokenRow, train_supervised
 

@@ -54,7 +54,7 @@ def power(
     """Work out the chance that every method passes, and the items and seeds needed."""
     stated = {name: value for name, value in locals().items() if value is not None}
     del stated["as_json"]
-    from evals.stats import pilot as pilots
+    from evals import pilot as pilots
 
     result = pilots.power(**stated)
     if as_json:

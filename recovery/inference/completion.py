@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import takewhile
 
 from evals.grader import first_line
-from recovery.arms.vocabulary import Vocabulary
+from recovery.tokens.vocabulary import Vocabulary
 
 
 def ending(vocabulary: Vocabulary, ids: Sequence[int], limit: int) -> tuple[str, bool] | None:

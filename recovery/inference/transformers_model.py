@@ -9,14 +9,14 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from evals.language_model import Request, Response
-from recovery.arms.answers import encode_together, line_end_ids
-from recovery.arms.context import check_context
-from recovery.arms.vocabulary import Vocabulary
-from recovery.arms.windows import windows
 from recovery.inference.completion import ending
 from recovery.inference.plain_prompts import Encoded, Rules, answer_each
 from recovery.inference.shared_prompts import answer_together
+from recovery.model_folders.context import check_context
 from recovery.packing.attention import takes_packing
+from recovery.tokens.answers import encode_together, line_end_ids
+from recovery.tokens.vocabulary import Vocabulary
+from recovery.tokens.windows import windows
 from recovery.training.cpu_memory import reusing_memory
 from recovery.training.models import DTYPES, load_model
 from recovery.training.settings import Precision

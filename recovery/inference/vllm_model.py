@@ -8,12 +8,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from evals.language_model import Request, Response
-from recovery.arms.answers import stop_ids
-from recovery.arms.context import check_context
 from recovery.inference.completion import ending
 from recovery.inference.sampling import Draw
 from recovery.inference.transformers_model import TransformersModel
 from recovery.inference.vllm_engine import LocalEngine
+from recovery.model_folders.context import check_context
+from recovery.tokens.answers import stop_ids
 from recovery.training.settings import Precision
 
 

@@ -19,8 +19,8 @@ from urllib.request import Request, urlopen
 from filelock import FileLock, Timeout
 
 from data_gen.errors import InputError
-from recovery.arms.model_folder import CONFIG, WEIGHTS, read_json
 from recovery.inference.sampling import DTYPE_NAMES, LOGPROBS_MODE, Draw, Sample
+from recovery.model_folders.files import CONFIG, WEIGHTS, read_json
 from recovery.training import ranks
 from recovery.training.settings import Precision
 from recovery.training.stops import StageFailed

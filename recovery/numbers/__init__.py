@@ -1,7 +1,6 @@
 """Other ways to represent numbers, and the looped calculator. The core never imports this."""
 
-from importlib import import_module
-from typing import Any
+from recovery.lazy import lazy_names
 
 __all__ = ["evaluate", "solve", "trace", "train"]
 
@@ -11,9 +10,4 @@ _HOMES = {
     "solve": "recovery.numbers.solving",
     "trace": "recovery.numbers.solving",
 }
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+__getattr__ = lazy_names(__name__, _HOMES)

@@ -6,8 +6,8 @@ from functools import lru_cache
 from typing import Protocol
 
 from data_gen.numbers.traces import TOKENS
-from recovery.arms.answers import stop_ids
-from recovery.arms.vocabulary import Vocabulary
+from recovery.tokens.answers import stop_ids
+from recovery.tokens.vocabulary import Vocabulary
 
 
 class Alphabet(Protocol):

@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 
 from data_gen.errors import InputError
 from data_gen.files import PathText, flush_to_disk, read_json, write_atomically, write_json
+from data_gen.format_version import FORMAT_VERSION
 from data_gen.numbers.expressions import as_choice, read_choices
 from data_gen.numbers.tasks import TaskSettings
 from data_gen.problems import split_of
@@ -151,7 +152,7 @@ def _compare(recipe: Experiment, tests: dict[str, Test], folder: Path) -> dict[s
             folder / name / "results.jsonl", "".join(json.dumps(r) + "\n" for r in rows)
         )
     found = {
-        "format_version": storing.FORMAT_VERSION,
+        "format_version": FORMAT_VERSION,
         "name": recipe.name,
         "training": {name: read_json(folder / name / _FACTS) for name in recipe.encodings},
         "results": comparing.compare(results),

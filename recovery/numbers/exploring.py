@@ -16,10 +16,10 @@ from data_gen.files import write_json
 from data_gen.items import read_prompts
 from data_gen.numbers.columns import scratchpad_bytes, with_scratchpad
 from data_gen.problems import ProblemSettings
+from evals.arms import ARMS
 from evals.language_model import Request, Response
 from evals.probe import score_prompts, write_results
-from recovery.arms.context import check_context
-from recovery.arms.vocabulary import Vocabulary
+from recovery.model_folders.context import check_context
 from recovery.numbers import storing
 from recovery.numbers.alphabets import ArmTokens
 from recovery.numbers.encodings import ENCODINGS
@@ -29,8 +29,8 @@ from recovery.numbers.settings import EncodingSettings, Name
 from recovery.numbers.updating import add_gradient
 from recovery.posttrain.schedule import Schedule
 from recovery.posttrain.settings import Exploration, Exploratory
-from recovery.recipe.schema import ARMS
 from recovery.study.stage import Job
+from recovery.tokens.vocabulary import Vocabulary
 from recovery.training.cpu_memory import reusing_memory
 from recovery.training.settings import Precision
 

@@ -1,10 +1,10 @@
 """One problem's reference trace, and a trained calculator's attempt at it."""
 
-import os
 from pathlib import Path
 from typing import Any
 
 from data_gen.errors import InputError
+from data_gen.files import PathText
 from data_gen.numbers.questions import Question
 from data_gen.numbers.traces import Calculation, answer_of
 
@@ -14,7 +14,7 @@ def trace(problem: str) -> dict[str, Any]:
     return {"problem": one.prompt, "trace": one.trace, "answer": answer_of(one.trace)}
 
 
-def solve(model: str | os.PathLike[str], problem: str) -> dict[str, Any]:
+def solve(model: PathText, problem: str) -> dict[str, Any]:
     """`answer` is the model's own, or None if it gave none, and `expected` the true one."""
     one, folder = Calculation.parse(problem), Path(model).expanduser()
     from recovery.numbers import storing

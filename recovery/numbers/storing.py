@@ -9,16 +9,16 @@ from safetensors.torch import load_file, save_file
 
 from data_gen.errors import InputError
 from data_gen.files import read_json, write_json
+from data_gen.format_version import FORMAT_VERSION, refuse_newer
 from data_gen.settings import Settings
 from data_gen.yaml_files import validate
-from recovery.arms.vocabulary import Vocabulary
 from recovery.numbers.alphabets import Alphabet, ArmTokens, Bytes, TraceTokens
 from recovery.numbers.encodings import ENCODINGS
 from recovery.numbers.model import NumberModel
 from recovery.numbers.settings import Backbone, EncodingSettings, Name
+from recovery.tokens.vocabulary import Vocabulary
 from recovery.training.models import load_model
 
-FORMAT_VERSION = 1
 DESCRIPTION = "encoding.json"
 _WEIGHTS = "encoding.safetensors"
 
@@ -88,8 +88,7 @@ def describe(folder: Path) -> Description:
             "such as runs/calculator/calculator/model."
         )
     saved = read_json(folder / DESCRIPTION)
-    if not isinstance(saved, dict) or saved.get("format_version") != FORMAT_VERSION:
-        raise InputError(f"{folder} is not of format {FORMAT_VERSION}. Upgrade tokenizer-recovery.")
+    refuse_newer(saved, folder / DESCRIPTION)
     return validate(Description, saved, str(folder / DESCRIPTION))
 
 

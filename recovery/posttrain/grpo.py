@@ -16,13 +16,13 @@ from trl import GRPOConfig, GRPOTrainer
 
 from data_gen.errors import InputError
 from evals.grader import grade
-from recovery.arms.answers import stop_ids
-from recovery.arms.vocabulary import Vocabulary
 from recovery.packing.attention import takes_packing
 from recovery.posttrain.schedule import Cost, Schedule
 from recovery.posttrain.settings import Grpo
 from recovery.posttrain.shared_prompts import SharedRollouts, SharedUpdate
 from recovery.posttrain.vllm_rollouts import VllmRollouts
+from recovery.tokens.answers import stop_ids
+from recovery.tokens.vocabulary import Vocabulary
 from recovery.training import ranks
 from recovery.training.loop import Offline, Row, train, trainer_arguments
 from recovery.training.models import load_trainable, unwrapped

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from recovery.arms.context import check_context
-from recovery.arms.vocabulary import Vocabulary
+from recovery.model_folders.context import check_context
 from recovery.posttrain import grpo, sft
 from recovery.posttrain.schedule import Cost, Schedule
 from recovery.posttrain.settings import Grpo, Method, Sft
+from recovery.tokens.vocabulary import Vocabulary
 from recovery.training.run import TrainingRun
 
 # It leaves the model in `run.out`, and returns `tokens` and whatever else the report should know.

@@ -10,8 +10,8 @@ from typing import Self
 from data_gen.errors import InputError
 from data_gen.examples import Example
 from data_gen.languages import EXAMPLE_END
-from recovery.arms.answers import encode_together
-from recovery.arms.vocabulary import Vocabulary
+from recovery.tokens.answers import encode_together
+from recovery.tokens.vocabulary import Vocabulary
 
 
 @dataclass(frozen=True)

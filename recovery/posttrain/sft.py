@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from recovery.arms.vocabulary import Vocabulary
 from recovery.posttrain.schedule import Cost, Schedule, encode_example
 from recovery.posttrain.settings import Sft
+from recovery.tokens.vocabulary import Vocabulary
 from recovery.training.run import TrainingRun
 from recovery.training.supervised import TokenRow, train_supervised
 

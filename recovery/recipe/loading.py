@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from data_gen.errors import InputError
+from data_gen.files import PathText
 from data_gen.settings import Settings
 from data_gen.yaml_files import parse_yaml, read_yaml, validate
 from recovery.recipe.schema import Recipe
@@ -23,16 +24,16 @@ def shipped_recipes(shelf: Path = SHIPPED) -> dict[str, Path]:
     return {path.stem: path for path in sorted(shelf.glob("*.yaml"))}
 
 
-def read_recipe(recipe: str | os.PathLike[str], shelf: Path = SHIPPED) -> dict[str, Any]:
+def read_recipe(recipe: PathText, shelf: Path = SHIPPED) -> dict[str, Any]:
     """Its values with those of its parents, unchecked. `shelf` holds the shipped ones."""
     path = _find(os.fspath(recipe), Path(), shelf)
     return {"name": path.stem} | _read_with_parents(path, [], shelf)
 
 
 def load_recipe(
-    recipe: str | os.PathLike[str],
+    recipe: PathText,
     overrides: Overrides = (),
-    checkpoints: Mapping[str, str | os.PathLike[str] | None] | None = None,
+    checkpoints: Mapping[str, PathText | None] | None = None,
 ) -> Recipe:
     """`overrides` maps dotted keys to values, or lists KEY=VALUE texts with YAML values."""
     values = read_recipe(recipe)

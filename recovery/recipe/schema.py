@@ -15,8 +15,6 @@ from recovery.arms.transplant.settings import TransplantSettings
 from recovery.posttrain.settings import Exploratory, Grpo, Method, Posttraining, Sft
 from recovery.training.settings import Compute, Precision
 
-ARMS = ("subject", "comparator")
-
 
 class Arm(Settings):
     checkpoint: str | None = Field(None, min_length=1)

@@ -17,21 +17,21 @@ from data_gen.generated_text import generated_documents
 from data_gen.gsm8k import gsm8k_questions
 from data_gen.items import probe_prompts
 from data_gen.own.screening import screen_problems
-from recovery.arms.answers import encode_together
-from recovery.arms.context import check_context
-from recovery.arms.hub import is_local
+from evals.arms import ARMS
 from recovery.arms.miniature_tokenizers import train_tokenizers
 from recovery.arms.settings import MINIATURE_CONTEXT
 from recovery.arms.transplant.inputs import check_donor, check_focus_installed, check_text
-from recovery.arms.vocabulary import Vocabulary
 from recovery.inference.engines import check_engine
+from recovery.model_folders.context import check_context
+from recovery.model_folders.hub import is_local
 from recovery.posttrain.schedule import Cost, Rollouts, check_one_step
-from recovery.recipe.schema import ARMS
 from recovery.study import preparing
 from recovery.study.graph import Study
 from recovery.study.hardware import check_launch, visible_gpus
 from recovery.study.outputs import Outputs
 from recovery.study.stage import Given, Input, Output, Stage
+from recovery.tokens.answers import encode_together
+from recovery.tokens.vocabulary import Vocabulary
 
 _PROMPTS_ENCODED = 300
 

@@ -8,11 +8,12 @@ from typing import Any
 
 from data_gen.errors import InputError
 from data_gen.files import read_json, write_atomically, write_json
+from data_gen.format_version import FORMAT_VERSION, refuse_newer
 from evals.record import record_analysis
 from recovery.recipe.loading import dump_recipe
 from recovery.study.graph import Probed, Study
 from recovery.study.outputs import Outputs
-from recovery.study.stage import FORMAT_VERSION, Stage
+from recovery.study.stage import Stage
 
 INDEX = "study.json"
 PINS = "pins.json"
@@ -24,11 +25,9 @@ def read_index(root: Path) -> dict[str, Any]:
     if not (root / INDEX).is_file():
         raise InputError(f"{root} is not a run folder: it has no {INDEX}")
     index = read_json(root / INDEX)
-    if (version := index.get("format_version")) != FORMAT_VERSION:
-        raise InputError(
-            f"{root / INDEX} has format version {version}, but this release reads "
-            f"{FORMAT_VERSION}. Upgrade tokenizer-recovery."
-        )
+    refuse_newer(index, root / INDEX)
+    if not isinstance(index, dict) or not {"format_version", "stages"} <= index.keys():
+        raise InputError(f"{root} is not a run folder: its {INDEX} was written by something else")
     return index
 
 

@@ -7,8 +7,9 @@ from data_gen.corpus.settings import Source
 from data_gen.corpus.shards import HELD_OUT, SUMMARY
 from data_gen.items import ProbeSettings
 from data_gen.problems import Split
+from evals.arms import ARMS
 from recovery.posttrain.settings import Grpo, Method
-from recovery.recipe.schema import ARMS, Recipe
+from recovery.recipe.schema import Recipe
 from recovery.study import preparing, running_models
 from recovery.study.stage import Given, Input, Output, Stage
 from recovery.training.run import derive_seed

@@ -11,8 +11,10 @@ from typing import Any
 
 from data_gen.errors import InputError
 from data_gen.files import flush_to_disk, read_json, write_json
-from recovery.study.pins import Pins, hash_file, hash_value
-from recovery.study.stage import FORMAT_VERSION, Given, Input, Output, Stage
+from data_gen.format_version import FORMAT_VERSION, refuse_newer
+from data_gen.hashing import hash_file, hash_value
+from recovery.study.pins import Pins
+from recovery.study.stage import Given, Input, Output, Stage
 from recovery.training import ranks
 from recovery.training.run import WORK
 
@@ -43,7 +45,9 @@ class Outputs:
             folder = self.folder(name)
             if folder is None or not (folder / MANIFEST).is_file():
                 return None
-            self._manifests[name] = read_json(folder / MANIFEST)
+            manifest = read_json(folder / MANIFEST)
+            refuse_newer(manifest, folder / MANIFEST)
+            self._manifests[name] = manifest
         return self._manifests[name]
 
     def is_finished(self, name: str) -> bool:

@@ -1,7 +1,5 @@
 """What a study takes from outside, held still: hub revisions, and the contents of local files."""
 
-import hashlib
-import json
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,22 +9,15 @@ from pydantic import BaseModel
 from data_gen.corpus import sources
 from data_gen.corpus.settings import Origin, Source
 from data_gen.files import read_json, write_json
+from data_gen.format_version import FORMAT_VERSION, refuse_newer
 from data_gen.generated_text import WORKSHEETS
+from data_gen.hashing import hash_file, hash_value
 from data_gen.languages import load_pack
 from data_gen.own.reading import problem_file
 from data_gen.problems import ProblemSettings
-from recovery.arms import hub
 from recovery.arms.settings import Miniature
-from recovery.study.stage import FORMAT_VERSION, Given
-
-
-def hash_value(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
-
-
-def hash_file(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+from recovery.model_folders import hub
+from recovery.study.stage import Given
 
 
 class Pins:
@@ -118,4 +109,6 @@ class Pins:
         return f"sha256:{hash_value(hashes)}"
 
     def _read(self) -> dict[str, Any]:
-        return read_json(self.path) if self.path.is_file() else {}
+        saved = read_json(self.path) if self.path.is_file() else {}
+        refuse_newer(saved, self.path)
+        return saved

@@ -20,14 +20,14 @@ from data_gen.gsm8k import gsm8k_questions
 from data_gen.items import ProbeSettings, probe_prompts, write_prompts
 from data_gen.own.screening import screen_problems
 from data_gen.problems import ProblemSettings, Split
+from evals.arms import ARMS
 from recovery.arms.miniature_tokenizers import train_tokenizers
 from recovery.arms.settings import Miniature
 from recovery.arms.transplant.inputs import read_text
 from recovery.arms.transplant.settings import TransplantSettings
-from recovery.arms.vocabulary import Vocabulary
 from recovery.posttrain.schedule import Rollouts, make_schedule
-from recovery.recipe.schema import ARMS
 from recovery.study.stage import Job
+from recovery.tokens.vocabulary import Vocabulary
 from recovery.training.run import WORK
 
 

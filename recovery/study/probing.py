@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from data_gen.errors import InputError
-from data_gen.files import replacing
+from data_gen.files import PathText, replacing
 from data_gen.items import ProbeSettings, probe_prompts
 from data_gen.problems import ProblemSettings, Split
 from data_gen.settings import Settings
 from data_gen.yaml_files import validate
 from evals.probe import score_prompts, write_results
-from recovery.arms import hub
 from recovery.inference.engines import available_engine, load_language_model
+from recovery.model_folders import hub
 from recovery.recipe.loading import Overrides, apply_overrides, load_recipe
 from recovery.study.progress import Display
 from recovery.training.settings import Compute
@@ -28,7 +28,7 @@ class ProbeSections(Settings):
 
 
 def probe_settings(
-    items: int | None, recipe: str | os.PathLike[str] | None, overrides: Overrides
+    items: int | None, recipe: PathText | None, overrides: Overrides
 ) -> ProbeSections:
     values = {}
     if recipe:
@@ -41,11 +41,11 @@ def probe_settings(
 
 
 def probe(
-    model: str | os.PathLike[str],
-    out: str | os.PathLike[str],
+    model: PathText,
+    out: PathText,
     *,
     items: int | None = None,
-    recipe: str | os.PathLike[str] | None = None,
+    recipe: PathText | None = None,
     overrides: Overrides = (),
     validation: bool = False,
 ) -> dict[str, Any]:
@@ -55,8 +55,8 @@ def probe(
 
 
 def run_probe(
-    model: str | os.PathLike[str],
-    out: str | os.PathLike[str],
+    model: PathText,
+    out: PathText,
     settings: ProbeSections,
     split: Split = "probe",
     label: str = "probe",

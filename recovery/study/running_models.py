@@ -12,10 +12,10 @@ from data_gen.items import read_prompts
 from data_gen.problems import ProblemSettings
 from evals.probe import count_progress, score_prompts, write_results
 from recovery.arms.settings import Miniature, Pretraining
-from recovery.arms.vocabulary import Vocabulary
 from recovery.posttrain.schedule import Schedule, checkpoint_steps
 from recovery.posttrain.settings import Method
 from recovery.study.stage import Job
+from recovery.tokens.vocabulary import Vocabulary
 from recovery.training import ranks
 from recovery.training.run import TrainingRun
 from recovery.training.settings import Engine, Lora, Optimiser, Precision

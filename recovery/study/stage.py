@@ -7,7 +7,6 @@ from typing import Any, Literal
 
 from recovery.training.settings import Compute
 
-FORMAT_VERSION = 1
 LOGS = "logs"
 
 # `prepare` trains nothing, so all of it runs first, and bad input shows before any training.

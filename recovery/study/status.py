@@ -1,16 +1,15 @@
 """How far a run has come, from its folder alone."""
 
-import os
 from pathlib import Path
 from typing import Any
 
-from data_gen.files import read_json
+from data_gen.files import PathText, read_json
 from recovery.study.executing import is_alive, partial_folder, read_state
 from recovery.study.folder import read_index
 from recovery.study.outputs import MANIFEST
 
 
-def status(folder: str | os.PathLike[str]) -> dict[str, Any]:
+def status(folder: PathText) -> dict[str, Any]:
     """Each stage's state: finished, running, interrupted, failed, ready or waiting."""
     root = Path(folder).expanduser()
     index = read_index(root)

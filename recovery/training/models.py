@@ -12,8 +12,8 @@ from transformers import AutoModelForCausalLM
 from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
 from data_gen.errors import InputError
-from recovery.arms.vocabulary import Vocabulary
 from recovery.packing.attention import allow_packing
+from recovery.tokens.vocabulary import Vocabulary
 from recovery.training import ranks
 from recovery.training.run import TrainingRun
 from recovery.training.settings import Precision

@@ -15,9 +15,9 @@ import torch
 from datasets import Dataset
 from trl import SFTConfig, SFTTrainer
 
-from recovery.arms.vocabulary import Vocabulary
 from recovery.packing.attention import takes_packing
 from recovery.packing.layout import Packing, as_tensor
+from recovery.tokens.vocabulary import Vocabulary
 from recovery.training import ranks
 from recovery.training.cpu_loss import IGNORED, summed_loss
 from recovery.training.loop import Offline, Row, train, trainer_arguments

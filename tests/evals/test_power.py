@@ -6,8 +6,8 @@ import pytest
 from pytest import approx
 
 from benchmarks.coverage import World, simulate
+from evals.pilot import measure, power
 from evals.results import read_results
-from evals.stats.pilot import measure, power
 from evals.stats.power import assumed_power
 from tests.evals.outcomes import noisy_pair, save_pair
 from tests.evals.synthetic_run import SyntheticRun

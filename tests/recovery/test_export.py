@@ -13,7 +13,7 @@ from evals.report import phrases
 from recovery.arms.export import portable
 from recovery.arms.export.choosing import choose
 from recovery.arms.export.portable import write_portable
-from recovery.arms.vocabulary import Vocabulary
+from recovery.tokens.vocabulary import Vocabulary
 from tests.recovery import tiny
 from tests.recovery.conftest import Finished
 from tests.recovery.test_transplant import edit_json

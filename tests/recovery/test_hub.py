@@ -9,8 +9,8 @@ from huggingface_hub import constants
 from safetensors.torch import load_file, save_file
 
 from data_gen.errors import InputError
-from recovery.arms import hub
 from recovery.arms.transplant.swap import transplant
+from recovery.model_folders import hub
 from tests.recovery import tiny
 
 COMMIT = "ab" * 20

@@ -11,14 +11,14 @@ from data_gen.items import ProbeSettings, probe_prompts
 from data_gen.problems import ProblemSettings
 from evals.language_model import Request
 from recovery import InputError
-from recovery.arms.answers import encode_together
-from recovery.arms.vocabulary import Vocabulary
 from recovery.inference import shared_prompts
 from recovery.inference.completion import ending
 from recovery.inference.transformers_model import TransformersModel
 from recovery.packing import reader
 from recovery.packing.attention import FAMILIES, takes_packing
 from recovery.packing.layout import Memory
+from recovery.tokens.answers import encode_together
+from recovery.tokens.vocabulary import Vocabulary
 from tests.recovery import tiny
 
 PROMPTS = probe_prompts(

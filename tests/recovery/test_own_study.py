@@ -7,10 +7,10 @@ import pytest
 import recovery
 from data_gen.own.reading import read_problems
 from data_gen.problems import ProblemSettings
-from recovery.arms.answers import stop_ids
-from recovery.arms.vocabulary import Vocabulary
 from recovery.posttrain.grpo import ExactMatch
 from recovery.study.pins import Pins
+from recovery.tokens.answers import stop_ids
+from recovery.tokens.vocabulary import Vocabulary
 from tests.data_gen.own_kit import products, write_problems
 from tests.recovery import tiny
 from tests.recovery.conftest import Finished

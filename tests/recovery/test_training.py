@@ -15,10 +15,10 @@ from data_gen.examples import training_examples
 from data_gen.problems import ProblemSettings
 from recovery import InputError, StageFailed
 from recovery.arms.pretraining import pretrain
-from recovery.arms.vocabulary import Vocabulary
 from recovery.posttrain.methods import posttrain
 from recovery.posttrain.schedule import Rollouts, Schedule, encode_example, make_schedule
 from recovery.posttrain.settings import Grpo, Sft
+from recovery.tokens.vocabulary import Vocabulary
 from recovery.training import stops
 from recovery.training.settings import Lora
 from tests.recovery.training_kit import (

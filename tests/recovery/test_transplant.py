@@ -10,7 +10,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from data_gen.errors import InputError
 from recovery.arms.transplant import checkpoint, swap
 from recovery.arms.transplant.swap import transplant
-from recovery.arms.vocabulary import Vocabulary
+from recovery.tokens.vocabulary import Vocabulary
 from tests.recovery import tiny
 
 EMBEDDING, HEAD = "model.embed_tokens.weight", "lm_head.weight"

@@ -10,9 +10,9 @@ from scipy.optimize import brentq
 import recovery
 from data_gen.errors import InputError
 from recovery.arms.transplant import focus, inputs, omp, swap
-from recovery.arms.vocabulary import Vocabulary
 from recovery.recipe.loading import load_recipe
 from recovery.study.running import open_study
+from recovery.tokens.vocabulary import Vocabulary
 from tests.recovery import tiny
 from tests.recovery.test_transplant import EMBEDDING, HEAD, edit_tensors, routes, tensors
 

@@ -11,8 +11,8 @@ from tokenizers import AddedToken, Tokenizer, models, normalizers, pre_tokenizer
 from transformers import AutoTokenizer
 
 from data_gen.errors import InputError
-from recovery.arms.tokenizer_saving import check_reload
-from recovery.arms.vocabulary import Vocabulary
+from recovery.tokens.tokenizer_saving import check_reload
+from recovery.tokens.vocabulary import Vocabulary
 from tests.recovery import tiny
 
 each_kind = pytest.mark.parametrize("kind", tiny.KINDS)
@@ -275,7 +275,7 @@ def test_saving_does_not_write_through_a_link(vocabularies, tmp_path):
 
 def test_reading_a_tokenizer_imports_neither_torch_nor_transformers(tmp_path):
     program = (
-        "import sys; from recovery.arms.vocabulary import Vocabulary;"
+        "import sys; from recovery.tokens.vocabulary import Vocabulary;"
         "import recovery.arms.transplant.settings;"
         "Vocabulary.load(sys.argv[1]).pieces([b'1']);"
         "print(sorted({'torch', 'transformers'} & set(sys.modules)))"

@@ -145,7 +145,7 @@ def save_model(
     folder, family="qwen2", kind="byte_level", *, padding=0, dtype=None, shard_size="1GB", **shape
 ):
     """A whole model folder. `padding` counts rows without a token; `shape` goes to `model`."""
-    from recovery.arms.vocabulary import Vocabulary
+    from recovery.tokens.vocabulary import Vocabulary
 
     vocabulary = Vocabulary.load(save_tokenizer(folder, kind))
     built = model(family, vocabulary.size + padding, **shape)

@@ -3,13 +3,13 @@
 from functools import partial
 from statistics import fmean
 
+from evals.arms import ARMS
 from evals.report import charts, phrases
 from evals.report.charts import Mark, Series
 from evals.report.document import Block, Cell, Chart, Group, Paragraph, Row, Section, Table
 from evals.report.drawing import GREY
 from evals.report.phrases import percent
 from evals.report.sections.answer import colour
-from evals.stats.inputs import ARMS
 from evals.stats.verdict import p_value
 
 

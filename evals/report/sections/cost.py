@@ -2,13 +2,13 @@
 
 from functools import partial
 
+from evals.arms import ARMS
 from evals.report import charts, phrases
 from evals.report.charts import Mark, Series
 from evals.report.document import Block, Cell, Chart, Group, Paragraph, Row, Section, Table
 from evals.report.drawing import INK
 from evals.report.phrases import tokens
 from evals.report.sections.answer import colour
-from evals.stats.inputs import ARMS
 
 
 def recovery_and_cost(report: dict) -> Section:

@@ -3,6 +3,7 @@
 import math
 from functools import partial
 
+from evals.arms import ARMS
 from evals.report import charts, phrases
 from evals.report.document import (
     Block,
@@ -16,7 +17,6 @@ from evals.report.document import (
     Table,
 )
 from evals.report.run_folder import Model, RunFolder, Step, Training
-from evals.stats.inputs import ARMS
 
 _WORDINGS = {
     "training": "Post-training used wordings of its own, and none of the probe's formats.",

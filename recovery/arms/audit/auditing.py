@@ -4,12 +4,12 @@ import os
 from typing import Any
 
 from data_gen.files import PathText
-from recovery.arms import hub
 from recovery.arms.audit.digits import Grouping, compare_lengths
 from recovery.arms.audit.risks import find_risks
 from recovery.arms.audit.samples import compare_samples
 from recovery.arms.audit.text import compare_text, read_documents
-from recovery.arms.vocabulary import Vocabulary
+from recovery.model_folders import hub
+from recovery.tokens.vocabulary import Vocabulary
 
 
 def audit(original: PathText, new: PathText, *, text: PathText | None = None) -> dict[str, Any]:

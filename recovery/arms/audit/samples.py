@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
-from recovery.arms.vocabulary import Vocabulary
+from recovery.tokens.vocabulary import Vocabulary
 
 # A number begins with a space, as it does in a sentence or an answer.
 _SAMPLES = {

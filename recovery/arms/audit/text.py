@@ -7,7 +7,7 @@ from data_gen.corpus.rows import open_parts, read_rows
 from data_gen.corpus.settings import Origin
 from data_gen.corpus.sources import blaming
 from data_gen.errors import InputError
-from recovery.arms.vocabulary import Vocabulary
+from recovery.tokens.vocabulary import Vocabulary
 
 # Enough to compare tokenizers, and read in a second however large the corpus is.
 MOST_CHARACTERS = 500_000

@@ -12,11 +12,11 @@ import torch
 from safetensors import safe_open
 
 from data_gen.errors import InputError
-from recovery.arms import model_folder as files
-from recovery.arms.special_tokens import write_roles
-from recovery.arms.tokenizer_saving import check_reload
 from recovery.arms.transplant.checkpoint import copy_shard, write_index
-from recovery.arms.vocabulary import Vocabulary
+from recovery.model_folders import files
+from recovery.tokens.special_tokens import write_roles
+from recovery.tokens.tokenizer_saving import check_reload
+from recovery.tokens.vocabulary import Vocabulary
 
 _QWEN2_ONLY = ("use_sliding_window", "sliding_window", "max_window_layers", "layer_types")
 

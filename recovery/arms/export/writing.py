@@ -1,27 +1,26 @@
 """The export: a finished run folder in, a plain model folder with its card out."""
 
-import os
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from data_gen.errors import InputError
+from data_gen.files import PathText
+from data_gen.hashing import hash_file
 from evals.report.gathering import gather
 from evals.report.run_folder import Stage, read_run_folder
-from recovery.arms import hub
-from recovery.arms import model_folder as files
 from recovery.arms.export.card import model_card, selection_warning
 from recovery.arms.export.choosing import choose
 from recovery.arms.export.portable import write_portable
-from recovery.arms.new_folder import all_or_nothing, check_empty
-from recovery.study.pins import hash_file
+from recovery.model_folders import files, hub
+from recovery.model_folders.new_folder import all_or_nothing, check_empty
 
 _PROMPTS_CHECKED = 1000
 
 
 def export(
-    folder: str | os.PathLike[str],
-    out: str | os.PathLike[str],
+    folder: PathText,
+    out: PathText,
     *,
     method: str | None = None,
     seed: int | None = None,

@@ -10,8 +10,8 @@ import torch
 from safetensors import safe_open
 
 from data_gen.errors import InputError
-from recovery.arms import model_folder as files
 from recovery.arms.transplant.inputs import check_family
+from recovery.model_folders import files
 
 _FLOATS = {torch.float64: "F64", torch.float32: "F32", torch.float16: "F16", torch.bfloat16: "BF16"}
 # Small enough to stay in the processor's cache between reading and writing.

@@ -18,7 +18,7 @@ from data_gen.errors import InputError
 from recovery.arms.transplant.methods import BLOCK_ROWS, Fvt, Table, weighted_sums
 from recovery.arms.transplant.routes import Route, anchor_ids
 from recovery.arms.transplant.settings import TransplantSettings
-from recovery.arms.vocabulary import Vocabulary
+from recovery.tokens.vocabulary import Vocabulary
 
 # fastText runs on one thread, so a whole pretraining corpus would take hours.
 MOST_TOKENS = 50_000_000

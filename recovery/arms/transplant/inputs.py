@@ -8,9 +8,9 @@ from data_gen.corpus.rows import read_rows
 from data_gen.corpus.settings import Source
 from data_gen.corpus.sources import blaming, source_parts
 from data_gen.errors import InputError
-from recovery.arms import model_folder as files
-from recovery.arms.hub import FAMILIES
-from recovery.arms.vocabulary import Vocabulary
+from recovery.model_folders import files
+from recovery.model_folders.hub import FAMILIES
+from recovery.tokens.vocabulary import Vocabulary
 
 
 def check_family(folder: Path, name: str | Path) -> None:

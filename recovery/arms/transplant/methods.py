@@ -15,7 +15,7 @@ from torch.nn.functional import embedding_bag
 
 from recovery.arms.transplant.routes import Route
 from recovery.arms.transplant.settings import TransplantSettings
-from recovery.arms.vocabulary import Vocabulary
+from recovery.tokens.vocabulary import Vocabulary
 
 # Rows handled at once, which bounds the float32 copies of a table.
 BLOCK_ROWS = 1024

@@ -11,12 +11,12 @@ from pathlib import Path
 import torch
 
 from data_gen.errors import InputError
-from recovery.arms import model_folder as files
 from recovery.arms.transplant.checkpoint import Checkpoint
 from recovery.arms.transplant.methods import Method, Table, weighted_sums
 from recovery.arms.transplant.routes import Route, anchor_ids
 from recovery.arms.transplant.settings import TransplantSettings
-from recovery.arms.vocabulary import Vocabulary
+from recovery.model_folders import files
+from recovery.tokens.vocabulary import Vocabulary
 
 # Tokens pursued at once. Each holds a basis of `anchors` rows.
 _BATCH = 256

@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 from recovery.arms.transplant.settings import TransplantSettings
-from recovery.arms.vocabulary import Vocabulary
+from recovery.tokens.vocabulary import Vocabulary
 
 RouteName = Literal["copied", "special", "pieces", "focus", "omp", "random", "byte_twin", "mean"]
 

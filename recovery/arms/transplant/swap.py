@@ -11,9 +11,7 @@ import torch
 from pydantic import ValidationError
 
 from data_gen.errors import InputError
-from recovery.arms import hub
-from recovery.arms import model_folder as files
-from recovery.arms.new_folder import all_or_nothing, check_empty
+from data_gen.format_version import FORMAT_VERSION
 from recovery.arms.transplant.checkpoint import Checkpoint
 from recovery.arms.transplant.focus import Focus
 from recovery.arms.transplant.inputs import (
@@ -27,11 +25,12 @@ from recovery.arms.transplant.methods import BLOCK_ROWS, METHODS, Method, Table
 from recovery.arms.transplant.omp import Omp
 from recovery.arms.transplant.routes import Route, RouteName, shared_routes
 from recovery.arms.transplant.settings import ANCHORS, TransplantSettings
-from recovery.arms.vocabulary import Vocabulary
+from recovery.model_folders import files, hub
+from recovery.model_folders.new_folder import all_or_nothing, check_empty
+from recovery.tokens.vocabulary import Vocabulary
 
 SUMMARY = "transplant.json"
 ROUTES = "transplant_routes.jsonl"
-_FORMAT_VERSION = 1
 _ARITHMETIC = "Q: 10 + 2 - 3,456.789 = ?; A:\n1"
 
 
@@ -90,7 +89,7 @@ def swap(
     counts = Counter(route.name for route in routes.values())
     foreign = {"focus", "omp"} - {settings.method}
     summary = {
-        "format_version": _FORMAT_VERSION,
+        "format_version": FORMAT_VERSION,
         **settings.choices,
         "source_tokens": source.size,
         "source_rows": checkpoint.rows,

@@ -16,15 +16,15 @@ from data_gen.items import probe_prompts
 from evals.results import Pair, read_results
 from evals.stats.analysis import deficit
 from evals.stats.estimates import item_mean
-from recovery.arms import hub
-from recovery.arms.answers import encode_together
-from recovery.arms.context import check_context
-from recovery.arms.vocabulary import Vocabulary
 from recovery.inference.engines import available_engine
+from recovery.model_folders import hub
+from recovery.model_folders.context import check_context
 from recovery.recipe.loading import Overrides
 from recovery.study.diagnosis.mistakes import KINDS, mistake
 from recovery.study.diagnosis.splitting import compare_splitting
 from recovery.study.probing import ProbeSections, probe_settings, run_probe
+from recovery.tokens.answers import encode_together
+from recovery.tokens.vocabulary import Vocabulary
 
 CAVEAT = (
     "Any training since the swap is mixed into this comparison: it measures the two models, not "

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 
 from data_gen.languages import EXAMPLE_END
-from recovery.arms.vocabulary import Vocabulary
+from recovery.tokens.vocabulary import Vocabulary
 
 _PARTS = {
     "number_splitting": re.compile(r"(?:(?<![\w)])[-−])?[0-9]+(?:[.,][0-9]+)*"),

@@ -13,7 +13,7 @@ from huggingface_hub import HfApi, constants, errors, snapshot_download
 from huggingface_hub.utils import tqdm, validate_repo_id
 
 from data_gen.errors import InputError, Unreachable
-from recovery.arms import model_folder as files
+from recovery.model_folders import files
 
 # Known to be causal and built in, which spares the import of transformers.
 FAMILIES = ("qwen2", "llama", "mistral", "gpt2")

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from data_gen.errors import InputError
-from recovery.arms import model_folder as files
+from recovery.model_folders import files
 
 
 def check_empty(out: Path) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from data_gen.errors import InputError
-from recovery.arms.vocabulary import Vocabulary
+from recovery.tokens.vocabulary import Vocabulary
 
 
 def encode_together(

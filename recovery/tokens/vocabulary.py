@@ -14,9 +14,9 @@ from typing import Any, Self
 from tokenizers import Tokenizer
 
 from data_gen.errors import InputError
-from recovery.arms import tokenizer_reading, tokenizer_saving
-from recovery.arms.special_tokens import Roles
-from recovery.arms.token_bytes import Spec, fallback_ids, find_pieces, read_token_bytes
+from recovery.tokens import tokenizer_reading, tokenizer_saving
+from recovery.tokens.special_tokens import Roles
+from recovery.tokens.token_bytes import Spec, fallback_ids, find_pieces, read_token_bytes
 
 
 class Vocabulary:

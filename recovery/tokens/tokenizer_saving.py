@@ -6,8 +6,8 @@ from typing import Any
 
 from tokenizers import Tokenizer
 
-from recovery.arms import model_folder as files
-from recovery.arms.special_tokens import Roles, write_roles
+from recovery.model_folders import files
+from recovery.tokens.special_tokens import Roles, write_roles
 
 # Beside these configs AutoTokenizer respects tokenizer_class. Beside Qwen2's it does so only when
 # there is an auto_map, whose module it then imports only under trust_remote_code=True.

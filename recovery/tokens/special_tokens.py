@@ -7,7 +7,7 @@ from typing import Any
 from tokenizers import Tokenizer
 
 from data_gen.errors import InputError
-from recovery.arms import model_folder as files
+from recovery.model_folders import files
 
 _USUAL_NAMES = {
     "bos": ("<s>", "<|begin_of_text|>", "<bos>", "[BOS]"),

@@ -8,11 +8,11 @@ from typing import Any
 from tokenizers import AddedToken, Regex, Tokenizer, pre_tokenizers, processors
 
 from data_gen.errors import InputError
-from recovery.arms import model_folder as files
-from recovery.arms import token_bytes
-from recovery.arms.hub import tokenizer_files
-from recovery.arms.special_tokens import Roles, read_roles
-from recovery.arms.token_bytes import Spec
+from recovery.model_folders import files
+from recovery.model_folders.hub import tokenizer_files
+from recovery.tokens import token_bytes
+from recovery.tokens.special_tokens import Roles, read_roles
+from recovery.tokens.token_bytes import Spec
 
 _FAMILIES = "Use byte-level BPE, SentencePiece BPE or Unigram."
 _CLASS_OF_MODEL = {"qwen2": "Qwen2Tokenizer", "gpt2": "GPT2Tokenizer"}

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from data_gen.errors import InputError
+from evals.arms import ARMS
 from evals.compare import After, read_comparison
 from evals.report.run_folder import read_run_folder
 from evals.results import Pair
 from evals.results.patterns import Paths
 from evals.stats.cells import Stage
 from evals.stats.estimates import FEWEST_DIFFERING_ITEMS, covariance, is_constant, item_mean
-from evals.stats.inputs import ARMS, Method, Run
+from evals.stats.inputs import Method, Run
 from evals.stats.power import assumed_power
 from evals.stats.verdict import FEWEST_SEEDS
 

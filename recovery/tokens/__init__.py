@@ -1,0 +1,1 @@
+"""Tokenizers as bytes, with exactly the ids of their tokenizer.json."""
