@@ -1,9 +1,26 @@
-"""The errors that are the user's to fix."""
+"""The errors whose messages are meant for the user."""
+
+from data_gen.credentials import redacted
 
 
-class InputError(ValueError):
+class Explained(Exception):
+    """A message may quote a library's error or the user's input, and so a credential."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(redacted(message))
+
+
+class InputError(Explained, ValueError):
     """Bad input. The message names the file, the field or line, and the remedy."""
 
 
 class Unreachable(InputError):
     """The hub could not be asked, so the input may well be right."""
+
+
+class StageFailed(Explained, RuntimeError):
+    """A stage could not go on, for a reason that the message gives."""
+
+
+def missing_extra(what: str, extra: str) -> InputError:
+    return InputError(f"{what}. Install it with: pip install 'tokenizer-recovery[{extra}]'")

@@ -1,5 +1,6 @@
 """Our own files, which are whole or absent whenever the process dies."""
 
+import filecmp
 import json
 import os
 import uuid
@@ -11,6 +12,23 @@ from typing import Any
 from data_gen.errors import InputError
 
 PathText = str | os.PathLike[str]
+_NAME_BYTES = 255
+
+
+def user_path(path: PathText) -> Path:
+    """With `~` expanded. Path's own method raises on a name such as ~draft.csv."""
+    expanded = Path(os.path.expanduser(path))  # noqa: PTH111
+    if "\0" in str(expanded) or any(len(os.fsencode(p)) > _NAME_BYTES for p in expanded.parts):
+        raise InputError(
+            f"{str(path)!r:.80} cannot be a path: it holds a NUL, or a name of over "
+            f"{_NAME_BYTES} bytes."
+        )
+    return expanded
+
+
+def is_edited_copy(own: Path, shipped: Path) -> bool:
+    """Where this holds, using the shipped file by its bare name would silently skip the edits."""
+    return own.is_file() and not filecmp.cmp(own, shipped, shallow=False)
 
 
 def flush_to_disk(paths: Iterable[Path]) -> None:

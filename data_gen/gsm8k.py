@@ -16,6 +16,7 @@ from pydantic import Field
 from data_gen.corpus.settings import Origin, Screen
 from data_gen.corpus.sources import screen_texts
 from data_gen.errors import InputError
+from data_gen.files import user_path
 from data_gen.settings import Count
 
 FINAL = "####"
@@ -34,7 +35,7 @@ class Gsm8kSettings(Origin):
     def split(self, *names: str) -> Screen:
         # A folder's files begin with train and test.
         pattern = f"{names[0]}*" if len(names) == 1 else "t[re]*"
-        path = self.path and str(Path(glob.escape(str(Path(self.path).expanduser())), pattern))
+        path = self.path and str(Path(glob.escape(str(user_path(self.path))), pattern))
         origin = self.model_dump(include=set(Origin.model_fields))
         return Screen.model_validate(origin | {"path": path, "splits": names})
 

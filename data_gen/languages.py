@@ -9,12 +9,14 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from data_gen.errors import InputError
+from data_gen.files import is_edited_copy, user_path
+from data_gen.packs import PACKS
 from data_gen.problems import TASKS, Problem, decimal_text
 from data_gen.settings import Settings
 from data_gen.stem import STEM_KINDS, STEM_OPERANDS
-from data_gen.yaml_files import read_yaml, validate
+from data_gen.validation import validate
+from data_gen.yaml_files import read_yaml
 
-PACKS = Path(__file__).parent / "packs"
 SLOT = re.compile(r"\{(\w+)\}")
 # What follows an answer, in shots and in training.
 EXAMPLE_END = "\n\n"
@@ -102,10 +104,16 @@ def _check_wording(task: str, wording: str) -> None:
 def load_pack(name: str) -> LanguagePack:
     """A shipped pack by its name, or a YAML file by its path."""
     shipped = {path.stem: path for path in PACKS.glob("*.yaml")}
-    path = shipped.get(name, Path(name).expanduser())
+    path = shipped.get(name, user_path(name))
     if not path.is_file():
         raise InputError(
             f"no language pack {name!r}. Name a YAML file or one of: {', '.join(sorted(shipped))}."
+        )
+    own = Path(f"{name}.yaml")
+    if name in shipped and is_edited_copy(own, path) and b"decimal_mark" in own.read_bytes():
+        raise InputError(
+            f"{name!r} names the shipped language pack, but there is also {own}. "
+            f"Write {own} to use that file, or rename it."
         )
     return validate(LanguagePack, read_yaml(path), str(path))
 

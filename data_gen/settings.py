@@ -6,6 +6,8 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationInfo, field_validator
 
+from data_gen.credentials import holds_credential
+
 _COUNT = re.compile(r"(\d[\d_]{0,24}(?:\.\d{1,12})?(?:[eE]\+?\d{1,2})?)\s*([kKmMbB]?)")
 _SCALES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9}
 
@@ -23,6 +25,17 @@ class Settings(BaseModel):
         is_switch = cls.model_fields[info.field_name or ""].annotation is bool
         if not is_switch and any(isinstance(entry, bool) for entry in entries):
             raise ValueError("takes a value, not true or false")
+        return value
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _refuse_credentials(cls, value: Any) -> Any:
+        entries = value if isinstance(value, list | tuple) else [value]
+        if any(isinstance(entry, str) and holds_credential(entry) for entry in entries):
+            raise ValueError(
+                "holds a password or a token, and a recipe is published with its results. "
+                "Log in with `hf auth login`, or set HF_TOKEN"
+            )
         return value
 
 

@@ -2,16 +2,17 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from data_gen.errors import InputError
+from data_gen.files import PathText, user_path
+from data_gen.validation import validate
 from evals.results import Pair, Results, read_results
 from evals.results.columns import QUESTION_COLUMNS, check_same_prompts
 from evals.results.patterns import Paths, Runs, find_runs, two_files
 from evals.stats.analysis import analyse
 from evals.stats.inputs import Method, Run
-from evals.stats.settings import H51_REFERENCE, AnalysisSettings, checked
+from evals.stats.settings import H51_REFERENCE, AnalysisSettings
 
 _USED = ("extracted", "choice_correct", "answer_logprob", *QUESTION_COLUMNS)
 
@@ -33,7 +34,7 @@ def compare(
     Files come in pairs: the subject's, then the comparator's.
     """
     interval = {} if reference_ci is None else {"reference_ci": reference_ci}
-    settings = checked(AnalysisSettings, reference=reference, **interval)
+    settings = validate(AnalysisSettings, {"reference": reference, **interval})
     first, methods = read_comparison(before, after, metric, filter)
     return analyse(first, methods, settings).to_json()
 
@@ -46,7 +47,7 @@ def read_comparison(
     _check_distinct(before, runs)
     first = read_results(before[0], _USED, metric=metric, filter=filter)
 
-    def read(path: Path | str) -> Results:
+    def read(path: PathText) -> Results:
         results = read_results(path, _USED, metric=metric, filter=filter)
         check_same_prompts(first, results)
         # Prompts are most of a file's memory, and one checked copy of them is enough.
@@ -78,8 +79,8 @@ def _check_distinct(before: Paths, runs: Runs) -> None:
     """One file for both arms would close any gap, and an untrained comparator flatters a method."""
     after = [path for seeds in runs.values() for pair in seeds.values() for path in pair]
     # One file twice before is harmless: it shows no deficit.
-    uses = Counter({Path(path).expanduser().resolve() for path in before})
-    uses.update(Path(path).expanduser().resolve() for path in after)
+    uses = Counter({user_path(path).resolve() for path in before})
+    uses.update(user_path(path).resolve() for path in after)
     for path, count in uses.items():
         if count > 1:
             raise InputError(

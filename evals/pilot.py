@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from data_gen.errors import InputError
+from data_gen.files import PathText, user_path
 from evals.arms import ARMS
 from evals.compare import After, read_comparison
 from evals.report.run_folder import read_run_folder
@@ -22,7 +23,7 @@ from evals.stats.verdict import FEWEST_SEEDS
 
 
 def power(
-    pilot: Path | str | None = None,
+    pilot: PathText | None = None,
     before: Paths | None = None,
     after: After | None = None,
     metric: str | None = None,
@@ -38,7 +39,7 @@ def power(
         raise InputError("--after, --metric and --filter describe a pilot's files; add --before.")
     measured: dict[str, float] = {}
     if pilot is not None:
-        start, methods, reference = _read_run(Path(pilot))
+        start, methods, reference = _read_run(user_path(pilot))
         measured = measure(start, methods) | {"reference": reference}
     elif before is not None:
         measured = measure(*read_comparison(before, after, metric, filter))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from recovery.lazy import lazy_names
 
 if TYPE_CHECKING:
-    from data_gen.errors import InputError
+    from data_gen.errors import InputError, StageFailed
     from evals.compare import compare
     from evals.grader import grade
     from evals.pilot import power
@@ -16,18 +16,19 @@ if TYPE_CHECKING:
     from recovery.arms.audit.auditing import audit
     from recovery.arms.export.writing import export
     from recovery.arms.transplant.swap import transplant
+    from recovery.recipe.shipped import copy
     from recovery.study.diagnosis.diagnosing import diagnose
     from recovery.study.planning import plan
     from recovery.study.probing import probe
     from recovery.study.running import run
     from recovery.study.status import status
-    from recovery.training.stops import StageFailed
 
 __all__ = [
     "InputError",
     "StageFailed",
     "audit",
     "compare",
+    "copy",
     "diagnose",
     "export",
     "grade",
@@ -42,9 +43,10 @@ __all__ = [
 
 _HOMES = {
     "InputError": "data_gen.errors",
-    "StageFailed": "recovery.training.stops",
+    "StageFailed": "data_gen.errors",
     "audit": "recovery.arms.audit.auditing",
     "compare": "evals.compare",
+    "copy": "recovery.recipe.shipped",
     "diagnose": "recovery.study.diagnosis.diagnosing",
     "export": "recovery.arms.export.writing",
     "grade": "evals.grader",

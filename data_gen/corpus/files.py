@@ -16,6 +16,7 @@ from typing import Any
 
 from data_gen.corpus.retries import is_transient
 from data_gen.errors import InputError
+from data_gen.files import user_path
 
 MAX_LINE_CHARACTERS = 32_000_000
 
@@ -65,7 +66,7 @@ def visible_files(folder: Path) -> list[Path]:
 
 def find_files(pattern: str) -> list[Path]:
     """The files that a file name, folder or glob stands for, in name order."""
-    path = Path(pattern).expanduser()
+    path = user_path(pattern)
     if path.is_dir():
         files = [file for file in visible_files(path) if _format(file)]
         if not files:

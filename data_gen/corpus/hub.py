@@ -11,6 +11,7 @@ from data_gen.corpus.files import needed_columns
 from data_gen.corpus.retries import Backoff, causes, is_transient
 from data_gen.corpus.settings import Origin
 from data_gen.errors import InputError, Unreachable
+from data_gen.files import user_path
 
 _Result = TypeVar("_Result")
 # The hub client's own 5 MB would run on from each chunk of text into the columns that we skip.
@@ -19,7 +20,7 @@ _READ_AHEAD_BYTES = 65_536
 
 def dataset_folder(origin: Origin) -> Path | None:
     """The folder that `dataset` names, if it is no hub id."""
-    folder = Path(origin.dataset).expanduser() if origin.dataset else None
+    folder = user_path(origin.dataset) if origin.dataset else None
     return folder if folder and folder.is_dir() else None
 
 

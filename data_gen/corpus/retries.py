@@ -6,6 +6,7 @@ import socket
 import time
 from collections.abc import Iterator, Sequence
 
+from data_gen.credentials import redacted
 from data_gen.errors import InputError, Unreachable
 
 # About four minutes in all, which outlasts a restarting proxy.
@@ -62,7 +63,10 @@ class Backoff:
             ) from error
         seconds = self._waits[self.failures]
         logging.getLogger(__name__).warning(
-            "Reading %s failed (%s). Trying again in %g s.", self._what, error, seconds
+            "Reading %s failed (%s). Trying again in %g s.",
+            self._what,
+            redacted(str(error)),
+            seconds,
         )
         self.failures += 1
         time.sleep(seconds)

@@ -4,9 +4,9 @@ import random
 import re
 from dataclasses import dataclass
 from decimal import Decimal
-from pathlib import Path
 
 from data_gen.errors import InputError
+from data_gen.files import PathText, user_path
 from data_gen.numbers.questions import OPERATIONS, Question, identity_of
 from data_gen.tables import TableFile
 
@@ -83,9 +83,9 @@ def as_choice(question: Question, rng: random.Random) -> Choice:
     return Choice(question.prompt, tuple(f" {n}" for n in options), options.index(value))
 
 
-def read_choices(path: str | Path) -> list[Choice]:
+def read_choices(path: PathText) -> list[Choice]:
     """A file with ArithMark's columns: ctx, endings, and label counted from 0."""
-    table = TableFile(Path(path).expanduser()).read(["ctx", "endings", "label"], [])
+    table = TableFile(user_path(path)).read(["ctx", "endings", "label"], [])
     if not len(table):
         raise InputError(
             f"{path} has no rows. Give a file with the columns ctx, endings and label."

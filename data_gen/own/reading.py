@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from data_gen.errors import InputError
+from data_gen.files import user_path
 from data_gen.own.answers import Answer, read_answer
 from data_gen.own.formulas import same_formula
 from data_gen.problems import Split, split_of
@@ -60,8 +61,8 @@ class OwnProblem:
 
 
 def problem_file(path: str) -> Path:
-    file = Path(os.path.expanduser(path))  # noqa: PTH111 (Path's own raises on an unknown ~user)
-    if not os.path.isfile(file) or not os.access(file, os.R_OK):  # noqa: PTH113
+    file = user_path(path)
+    if not file.is_file() or not os.access(file, os.R_OK):
         raise InputError(
             f"problems.file: {path} is not a readable file. Give a CSV or JSON Lines file with "
             "the columns question and answer."

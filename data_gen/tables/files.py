@@ -3,7 +3,6 @@
 import codecs
 import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from data_gen.errors import InputError
+from data_gen.files import PathText, user_path
 from data_gen.tables.delimited import read_delimited
 from data_gen.tables.records import first_record, read_records
 from data_gen.tables.table import Table, locate, missing_columns
@@ -33,10 +33,10 @@ _JSON_LINE = re.compile(rb'^\{"[^"]', re.MULTILINE)
 
 
 class TableFile:
-    def __init__(self, path: Path | str) -> None:
+    def __init__(self, path: PathText) -> None:
         self.source = str(path)
         try:
-            data = Path(path).expanduser().read_bytes()
+            data = user_path(path).read_bytes()
         except OSError as error:
             raise InputError(
                 f"{path}: {error.strerror}. Give a CSV, TSV, JSON Lines or Parquet file."

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from data_gen.errors import InputError
+from data_gen.files import PathText, user_path
 
-Paths = Sequence[Path | str]
+Paths = Sequence[PathText]
 # Method, then seed, then the subject's and the comparator's file.
 Runs = dict[str, dict[int | None, Paths]]
 
@@ -16,7 +17,7 @@ _WILDCARD = re.compile(r"(\{method\}|\{seed\}|\*)")
 
 
 def two_files(paths: Paths, role: str) -> tuple[str, str]:
-    if isinstance(paths, str | Path) or len(paths) != 2:
+    if isinstance(paths, PathText) or len(paths) != 2:
         raise InputError(f"{role} takes two files, the subject's and then the comparator's.")
     return str(paths[0]), str(paths[1])
 
@@ -30,7 +31,7 @@ def find_runs(after: Paths, before: Paths) -> Runs:
         if (name in patterns[0]) != (name in patterns[1]):
             raise InputError(f"Only one of the two patterns has {name}. Write it in both.")
     # "{method}/subject.csv" also matches "before/subject.csv", which is no method.
-    taken = {Path(path).expanduser().resolve() for path in before}
+    taken = {user_path(path).resolve() for path in before}
     subject, comparator = (_matches(pattern, taken) for pattern in patterns)
     for ours, theirs, pattern in (
         (subject, comparator, patterns[1]),
@@ -53,7 +54,7 @@ def _is_pattern(text: str) -> bool:
 
 
 def _matches(pattern: str, taken: set[Path]) -> dict[tuple[str, int | None], str]:
-    parts = _WILDCARD.split(str(Path(pattern).expanduser()))
+    parts = _WILDCARD.split(str(user_path(pattern)))
     groups = {"{method}": "(?P<method>[^/]+?)", "{seed}": r"(?P<seed>\d+)", "*": "[^/]*?"}
     expression = ""
     for index, part in enumerate(parts):

@@ -1,12 +1,12 @@
 """Result files into typed columns."""
 
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from data_gen.errors import InputError
+from data_gen.files import PathText
 from data_gen.tables import Table, TableFile
 from evals.results import lm_eval
 from evals.results.columns import Results
@@ -26,7 +26,7 @@ _OPTIONAL: dict[str, Callable[[Table, str], Any]] = {
 
 
 def read_results(
-    path: Path | str,
+    path: PathText,
     optional: Sequence[str] = tuple(_OPTIONAL),
     *,
     metric: str | None = None,

@@ -14,8 +14,9 @@ from pydantic import Field, model_validator
 from scipy import special
 
 from data_gen.settings import Settings
+from data_gen.validation import validate
 from evals.stats.estimates import ALPHA, FEWEST_DIFFERING_ITEMS, critical_t
-from evals.stats.settings import H51_REFERENCE, checked
+from evals.stats.settings import H51_REFERENCE
 from evals.stats.verdict import FEWEST_SEEDS
 
 MOST_ITEMS = 10**6
@@ -59,7 +60,7 @@ class Assumptions(Settings):
 
 def assumed_power(**assumptions: float) -> dict[str, Any]:
     """Joint power and the sizes that reach the target, ready for JSON. See `Assumptions`."""
-    given = checked(Assumptions, **assumptions)
+    given = validate(Assumptions, assumptions)
     alone = given.but(methods=1)
     return {
         "power": joint_power(given),

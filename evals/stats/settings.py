@@ -1,16 +1,13 @@
 """The recipe's `analysis` section. Light to import, because every recipe holds one."""
 
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import Field, model_validator
 
-from data_gen.errors import InputError
 from data_gen.settings import Count, Settings
 
 H51_REFERENCE = 0.4706
 H51_REFERENCE_CI = (0.3571, 0.5871)
-
-_S = TypeVar("_S", bound=Settings)
 
 
 class AnalysisSettings(Settings):
@@ -56,15 +53,3 @@ class AnalysisSettings(Settings):
                 f"{self.reference:g}; give its lower end first, or null"
             )
         return self
-
-
-def checked(kind: type[_S], **values: Any) -> _S:
-    """Settings from a function's arguments, with the first fault as an InputError."""
-    try:
-        return kind(**values)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        cause = fault["msg"].removeprefix("Value error, ")
-        if fault["loc"]:
-            cause = f"{fault['loc'][0]} is {fault['input']!r}: {cause[0].lower()}{cause[1:]}"
-        raise InputError(f"{cause}.") from None

@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 import transformers
 
+from data_gen.errors import StageFailed
 from data_gen.generated_text import prose, worked_problems
 from data_gen.languages import load_pack, load_packs
 from data_gen.problems import ProblemSettings
@@ -15,7 +16,6 @@ from recovery.arms.settings import MINIATURE_CONTEXT, MINIATURE_SEQUENCE, Miniat
 from recovery.tokens.vocabulary import Vocabulary
 from recovery.training.muon import FromScratch
 from recovery.training.run import derive_seed
-from recovery.training.stops import StageFailed
 
 _PROSE_SHARE = 0.15
 

@@ -4,9 +4,10 @@ import sys
 
 import typer
 
-from data_gen.errors import InputError
+from data_gen.errors import InputError, StageFailed
 from recovery.cli.audit import audit
 from recovery.cli.compare import OnePairEach, compare
+from recovery.cli.copy import copy
 from recovery.cli.diagnose import diagnose
 from recovery.cli.export import export
 from recovery.cli.numbers import numbers
@@ -17,7 +18,6 @@ from recovery.cli.report import report
 from recovery.cli.run import run
 from recovery.cli.status import status
 from recovery.cli.transplant import transplant
-from recovery.training.stops import StageFailed
 
 app = typer.Typer(
     help="Measure what a tokenizer swap costs in arithmetic, and how much post-training wins back.",
@@ -27,6 +27,7 @@ app = typer.Typer(
 )
 app.command()(run)
 app.command()(plan)
+app.command()(copy)
 app.command()(status)
 app.command()(report)
 app.command()(export)

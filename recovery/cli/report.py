@@ -23,7 +23,7 @@ def report(
     ] = None,
 ) -> None:
     """Rebuild a study's report.html, report.md and report.json."""
-    found = evals.report.report(folder, bundle)
+    found = evals.report.report(folder, bundle=bundle)
     if as_json:
         print_json(found)
         return

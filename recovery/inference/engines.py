@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 from pathlib import Path
 
-from data_gen.errors import InputError
+from data_gen.errors import InputError, missing_extra
 from evals.language_model import LanguageModel
 from recovery.training.settings import Compute, Engine, Precision
 
@@ -47,7 +47,4 @@ def check_engine(engine: Engine, compute: Compute) -> None:
 
 def _check_installed() -> None:
     if find_spec("vllm") is None:
-        raise InputError(
-            "the engine is vllm, but vLLM is not installed. In the project's folder, run "
-            'pip install ".[vllm]", or choose the engine transformers.'
-        )
+        raise missing_extra("compute.engine is vllm, but vLLM is not installed", "vllm")

@@ -8,10 +8,10 @@ from typing import Any, Self
 
 import torch
 
+from data_gen.errors import StageFailed
 from recovery.inference.sampling import DTYPE_NAMES, LOGPROBS_MODE, Draw, Sample
 from recovery.training import ranks
 from recovery.training.settings import Precision
-from recovery.training.stops import StageFailed
 
 _ENVIRONMENT = {
     "VLLM_NO_USAGE_STATS": "1",

@@ -18,12 +18,11 @@ from urllib.request import Request, urlopen
 
 from filelock import FileLock, Timeout
 
-from data_gen.errors import InputError
+from data_gen.errors import InputError, StageFailed
 from recovery.inference.sampling import DTYPE_NAMES, LOGPROBS_MODE, Draw, Sample
 from recovery.model_folders.files import CONFIG, WEIGHTS, read_json
 from recovery.training import ranks
 from recovery.training.settings import Precision
-from recovery.training.stops import StageFailed
 
 _GREETING_SECONDS = 5
 _WORK_SECONDS = 600

@@ -13,6 +13,7 @@ from huggingface_hub import HfApi, constants, errors, snapshot_download
 from huggingface_hub.utils import tqdm, validate_repo_id
 
 from data_gen.errors import InputError, Unreachable
+from data_gen.files import PathText, user_path
 from recovery.model_folders import files
 
 # Known to be causal and built in, which spares the import of transformers.
@@ -28,9 +29,8 @@ _SAFETENSORS_REMEDY = (
 )
 
 
-def is_local(name: str | Path) -> bool:
-    # Unlike Path's methods, these never raise on an overlong name or an unknown ~user.
-    return os.path.exists(os.path.expanduser(name))  # noqa: PTH110, PTH111
+def is_local(name: PathText) -> bool:
+    return user_path(name).exists()
 
 
 def resolve_revision(name: str) -> str:
@@ -38,14 +38,14 @@ def resolve_revision(name: str) -> str:
     return _resolve(name, "main")[0]
 
 
-def fetch(name: str | Path, *, weights: bool, revision: str | None = None) -> Path:
+def fetch(name: PathText, *, weights: bool, revision: str | None = None) -> Path:
     """A local path as it is, or a hub snapshot. With `weights` it has passed `check_model`."""
     if is_local(name):
-        path = Path(name).expanduser()
+        path = user_path(name)
     elif isinstance(name, Path):
         raise InputError(f"{name} does not exist. Check the path.")
     else:
-        path = _snapshot(name, revision or "main", weights=weights)
+        path = _snapshot(str(name), revision or "main", weights=weights)
     if weights:
         check_model(path)
     else:
@@ -53,7 +53,7 @@ def fetch(name: str | Path, *, weights: bool, revision: str | None = None) -> Pa
     return path
 
 
-def check_model(folder: str | Path) -> None:
+def check_model(folder: PathText) -> None:
     """Refuse what is not a causal language model with complete safetensors weights."""
     folder = Path(folder)
     if not folder.is_dir():
@@ -71,7 +71,7 @@ def check_model(folder: str | Path) -> None:
         )
 
 
-def model_files(folder: str | Path, *, weights: bool) -> list[Path]:
+def model_files(folder: PathText, *, weights: bool) -> list[Path]:
     """The files whose contents define the tokenizer and, with `weights`, the model."""
     folder = Path(folder)
     found = tokenizer_files(folder)

@@ -12,12 +12,20 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from data_gen.errors import InputError
-from data_gen.files import PathText, flush_to_disk, read_json, write_atomically, write_json
+from data_gen.files import (
+    PathText,
+    flush_to_disk,
+    read_json,
+    user_path,
+    write_atomically,
+    write_json,
+)
 from data_gen.format_version import FORMAT_VERSION
 from data_gen.numbers.expressions import as_choice, read_choices
 from data_gen.numbers.tasks import TaskSettings
 from data_gen.problems import split_of
-from data_gen.yaml_files import read_yaml, validate
+from data_gen.validation import validate
+from data_gen.yaml_files import read_yaml
 from recovery.numbers import comparing, storing
 from recovery.numbers.model import NumberModel
 from recovery.numbers.settings import Experiment, Name
@@ -29,13 +37,14 @@ from recovery.numbers.testing import (
     score_questions,
 )
 from recovery.numbers.training import Trainer
-from recovery.recipe.loading import SHIPPED, Overrides, apply_overrides, dump_recipe, read_recipe
+from recovery.recipe.loading import Overrides, apply_overrides, dump_recipe, read_recipe
+from recovery.recipe.shipped import RECIPES
 from recovery.study.progress import Display
 from recovery.training import stops
 
 Test = Callable[[NumberModel], list[Result]]
 
-SHELF = SHIPPED / "numbers"
+SHELF = RECIPES / "numbers"
 _RECIPE = "numbers.yaml"
 _FACTS = "training.json"
 
@@ -51,7 +60,7 @@ def train(
 ) -> dict[str, Any]:
     """Train or resume each encoding, and return their comparison."""
     loaded = load_experiment(recipe, overrides)
-    folder = Path("runs", loaded.name) if out is None else Path(out).expanduser()
+    folder = Path("runs", loaded.name) if out is None else user_path(out)
     tests = _tests(loaded)
     _check_same_training(loaded, folder)
     try:
@@ -73,7 +82,7 @@ def train(
 
 def evaluate(folder: PathText, *, overrides: Overrides = ()) -> dict[str, Any]:
     """Test a folder's models again. `overrides` may change `evaluation`, or drop encodings."""
-    root = Path(folder).expanduser()
+    root = user_path(folder)
     if not (root / _RECIPE).is_file():
         raise InputError(
             f"{root} has no {_RECIPE}. Give the --out folder of `recovery numbers train`."

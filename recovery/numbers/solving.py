@@ -1,10 +1,9 @@
 """One problem's reference trace, and a trained calculator's attempt at it."""
 
-from pathlib import Path
 from typing import Any
 
 from data_gen.errors import InputError
-from data_gen.files import PathText
+from data_gen.files import PathText, user_path
 from data_gen.numbers.questions import Question
 from data_gen.numbers.traces import Calculation, answer_of
 
@@ -16,7 +15,7 @@ def trace(problem: str) -> dict[str, Any]:
 
 def solve(model: PathText, problem: str) -> dict[str, Any]:
     """`answer` is the model's own, or None if it gave none, and `expected` the true one."""
-    one, folder = Calculation.parse(problem), Path(model).expanduser()
+    one, folder = Calculation.parse(problem), user_path(model)
     from recovery.numbers import storing
     from recovery.numbers.testing import score_calculations
 

@@ -11,7 +11,7 @@ from data_gen.errors import InputError
 from data_gen.files import read_json, write_json
 from data_gen.format_version import FORMAT_VERSION, refuse_newer
 from data_gen.settings import Settings
-from data_gen.yaml_files import validate
+from data_gen.validation import validate
 from recovery.numbers.alphabets import Alphabet, ArmTokens, Bytes, TraceTokens
 from recovery.numbers.encodings import ENCODINGS
 from recovery.numbers.model import NumberModel

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import torch
 
+from data_gen.errors import StageFailed
 from recovery.numbers.encodings.interface import Row
 from recovery.numbers.model import NumberModel, in_passes
-from recovery.training.stops import StageFailed
 
 
 def add_gradient(

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from trl.generation.vllm_generation import VLLMGeneration
 
+from data_gen.errors import StageFailed
 from recovery.inference.sampling import Draw
 from recovery.inference.vllm_engine import LocalEngine
 from recovery.inference.vllm_server import ServerEngine, claimed_server
@@ -21,7 +22,6 @@ from recovery.training import ranks
 from recovery.training.models import DTYPES
 from recovery.training.run import WORK, TrainingRun, derive_seed
 from recovery.training.settings import Precision
-from recovery.training.stops import StageFailed
 
 # The mean gap in nats a token beyond which rounding is no explanation.
 _LARGEST_GAP: dict[Precision, float] = {"fp32": 0.01, "bf16": 0.15}

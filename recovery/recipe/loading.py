@@ -8,25 +8,23 @@ from typing import Any
 import yaml
 
 from data_gen.errors import InputError
-from data_gen.files import PathText
+from data_gen.files import PathText, is_edited_copy, user_path
 from data_gen.settings import Settings
-from data_gen.yaml_files import parse_yaml, read_yaml, validate
+from data_gen.validation import validate
+from data_gen.yaml_files import MAX_DEPTH, parse_yaml, read_yaml
 from recovery.recipe.schema import Recipe
-
-_PACKAGE = Path(__file__).parent.parent
-# Inside the package when installed from a wheel, beside it in a checkout.
-SHIPPED = _PACKAGE / "recipes" if (_PACKAGE / "recipes").is_dir() else _PACKAGE.parent / "recipes"
+from recovery.recipe.shipped import RECIPES
 
 Overrides = Mapping[str, Any] | Sequence[str]
 
 
-def shipped_recipes(shelf: Path = SHIPPED) -> dict[str, Path]:
+def shipped_recipes(shelf: Path = RECIPES) -> dict[str, Path]:
     return {path.stem: path for path in sorted(shelf.glob("*.yaml"))}
 
 
-def read_recipe(recipe: PathText, shelf: Path = SHIPPED) -> dict[str, Any]:
+def read_recipe(recipe: PathText, shelf: Path = RECIPES) -> dict[str, Any]:
     """Its values with those of its parents, unchecked. `shelf` holds the shipped ones."""
-    path = _find(os.fspath(recipe), Path(), shelf)
+    path = _find(os.fspath(recipe), shelf)
     return {"name": path.stem} | _read_with_parents(path, [], shelf)
 
 
@@ -52,22 +50,34 @@ def dump_recipe(recipe: Settings) -> str:
     return yaml.safe_dump(recipe.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
 
 
-def _find(name: str, folder: Path, shelf: Path) -> Path:
-    path, shipped = folder / Path(name).expanduser(), shipped_recipes(shelf)
-    if path.is_file():
+def _find(name: str, shelf: Path, child: Path | None = None) -> Path:
+    """`child` is the recipe whose `extends` holds the name."""
+    folder, shipped = child.parent if child else Path(), shipped_recipes(shelf)
+    if (path := folder / user_path(name)).is_file():
         return path
-    if name in shipped:
-        return shipped[name]
-    raise InputError(f"no recipe {name!r}. Name a YAML file or one of: {', '.join(shipped)}.")
+    if name not in shipped:
+        where = f"{child}: extends: " if child else ""
+        raise InputError(
+            f"{where}no recipe {name!r}. Name a YAML file or one of: {', '.join(shipped)}."
+        )
+    own = folder / f"{name}.yaml"
+    if is_edited_copy(own, shipped[name]) and not (child and own.samefile(child)):
+        raise InputError(
+            f"{name!r} names the shipped recipe, but there is also {own}. "
+            f"Write {own.name} to use that file, or rename it."
+        )
+    return shipped[name]
 
 
 def _read_with_parents(path: Path, children: list[Path], shelf: Path) -> dict[str, Any]:
     if path.resolve() in children:
         raise InputError(f"{path}: extends itself")
+    if len(children) > MAX_DEPTH:
+        raise InputError(f"{children[0]}: `extends` leads through more than {MAX_DEPTH} files")
     values = read_yaml(path)
     if (parent := values.pop("extends", None)) is None:
         return values
-    found = _find(str(parent), path.parent, shelf)
+    found = _find(str(parent), shelf, path)
     inherited = _read_with_parents(found, [*children, path.resolve()], shelf)
     inherited.pop("name", None)
     return _merged(inherited, values)

@@ -30,9 +30,14 @@ class Shape:
         from transformers import AutoModelForCausalLM
 
         with torch.device("meta"):
-            parameters = AutoModelForCausalLM.from_config(config).num_parameters()
+            # A config may name an attention kernel, which would be fetched from the hub and run.
+            model = AutoModelForCausalLM.from_config(
+                config, attn_implementation="eager", trust_remote_code=False
+            )
         feed_forward = getattr(config, "intermediate_size", 4 * config.hidden_size)
-        return cls(parameters, config.num_hidden_layers, config.hidden_size, feed_forward)
+        return cls(
+            model.num_parameters(), config.num_hidden_layers, config.hidden_size, feed_forward
+        )
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,8 @@ from typing import Any
 
 from filelock import SoftFileLease, Timeout
 
-from data_gen.errors import InputError
+from data_gen.credentials import redacted
+from data_gen.errors import InputError, StageFailed
 from data_gen.files import read_json, write_json
 from recovery.study.outputs import Outputs
 from recovery.study.progress import Display
@@ -18,7 +19,6 @@ from recovery.study.stage import LOGS, Job, Stage
 from recovery.training import ranks, stops
 from recovery.training.run import WORK
 from recovery.training.settings import Compute
-from recovery.training.stops import StageFailed
 
 # A lock whose heartbeat has stopped for this long is taken over. On one host a dead owner's is
 # taken at once.
@@ -109,7 +109,7 @@ class Executor:
             failure = _explain(error, stage, partial)
             if not (lock and lock.compromise):
                 with suppress(OSError):
-                    state.write(failure=str(failure), failure_kind=type(failure).__name__)
+                    state.write(failure=redacted(str(failure)), failure_kind=type(failure).__name__)
             if failure is error:
                 raise
             raise failure from error

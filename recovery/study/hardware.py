@@ -5,10 +5,11 @@ import os
 from functools import cache
 from pathlib import Path
 
-from data_gen.errors import InputError
+from data_gen.errors import InputError, missing_extra
+from data_gen.files import user_path
 from data_gen.yaml_files import read_yaml
 from recovery.posttrain.settings import Grpo
-from recovery.recipe.loading import SHIPPED
+from recovery.recipe.shipped import RECIPES
 from recovery.study.stage import Stage
 from recovery.training.settings import Compute
 
@@ -36,8 +37,8 @@ def stage_processes(stage: Stage, compute: Compute) -> int:
 
 
 def accelerate_config(compute: Compute) -> Path:
-    shipped = {path.stem: path for path in (SHIPPED / "accelerate").glob("*.yaml")}
-    path = shipped.get(compute.accelerate_config, Path(compute.accelerate_config).expanduser())
+    shipped = {path.stem: path for path in (RECIPES / "accelerate").glob("*.yaml")}
+    path = shipped.get(compute.accelerate_config, user_path(compute.accelerate_config))
     if not path.is_file():
         raise InputError(
             f"compute.accelerate_config is {compute.accelerate_config!r}. Name an accelerate "
@@ -62,9 +63,8 @@ def check_launch(stage: Stage, compute: Compute) -> None:
     processes = stage_processes(stage, compute)
     uses_deepspeed = zero_stage(compute) is not None and processes > 1
     if uses_deepspeed and importlib.util.find_spec("deepspeed") is None:
-        raise InputError(
-            f"training on {processes} processes needs DeepSpeed: pip install '.[deepspeed]' in "
-            "the project's folder, or set compute.processes=1"
+        raise missing_extra(
+            f"training on {processes} processes (compute.processes) needs DeepSpeed", "deepspeed"
         )
     method = stage.settings.get("method")
     if isinstance(method, Grpo) and method.rollouts_per_step % processes:

@@ -17,7 +17,7 @@ from typing import Self
 import psutil
 from filelock import SoftFileLease
 
-from data_gen.errors import InputError
+from data_gen.errors import InputError, StageFailed
 from data_gen.files import write_atomically
 from recovery.recipe.loading import dump_recipe
 from recovery.study import hardware
@@ -27,7 +27,6 @@ from recovery.study.outputs import Outputs
 from recovery.study.progress import Display
 from recovery.study.stage import LOGS, Stage
 from recovery.training import stops
-from recovery.training.stops import StageFailed
 
 _WORKER_VARIABLE = "RECOVERY_WORKER"
 

@@ -2,15 +2,14 @@
 
 import os
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from data_gen.errors import InputError
-from data_gen.files import PathText, replacing
+from data_gen.files import PathText, replacing, user_path
 from data_gen.items import ProbeSettings, probe_prompts
 from data_gen.problems import ProblemSettings, Split
 from data_gen.settings import Settings
-from data_gen.yaml_files import validate
+from data_gen.validation import validate
 from evals.probe import score_prompts, write_results
 from recovery.inference.engines import available_engine, load_language_model
 from recovery.model_folders import hub
@@ -61,7 +60,7 @@ def run_probe(
     split: Split = "probe",
     label: str = "probe",
 ) -> dict[str, Any]:
-    path = Path(out).expanduser()
+    path = user_path(out)
     if path.is_dir() or path.suffix.lower() in (".csv", ".tsv", ".parquet", ".gz"):
         raise InputError(f"--out {path}: results are JSON Lines, so name a file such as a.jsonl")
     prompts = partial(probe_prompts, settings.problems, settings.probe, split)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from data_gen.errors import InputError
-from data_gen.files import PathText
+from data_gen.files import PathText, user_path
 from recovery.inference.engines import available_engine
 from recovery.recipe.loading import Overrides, load_recipe
 from recovery.recipe.schema import Recipe
@@ -24,7 +24,7 @@ from recovery.training import ranks, stops
 
 def open_study(recipe: Recipe, out: PathText | None) -> tuple[Study, Outputs]:
     """Writes nothing."""
-    root = Path("runs", recipe.name) if out is None else Path(out).expanduser()
+    root = Path("runs", recipe.name) if out is None else user_path(out)
     check_usable(root)
     pins = Pins(root / PINS)
     engine: Any = recipe.compute.engine
@@ -67,11 +67,11 @@ def run(
         _work_off(pending, index, display)
         if patterns:
             return None
-        from evals.report import build_report
+        from evals.report import report
 
         index.publish()
         index.record_analysis()
-        return build_report(outputs.root)
+        return report(outputs.root)
 
 
 def _work_off(pending: list[str], index: Index, display: Display) -> None:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from data_gen.files import PathText, read_json
+from data_gen.files import PathText, read_json, user_path
 from recovery.study.executing import is_alive, partial_folder, read_state
 from recovery.study.folder import read_index
 from recovery.study.outputs import MANIFEST
@@ -11,7 +11,7 @@ from recovery.study.outputs import MANIFEST
 
 def status(folder: PathText) -> dict[str, Any]:
     """Each stage's state: finished, running, interrupted, failed, ready or waiting."""
-    root = Path(folder).expanduser()
+    root = user_path(folder)
     index = read_index(root)
     stages = [
         {"name": name} | _stage(root, place or index["ready"].get(name))

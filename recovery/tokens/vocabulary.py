@@ -14,6 +14,7 @@ from typing import Any, Self
 from tokenizers import Tokenizer
 
 from data_gen.errors import InputError
+from data_gen.files import PathText
 from recovery.tokens import tokenizer_reading, tokenizer_saving
 from recovery.tokens.special_tokens import Roles
 from recovery.tokens.token_bytes import Spec, fallback_ids, find_pieces, read_token_bytes
@@ -32,7 +33,7 @@ class Vocabulary:
         self.pad_id: int = roles.pad
 
     @classmethod
-    def load(cls, folder: str | Path) -> Self:
+    def load(cls, folder: PathText) -> Self:
         """From a model's or tokenizer's folder, or from a lone tokenizer.json."""
         return cls(*tokenizer_reading.read_tokenizer(Path(folder)), Path(folder))
 
@@ -103,7 +104,7 @@ class Vocabulary:
             tokenizer_object=self.backend, split_special_tokens=True, **settings
         )
 
-    def save(self, folder: str | Path) -> None:
+    def save(self, folder: PathText) -> None:
         """Write the tokenizer, and its special ids into the configs of a model already there."""
         tokenizer_saving.save_tokenizer(self.backend, self.roles, Path(folder))
 

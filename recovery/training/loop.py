@@ -14,13 +14,12 @@ import transformers
 from accelerate.state import AcceleratorState
 from transformers.trainer_callback import PrinterCallback, TrainerCallback
 
-from data_gen.errors import InputError
+from data_gen.errors import InputError, StageFailed
 from data_gen.files import flush_to_disk, write_atomically
 from recovery.training import ranks, stops
 from recovery.training.cpu_memory import reusing_memory
 from recovery.training.models import finish_folder, save_weights
 from recovery.training.run import WORK, TrainingRun, derive_seed
-from recovery.training.stops import StageFailed
 from recovery.training.trackers import closing_trackers, point_trackers
 
 # The trainer writes checkpoints in place, so only one that holds this file is whole.

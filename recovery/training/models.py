@@ -98,7 +98,9 @@ def finish_folder(run: TrainingRun, saved: Path, folder: Path) -> None:
         merged.save_pretrained(folder)
     # Trainers rewrite special ids and switch the cache off; GRPO adds every newline to EOS.
     dtype = DTYPES["fp32" if run.lora else run.precision]
-    config = transformers.AutoConfig.from_pretrained(run.model, dtype=dtype)
+    config = transformers.AutoConfig.from_pretrained(
+        run.model, dtype=dtype, trust_remote_code=False
+    )
     config.save_pretrained(folder)
     (folder / "generation_config.json").unlink(missing_ok=True)
     if (run.model / "generation_config.json").is_file():

@@ -20,10 +20,6 @@ class Stopped(KeyboardInterrupt):
         self.number = number
 
 
-class StageFailed(RuntimeError):
-    """A stage could not go on, for a reason that the message gives."""
-
-
 @dataclass
 class _Request:
     number: int = 0

@@ -9,7 +9,7 @@ import subprocess
 
 import pytest
 
-from evals.report import build_report
+from evals.report import report
 from tests.evals.synthetic_run import SyntheticRun
 
 SCRIPT = "<script>document.title = 'ran'</script><img src=x onerror=\"document.title = 'ran'\">"
@@ -46,7 +46,7 @@ def pages(tmp_path_factory):
         stop("needs chromium on PATH")
     folder = tmp_path_factory.mktemp("browser")
     study = SyntheticRun(SCRIPT, SCRIPT, 20, after={METHOD: (0.7, 0.7)}, completion=COMPLETION)
-    build_report(study.write(folder))
+    report(study.write(folder))
     (folder / "measure.html").write_text(MEASURE)
     command = [
         browser,

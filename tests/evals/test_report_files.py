@@ -9,7 +9,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from evals.record import record_analysis
-from evals.report import build_report, report
+from evals.report import report
 from evals.results import read_results
 from tests.evals.synthetic_run import SyntheticRun, edit, stage_file
 
@@ -143,4 +143,4 @@ def test_a_faulty_folder_is_refused_and_left_alone(cli, tmp_path, stage, file, c
 
 def test_a_missing_folder_is_refused(tmp_path):
     with pytest.raises(ValueError, match="there is no such folder"):
-        build_report(tmp_path / "absent")
+        report(tmp_path / "absent")

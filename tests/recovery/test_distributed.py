@@ -13,7 +13,7 @@ import pytest
 from transformers import AutoModelForCausalLM
 
 import recovery
-from recovery.recipe.loading import SHIPPED
+from recovery.recipe.shipped import RECIPES
 from recovery.study.launching import _free_port
 from tests.recovery.conftest import SMALL, Finished
 from tests.recovery.training_kit import metrics, share_of_update_apart, weight_distance
@@ -58,7 +58,7 @@ def accelerate_launch(run, config, *arguments):
     ran = subprocess.run(
         [
             *(sys.executable, "-m", "accelerate.commands.launch", "--num_processes=2"),
-            f"--config_file={SHIPPED / 'accelerate' / config}.yaml",
+            f"--config_file={RECIPES / 'accelerate' / config}.yaml",
             f"--main_process_port={_free_port()}",
             *("-m", "recovery", "run", SMALL, "--out", run.root, *arguments),
         ],

@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from recovery.recipe.loading import SHIPPED
+from recovery.recipe.shipped import RECIPES
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="SLURM runs on Linux")
 
@@ -33,7 +33,7 @@ def submit(folder, accelerate):
     slurm = {"JOB_NUM_NODES": "2", "GPUS_ON_NODE": "8", "JOB_NODELIST": "n[1-2]", "JOB_ID": "7"}
     environment = os.environ | {f"SLURM_{key}": value for key, value in slurm.items()}
     environment["PATH"] = f"{folder}:{os.environ['PATH']}"
-    script = ["bash", SHIPPED / "slurm" / "study.sbatch", "h51", "my run", "--set", "seed=1"]
+    script = ["bash", RECIPES / "slurm" / "study.sbatch", "h51", "my run", "--set", "seed=1"]
     return subprocess.Popen(script, cwd=folder, env=environment)
 
 

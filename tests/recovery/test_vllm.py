@@ -16,7 +16,7 @@ from unittest.mock import patch
 
 import pytest
 
-from data_gen.errors import InputError
+from data_gen.errors import InputError, StageFailed
 from data_gen.examples import training_examples
 from data_gen.items import ProbeSettings, probe_prompts
 from data_gen.problems import ProblemSettings
@@ -32,7 +32,6 @@ from recovery.tokens.vocabulary import Vocabulary
 from recovery.training import stops
 from recovery.training.run import TrainingRun
 from recovery.training.settings import Compute, Lora
-from recovery.training.stops import StageFailed
 
 pytestmark = [
     pytest.mark.vllm,

@@ -34,9 +34,9 @@ def test_choosing_an_engine_imports_no_vllm_and_without_it_no_torch():
 @without_vllm
 def test_a_missing_extra_is_named_with_its_install_command(tmp_path):
     check_engine("transformers", Compute())
-    with pytest.raises(InputError, match=r'pip install "\.\[vllm\]"'):
+    with pytest.raises(InputError, match=r"tokenizer-recovery\[vllm\]"):
         check_engine("vllm", Compute())
-    with pytest.raises(InputError, match=r'pip install "\.\[vllm\]"'):
+    with pytest.raises(InputError, match=r"tokenizer-recovery\[vllm\]"):
         load_language_model(tmp_path, "fp32", "vllm")
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from data_gen.errors import InputError
-from data_gen.files import PathText
+from data_gen.files import PathText, user_path
 from data_gen.hashing import hash_file
 from evals.report.gathering import gather
 from evals.report.run_folder import Stage, read_run_folder
@@ -29,7 +29,7 @@ def export(
 
     `method` and `seed` narrow the choice. `out` must be missing or empty; a failure leaves it so.
     """
-    run, out = read_run_folder(Path(folder).expanduser()), Path(out).expanduser()
+    run, out = read_run_folder(user_path(folder)), user_path(out)
     check_empty(out)
     # What report.json holds, made afresh: the file may be missing, or older than the study.
     report = gather(run)

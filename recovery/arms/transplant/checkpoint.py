@@ -10,6 +10,7 @@ import torch
 from safetensors import safe_open
 
 from data_gen.errors import InputError
+from data_gen.files import PathText
 from recovery.arms.transplant.inputs import check_family
 from recovery.model_folders import files
 
@@ -52,7 +53,7 @@ class Checkpoint:
             )
         return counts.pop()
 
-    def check_rows(self, ids: int, name: str | Path) -> None:
+    def check_rows(self, ids: int, name: PathText) -> None:
         if ids > self.rows:
             raise InputError(
                 f"{name} has {self.rows} embedding rows, but its tokenizer has {ids} "

@@ -7,13 +7,14 @@ from pathlib import Path
 from data_gen.corpus.rows import read_rows
 from data_gen.corpus.settings import Source
 from data_gen.corpus.sources import blaming, source_parts
-from data_gen.errors import InputError
+from data_gen.errors import InputError, missing_extra
+from data_gen.files import PathText
 from recovery.model_folders import files
 from recovery.model_folders.hub import FAMILIES
 from recovery.tokens.vocabulary import Vocabulary
 
 
-def check_family(folder: Path, name: str | Path) -> None:
+def check_family(folder: Path, name: PathText) -> None:
     """Refuse a model whose vocabulary tables cannot be found by name, or not be averaged."""
     config = files.read_json(folder / files.CONFIG)
     if config.get("model_type") not in FAMILIES:
@@ -38,9 +39,7 @@ def check_text(source: Source) -> None:
 
 def check_focus_installed() -> None:
     if find_spec("gensim") is None:
-        raise InputError(
-            'The method focus needs gensim. In the project\'s folder, run pip install ".[focus]".'
-        )
+        raise missing_extra("The method focus needs gensim", "focus")
 
 
 def check_donor(folder: Path, target: Vocabulary) -> None:

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any, get_args
 
 import torch
-from pydantic import ValidationError
 
 from data_gen.errors import InputError
+from data_gen.files import PathText, user_path
 from data_gen.format_version import FORMAT_VERSION
+from data_gen.validation import validate
 from recovery.arms.transplant.checkpoint import Checkpoint
 from recovery.arms.transplant.focus import Focus
 from recovery.arms.transplant.inputs import (
@@ -35,15 +36,15 @@ _ARITHMETIC = "Q: 10 + 2 - 3,456.789 = ?; A:\n1"
 
 
 def transplant(
-    model: str | Path,
-    tokenizer: str | Path,
-    out: str | Path,
+    model: PathText,
+    tokenizer: PathText,
+    out: PathText,
     *,
     method: str = "fvt",
     byte_twins: str = "mean",
     seed: int = 0,
-    text: str | Path | None = None,
-    donor: str | Path | None = None,
+    text: PathText | None = None,
+    donor: PathText | None = None,
     anchors: int = ANCHORS,
 ) -> dict[str, Any]:
     """Write `model` with `tokenizer` to `out`, and return what transplant.json holds.
@@ -52,19 +53,20 @@ def transplant(
     `out` must be missing or empty, and stays so on a failure.
     """
     paths = {key: str(path) for key, path in (("text", text), ("donor", donor)) if path is not None}
-    settings = _settings(method=method, byte_twins=byte_twins, seed=seed, anchors=anchors, **paths)
+    choices = {"method": method, "byte_twins": byte_twins, "seed": seed, "anchors": anchors}
+    settings = validate(TransplantSettings, choices | paths)
     documents: Iterable[str] = ()
     if settings.method == "focus":
         if settings.text_source is None:
             raise InputError("focus needs text in the new tokenizer's language. Give --text.")
         check_text(settings.text_source)
         documents = read_text(settings.text_source)
-    return swap(model, tokenizer, Path(out).expanduser(), settings, documents)
+    return swap(model, tokenizer, user_path(out), settings, documents)
 
 
 def swap(
-    model: str | Path,
-    tokenizer: str | Path,
+    model: PathText,
+    tokenizer: PathText,
     out: Path,
     settings: TransplantSettings,
     documents: Iterable[str],
@@ -104,16 +106,6 @@ def swap(
         _write_routes(draft / ROUTES, target, routes)
         files.write_json(draft / SUMMARY, summary)
     return summary
-
-
-def _settings(**values: Any) -> TransplantSettings:
-    try:
-        return TransplantSettings(**values)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        if not fault["loc"]:
-            raise InputError(f"{fault['ctx']['error']}.") from None
-        raise InputError(f"{fault['loc'][0]} is {fault['input']!r}. {fault['msg']}.") from None
 
 
 def _method(

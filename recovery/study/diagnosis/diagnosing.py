@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from data_gen.errors import InputError
-from data_gen.files import PathText, write_json
+from data_gen.files import PathText, user_path, write_json
 from data_gen.items import probe_prompts
 from evals.results import Pair, read_results
 from evals.stats.analysis import deficit
@@ -52,7 +52,7 @@ def diagnose(
     if settings.compute.engine == "auto":
         compute = settings.compute.model_copy(update={"engine": available_engine()})
         settings = settings.model_copy(update={"compute": compute})
-    kept = None if out is None else _usable(Path(out).expanduser())
+    kept = None if out is None else _usable(user_path(out))
     models = {"original": os.fspath(original), "swapped": os.fspath(swapped)}
     folders = {role: hub.fetch(name, weights=True) for role, name in models.items()}
     splitting = _splitting(folders, settings)

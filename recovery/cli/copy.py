@@ -1,0 +1,24 @@
+"""recovery copy"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from recovery.cli.printing import JsonFlag, print_json, printable
+from recovery.recipe import shipped
+
+
+def copy(
+    name: Annotated[
+        str, typer.Argument(metavar="NAME", help=f"One of: {', '.join(shipped.shipped_files())}.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="A file that does not exist yet.")],
+    as_json: JsonFlag = False,
+) -> None:
+    """Copy out a shipped recipe, language pack or launch file, to edit it."""
+    copied = shipped.copy(name, out)
+    if as_json:
+        print_json(copied)
+    else:
+        print(f"Wrote {printable(copied['path'])}")
