@@ -19,7 +19,7 @@ from scipy.special import ndtri
 from evals.results import Pair, Results
 from evals.stats.analysis import analyse
 from evals.stats.findings import Interval, Share
-from evals.stats.inputs import Method, Run
+from evals.stats.inputs import MethodRuns, Run
 from evals.stats.settings import H51_REFERENCE, AnalysisSettings
 
 FORMATS = ("symbolic", "english", "polish")
@@ -46,7 +46,9 @@ class World:
     # Of the difficulty's variance; 0.92 in common gives H51's 13% of discordant prompts.
     parts: tuple[float, float, float, float] = (0.92, 0.03, 0.03, 0.02)
 
-    def study(self, generator: np.random.Generator, methods: int = 1) -> tuple[Pair, list[Method]]:
+    def study(
+        self, generator: np.random.Generator, methods: int = 1
+    ) -> tuple[Pair, list[MethodRuns]]:
         def noise(variance: float) -> np.ndarray:
             item = generator.standard_normal((self.items, 1), np.float32)
             prompt = generator.standard_normal((self.items, len(FORMATS)), np.float32)
@@ -61,11 +63,11 @@ class World:
             pairs = zip(stage, accuracies, strict=True)
             return Pair(*(_results(arm + noise(of_seed) < ndtri(p)) for arm, p in pairs))
 
-        def trained(name: str) -> Method:
+        def trained(name: str) -> MethodRuns:
             stage = [arm + noise(of_stage) for arm in arms]
             subject = self.comparator_after + self.deficit * (1 - self.share)
             luck = generator.normal(0, self.seed_sd, self.seeds)
-            return Method(
+            return MethodRuns(
                 name, [Run(scored(stage, subject + x, self.comparator_after)) for x in luck]
             )
 

@@ -6,13 +6,13 @@ here too. Scores are therefore comparable between arms, but not with other harne
 
 import glob
 import random
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import Field
 
+from data_gen.corpus.screening import CALCULATOR_NOTE
 from data_gen.corpus.settings import Origin, Screen
 from data_gen.corpus.sources import screen_texts
 from data_gen.errors import InputError
@@ -20,7 +20,6 @@ from data_gen.files import user_path
 from data_gen.settings import Count
 
 FINAL = "####"
-_CALCULATOR_NOTE = re.compile(r"<<[^<>]*>>")
 
 
 class Gsm8kSettings(Origin):
@@ -41,13 +40,15 @@ class Gsm8kSettings(Origin):
 
 
 @dataclass(frozen=True)
-class Question:
+class WordProblem:
     item: str
     prompt: str
     answer: str
 
 
-def gsm8k_questions(train: Screen, test: Screen, items: int | None, shots: int) -> list[Question]:
+def gsm8k_questions(
+    train: Screen, test: Screen, items: int | None, shots: int
+) -> list[WordProblem]:
     """The first `items` of the test split, each with its own shots from the training split."""
     examples, asked = list(_solved(train)), list(_solved(test))
     if len(examples) < shots or len(asked) < (items or 0):
@@ -61,17 +62,23 @@ def gsm8k_questions(train: Screen, test: Screen, items: int | None, shots: int) 
         worked = "".join(f"Question: {text}\nAnswer: {steps}\n\n" for text, steps in context)
         answer = solution.rpartition(FINAL)[2].strip().replace(",", "")
         questions.append(
-            Question(f"gsm8k-{index:04d}", f"{worked}Question: {question}\nAnswer:", answer)
+            WordProblem(f"gsm8k-{index:04d}", f"{worked}Question: {question}\nAnswer:", answer)
         )
     return questions
 
 
 def _solved(split: Screen) -> Iterator[tuple[str, str]]:
-    texts = screen_texts(split)
+    texts, seen = screen_texts(split, what="gsm8k"), set()
     for number, (question, solution) in enumerate(zip(texts, texts, strict=True), start=1):
         if FINAL not in solution:
             raise InputError(
                 f"{split.path or split.dataset}: the answer of problem {number} has no {FINAL} "
                 "before its result, as GSM8K's have"
             )
-        yield " ".join(question.split()), " ".join(_CALCULATOR_NOTE.sub("", solution).split())
+        if question in seen:
+            raise InputError(
+                f"{split.path or split.dataset}: problem {number} repeats an earlier question, "
+                "which would count twice. Keep one version of each split, without *_socratic files."
+            )
+        seen.add(question)
+        yield " ".join(question.split()), " ".join(CALCULATOR_NOTE.sub("", solution).split())

@@ -120,6 +120,14 @@ def load_pack(name: str) -> LanguagePack:
 
 def load_packs(names: Sequence[str]) -> list[LanguagePack]:
     packs = [load_pack(name) for name in names]
-    if len({pack.name for pack in packs}) < len(packs):
+    if len({pack.name.lower() for pack in packs}) < len(packs):
         raise InputError(f"problems.formats: two of {', '.join(names)} have the same name")
+    asked = {wording: pack.name for pack in packs for wording in pack.probe.values()}
+    for pack in packs:
+        for wording in (one for wordings in pack.training.values() for one in wordings):
+            if wording in asked:
+                raise InputError(
+                    f"problems.formats: {pack.name} trains on the wording {wording!r}, in which "
+                    f"{asked[wording]} asks the probe. Reword one of them."
+                )
     return packs

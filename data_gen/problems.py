@@ -2,7 +2,7 @@
 
 import hashlib
 import random
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Annotated, Literal, Self
@@ -19,7 +19,7 @@ TASKS = (*COLUMN_TASKS, "comparison", "sorting")
 Split = Literal["probe", "shots", "validation", "training"]
 # No seed enters the split, so a model trained in one study can be probed in any other.
 SPLIT_PERCENT: dict[Split, int] = {"probe": 25, "shots": 10, "validation": 10, "training": 55}
-_DRAWS_BEFORE_GIVING_UP = 20_000
+DRAWS_BEFORE_GIVING_UP = 20_000
 
 
 class ProblemSettings(Settings):
@@ -60,6 +60,11 @@ def decimal_places(number: Decimal) -> int:
     return len(decimal_text(number).partition(".")[2])
 
 
+def identity_of(task: str, operands: Iterable[Decimal]) -> str:
+    """The same for any order of the operands, any format and any locale."""
+    return f"{task}:{' '.join(map(decimal_text, sorted(operands)))}"
+
+
 def split_of(identity: str) -> Split:
     percentile = int.from_bytes(hashlib.sha256(identity.encode()).digest()[:8]) % 100
     for split, percent in SPLIT_PERCENT.items():
@@ -77,8 +82,7 @@ class Problem:
 
     @property
     def identity(self) -> str:
-        """The same for any order of the operands, any format and any locale."""
-        return f"{self.task}:{' '.join(map(decimal_text, sorted(self.operands)))}"
+        return identity_of(self.task, self.operands)
 
     @property
     def split(self) -> Split:
@@ -159,7 +163,7 @@ def draw_from_split(
     attempt: Callable[[], Problem | None], split: Split, task: str, taken: Collection[str] = ()
 ) -> Problem:
     """The next attempt that belongs to the split and is not taken."""
-    for _ in range(_DRAWS_BEFORE_GIVING_UP):
+    for _ in range(DRAWS_BEFORE_GIVING_UP):
         problem = attempt()
         if (
             problem is not None

@@ -33,6 +33,8 @@ def _describe(model: type[BaseModel], fault: Any) -> str:
     if fault["type"] == "missing":
         return f"{place} is missing"
     reason = fault["msg"].removeprefix("Value error, ")
+    if fault["type"] == "string_type" and isinstance(fault["input"], int | float):
+        reason = "takes text, so put quotes around it"
     if fault["type"] == "value_error" and isinstance(fault["input"], dict):
         return f"{place}: {reason}" if place else reason
     return f"{place} is {redacted(repr(fault['input'])):.80}: {reason[0].lower()}{reason[1:]}"

@@ -11,7 +11,7 @@ from evals.results import Pair, Results, read_results
 from evals.results.columns import QUESTION_COLUMNS, check_same_prompts
 from evals.results.patterns import Paths, Runs, find_runs, two_files
 from evals.stats.analysis import analyse
-from evals.stats.inputs import Method, Run
+from evals.stats.inputs import MethodRuns, Run
 from evals.stats.settings import H51_REFERENCE, AnalysisSettings
 
 _USED = ("extracted", "choice_correct", "answer_logprob", *QUESTION_COLUMNS)
@@ -41,22 +41,28 @@ def compare(
 
 def read_comparison(
     before: Paths, after: After | None, metric: str | None = None, filter: str | None = None
-) -> tuple[Pair, list[Method]]:
+) -> tuple[Pair, list[MethodRuns]]:
     before = two_files(before, "before")
     runs = _runs(after, before)
     _check_distinct(before, runs)
     first = read_results(before[0], _USED, metric=metric, filter=filter)
+    # For each column that describes the question, the first file that has it.
+    holders = {name: first for name in QUESTION_COLUMNS if first.has(name)}
 
     def read(path: PathText) -> Results:
         results = read_results(path, _USED, metric=metric, filter=filter)
-        check_same_prompts(first, results)
+        for holder in dict.fromkeys([first, *holders.values()]):
+            check_same_prompts(holder, results)
         # Prompts are most of a file's memory, and one checked copy of them is enough.
-        repeated = [name for name in QUESTION_COLUMNS if first.has(name) and results.has(name)]
+        repeated = [name for name in holders if results.has(name)]
+        for name in QUESTION_COLUMNS:
+            if results.has(name):
+                holders.setdefault(name, results)
         return results.with_table(results.table.drop_columns(repeated))
 
     start = Pair(first, read(before[1]))
     return start, [
-        Method(name, [Run(Pair(*map(read, files)), seed) for seed, files in seeds.items()])
+        MethodRuns(name, [Run(Pair(*map(read, files)), seed) for seed, files in seeds.items()])
         for name, seeds in runs.items()
     ]
 

@@ -14,10 +14,10 @@ from data_gen.own.formulas import is_formula, looks_like_formula, same_formula
 
 _FIRST_LINE = re.compile(r"\s*([^\r\n]*)([\r\n]?)")
 _PLAIN_EQUALS = re.compile(r"(?<![<>!=~])=(?![<>=])")
-_SCIENTIFIC = re.compile(r"[0-9][eE][-+−]?[0-9]|[×x*·]\s*10\s*\^")
+_NOT_PLAIN = re.compile(r"[0-9][eE][-+−]?[0-9]|[×x*·]\s*10\s*\^|(?<!\w)—[0-9]")
 _ANSWER = re.compile(r"[-+]?(?:[0-9]+(?:\.[0-9]+)?|\.[0-9]+)")
 # Later in a line, such a comma may be a list's.
-_BARE_COMMA = re.compile(r"^\s*([-+−‐‑‒–]?),(?=[0-9])")
+_BARE_COMMA = re.compile(r"^\s*([-+−‐‑‒–－﹣]?),(?=[0-9])")
 _BESIDE_DIGIT = re.compile(r"(?<=[0-9])[^\x00-\x7f]|[^\x00-\x7f](?=[0-9])")
 
 
@@ -25,7 +25,7 @@ def _reading(thousands: str, mark: str) -> re.Pattern[str]:
     return re.compile(
         rf"""
         (?<=[^\W\d_])[0-9]+(?:[.,][0-9]+)*              # after a letter, as in cm3: no number
-        | (?P<sign>(?<![0-9])[-+−‐‑‒–])?
+        | (?P<sign>(?<![0-9])[-+−‐‑‒–－﹣])?
           (?:
             (?P<whole>[1-9][0-9]{{0,2}}(?:{thousands}[0-9]{{3}}(?![0-9]))+|[0-9]+)
             (?:{mark}(?P<fraction>[0-9]+))?
@@ -91,9 +91,9 @@ def _expected(answer: str | Sequence[str]) -> list[Decimal]:
 
 
 def _is_not_plain(line: str) -> bool:
-    """Scientific notation, and 10² or 4½, whose plain digits are not their value."""
+    """Scientific notation, 10², 4½ and —5, whose plain digits may not be their value."""
     touching = _BESIDE_DIGIT.findall(line)
-    return bool(_SCIENTIFIC.search(line)) or any(char.isnumeric() for char in touching)
+    return bool(_NOT_PLAIN.search(line)) or any(char.isnumeric() for char in touching)
 
 
 def _numbers(line: str, reading: re.Pattern[str]) -> list[Decimal]:

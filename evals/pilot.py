@@ -15,22 +15,38 @@ from evals.compare import After, read_comparison
 from evals.report.run_folder import read_run_folder
 from evals.results import Pair
 from evals.results.patterns import Paths
-from evals.stats.cells import Stage
+from evals.stats.cells import BothArms
 from evals.stats.estimates import FEWEST_DIFFERING_ITEMS, covariance, is_constant, item_mean
-from evals.stats.inputs import Method, Run
-from evals.stats.power import assumed_power
+from evals.stats.inputs import MethodRuns, Run
+from evals.stats.power import Assumptions, assumed_power
 from evals.stats.verdict import FEWEST_SEEDS
 
 
 def power(
+    *,
+    items: int | None = None,
+    formats: int | None = None,
+    seeds: int | None = None,
+    methods: int | None = None,
+    reference: float | None = None,
+    target: float | None = None,
+    share: float | None = None,
+    deficit: float | None = None,
+    discordance: float | None = None,
+    discordance_after: float | None = None,
+    format_correlation: float | None = None,
+    stage_correlation: float | None = None,
+    seed_correlation: float | None = None,
+    seed_sd: float | None = None,
     pilot: PathText | None = None,
     before: Paths | None = None,
     after: After | None = None,
     metric: str | None = None,
     filter: str | None = None,
-    **stated: float,
 ) -> dict[str, Any]:
     """Joint power, with each assumption's source. The pilot is a run folder, files, or absent."""
+    given = dict(locals())
+    stated = {name: given[name] for name in Assumptions.model_fields if given[name] is not None}
     if pilot is not None and (before or after):
         raise InputError(
             "Give the pilot as a run folder (--pilot) or as files (--before), not both."
@@ -39,8 +55,7 @@ def power(
         raise InputError("--after, --metric and --filter describe a pilot's files; add --before.")
     measured: dict[str, float] = {}
     if pilot is not None:
-        start, methods, reference = _read_run(user_path(pilot))
-        measured = measure(start, methods) | {"reference": reference}
+        measured = _measure_run(user_path(pilot))
     elif before is not None:
         measured = measure(*read_comparison(before, after, metric, filter))
     known = measured | stated
@@ -50,15 +65,15 @@ def power(
         known["discordance_after"] = max(known.get("discordance_after", known["discordance"]), gap)
     result = assumed_power(**known)
     sources = {
-        name: "stated" if name in stated else "pilot" if name in measured else "default"
+        name: "stated" if name in stated else "pilot" if name in known else "default"
         for name in result["assumptions"]
     }
     return result | {"sources": sources, "notes": _notes(result["assumptions"], sources)}
 
 
-def measure(before: Pair, methods: Sequence[Method]) -> dict[str, float]:
+def measure(before: Pair, methods: Sequence[MethodRuns]) -> dict[str, float]:
     """Where methods differ, each assumption takes the value least favourable to the study."""
-    first = Stage([before], before)
+    first = BothArms([before], before)
     if first.gap.value >= 0:
         raise InputError(
             f"{before.subject.source}: the pilot's subject is not behind ({first.gap.value:+.4f}), "
@@ -71,7 +86,7 @@ def measure(before: Pair, methods: Sequence[Method]) -> dict[str, float]:
             f"{before.subject.source}: too few of the pilot's items vary to measure a spread. "
             "Score more items, or state the assumptions without a pilot."
         )
-    later = [Stage([run.pair for run in method.runs], before) for method in methods]
+    later = [BothArms([run.pair for run in method.runs], before) for method in methods]
     formats = round(len(first.item_index) / first.gap.items)
     discordance = float(np.abs(first.differences).mean())
     measured = {
@@ -97,26 +112,26 @@ def measure(before: Pair, methods: Sequence[Method]) -> dict[str, float]:
     return measured
 
 
-def _one_seed_variance(stage: Stage) -> float:
+def _one_seed_variance(stage: BothArms) -> float:
     """Of one seed's mean over items."""
     means = [item_mean(seed[None], stage.item_index) for seed in stage.differences]
     return fmean(covariance(mean.item_deviations, mean.item_deviations) for mean in means)
 
 
-def _format_correlation(stages: Sequence[Stage], formats: int) -> float:
+def _format_correlation(stages: Sequence[BothArms], formats: int) -> float:
     """From the design effect, 1 + (formats − 1)·correlation."""
     clustered = sum(map(_one_seed_variance, stages))
     independent = sum(s.differences.var(axis=1, ddof=1).mean() / len(s.item_index) for s in stages)
     return _clip((clustered / independent - 1) / (formats - 1), 0)
 
 
-def _stage_correlation(before: Stage, after: Stage) -> float:
+def _stage_correlation(before: BothArms, after: BothArms) -> float:
     spread = math.sqrt(_one_seed_variance(before) * _one_seed_variance(after))
     together = covariance(before.gap.item_deviations, after.gap.item_deviations)
     return _clip(together / spread, -1) if spread else 0.0
 
 
-def _seed_effects(stage: Stage) -> tuple[float, float]:
+def _seed_effects(stage: BothArms) -> tuple[float, float]:
     """The correlation between seeds on an item, and the seed SD net of such item-level noise."""
     seeds, one_seed = stage.gap.seeds, _one_seed_variance(stage)
     averaged = covariance(stage.gap.item_deviations, stage.gap.item_deviations)
@@ -129,7 +144,7 @@ def _clip(correlation: float, lowest: float) -> float:
     return float(min(max(correlation, lowest), 1))
 
 
-def _read_run(folder: Path) -> tuple[Pair, list[Method], float]:
+def _measure_run(folder: Path) -> dict[str, float]:
     run = read_run_folder(folder)
 
     def pair(role: str, **fields: Any) -> Pair:
@@ -137,10 +152,10 @@ def _read_run(folder: Path) -> tuple[Pair, list[Method], float]:
         return Pair(*(run.results(models[arm]) for arm in ARMS))
 
     methods = [
-        Method(name, [Run(pair("after", method=name, seed=seed)) for seed in run.seeds(name)])
+        MethodRuns(name, [Run(pair("after", method=name, seed=seed)) for seed in run.seeds(name)])
         for name in run.study.methods
     ]
-    return pair("before"), methods, run.study.analysis.reference
+    return measure(pair("before"), methods) | {"reference": run.study.analysis.reference}
 
 
 def _notes(given: dict[str, float], sources: dict[str, str]) -> list[str]:

@@ -13,13 +13,14 @@ if TYPE_CHECKING:
     from evals.grader import grade
     from evals.pilot import power
     from evals.report import report
+    from recovery import numbers
     from recovery.arms.audit.auditing import audit
     from recovery.arms.export.writing import export
     from recovery.arms.transplant.swap import transplant
+    from recovery.diagnosis.diagnosing import diagnose
+    from recovery.diagnosis.probing import probe
     from recovery.recipe.shipped import copy
-    from recovery.study.diagnosis.diagnosing import diagnose
     from recovery.study.planning import plan
-    from recovery.study.probing import probe
     from recovery.study.running import run
     from recovery.study.status import status
 
@@ -32,6 +33,7 @@ __all__ = [
     "diagnose",
     "export",
     "grade",
+    "numbers",
     "plan",
     "power",
     "probe",
@@ -47,12 +49,13 @@ _HOMES = {
     "audit": "recovery.arms.audit.auditing",
     "compare": "evals.compare",
     "copy": "recovery.recipe.shipped",
-    "diagnose": "recovery.study.diagnosis.diagnosing",
+    "diagnose": "recovery.diagnosis.diagnosing",
     "export": "recovery.arms.export.writing",
     "grade": "evals.grader",
+    "numbers": "recovery.numbers",
     "plan": "recovery.study.planning",
     "power": "evals.pilot",
-    "probe": "recovery.study.probing",
+    "probe": "recovery.diagnosis.probing",
     "report": "evals.report",
     "run": "recovery.study.running",
     "status": "recovery.study.status",

@@ -218,7 +218,7 @@ def stock_grpo(training, *, tosses=False):
         return next(steps), None, None
 
     with (
-        patch.object(attention, "FAMILIES", frozenset()),
+        patch.object(attention, "PACKING_FAMILIES", frozenset()),
         patch.object(GRPOTrainer, "_generate_single_turn", replay),
     ):
         return _grpo(training, "stock", tosses=tosses)

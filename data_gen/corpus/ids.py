@@ -16,6 +16,7 @@ from tokenizers import Tokenizer
 from data_gen.corpus import shards
 from data_gen.corpus.encoding import plain_tokenizer
 from data_gen.files import replacing, write_json
+from data_gen.format_version import FORMAT_VERSION
 
 _IDS = "ids.bin"
 _SUMMARY = "ids.json"
@@ -73,7 +74,7 @@ def tokenize_corpus(
     with replacing(out / _LENGTHS) as draft, draft.open("wb") as file:
         np.save(file, np.array(lengths, "<i8"))
     summary = {
-        "format": shards.FORMAT,
+        "format_version": FORMAT_VERSION,
         "steps": len(lengths),
         "tokens": sum(lengths) - len(lengths),
         "bos_id": bos_id,

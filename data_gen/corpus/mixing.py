@@ -28,6 +28,7 @@ from data_gen.corpus.sources import (
 from data_gen.corpus.steps import Cursor, Feed, next_step
 from data_gen.errors import InputError
 from data_gen.files import replacing, write_json
+from data_gen.format_version import FORMAT_VERSION
 
 # A kill loses at most one shard of work.
 SHARD_BYTES = 32_000_000
@@ -118,7 +119,7 @@ def build_corpus(
         write_json(out / _CURSOR, vars(done))
 
     summary = {
-        "format": shards.FORMAT,
+        "format_version": FORMAT_VERSION,
         "steps": steps,
         "step_tokens": step_tokens,
         "seed": seed,
@@ -161,7 +162,7 @@ def _job(
         return [origin.model_dump(), [(stat.st_size, stat.st_mtime_ns) for stat in stats]]
 
     described = {name: describe(source) for name, source in sources.items()}
-    job = [shards.FORMAT, described, screen and describe(screen), tokenizer.to_str(), sizes]
+    job = [FORMAT_VERSION, described, screen and describe(screen), tokenizer.to_str(), sizes]
     return hashlib.sha256(json.dumps(job).encode()).hexdigest()
 
 

@@ -14,7 +14,7 @@ OVERLAP_WORDS = 13
 
 _WORD = re.compile(r"[^\W_]+")
 # GSM8K's answers hold calculator notes, which most copies of them leave out.
-_CALCULATOR_NOTE = re.compile(r"<<[^<>]*>>")
+CALCULATOR_NOTE = re.compile(r"<<[^<>]*>>")
 
 
 def _run_hashes(text: str) -> Iterator[int]:
@@ -27,7 +27,7 @@ class Overlap:
     def __init__(self, texts: Iterable[str]) -> None:
         self._hashes: set[int] = set()
         for text in texts:
-            for form in {text, _CALCULATOR_NOTE.sub("", text)}:
+            for form in {text, CALCULATOR_NOTE.sub("", text)}:
                 self._hashes.update(_run_hashes(form))
         if not self._hashes:
             raise InputError(

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from data_gen.errors import InputError
 from data_gen.files import read_json
+from data_gen.format_version import refuse_newer
 
-FORMAT = 1
 SUMMARY = "corpus.json"
 HELD_OUT = "held_out.json"
 
@@ -48,11 +48,7 @@ def damaged(path: Path) -> InputError:
 
 def read_summary(path: Path) -> dict[str, Any]:
     summary = read_json(path)
-    if summary.get("format") != FORMAT:
-        raise InputError(
-            f"{path} has format {summary.get('format')}, and this version reads {FORMAT}. "
-            "Use the version that wrote it, or a new run folder."
-        )
+    refuse_newer(summary, path)
     return summary
 
 

@@ -76,8 +76,10 @@ def row_text(source: Source, row: Row) -> str | int:
     return text
 
 
-def screen_texts(screen: Screen, *, patient: bool = True) -> Iterator[str]:
-    with blaming("The screen"):
+def screen_texts(
+    screen: Screen, *, patient: bool = True, what: str = "The screen"
+) -> Iterator[str]:
+    with blaming(what):
         parts = open_parts(screen, screen.splits, screen.text_fields, patient=patient)
         row = None
         for row in read_rows(parts, patient=patient):

@@ -7,7 +7,8 @@ from decimal import Decimal
 
 from data_gen.errors import InputError
 from data_gen.files import PathText, user_path
-from data_gen.numbers.questions import OPERATIONS, Question, identity_of
+from data_gen.numbers.questions import OPERATIONS, Question
+from data_gen.problems import identity_of
 from data_gen.tables import TableFile
 
 CHOICES = 4
@@ -86,10 +87,6 @@ def as_choice(question: Question, rng: random.Random) -> Choice:
 def read_choices(path: PathText) -> list[Choice]:
     """A file with ArithMark's columns: ctx, endings, and label counted from 0."""
     table = TableFile(user_path(path)).read(["ctx", "endings", "label"], [])
-    if not len(table):
-        raise InputError(
-            f"{path} has no rows. Give a file with the columns ctx, endings and label."
-        )
     contexts, endings = (table.labels(name).to_pylist() for name in ("ctx", "endings"))
     found = []
     for row, context, joined, label in zip(

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from data_gen.errors import InputError
-from data_gen.problems import Split, decimal_text, split_of
+from data_gen.problems import DRAWS_BEFORE_GIVING_UP, Split, decimal_text, split_of
 
 OPERATIONS = {"+": "addition", "-": "subtraction", "*": "multiplication", "/": "division"}
-_DRAWS_BEFORE_GIVING_UP = 20_000
 
 
 @dataclass(frozen=True)
@@ -24,12 +23,8 @@ class Question:
         return " " + "; ".join(map(decimal_text, self.answer))
 
 
-def identity_of(task: str, operands: list[Decimal]) -> str:
-    return f"{task}:{' '.join(map(decimal_text, sorted(operands)))}"
-
-
 def from_split(attempt: Callable[[], Question | None], split: Split) -> Question:
-    for _ in range(_DRAWS_BEFORE_GIVING_UP):
+    for _ in range(DRAWS_BEFORE_GIVING_UP):
         question = attempt()
         if question is not None and split_of(question.identity) == split:
             return question

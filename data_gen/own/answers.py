@@ -20,6 +20,7 @@ _NUMBER = re.compile(
 _READS_TWO_WAYS = re.compile(r"[-+−–]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 # Decimal keeps 28 digits, and a float 15.
 _MOST_DIGITS, _FLOAT_DIGITS = 28, 15
+MOST_ANSWER_CHARACTERS = 4_000
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,8 @@ class Answer:
 
 
 def read_answer(text: str) -> Answer:
+    if len(text) > MOST_ANSWER_CHARACTERS:
+        raise InputError(f"the answer is longer than {MOST_ANSWER_CHARACTERS:,} characters.")
     if is_formula(text):
         inner = text[1:-1].strip()
         if not _NUMBER.fullmatch(inner):
@@ -72,7 +75,8 @@ def _read_number(text: str, answer: str) -> tuple[str, str | None]:
         )
     whole = re.sub("[^0-9]", "", match["grouped"] or match["whole"])
     fraction = (match["fraction"] or "").rstrip("0")
-    if len((whole + fraction).lstrip("0")) > (_FLOAT_DIGITS if fraction else _MOST_DIGITS):
+    significant = len((whole + fraction).lstrip("0"))
+    if max(significant, len(fraction)) > _MOST_DIGITS or (fraction and significant > _FLOAT_DIGITS):
         raise InputError(
             f"the answer {text[:60]!r} has too many digits, as floating-point noise does. "
             "Grading is exact, so round it and let the question say how."

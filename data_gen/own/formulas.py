@@ -14,7 +14,7 @@ from typing import Any
 from data_gen.errors import InputError
 
 _TIMEOUT_SECONDS = 30
-_DECLARED = re.compile(r"\$([^$\r\n]*[^$\s][^$\r\n]*)\$")
+_DECLARED = re.compile(r"\$[^\S\r\n]*+[^$\r\n]+\$")
 _WRAPPING = re.compile(r"\$|\\[()\[\]]|\\[,;!]|\.\s*$")
 _TOKEN = re.compile(r"\\[a-zA-Z]+|\S")
 _NOTATION = {

@@ -11,15 +11,25 @@ from pathlib import Path
 
 from data_gen.errors import InputError
 from data_gen.files import user_path
+from data_gen.hashing import hash_value
 from data_gen.own.answers import Answer, read_answer
 from data_gen.own.formulas import same_formula
 from data_gen.problems import Split, split_of
 from data_gen.tables import Table, TableFile
 
 _LABELS = ("task", "format")
+_IDENTITY = "identity"
+MOST_QUESTION_CHARACTERS = 100_000
 _UNLABELLED = "own"
 _FAULTS_SHOWN = 10
-_NUMBER = re.compile(r"\d{1,3}(?:[., ]\d{3}(?!\d))+(?:[.,]\d+)?|\d+(?:[.,]\d+)?")
+_NUMBER = re.compile(
+    r"""\d{1,3}(?:[., ]\d{3}(?!\d))+(?:[.,]\d+)?
+    | (?P<list>\d+(?:,\d+){2,})
+    | \d+(?:[.,]\d+)?""",
+    re.VERBOSE,
+)
+# Another wording spells these out: m² or m2 as "square metres", and 5² as "5 squared".
+_POWER = re.compile(r"[⁰¹²³⁴-⁹]+|(?<![^\W\d_])((?:[kcdm]?m|ft|in|yd|s))\^?[23](?!\d)")
 _TOKEN = re.compile(r"\d+|[^\W\d]+|\S")
 _FORMULA = re.compile(r"\$[^$]+\$")
 
@@ -32,6 +42,8 @@ class OwnProblem:
     format: str
     # Such as "row 12".
     place: str
+    # What the file's `identity` column says, if it has one.
+    group: str | None = None
 
     @property
     def prompt(self) -> str:
@@ -47,10 +59,14 @@ class OwnProblem:
     def identity(self) -> str:
         """The question's numbers and the answer, which survive rewording and translation.
 
-        Two problems that share them by chance only come to share a split.
+        Two problems that share them by chance become one item, so only one of them is asked.
         """
-        text = unicodedata.normalize("NFKC", self.question)
-        numbers = [re.sub(r"\D", "", number).strip("0") for number in _NUMBER.findall(text)]
+        if self.group is not None:
+            return f"own:{hash_value(self.group)[:20]}"
+        text = unicodedata.normalize("NFKC", _POWER.sub(r"\1 ", self.question))
+        found = _NUMBER.finditer(text)
+        written = [n for one in found for n in (one[0].split(",") if one["list"] else [one[0]])]
+        numbers = [re.sub(r"\D", "", number).strip("0") for number in written]
         words = [token for token in self.wording if token.isalnum()]
         parts = (sorted(numbers or words), ["".join(v.split()) for v in self.answer.values])
         return f"own:{hashlib.sha256(ascii(parts).encode()).hexdigest()[:20]}"
@@ -72,16 +88,19 @@ def problem_file(path: str) -> Path:
 
 def read_problems(path: str) -> list[OwnProblem]:
     """In an order of their own, so that sorting the file changes nothing."""
-    table = TableFile(problem_file(path)).read(["question", "answer"], _LABELS)
+    table = TableFile(problem_file(path)).read(["question", "answer"], [*_LABELS, _IDENTITY])
     questions, answers = (table.labels(name).to_pylist() for name in ("question", "answer"))
     tasks, formats = (_labels(table, name) for name in _LABELS)
+    groups = _labels(table, _IDENTITY) if table.has_values(_IDENTITY) else [None] * len(table)
     problems: dict[tuple[str, ...], OwnProblem] = {}
     faults = []
     for index, row in enumerate(table.rows):
         place = f"{table.row_word} {row}"
         try:
             question, answer = _tidied(questions[index]), read_answer(answers[index])
-            problem = OwnProblem(question, answer, tasks[index], formats[index], place)
+            problem = OwnProblem(
+                question, answer, tasks[index], formats[index], place, groups[index]
+            )
             _check_new(problem, problems.get(problem.wording))
             _check_not_copied(problem)
             problems[problem.wording] = problem
@@ -108,6 +127,8 @@ def _labels(table: Table, name: str) -> list[str]:
 
 def _tidied(question: str) -> str:
     """Without blank lines, which separate the shots of a prompt."""
+    if len(question) > MOST_QUESTION_CHARACTERS:
+        raise InputError(f"the question is longer than {MOST_QUESTION_CHARACTERS:,} characters.")
     lines = unicodedata.normalize("NFC", question).split("\n")
     return "\n".join(line.rstrip() for line in lines if line.strip())
 

@@ -12,7 +12,7 @@ from evals.report.document import Cell, Document
 from evals.report.drawing import draw
 from evals.report.escaping import csv_cell, latex
 from evals.report.history import earlier_reports
-from evals.report.run_folder import STAGE_FILES, RunFolder, Stage
+from evals.report.run_folder import STAGE_FILES, FinishedStage, RunFolder
 
 
 def check_destination(out: Path) -> None:
@@ -56,7 +56,7 @@ def _place(path: Path) -> Path:
     return path
 
 
-def _write_csv(stage: Stage, path: Path) -> None:
+def _write_csv(stage: FinishedStage, path: Path) -> None:
     table = stage.results().table
     # Without the byte-order mark, Excel garbles every letter outside ASCII.
     with path.open("w", newline="", encoding="utf-8-sig") as file:

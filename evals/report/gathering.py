@@ -9,13 +9,15 @@ import numpy as np
 
 from data_gen.errors import InputError
 from data_gen.format_version import FORMAT_VERSION
+from data_gen.items import ProbeSettings
+from data_gen.problems import ProblemSettings
 from evals.arms import ARMS
 from evals.report import phrases
 from evals.report.history import history
-from evals.report.run_folder import Model, RunFolder, Sweep, Training
+from evals.report.run_folder import Model, RunFolder, Sweep, TrainingFacts
 from evals.results import Pair, Results, read_results
 from evals.stats.analysis import analyse, deficit, gap, recovered_share, rescue_fraction
-from evals.stats.inputs import Method, Run
+from evals.stats.inputs import MethodRuns, Run
 
 STRATA = ("task", "format", "digits", "carries")
 
@@ -30,6 +32,7 @@ def gather(run: RunFolder) -> dict[str, Any]:
     base = run.results(run.model("base")) if run.models("base") else None
     origin = {
         "arms_given": bool(study.recipe.get("arms", {}).get("subject", {}).get("checkpoint")),
+        "fixed_shots": bool(study.recipe.get("probe", {}).get("fixed_shots")),
         "training_wordings": study.training_wordings,
     }
     report = {
@@ -41,7 +44,7 @@ def gather(run: RunFolder) -> dict[str, Any]:
         **found,
         "reference_tokens": study.analysis.reference_tokens,
         "budget_tokens": study.budget_tokens,
-        "standard_probe": _standard_probe(run, before, after),
+        "first_items": _first_items(run, before, after),
         "spending": {method.name: _spending(run, method) for method in methods},
         "curves": {method.name: _curve(run, before, method) for method in methods},
         "base": None if base is None else _gaps_to_base(base, before, after),
@@ -72,7 +75,7 @@ def _bits_per_byte(run: RunFolder, arms: dict[str, Model]) -> dict[str, dict[str
     return scores if all(scores.values()) else None
 
 
-def _method(run: RunFolder, name: str) -> Method:
+def _method(run: RunFolder, name: str) -> MethodRuns:
     runs = []
     for seed in run.seeds(name):
         arms = run.arms("after", method=name, seed=seed)
@@ -80,7 +83,7 @@ def _method(run: RunFolder, name: str) -> Method:
         tokens, mixed, trained = {}, {}, set()
         for arm, model in arms.items():
             stage = run.training(model)
-            summary = stage.read("training.json", Training)
+            summary = stage.read("training.json", TrainingFacts)
             # Should the two records disagree, the check of the budget takes the worse.
             tokens[arm] = max([summary.tokens, *(step.tokens for step in stage.steps)])
             trained.update(stage.read("problems.json", list[str]))
@@ -89,7 +92,7 @@ def _method(run: RunFolder, name: str) -> Method:
         leaked = len(trained.intersection(pair.subject.levels("problem")))
         runs.append(Run(pair, seed, tokens, leaked, mixed or None, _bits_per_byte(run, arms)))
     planned = run.study.recipe.get("posttraining", {}).get("seeds")
-    return Method(name, runs, name in run.study.methods, run.study.budget_tokens, planned)
+    return MethodRuns(name, runs, name in run.study.methods, run.study.budget_tokens, planned)
 
 
 def _outcome(before: Pair, after: dict[str, list[Pair]]) -> dict[str, Any]:
@@ -107,12 +110,16 @@ def _recovery(before: Pair, pairs: Sequence[Pair]) -> dict[str, Any]:
     }
 
 
-def _standard_probe(run: RunFolder, before: Pair, after: dict[str, list[Pair]]) -> dict | None:
+def _first_items(run: RunFolder, before: Pair, after: dict[str, list[Pair]]) -> dict | None:
     items = run.study.analysis.standard_items
     if len(before.subject.levels("item")) <= items or run.study.training_wordings == "file":
         return None
     first = {name: [pair.first_items(items) for pair in pairs] for name, pairs in after.items()}
-    return _outcome(before.first_items(items), first)
+    asked = {key: run.study.recipe.get(key, {}) for key in ("problems", "probe")}
+    standard = {"problems": ProblemSettings(), "probe": ProbeSettings()}
+    asked["probe"] = asked["probe"] | {"items": items}
+    is_standard = all(one.model_dump(mode="json") == asked[key] for key, one in standard.items())
+    return {"is_standard_probe": is_standard, **_outcome(before.first_items(items), first)}
 
 
 def _breakdown(column: str, before: Pair, after: dict[str, list[Pair]]) -> list[dict]:
@@ -126,7 +133,7 @@ def _breakdown(column: str, before: Pair, after: dict[str, list[Pair]]) -> list[
     return rows
 
 
-def _spending(run: RunFolder, method: Method) -> dict[str, Any]:
+def _spending(run: RunFolder, method: MethodRuns) -> dict[str, Any]:
     stage = run.stages.get(f"rate.{method.name}")
     return {
         "runs": [{"seed": each.seed, "tokens": each.tokens} for each in method.runs],
@@ -134,7 +141,7 @@ def _spending(run: RunFolder, method: Method) -> dict[str, Any]:
     }
 
 
-def _curve(run: RunFolder, before: Pair, method: Method) -> list[dict]:
+def _curve(run: RunFolder, before: Pair, method: MethodRuns) -> list[dict]:
     """Each checkpoint, then the end; a point's tokens are the subject's, averaged over seeds."""
     by_seed = [_checkpoints(run, method.name, each.seed) for each in method.runs]
     points: list[dict] = []
@@ -189,7 +196,7 @@ def _rescue(run: RunFolder, base: Results) -> dict[str, Any] | None:
         return None
     without, with_math = (run.model("rescue", method=mix) for mix in ("without_math", "with_math"))
     found = rescue_fraction(base, run.results(without), run.results(with_math), run.study.analysis)
-    spent = run.training(with_math).read("training.json", Training).tokens
+    spent = run.training(with_math).read("training.json", TrainingFacts).tokens
     return found.to_json() | {"tokens": spent}
 
 
@@ -210,7 +217,7 @@ def _gsm8k(run: RunFolder) -> dict[str, Any] | None:
     return _outcome(pair("before"), after) | {"other_models": accuracies}
 
 
-def _samples(before: Pair, methods: list[Method]) -> list[dict]:
+def _samples(before: Pair, methods: list[MethodRuns]) -> list[dict]:
     """One prompt for each outcome before post-training, by a rule that cannot pick and choose."""
 
     def row_of(results: Results, index: int) -> dict[str, Any]:

@@ -9,7 +9,8 @@ from data_gen.errors import InputError
 from data_gen.files import read_json
 from data_gen.hashing import hash_file
 from evals.record import changed_keys, read_record
-from evals.report.run_folder import STAGE_FILES, RunFolder, Stage
+from evals.report.run_folder import STAGE_FILES, FinishedStage, RunFolder
+from evals.results import read_results
 
 _POST_TRAINING_FILES = ("problems.json", "rate.json")
 
@@ -58,7 +59,7 @@ def moment(at: datetime) -> str:
     return at.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-def _post_training_probes(run: RunFolder) -> list[Stage]:
+def _post_training_probes(run: RunFolder) -> list[FinishedStage]:
     """Unused ones too, but not a sweep's scores, which are on validation problems."""
     earlier = {model.probe for model in run.models("before")} | {"probe.base"}
     return [
@@ -80,7 +81,7 @@ def _unrecorded(run: RunFolder, recorded: dict[str, Any]) -> list[dict]:
     ]
 
 
-def _altered(stage: Stage) -> list[str]:
+def _altered(stage: FinishedStage) -> list[str]:
     return [
         f"stages/{stage.folder.name}/{name}"
         for name, output in stage.manifest.outputs.items()
@@ -90,15 +91,15 @@ def _altered(stage: Stage) -> list[str]:
     ]
 
 
-def _attempt(run: RunFolder, stage: Stage) -> dict[str, Any]:
-    manifest = stage.manifest
+def _attempt(run: RunFolder, stage: FinishedStage) -> dict[str, Any]:
+    manifest, results = stage.manifest, stage.folder / "results.jsonl"
     used = run.stages.get(manifest.stage)
     defining = {"version", "settings", "inputs"}
     return {
         "stage": manifest.stage,
         "folder": f"stages/{stage.folder.name}",
         "finished": moment(manifest.finished),
-        "accuracy": stage.results().accuracy if stage.has("results.jsonl") else None,
+        "accuracy": read_results(results, ()).accuracy if results.is_file() else None,
         # None when the study no longer has a stage of this name.
         "changes": used
         and changed_keys(

@@ -231,6 +231,8 @@ def cautions(report: dict) -> list[str]:
         found.append("The arms were given as checkpoints, and may differ in more than a tokenizer.")
     if report["training_wordings"] != "training":
         found.append("Post-training used the probe's own wordings, so a gain may be one of format.")
+    if report["fixed_shots"]:
+        found.append("The probe's shots were fixed, which makes its intervals too narrow.")
     entries, attempts = report["record"]["entries"], report["record"]["attempts"]
     if not entries or entries[0]["probes_seen"]:
         found.append("The analysis was not recorded before the first post-training result.")

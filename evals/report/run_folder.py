@@ -45,7 +45,7 @@ class Model(BaseModel):
     gsm8k: str | None = None
 
 
-class Study(BaseModel):
+class StudyIndex(BaseModel):
     name: str
     note: str = ""
     recipe: dict[str, Any]
@@ -57,13 +57,13 @@ class Study(BaseModel):
     models: list[Model]
 
 
-class Cost(BaseModel):
+class StageCost(BaseModel):
     seconds: float
     device: str
     processes: int
 
 
-class Output(BaseModel):
+class OutputFile(BaseModel):
     sha256: str
 
 
@@ -73,26 +73,25 @@ class Manifest(BaseModel):
     fingerprint: str
     settings: dict[str, Any]
     inputs: dict[str, Any]
-    outputs: dict[str, Output] = {}
+    outputs: dict[str, OutputFile] = {}
     output_hash: str
     packages: dict[str, str]
     finished: Time
-    cost: Cost
+    cost: StageCost
 
 
-class Step(BaseModel):
+class LoggedStep(BaseModel):
     step: int
     tokens: int
     loss: float | None = None
     reward: float | None = None
 
 
-class Training(BaseModel):
+class TrainingFacts(BaseModel):
     steps: int
     tokens: int
     learning_rate: float
     mixed_groups: float | None = None
-    base_tokens: int | None = None
 
 
 class Trial(BaseModel):
@@ -107,7 +106,7 @@ class Sweep(BaseModel):
 
 
 @dataclass(frozen=True)
-class Stage:
+class FinishedStage:
     folder: Path
     manifest: Manifest
 
@@ -124,20 +123,20 @@ class Stage:
         return results
 
     @cached_property
-    def steps(self) -> list[Step]:
+    def steps(self) -> list[LoggedStep]:
         path = self.folder / "metrics.jsonl"
         lines = enumerate(_bytes(path).splitlines(), start=1)
-        shape = TypeAdapter(Step)
+        shape = TypeAdapter(LoggedStep)
         return [_parse(line, shape, f"{path}, line {n}") for n, line in lines if line.strip()]
 
 
 @dataclass(frozen=True)
 class RunFolder:
     folder: Path
-    study: Study
-    stages: dict[str, Stage]
+    study: StudyIndex
+    stages: dict[str, FinishedStage]
     # Finished stages that the current study does not use, oldest first.
-    unused: list[Stage]
+    unused: list[FinishedStage]
 
     def models(self, role: str, **fields: Any) -> list[Model]:
         found = [
@@ -166,7 +165,7 @@ class RunFolder:
     def bits_per_byte(self, model: Model) -> dict[str, float]:
         return self.stages[model.probe].read("bits_per_byte.json", dict[str, float])
 
-    def training(self, model: Model) -> Stage:
+    def training(self, model: Model) -> FinishedStage:
         if model.training is None:
             raise InputError(
                 f"{self.folder / 'study.json'} names no training stage for {model.probe}, so its "
@@ -191,7 +190,7 @@ def read_run_folder(folder: Path) -> RunFolder:
             f"{folder} is not a run folder: {fault}. Give the --out folder of `recovery run`, "
             "or a bundle."
         )
-    study = _read(folder / "study.json", Study, "Repeat `recovery run` to write it anew.")
+    study = _read(folder / "study.json", StudyIndex, "Repeat `recovery run` to write it anew.")
     named = [
         name
         for model in study.models
@@ -234,8 +233,8 @@ def _unfinished(name: str) -> bool:
     return ".partial" in after_fingerprint or ".lock" in after_fingerprint
 
 
-def _stage(folder: Path) -> Stage:
-    return Stage(folder, _read(folder / "manifest.json", Manifest))
+def _stage(folder: Path) -> FinishedStage:
+    return FinishedStage(folder, _read(folder / "manifest.json", Manifest))
 
 
 def _read(path: Path, shape: type[T], remedy: str = _RESTORE) -> T:

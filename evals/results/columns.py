@@ -69,12 +69,6 @@ class Results:
         vars(results)["keys"] = self.keys
         return results
 
-    def first_items(self, count: int) -> Self:
-        return self.select(_codes(self.table["item"])[0] < count)
-
-    def where(self, name: str, value: Any) -> Self:
-        return self.select(self.column(name) == value)
-
     def place(self, index: int) -> str:
         return f"{self.source}, {self.row_word} {self.rows[index]}"
 

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from data_gen.errors import InputError
+from evals.arms import ARMS
 from evals.results import Pair, Results
 from evals.stats import guards, verdict
-from evals.stats.cells import Cell, Stage
+from evals.stats.cells import BothArms, OneArm
 from evals.stats.estimates import (
     ALPHA,
     FEWEST_DIFFERING_ITEMS,
@@ -24,26 +25,26 @@ from evals.stats.findings import (
     Findings,
     MethodFindings,
     ReferenceTest,
-    Rescue,
+    RescueFindings,
     RunFindings,
     Share,
 )
-from evals.stats.inputs import BitsPerByte, Method
+from evals.stats.inputs import BitsPerByte, MethodRuns
 from evals.stats.settings import AnalysisSettings
 from evals.stats.shares import GapRatio
 
 
 def analyse(
     before: Pair,
-    methods: Sequence[Method],
+    methods: Sequence[MethodRuns],
     settings: AnalysisSettings,
     bits_per_byte_before: BitsPerByte | None = None,
 ) -> Findings:
-    """Every figure, guard and the verdict. For the standard probe, pass `first_items` of all."""
+    """Every figure, guard and the verdict."""
     names = [method.name for method in methods]
     if len(set(names)) < len(names):
         raise InputError(f"The methods {names} repeat a name; give seeds as runs of one method.")
-    stage = Stage([before], before)
+    stage = BothArms([before], before)
     first = stage.deficit()
     differing_items = int(np.count_nonzero(stage.item_sums))
     declared = [method for method in methods if method.declared]
@@ -67,8 +68,9 @@ def analyse(
         methods=found,
         verdict=outcome,
         reasons=tuple(reasons),
-        qualifications=tuple(
-            note for name, method in found.items() for note in verdict.qualifications(name, method)
+        qualifications=(
+            *(n for name, method in found.items() for n in verdict.qualifications(name, method)),
+            *(note for method in methods for note in _unchanged_arms(method, start)),
         ),
         plain_reading=all(readings) if readings and None not in readings else None,
     )
@@ -76,26 +78,26 @@ def analyse(
 
 def deficit(*pairs: Pair) -> Deficit:
     """Subject minus comparator; give one pair for each seed."""
-    return Stage(pairs, pairs[0]).deficit()
+    return BothArms(pairs, pairs[0]).deficit()
 
 
 def recovered_share(before: Pair, after: Sequence[Pair]) -> Share:
     """The share with Fieller's interval and no bootstrap; `after` has one pair for each seed."""
-    return GapRatio(Stage([before], before).gap, Stage(after, before).gap).fieller()
+    return GapRatio(BothArms([before], before).gap, BothArms(after, before).gap).fieller()
 
 
 def gap(models: Sequence[Results], base: Results) -> Difference:
     """Accuracy of one model (an entry for each seed) minus that of `base`."""
-    cell = Cell(models, base)
-    return item_mean(cell.correct - Cell([base], base).correct, cell.item_index).difference()
+    cell = OneArm(models, base)
+    return item_mean(cell.correct - OneArm([base], base).correct, cell.item_index).difference()
 
 
 def rescue_fraction(
     base: Results, without_math: Results, with_math: Results, settings: AnalysisSettings
-) -> Rescue:
+) -> RescueFindings:
     pairs = Pair(base, without_math), Pair(base, with_math)
-    gap_without, gap_with = (Stage([pair], pairs[0]).gap for pair in pairs)
-    return Rescue(
+    gap_without, gap_with = (BothArms([pair], pairs[0]).gap for pair in pairs)
+    return RescueFindings(
         base_accuracy=base.accuracy,
         without_math_accuracy=without_math.accuracy,
         with_math_accuracy=with_math.accuracy,
@@ -111,16 +113,16 @@ class _Start:
     """What every method is judged against."""
 
     pair: Pair
-    stage: Stage
+    stage: BothArms
     bits_per_byte: BitsPerByte | None
     # Without a deficit the contrast's sign says nothing about the share.
     testable: bool
     refuting_alpha: float
 
 
-def _judge(method: Method, start: _Start, settings: AnalysisSettings) -> MethodFindings:
+def _judge(method: MethodRuns, start: _Start, settings: AnalysisSettings) -> MethodFindings:
     before, reference = start.stage, settings.reference
-    after = Stage([run.pair for run in method.runs], start.pair)
+    after = BothArms([run.pair for run in method.runs], start.pair)
     ratio = GapRatio(before.gap, after.gap)
     test = ratio.test(reference)
     wider = None
@@ -164,12 +166,25 @@ def _judge(method: Method, start: _Start, settings: AnalysisSettings) -> MethodF
     )
 
 
+def _unchanged_arms(method: MethodRuns, start: _Start) -> list[str]:
+    """A copy of the comparator's earlier file would pass for a trained one."""
+    if not method.runs:
+        return []
+    after = BothArms([run.pair for run in method.runs], start.pair)
+    return [
+        f"After {method.name} the {arm} is right on exactly the prompts that it was before; check "
+        "that it was trained."
+        for arm, old, new in zip(ARMS, start.stage.cells, after.cells, strict=True)
+        if 0 < old.accuracy.value < 1 and (old.correct == new.correct).all()
+    ]
+
+
 def _cross_checked(ratio: GapRatio, settings: AnalysisSettings) -> Share:
     resampled = ratio.bootstrap(settings.bootstrap_draws, settings.bootstrap_seed)
     return replace(ratio.fieller(), ci_bootstrap=resampled)
 
 
-def _log_odds_share(before: Stage, after: Stage) -> Share:
+def _log_odds_share(before: BothArms, after: BothArms) -> Share:
     ratio = GapRatio(before.log_odds_gap, after.log_odds_gap)
     # At 0% or 100% the log-odds are infinite. The estimate then rests on a convention, and the
     # delta method would report no error for that arm.

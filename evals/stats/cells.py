@@ -13,7 +13,7 @@ from evals.stats.estimates import UNBOUNDED, Estimate, Z, item_mean, log_odds, s
 from evals.stats.findings import Deficit, Interval, Likelihood
 
 
-class Cell:
+class OneArm:
     """One arm at one stage, with an entry for each seed."""
 
     def __init__(self, models: Sequence[Results], same_prompts_as: Results) -> None:
@@ -43,10 +43,10 @@ class Cell:
         return item_mean(self.correct, self.item_index)
 
 
-class Stage:
+class BothArms:
     def __init__(self, pairs: Sequence[Pair], before: Pair) -> None:
-        self.subject = Cell([pair.subject for pair in pairs], before.subject)
-        self.comparator = Cell([pair.comparator for pair in pairs], before.subject)
+        self.subject = OneArm([pair.subject for pair in pairs], before.subject)
+        self.comparator = OneArm([pair.comparator for pair in pairs], before.subject)
         self.item_index = self.subject.item_index
         self.differences = self.subject.correct - self.comparator.correct
         self.gap = item_mean(self.differences, self.item_index)
@@ -71,7 +71,7 @@ class Stage:
         return subject - comparator
 
     @property
-    def cells(self) -> tuple[Cell, Cell]:
+    def cells(self) -> tuple[OneArm, OneArm]:
         return self.subject, self.comparator
 
     def deficit(self) -> Deficit:

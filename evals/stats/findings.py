@@ -162,7 +162,7 @@ class Findings(Finding):
 
 
 @dataclass(frozen=True)
-class Rescue(Finding):
+class RescueFindings(Finding):
     """Recovery pretraining. Each gap is base minus model, so a loss is positive, as published."""
 
     base_accuracy: float

@@ -6,7 +6,7 @@ from statistics import fmean
 import numpy as np
 
 from evals.arms import ARMS
-from evals.stats.cells import Stage
+from evals.stats.cells import BothArms
 from evals.stats.estimates import exceeds
 from evals.stats.findings import Guard, GuardEffect
 from evals.stats.inputs import BitsPerByte, Run
@@ -18,7 +18,7 @@ CEILING = 0.85
 FORGETTING = 0.02
 
 
-def damage(before: Stage, after: Stage, reference: float) -> Guard:
+def damage(before: BothArms, after: BothArms, reference: float) -> Guard:
     held = max(before.comparator.accuracy.value, after.comparator.accuracy.value)
     share = _share(before.gap.value, after.subject.accuracy.value - held)
     gain = (after.subject.accuracy - before.subject.accuracy).test()
@@ -35,7 +35,7 @@ def damage(before: Stage, after: Stage, reference: float) -> Guard:
     )
 
 
-def extraction(before: Stage, after: Stage, reference: float) -> Guard:
+def extraction(before: BothArms, after: BothArms, reference: float) -> Guard:
     if not (before.has("extracted") and after.has("extracted")):
         return _not_checked("blocks", "Not every file has the column `extracted`.")
     first, second = ([cell.values("extracted") for cell in s.cells] for s in (before, after))
@@ -50,7 +50,8 @@ def extraction(before: Stage, after: Stage, reference: float) -> Guard:
         "blocks",
         f"The extraction rate moved by {_points(moves[0])} for the subject and "
         f"{_points(moves[1])} for the comparator. On the {common.mean():.1%} of prompts extracted "
-        f"in all four cells, the share is {_shown(share)}.",
+        f"in all four cells, the share is {'undefined' if share is None else f'{share:.1%}'}"
+        + (", as the subject was not behind on them." if share is None and common.any() else "."),
         subject_move=moves[0],
         comparator_move=moves[1],
         extracted_in_all=float(common.mean()),
@@ -58,7 +59,7 @@ def extraction(before: Stage, after: Stage, reference: float) -> Guard:
     )
 
 
-def likelihood(before: Stage, after: Stage) -> Guard:
+def likelihood(before: BothArms, after: BothArms) -> Guard:
     if before.choice_gap is None or after.choice_gap is None:
         return _not_checked("blocks", "Not every file has the column `choice_correct`.")
     change = (after.choice_gap - before.choice_gap).test()
@@ -74,7 +75,7 @@ def likelihood(before: Stage, after: Stage) -> Guard:
     )
 
 
-def floor(after: Stage) -> Guard:
+def floor(after: BothArms) -> Guard:
     subject, comparator = (cell.accuracy.value for cell in after.cells)
     return _checked(
         exceeds(FLOOR, max(subject, comparator)),
@@ -106,7 +107,7 @@ def signal(runs: Sequence[Run]) -> Guard:
     )
 
 
-def ceiling(before: Stage, after: Stage, reference: float) -> Guard:
+def ceiling(before: BothArms, after: BothArms, reference: float) -> Guard:
     comparator = after.comparator.accuracy.value
     share = _share(before.log_odds_gap.value, after.log_odds_gap.value)
     return _checked(

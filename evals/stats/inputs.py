@@ -22,7 +22,7 @@ class Run:
 
 
 @dataclass(frozen=True)
-class Method:
+class MethodRuns:
     """A declared method with no runs, or fewer than `planned_seeds`, cannot decide the verdict."""
 
     name: str

@@ -45,7 +45,8 @@ class AnalysisSettings(Settings):
         if self.reference_ci == H51_REFERENCE_CI and self.reference != H51_REFERENCE:
             raise ValueError(
                 f"reference is {self.reference:g}, but reference_ci is still the interval of "
-                f"H51's {H51_REFERENCE}; give your own reference_ci, or null"
+                f"H51's {H51_REFERENCE}; give your own reference_ci and "
+                " reference_tokens, or null for each"
             )
         if not low <= self.reference <= high:
             raise ValueError(

@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 
 from evals.stats.estimates import FEWEST_DIFFERING_ITEMS
 from evals.stats.findings import Deficit, GuardEffect, MethodFindings, Verdict
-from evals.stats.inputs import Method
+from evals.stats.inputs import MethodRuns
 
 FEWEST_SEEDS = 3
 
 
-def faults(method: Method) -> tuple[str, ...]:
+def faults(method: MethodRuns) -> tuple[str, ...]:
     found = []
     for run in method.runs:
         name = method.name if run.seed is None else f"{method.name} (seed {run.seed})"
@@ -26,7 +26,7 @@ def faults(method: Method) -> tuple[str, ...]:
     return tuple(found)
 
 
-def is_finished(method: Method) -> bool:
+def is_finished(method: MethodRuns) -> bool:
     return len(method.runs) >= (method.planned_seeds or 1)
 
 
@@ -37,7 +37,7 @@ def shows_deficit(before: Deficit) -> bool:
 def decide(
     before: Deficit,
     differing_items: int,
-    declared: Sequence[Method],
+    declared: Sequence[MethodRuns],
     found: Mapping[str, MethodFindings],
     reference: float,
 ) -> tuple[Verdict, list[str]]:
@@ -155,4 +155,4 @@ def _fired(method: MethodFindings, effect: GuardEffect) -> list[str]:
 def p_value(p: float | None) -> str:
     if p is None:
         return "p undefined"
-    return "p < 0.0001" if p < 1e-4 else f"p = {p:.2g}"
+    return "p < 0.0001" if p < 1e-4 else f"p = {p:.4f}" if p < 0.01 else f"p = {p:.2g}"

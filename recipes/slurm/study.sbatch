@@ -57,7 +57,7 @@ phase() {
 phase recovery run "${study[@]}" --only prepare
 
 # Pretraining spans all nodes.
-# With status 2 the plan lists problems, which the stages themselves will judge.
+# With status 2 the plan lists errors, which the stages themselves will judge.
 plan=$(recovery plan "${study[@]}" --json || [ $? = 2 ])
 config=$(python -c 'import json, sys; print(json.load(sys.stdin)["accelerate_config"])' <<<"$plan")
 read -ra pretraining < <(python -c '

@@ -26,7 +26,7 @@ class TextSteps:
         return [TokenRow(ids[window], 1) for window in windows(len(ids), self.longest_row)]
 
 
-def pretrain(run: TrainingRun, ids: Path, sequence_length: int) -> dict[str, Any]:
+def pretrain_arm(run: TrainingRun, ids: Path, sequence_length: int) -> dict[str, Any]:
     check_context(run.model, sequence_length, "pretraining.sequence_length")
     steps = TextSteps(StepIds(ids), sequence_length)
     rows = train_supervised(run, Vocabulary.load(run.model), steps)

@@ -83,6 +83,8 @@ def compare(
 
 
 def _stage(stage: dict[str, Any]) -> list[str]:
+    from evals.stats.verdict import p_value
+
     accuracies = f"subject {stage['subject_accuracy']:.4f}, comparator "
     lines = [
         _line("accuracy", f"{accuracies}{stage['comparator_accuracy']:.4f}"),
@@ -93,8 +95,8 @@ def _stage(stage: dict[str, Any]) -> list[str]:
             _line("", f"95% {_interval(stage['ci_prompts'])} over prompts"),
             _line(
                 "sign test",
-                f"{_p(stage['sign_test_p'])} over prompts, "
-                f"{_p(stage['sign_test_items_p'])} over items",
+                f"{p_value(stage['sign_test_p'])} over prompts, "
+                f"{p_value(stage['sign_test_items_p'])} over items",
             ),
         ]
     for name in ("choice", "logprob"):
@@ -107,6 +109,8 @@ def _stage(stage: dict[str, Any]) -> list[str]:
 
 
 def _method(method: dict[str, Any], reference: float) -> list[str]:
+    from evals.stats.verdict import p_value
+
     share = method["recovered_share"]
     lines = [_line("recovered share", _share(share))]
     if share["ci_bootstrap"]:
@@ -122,7 +126,9 @@ def _method(method: dict[str, Any], reference: float) -> list[str]:
                 answer += "; no test applies"
                 break
             if test:
-                answer += f"; {label} {'yes' if test['passes'] else 'no'} ({_p(test['p_above'])})"
+                answer += (
+                    f"; {label} {'yes' if test['passes'] else 'no'} ({p_value(test['p_above'])})"
+                )
         lines.append(_line(f"above {reference:.4g}?", answer))
     return lines + [
         _line(f"{name} guard", f"{guard['status'].replace('_', ' '):<13}{guard['detail']}")
@@ -142,9 +148,3 @@ def _share(share: dict[str, Any]) -> str:
     estimate = "undefined" if share["estimate"] is None else f"{share['estimate']:.4f}"
     outside = f", anywhere outside {_interval(share['excluded'])}" if share["excluded"] else ""
     return f"{estimate}, 95% {_interval(share['ci'])}{outside}"
-
-
-def _p(p: float | None) -> str:
-    if p is None:
-        return "p undefined"
-    return "p < 0.0001" if p < 1e-4 else f"p = {p:.4f}"

@@ -37,7 +37,7 @@ def diagnose(
     as_json: JsonFlag = False,
 ) -> None:
     """Probe a model before and after a swap, and break down what it lost."""
-    from recovery.study.diagnosis import diagnosing
+    from recovery.diagnosis import diagnosing
 
     with work_prints_to_stderr():
         found = diagnosing.diagnose(

@@ -27,8 +27,8 @@ def plan(
         print_json(result)
     else:
         _print(result)
-    if result["problems"]:
-        raise InputError("\n       ".join(result["problems"]))
+    if result["errors"]:
+        raise InputError("\n       ".join(result["errors"]))
 
 
 def _print(result: dict[str, Any]) -> None:

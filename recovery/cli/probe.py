@@ -23,7 +23,7 @@ def probe(
     as_json: JsonFlag = False,
 ) -> None:
     """Score a model on the digit probe."""
-    from recovery.study import probing
+    from recovery.diagnosis import probing
 
     with work_prints_to_stderr():
         scores = probing.probe(

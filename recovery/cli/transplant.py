@@ -56,9 +56,8 @@ def transplant(
     if as_json:
         print_json(summary)
         return
-    lines = [
-        f"Wrote {out}: {summary['source_tokens']:,} tokens became {summary['target_tokens']:,}."
-    ]
+    sizes = summary["source_vocabulary"], summary["target_vocabulary"]
+    lines = [f"Wrote {out}: {sizes[0]:,} tokens became {sizes[1]:,}."]
     lines += [
         f"{count:>9,}  {route:<9}  {_MEANINGS[route]}"
         for route, count in summary["routes"].items()

@@ -4,23 +4,24 @@ Weights reach it as a file, so it must see the run's folder under the same path.
 them over NCCL instead, which ties trainer and server together: neither could restart alone.
 """
 
-import hashlib
 import json
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from http.client import HTTPException
 from pathlib import Path
 from typing import Any
 from urllib.error import HTTPError
+from urllib.parse import urlsplit
 from urllib.request import Request, urlopen
 
 from filelock import FileLock, Timeout
 
 from data_gen.errors import InputError, StageFailed
+from data_gen.hashing import hash_value
 from recovery.inference.sampling import DTYPE_NAMES, LOGPROBS_MODE, Draw, Sample
-from recovery.model_folders.files import CONFIG, WEIGHTS, read_json
+from recovery.model_folders.files import CONFIG, WEIGHTS, read_config
 from recovery.training import ranks
 from recovery.training.settings import Precision
 
@@ -93,13 +94,18 @@ def check_server(url: str, precision: Precision) -> dict[str, Any]:
 
 
 def _shape(model: Path) -> dict[str, Any]:
-    config = read_json(model / CONFIG)
+    config = read_config(model / CONFIG)
     return {key: config.get(key) for key in _SHAPE}
 
 
 @contextmanager
-def claimed_server(urls: Sequence[str], model: Path, precision: Precision) -> Iterator[str | None]:
-    """A server for this model that no other run on this machine then uses; None if all are busy."""
+def claimed_server(
+    urls: Sequence[str], model: Path, precision: Precision, shared: Path
+) -> Iterator[str | None]:
+    """A server for this model that no other run then uses; None if all are busy.
+
+    Other runs are those on this machine, and those on any machine that see the folder `shared`.
+    """
     shape = _shape(model)
     fitting = [url for url in urls if check_server(url, precision) == shape]
     if not fitting:
@@ -108,18 +114,19 @@ def claimed_server(urls: Sequence[str], model: Path, precision: Precision) -> It
             f"none of compute.vllm_servers holds a model with {wanted}. "
             f"Start one on {model.resolve()}."
         )
+    shared.mkdir(parents=True, exist_ok=True)
     for url in fitting:
-        name = hashlib.sha256(url.rstrip("/").encode()).hexdigest()[:16]
-        lock = FileLock(Path(tempfile.gettempdir()) / f"recovery-vllm-{name}.lock", mode=0o666)
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            continue
-        try:
+        name = f".recovery-vllm-{hash_value(url.rstrip('/'))[:16]}.lock"
+        # A loopback address is another server on each machine.
+        is_own = urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1")
+        with ExitStack() as locks:
+            try:
+                for folder in [Path(tempfile.gettempdir()), *([] if is_own else [shared])]:
+                    locks.enter_context(FileLock(folder / name, mode=0o666, blocking=False))
+            except Timeout:
+                continue
             yield url
-        finally:
-            lock.release()
-        return
+            return
     yield None
 
 

@@ -1,13 +1,13 @@
 """How many tokens a model can attend to."""
 
-import json
 from pathlib import Path
 
 from data_gen.errors import InputError
+from recovery.model_folders.files import CONFIG, read_config
 
 
 def check_context(model: Path, tokens: int, what: str) -> None:
-    config = json.loads((model / "config.json").read_text(encoding="utf-8-sig"))
+    config = read_config(model / CONFIG)
     limits = [config.get("max_position_embeddings"), config.get("n_positions")]
     limit = min(filter(None, limits), default=tokens)
     if tokens > limit:

@@ -9,6 +9,7 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 
 from data_gen.errors import InputError
+from data_gen.files import write_atomically
 
 CONFIG = "config.json"
 GENERATION_CONFIG = "generation_config.json"
@@ -31,7 +32,7 @@ HEAD_BIAS = "lm_head.bias"
 _LAYER_TENSOR = re.compile(r"((?:.*\.)?(?:layers|h)\.)\d+(\..+)")
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def read_config(path: Path) -> dict[str, Any]:
     """The file's object, or an empty one where there is no such file."""
     if not path.is_file():
         return {}
@@ -44,21 +45,15 @@ def read_json(path: Path) -> dict[str, Any]:
     return content
 
 
-def write_json(path: Path, content: dict[str, Any]) -> None:
-    write_text(path, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
-
-
-def write_text(path: Path, text: str) -> None:
-    """Replace the file, and never write through it: it may be a link into the hub's cache."""
-    draft = path.with_name(f".{path.name}.partial")
-    draft.write_text(text, encoding="utf-8")
-    draft.replace(path)
+def write_config(path: Path, content: dict[str, Any]) -> None:
+    """The file is replaced and never written through: it may be a link into the hub's cache."""
+    write_atomically(path, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
 
 
 def indexed_tensors(folder: Path) -> dict[str, str]:
     """The shard that the index names for each tensor."""
     index = folder / WEIGHTS_INDEX
-    shards = read_json(index).get("weight_map")
+    shards = read_config(index).get("weight_map")
     if not shards or not isinstance(shards, dict):
         raise InputError(f"{index} has no weight_map. Fetch it again.")
     for shard in shards.values():

@@ -47,6 +47,7 @@ Test = Callable[[NumberModel], list[Result]]
 SHELF = RECIPES / "numbers"
 _RECIPE = "numbers.yaml"
 _FACTS = "training.json"
+_CHECKPOINT = "checkpoint.pt"
 
 
 def load_experiment(recipe: PathText, overrides: Overrides = ()) -> Experiment:
@@ -100,6 +101,9 @@ def _check_same_training(recipe: Experiment, folder: Path) -> None:
         if folder.is_dir() and any(path.name != ".lock" for path in folder.iterdir()):
             raise InputError(f"--out {folder} holds other files. Choose a new or empty folder.")
         return
+    # A first attempt that left nothing, as when memory runs out, binds no setting.
+    if not any([*folder.glob(f"*/{_FACTS}"), *folder.glob(f"*/{_CHECKPOINT}")]):
+        return
     old = validate(Experiment, read_yaml(folder / _RECIPE), str(folder / _RECIPE))
     for key in ("seed", "encoding", "backbone", "tasks", "training", "grpo"):
         if getattr(old, key) != getattr(recipe, key):
@@ -107,7 +111,7 @@ def _check_same_training(recipe: Experiment, folder: Path) -> None:
 
 
 def _train_one(recipe: Experiment, name: Name, folder: Path, display: Display) -> None:
-    started, checkpoint = time.monotonic(), folder / "checkpoint.pt"
+    started, checkpoint = time.monotonic(), folder / _CHECKPOINT
     folder.mkdir(exist_ok=True)
     trainer = Trainer(recipe, name, display.say)
     display.start(name)

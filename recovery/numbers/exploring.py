@@ -81,14 +81,14 @@ def fit(
     job: Job,
     *,
     method: Exploration,
-    plan: Mapping[str, Any],
+    exploratory: Mapping[str, Any],
     problems: ProblemSettings,
     seed: int,
     precision: Precision,
 ) -> None:
     """All weights, with the optimiser of SFT, in one process."""
     settings, planned = (
-        Exploratory(methods=(method,), **plan),
+        Exploratory(methods=(method,), **exploratory),
         Schedule.load(job.inputs["schedule"]),
     )
     transformers.set_seed(seed)
@@ -99,8 +99,12 @@ def fit(
         raise InputError(f"this arm would spend {total:,} tokens: the schedule is another's")
     longest = max(len(row.tokens) for rows in steps for row in rows)
     check_context(job.inputs["model"], longest, "the longest training example")
+    groups: list[dict[str, Any]] = [
+        {"params": [weight for weight in model.parameters() if weight.ndim > 1]},
+        {"params": [weight for weight in model.parameters() if weight.ndim < 2], "weight_decay": 0},
+    ]
     optimiser = torch.optim.AdamW(
-        model.parameters(),
+        groups,
         settings.learning_rate,
         (0.9, 0.95),
         weight_decay=settings.weight_decay,

@@ -6,6 +6,7 @@ from pydantic import Field, model_validator
 
 from data_gen.numbers.tasks import TaskSettings
 from data_gen.settings import Count, Settings
+from recovery.training.settings import Precision
 
 Name = Literal[
     "digits", "chunks", "place_role", "abacus", "xval", "fone", "bittokens", "calculator"
@@ -51,6 +52,8 @@ class Training(Settings):
     learning_rate: float = Field(0.01, gt=0)
     # BitTokens: begin products and quotients with few bits, and share steps out by weakness.
     curriculum: bool = False
+    # Of the passes in training. Weights and tests are always fp32.
+    precision: Precision = "fp32"
     micro_batch_tokens: Count = Field(8192, ge=1)
 
 

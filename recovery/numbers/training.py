@@ -11,6 +11,7 @@ import torch
 import transformers
 
 from data_gen.files import replacing
+from data_gen.format_version import FORMAT_VERSION, refuse_newer
 from data_gen.numbers import traces
 from data_gen.numbers.questions import OPERATIONS, Question
 from data_gen.numbers.tasks import draw_question
@@ -86,7 +87,7 @@ class Trainer:
             rows,
             self.plan.micro_batch_tokens,
             loops=loops,
-            bf16=torch.cuda.is_available(),
+            bf16=self.plan.precision == "bf16",
         )
         self.optimiser.step()
         self.facts["steps"] = step
@@ -126,12 +127,16 @@ class Trainer:
         return [self.model, *self.optimiser.optimisers, *self.optimiser.schedules]
 
     def _keep(self, path: Path) -> None:
-        stage = self.curriculum and [self.curriculum.open_levels, self.curriculum.shares]
+        levels = self.curriculum and [self.curriculum.open_levels, self.curriculum.shares]
+        states = [part.state_dict() for part in self._parts()]
+        saved = {"states": states, "facts": self.facts, "curriculum": levels}
         with replacing(path) as draft:
-            torch.save([[part.state_dict() for part in self._parts()], self.facts, stage], draft)
+            torch.save({"format_version": FORMAT_VERSION, **saved}, draft)
 
     def _restore(self, path: Path) -> None:
-        states, self.facts, stage = torch.load(path, self.model.backbone.device, weights_only=True)
-        for part, state in zip(self._parts(), states, strict=True):
+        saved = torch.load(path, self.model.backbone.device, weights_only=True)
+        refuse_newer(saved, path)
+        for part, state in zip(self._parts(), saved["states"], strict=True):
             part.load_state_dict(state)
-        self.curriculum = stage and Curriculum(self.recipe.tasks, *stage)
+        self.facts, levels = saved["facts"], saved["curriculum"]
+        self.curriculum = levels and Curriculum(self.recipe.tasks, *levels)

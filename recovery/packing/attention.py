@@ -13,13 +13,13 @@ from recovery.packing.layout import Packing, Stack, as_tensor
 
 # Families tested equal to the plain path: attention alone mixes tokens, and the head is a bare
 # matrix. A recurrent layer or a scaled head would go wrong without a sign.
-FAMILIES = frozenset({"gpt2", "llama", "mistral", "qwen2", "qwen3"})
+PACKING_FAMILIES = frozenset({"gpt2", "llama", "mistral", "qwen2", "qwen3"})
 _NAME = "recovery_packed"
 
 
 def allow_packing(model: Any) -> None:
     """Let the model take `Packing.inputs`, if it is of a family that can."""
-    if model.config.model_type in FAMILIES:
+    if model.config.model_type in PACKING_FAMILIES:
         AttentionInterface.register(_NAME, _attend)
         AttentionMaskInterface.register(_NAME, sdpa_mask)
         model.set_attn_implementation(_NAME)

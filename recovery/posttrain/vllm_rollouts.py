@@ -48,7 +48,7 @@ def _engine(run: TrainingRun, longest_row: int) -> Iterator[Any]:
         yield LocalEngine.for_rollouts(run.model, run.precision, share, longest_row)
         return
     with ExitStack() as stack:
-        claim = partial(claimed_server, servers, run.model, run.precision)
+        claim = partial(claimed_server, servers, run.model, run.precision, run.logs)
         # All ranks ask in turn, since a long wait within one exchange would time out.
         while not (url := ranks.from_main(stack.enter_context(claim()) if ranks.is_main() else "")):
             time.sleep(2)

@@ -116,7 +116,7 @@ class Checker:
             check_source(name, self.outputs.pins.pinned(source))
 
     def _check_transplant(self, stage: Stage) -> None:
-        if stage.settings["settings"]["method"] == "focus":
+        if stage.settings["choices"]["method"] == "focus":
             check_focus_installed()
         if "text" in stage.settings:
             check_text(stage.settings["text"])

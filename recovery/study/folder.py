@@ -121,8 +121,9 @@ class Index:
             return False
         old, new = read_index(self.root), self._contents()
         moved = any(place and new["stages"].get(n) != place for n, place in old["stages"].items())
-        # Other hardware settings make no other study; precision and engine show in the stages.
-        return moved or old["recipe"] | {"compute": None} != new["recipe"] | {"compute": None}
+        # These make no other study. Precision and engine, which do, show in the stages.
+        labels = dict.fromkeys(("name", "note", "compute"))
+        return moved or old["recipe"] | labels != new["recipe"] | labels
 
     def _archive(self) -> None:
         folders = (self.root / "earlier" / str(number) for number in itertools.count(1))

@@ -130,7 +130,7 @@ class _Builder:
 
     def _transplant(self, base: Input, tokenizer: Input) -> Output:
         plan = self.recipe.transplant
-        settings: dict[str, Any] = {"settings": plan.choices}
+        settings: dict[str, Any] = {"choices": plan.choices}
         inputs = {"model": base, "tokenizer": tokenizer}
         if plan.donor:
             inputs["donor"] = Given(plan.donor, True)
@@ -151,7 +151,7 @@ class _Builder:
         inputs = {"corpus": Output(corpus), "tokenizer": tokenizer}
         ids = self.add(Stage(f"tokenize.{label}", "prepare", preparing.tokenize, size, inputs))
         seed = derive_seed(self.recipe.seed, "pretrain")
-        settings = {"settings": pretraining, "seed": seed} | self.precision
+        settings = {"pretraining": pretraining, "seed": seed} | self.precision
         inputs = {"model": model, "ids": Output(ids), "corpus": Output(corpus, SUMMARY)}
         stage = Stage(f"{purpose}.{label}", "pretrain", running_models.pretrain, settings, inputs)
         return Output(self.add(stage), "model")
@@ -247,7 +247,7 @@ class _Builder:
                 shared
                 | self.precision
                 | {
-                    "plan": plan.model_dump(exclude={"methods"}),
+                    "exploratory": plan.model_dump(exclude={"methods"}),
                     "seed": derive_seed(recipe.seed, "posttrain", seed),
                 }
             )

@@ -21,11 +21,11 @@ from data_gen.errors import InputError, StageFailed
 from data_gen.files import write_atomically
 from recovery.recipe.loading import dump_recipe
 from recovery.study import hardware
-from recovery.study.executing import STOP_FILE, Leases, read_state
 from recovery.study.graph import Study
 from recovery.study.outputs import Outputs
 from recovery.study.progress import Display
 from recovery.study.stage import LOGS, Stage
+from recovery.study.unfinished import STOP_FILE, Leases, read_state
 from recovery.training import stops
 
 _WORKER_VARIABLE = "RECOVERY_WORKER"

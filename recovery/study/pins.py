@@ -16,7 +16,7 @@ from data_gen.languages import load_pack
 from data_gen.own.reading import problem_file
 from data_gen.problems import ProblemSettings
 from recovery.arms.settings import Miniature
-from recovery.model_folders import hub
+from recovery.model_folders import contents, hub
 from recovery.study.stage import Given
 
 
@@ -52,7 +52,7 @@ class Pins:
     def content(self, given: Given) -> str:
         if not hub.is_local(given.name):
             return f"{given.name}@{self._revision(given)}"
-        return self._hash_files(hub.model_files(self.fetch(given), weights=given.weights))
+        return self._hash_files(contents.model_files(self.fetch(given), weights=given.weights))
 
     def pinned(self, value: Any) -> Any:
         """The settings, with every hub data set at its pinned revision."""

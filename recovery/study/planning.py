@@ -12,6 +12,7 @@ from data_gen.items import probe_prompts
 from evals.stats.estimates import FEWEST_DIFFERING_ITEMS
 from evals.stats.power import assumed_power
 from evals.stats.verdict import FEWEST_SEEDS
+from recovery.model_folders.contents import check_config
 from recovery.recipe.loading import Overrides, load_recipe
 from recovery.recipe.schema import Recipe
 from recovery.study import preparing
@@ -38,7 +39,7 @@ def plan(
 ) -> dict[str, Any]:
     """Stages, steps, tokens, memory, disk, time and power; null where they cannot be known.
 
-    `problems` lists what would stop the run, and `unchecked` what the hub could not be asked.
+    `errors` lists what would stop the run, and `unchecked` what the hub could not be asked.
     """
     loaded = load_recipe(recipe, overrides, {"subject": subject, "comparator": comparator})
     study, outputs = open_study(loaded, out)
@@ -52,7 +53,7 @@ def plan(
     nearest = next(p for p in (outputs.root, *outputs.root.resolve().parents) if p.exists())
     free = shutil.disk_usage(nearest).free
     if disk and disk > free:
-        planner.problems.append(
+        planner.errors.append(
             f"the study needs about {disk / 1e9:,.0f} GB of disk, but {nearest} has "
             f"{free / 1e9:,.0f} GB free. Choose another --out."
         )
@@ -71,7 +72,7 @@ def plan(
         "time_assumption": estimator.assumption,
         "power": chances,
         "warnings": _power_warnings(chances),
-        "problems": list(dict.fromkeys(planner.problems)),
+        "errors": list(dict.fromkeys(planner.errors)),
         "unchecked": list(dict.fromkeys(planner.unchecked)),
     }
 
@@ -79,7 +80,7 @@ def plan(
 @dataclass
 class _Planner:
     checker: Checker
-    problems: list[str] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)
     sizes: dict[str, tuple[int | None, int | None]] = field(default_factory=dict)
 
@@ -87,7 +88,7 @@ class _Planner:
         try:
             return work()
         except InputError as error:
-            (self.unchecked if isinstance(error, Unreachable) else self.problems).append(str(error))
+            (self.unchecked if isinstance(error, Unreachable) else self.errors).append(str(error))
             return None
 
     def shape(self) -> Shape:
@@ -100,9 +101,9 @@ class _Planner:
             vocabulary = self.checker.vocabulary(Output("tokenizers", "base"))
             return Shape.of(base_config(recipe.miniature, vocabulary))
         model = Given(recipe.checkpoints.get("comparator") or recipe.base or "", weights=True)
-        return Shape.of(
-            AutoConfig.from_pretrained(self.checker.path(model), trust_remote_code=False)
-        )
+        folder = self.checker.path(model)
+        check_config(folder, model.name)
+        return Shape.of(AutoConfig.from_pretrained(folder, trust_remote_code=False))
 
     def entry(self, stage: Stage, estimator: Estimator) -> dict[str, Any]:
         finished = bool(self.attempt(lambda: self.checker.outputs.is_finished(stage.name)))

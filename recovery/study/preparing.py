@@ -91,11 +91,11 @@ def tokenize(job: Job, *, base_tokens: int) -> None:
     )
 
 
-def transplant(job: Job, *, settings: Mapping[str, Any], text: Source | None = None) -> None:
+def transplant(job: Job, *, choices: Mapping[str, Any], text: Source | None = None) -> None:
     from recovery.arms.transplant.swap import swap
 
     donor = {"donor": str(job.inputs["donor"])} if "donor" in job.inputs else {}
-    plan = TransplantSettings.model_validate({**settings, **donor})
+    plan = TransplantSettings.model_validate({**choices, **donor})
     # A killed attempt may have left a draft, so each one works in a folder of its own.
     draft = Path(tempfile.mkdtemp(dir=job.out / WORK)) / "model"
     swap(job.inputs["model"], job.inputs["tokenizer"], draft, plan, _focus_text(job, text))

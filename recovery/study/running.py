@@ -11,7 +11,7 @@ from recovery.inference.engines import available_engine
 from recovery.recipe.loading import Overrides, load_recipe
 from recovery.recipe.schema import Recipe
 from recovery.study.checks import check_study
-from recovery.study.executing import STOP_FILE, Executor
+from recovery.study.executing import Executor
 from recovery.study.folder import PINS, Index, check_usable
 from recovery.study.graph import Study, build_study
 from recovery.study.launching import Launcher, is_worker, stop_with_launcher
@@ -19,6 +19,7 @@ from recovery.study.outputs import Outputs
 from recovery.study.pins import Pins
 from recovery.study.progress import Display
 from recovery.study.selection import select_stages
+from recovery.study.unfinished import STOP_FILE
 from recovery.training import ranks, stops
 
 

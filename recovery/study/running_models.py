@@ -7,7 +7,7 @@ from typing import Any
 
 from data_gen.corpus.shards import read_held_out
 from data_gen.files import read_json, write_json
-from data_gen.gsm8k import Question
+from data_gen.gsm8k import WordProblem
 from data_gen.items import read_prompts
 from data_gen.problems import ProblemSettings
 from evals.probe import count_progress, score_prompts, write_results
@@ -30,11 +30,11 @@ def base(job: Job, *, miniature: Miniature, problems: ProblemSettings, seed: int
     write_json(job.out / "training.json", facts | {"learning_rate": miniature.learning_rate})
 
 
-def pretrain(job: Job, *, settings: Pretraining, seed: int, precision: Precision) -> None:
-    from recovery.arms import pretraining
+def pretrain(job: Job, *, pretraining: Pretraining, seed: int, precision: Precision) -> None:
+    from recovery.arms.pretraining import pretrain_arm
 
-    run = _run(job, settings, settings.learning_rate, seed, precision)
-    facts = pretraining.pretrain(run, job.inputs["ids"], settings.sequence_length)
+    run = _run(job, pretraining, pretraining.learning_rate, seed, precision)
+    facts = pretrain_arm(run, job.inputs["ids"], pretraining.sequence_length)
     if ranks.is_main():
         base_tokens = read_json(job.inputs["corpus"])["tokens"]
         write_json(job.out / "training.json", facts | {"base_tokens": base_tokens})
@@ -87,7 +87,7 @@ def gsm8k(job: Job, *, completion_bytes: int, precision: Precision, engine: Engi
     from recovery.inference.engines import load_language_model
 
     model = load_language_model(job.inputs["model"], precision, engine, job.compute)
-    questions = [Question(**one) for one in read_json(job.inputs["prompts"])]
+    questions = [WordProblem(**one) for one in read_json(job.inputs["prompts"])]
     on_done = count_progress(model, (question.prompt for question in questions), job.progress)
     write_results(
         score_gsm8k(model, questions, completion_bytes, on_done), job.out / "results.jsonl"

@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from data_gen.files import PathText, read_json, user_path
-from recovery.study.executing import is_alive, partial_folder, read_state
 from recovery.study.folder import read_index
 from recovery.study.outputs import MANIFEST
+from recovery.study.unfinished import is_alive, partial_folder, read_state
 
 
 def status(folder: PathText) -> dict[str, Any]:

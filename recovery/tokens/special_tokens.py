@@ -105,9 +105,9 @@ def write_roles(roles: Roles, folder: Path) -> None:
     for name in (files.CONFIG, files.GENERATION_CONFIG):
         if not (folder / name).is_file():
             continue
-        config = files.read_json(folder / name)
+        config = files.read_config(folder / name)
         ids = {"bos_token_id": roles.bos, "eos_token_id": roles.eos, "pad_token_id": roles.pad}
         # A pad id in config.json freezes that embedding row, so EOS is not newly made one.
         if name == files.CONFIG and roles.pad == roles.eos and config.get("pad_token_id") is None:
             ids["pad_token_id"] = None
-        files.write_json(folder / name, config | ids)
+        files.write_config(folder / name, config | ids)

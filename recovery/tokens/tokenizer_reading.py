@@ -9,7 +9,7 @@ from tokenizers import AddedToken, Regex, Tokenizer, pre_tokenizers, processors
 
 from data_gen.errors import InputError
 from recovery.model_folders import files
-from recovery.model_folders.hub import tokenizer_files
+from recovery.model_folders.contents import tokenizer_files
 from recovery.tokens import token_bytes
 from recovery.tokens.special_tokens import Roles, read_roles
 from recovery.tokens.token_bytes import Spec
@@ -20,7 +20,7 @@ _CLASS_OF_MODEL = {"qwen2": "Qwen2Tokenizer", "gpt2": "GPT2Tokenizer"}
 
 def read_tokenizer(path: Path) -> tuple[Tokenizer, Roles]:
     tokens, *others = tokenizer_files(path)
-    configs = {file.name: files.read_json(file) for file in others if file.suffix == ".json"}
+    configs = {file.name: files.read_config(file) for file in others if file.suffix == ".json"}
     whole = path.is_file() or tokens.name == files.TOKENIZER
     backend = _parse(tokens) if whole else _convert(path, configs)
     spec = json.loads(backend.to_str())

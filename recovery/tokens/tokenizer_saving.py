@@ -6,6 +6,7 @@ from typing import Any
 
 from tokenizers import Tokenizer
 
+from data_gen.files import write_atomically
 from recovery.model_folders import files
 from recovery.tokens.special_tokens import Roles, write_roles
 
@@ -45,11 +46,11 @@ def save_tokenizer(backend: Tokenizer, roles: Roles, folder: Path) -> None:
     for stale in (files.SPECIAL_TOKENS, files.ADDED_TOKENS):
         (folder / stale).unlink(missing_ok=True)
     settings = {"tokenizer_class": "TokenizersBackend", **transformers_settings(backend, roles)}
-    if files.read_json(folder / files.CONFIG).get("model_type") not in _RESPECTED:
+    if files.read_config(folder / files.CONFIG).get("model_type") not in _RESPECTED:
         settings["auto_map"] = {"AutoTokenizer": [None, f"{_MODULE}.PlainTokenizer"]}
-        files.write_text(folder / f"{_MODULE}.py", _MODULE_TEXT)
-    files.write_text(folder / files.TOKENIZER, backend.to_str())
-    files.write_json(folder / files.TOKENIZER_CONFIG, settings)
+        write_atomically(folder / f"{_MODULE}.py", _MODULE_TEXT)
+    write_atomically(folder / files.TOKENIZER, backend.to_str())
+    files.write_config(folder / files.TOKENIZER_CONFIG, settings)
     write_roles(roles, folder)
     check_reload(backend, roles, folder)
 

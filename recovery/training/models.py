@@ -36,6 +36,8 @@ def load_model(folder: Path, dtype: torch.dtype = torch.float32) -> Any:
     if missing := sorted(loading["missing_keys"]):
         # transformers would fill them at random and only warn.
         raise InputError(f"{folder}: {len(missing)} weights are missing, such as {missing[0]}")
+    # A pad id in the config would freeze that row, which is EOS's in many tokenizers.
+    model.get_input_embeddings().padding_idx = None
     allow_packing(model)
     return model
 
@@ -79,7 +81,7 @@ def save_weights(trainer: Any, run: TrainingRun, folder: Path) -> None:
     if ranks.is_main():
         shutil.rmtree(folder, ignore_errors=True)
         if run.lora is None:
-            state = _cast(_without_twins(state, trainer.model), DTYPES[run.precision])
+            state = _cast(_without_tied_copies(state, trainer.model), DTYPES[run.precision])
         options = {"save_embedding_layers": False} if run.lora else {}
         trainer.model.save_pretrained(folder, state_dict=state, **options)
     ranks.barrier()
@@ -115,7 +117,7 @@ def _link(source: str, target: str) -> None:
         shutil.copyfile(source, target)
 
 
-def _without_twins(state: dict[str, torch.Tensor], model: Any) -> dict[str, torch.Tensor]:
+def _without_tied_copies(state: dict[str, torch.Tensor], model: Any) -> dict[str, torch.Tensor]:
     """A tied head is saved once. DeepSpeed hands it over as a copy."""
     every, distinct = (
         dict(model.named_parameters(remove_duplicate=once)) for once in (False, True)

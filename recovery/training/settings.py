@@ -8,11 +8,11 @@ from data_gen.settings import Count, Settings
 
 Precision = Literal["fp32", "bf16"]
 Engine = Literal["transformers", "vllm"]
-Address = Annotated[str, Field(pattern=r"^https?://([\w.-]+|\[[\w:]+\])(:\d+)?(/\S*)?$")]
+Address = Annotated[str, Field(pattern=r"^https?://([\w.-]+|\[[\w:]+\])(:\d+)?(/[^\s?#]*)?$")]
 
 
 class Compute(Settings):
-    """Only `precision` and `engine` change results, so only they enter fingerprints."""
+    """Only `precision` and `engine` enter fingerprints. The rest changes rounding at most."""
 
     precision: Precision = "fp32"
     engine: Literal["auto", "transformers", "vllm"] = "auto"

@@ -6,7 +6,7 @@ import numpy as np
 
 from evals.results import Pair, Results
 from evals.stats.analysis import analyse
-from evals.stats.inputs import Method, Run
+from evals.stats.inputs import MethodRuns, Run
 from evals.stats.settings import AnalysisSettings
 
 FORMATS = ("symbolic", "english", "polish")
@@ -58,7 +58,7 @@ def item_means(both):
 
 def judged(before, *after, settings=SETTINGS, **facts):
     """The findings for one method, sft, with a seed for each pair."""
-    return analyse(before, [Method("sft", [Run(one, **facts) for one in after])], settings)
+    return analyse(before, [MethodRuns("sft", [Run(one, **facts) for one in after])], settings)
 
 
 def save(path, model):

@@ -61,10 +61,11 @@ def test_the_standard_probe_is_the_first_items(full):
     right = []
     path = stage_file(folder, "probe.subject", "results.jsonl")
     edit(path, lambda rows: right.extend(row["correct"] for row in rows[:120]) or rows)
-    before = found["standard_probe"]["before"]
+    before = found["first_items"]["before"]
     assert (before["items"], before["prompts"]) == (40, 120)
     assert before["subject_accuracy"] == pytest.approx(sum(right) / 120)
-    assert "the first 40 items (120 prompts)" in text
+    assert "The first 40 items (120 prompts)" in text
+    assert not found["first_items"]["is_standard_probe"]
 
 
 def test_curves_count_the_subjects_tokens_and_end_at_the_result(full):

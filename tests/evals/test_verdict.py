@@ -6,7 +6,7 @@ from pytest import approx
 
 from evals.results import Pair
 from evals.stats.analysis import analyse
-from evals.stats.inputs import Method, Run
+from evals.stats.inputs import MethodRuns, Run
 from evals.stats.settings import AnalysisSettings
 from tests.evals.outcomes import SETTINGS, judged, pair, results, right
 
@@ -19,7 +19,7 @@ def verdict(*methods, before=BEFORE):
 
 
 def method(name, after, **options):
-    return Method(name, [Run(after)], **options)
+    return MethodRuns(name, [Run(after)], **options)
 
 
 def fired(findings):
@@ -55,7 +55,7 @@ def test_a_share_equal_to_the_reference_is_not_above_it():
 @pytest.mark.parametrize(("tokens", "expected"), [(5000, "supported"), (5001, "invalid")])
 def test_one_token_over_the_budget_is_invalid(tokens, expected):
     run = Run(GOOD, tokens={"subject": 4000, "comparator": tokens})
-    assert verdict(Method("sft", [run], budget_tokens=5000)) == expected
+    assert verdict(MethodRuns("sft", [run], budget_tokens=5000)) == expected
 
 
 def test_training_on_the_probe_is_invalid_before_anything_else():
@@ -77,7 +77,7 @@ def test_a_handful_of_differing_items_decides_nothing():
 
 
 def test_an_exploratory_method_neither_helps_nor_harms():
-    leaky = Method("extra", [Run(POOR, probe_problems_trained=3)], declared=False)
+    leaky = MethodRuns("extra", [Run(POOR, probe_problems_trained=3)], declared=False)
     found = analyse(BEFORE, [method("sft", GOOD), leaky], SETTINGS)
     assert found.verdict == "supported"
     assert any("trained on 3" in note for note in found.qualifications)
@@ -86,7 +86,7 @@ def test_an_exploratory_method_neither_helps_nor_harms():
 
 def test_unfinished_methods_decide_nothing():
     assert verdict() == "inconclusive"
-    assert verdict(method("sft", GOOD), Method("grpo", [])) == "inconclusive"
+    assert verdict(method("sft", GOOD), MethodRuns("grpo", [])) == "inconclusive"
     assert verdict(method("sft", GOOD, planned_seeds=5)) == "inconclusive"
     assert verdict(method("sft", POOR, planned_seeds=5)) == "inconclusive"
 
@@ -181,7 +181,7 @@ def test_a_constant_log_odds_gap_near_the_ceiling_qualifies_the_headline():
 def test_forgetting_only_warns(bits, warns):
     earlier = {"subject": {"polish": 1.0, "english": 1.0}}
     run = Run(GOOD, bits_per_byte={"subject": {"polish": 0.9, "english": bits}})
-    found = analyse(BEFORE, [Method("sft", [run])], SETTINGS, earlier)
+    found = analyse(BEFORE, [MethodRuns("sft", [run])], SETTINGS, earlier)
     assert found.verdict == "supported"
     assert any("subject on english" in note for note in found.qualifications) == warns
 

@@ -6,9 +6,9 @@ from scipy import stats
 
 import recovery
 from evals.grader import grade
-from recovery.study.diagnosis.diagnosing import break_down
-from recovery.study.diagnosis.mistakes import mistake
-from recovery.study.diagnosis.splitting import compare_splitting
+from recovery.diagnosis.diagnosing import break_down
+from recovery.diagnosis.mistakes import mistake
+from recovery.diagnosis.splitting import compare_splitting
 from recovery.tokens.vocabulary import Vocabulary
 from tests.recovery import tiny
 from tests.recovery.conftest import SMALL

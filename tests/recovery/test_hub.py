@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 
 from data_gen.errors import InputError
 from recovery.arms.transplant.swap import transplant
-from recovery.model_folders import hub
+from recovery.model_folders import contents, hub
 from tests.recovery import tiny
 
 COMMIT = "ab" * 20
@@ -178,10 +178,10 @@ def test_a_fingerprint_covers_what_is_read_and_nothing_else(model):
     for name in ("README.md", "vocab.json", "merges.txt", "consolidated.safetensors"):
         (model / name).touch()
     small = {"config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json"}
-    assert names(hub.model_files(model, weights=False)) == small
+    assert names(contents.model_files(model, weights=False)) == small
     shards = names(model.glob("model-*.safetensors"))
     assert len(shards) > 1
-    assert names(hub.model_files(model, weights=True)) == small | shards
+    assert names(contents.model_files(model, weights=True)) == small | shards
 
 
 def _config(**changes):
@@ -239,4 +239,4 @@ def _index_outside(model):
 def test_an_unfit_folder_is_refused(model, spoil, reason):
     spoil(model)
     with pytest.raises(InputError, match=reason):
-        hub.check_model(model)
+        contents.check_model(model)

@@ -15,7 +15,7 @@ from recovery.inference import shared_prompts
 from recovery.inference.completion import ending
 from recovery.inference.transformers_model import TransformersModel
 from recovery.packing import reader
-from recovery.packing.attention import FAMILIES, takes_packing
+from recovery.packing.attention import PACKING_FAMILIES, takes_packing
 from recovery.packing.layout import Memory
 from recovery.tokens.answers import encode_together
 from recovery.tokens.vocabulary import Vocabulary
@@ -70,7 +70,7 @@ def test_trained_arms_answer_as_the_plain_path_does(small, stage, monkeypatch):
 @pytest.mark.parametrize(
     ("family", "options"),
     [
-        *((family, {}) for family in sorted(FAMILIES)),
+        *((family, {}) for family in sorted(PACKING_FAMILIES)),
         ("mistral", {"sliding_window": 5}),
         ("qwen2", {"use_sliding_window": True, "sliding_window": 5, "max_window_layers": 1}),
         # Its head scales the logits, so it takes the plain path.
@@ -83,7 +83,7 @@ def test_every_family_answers_as_the_plain_path_does(tmp_path, family, options):
     tiny.save_model(tmp_path, family, kind, padding=8, initializer_range=0.3, **options)
     GenerationConfig(repetition_penalty=5.0).save_pretrained(tmp_path)
     model = TransformersModel(tmp_path, "fp32")
-    assert takes_packing(model.model) == (family in FAMILIES)
+    assert takes_packing(model.model) == (family in PACKING_FAMILIES)
     assert_equals_plain(model)
 
 

@@ -7,7 +7,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from recovery.packing.attention import FAMILIES, allow_packing
+from recovery.packing.attention import PACKING_FAMILIES, allow_packing
 from recovery.packing.layout import Packing
 from recovery.packing.reader import Reader
 from recovery.packing.tree import TokenTree
@@ -15,7 +15,7 @@ from tests.recovery import tiny
 
 # So few tokens make sequences share beginnings, repeat, and contain one another.
 SEQUENCES = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=12), min_size=1, max_size=8)
-MODELS = st.sampled_from([*sorted(FAMILIES), "windowed"])
+MODELS = st.sampled_from([*sorted(PACKING_FAMILIES), "windowed"])
 
 
 @cache

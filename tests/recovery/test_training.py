@@ -14,7 +14,7 @@ from data_gen.corpus.shards import read_steps
 from data_gen.examples import training_examples
 from data_gen.problems import ProblemSettings
 from recovery import InputError, StageFailed
-from recovery.arms.pretraining import pretrain
+from recovery.arms.pretraining import pretrain_arm
 from recovery.posttrain.methods import posttrain
 from recovery.posttrain.schedule import Rollouts, Schedule, encode_example, make_schedule
 from recovery.posttrain.settings import Grpo, Sft
@@ -49,7 +49,7 @@ def test_both_arms_are_fed_the_same_text_at_every_step(small, tmp_path):
     for name in ARMS:
         vocabulary = Vocabulary.load(arm(small, name))
         with training_passes() as passes:
-            pretrain(
+            pretrain_arm(
                 training_run(arm(small, name), tmp_path / name),
                 small.stage(f"tokenize.{name}"),
                 2000,
@@ -69,7 +69,7 @@ def test_both_arms_are_fed_the_same_text_at_every_step(small, tmp_path):
 @pytest.mark.parametrize("micro_batch_tokens", [64, 200, 8192])
 def test_pretraining_equals_a_plain_loop_on_the_token_mean(small, tmp_path, micro_batch_tokens):
     run = training_run(arm(small), tmp_path, {"micro_batch_tokens": micro_batch_tokens})
-    pretrain(run, small.stage("tokenize.subject"), 64)
+    pretrain_arm(run, small.stage("tokenize.subject"), 64)
     model = AutoModelForCausalLM.from_pretrained(arm(small))
     optimiser = torch.optim.AdamW(model.parameters(), betas=(0.9, 0.95), weight_decay=0)
     steps = StepIds(small.stage("tokenize.subject"))
@@ -317,7 +317,7 @@ def test_compiled_layers_train_as_eager_ones_do(small, tmp_path, monkeypatch):
     monkeypatch.setattr(torch.nn.Module, "compile", lambda self: compile_(self, backend=backend))
     for kernels in ("eager", "compile"):
         run = training_run(arm(small), tmp_path / kernels, {"kernels": kernels})
-        pretrain(run, small.stage("tokenize.subject"), 64)
+        pretrain_arm(run, small.stage("tokenize.subject"), 64)
     assert graphs
     models = (tmp_path / "compile/model", tmp_path / "eager/model", arm(small))
     assert share_of_update_apart(*models) < 2e-3

@@ -256,7 +256,7 @@ def test_real_qwen_with_real_apt4(real_data, tmp_path):
     for name in ("vocab.json", "merges.txt", "tokenizer_config.json"):
         shutil.copyfile(real_data / "tokenizers" / "qwen2.5" / name, model / name)
     summary = transplant(model, real_data / "tokenizers" / "apt4", out)
-    assert (summary["source_tokens"], summary["source_rows"]) == (151_665, 151_936)
+    assert (summary["source_vocabulary"], summary["source_rows"]) == (151_665, 151_936)
     assert (summary["routes"]["byte_twin"], summary["warnings"]) == (94, [])
 
     spelling = {i: token for token, i in json.loads((model / "vocab.json").read_bytes()).items()}

@@ -305,17 +305,17 @@ def test_a_server_gives_the_colocated_run_whatever_it_served_before(untied, serv
 
 
 def test_a_server_of_another_precision_or_arm_is_refused_and_a_busy_one_awaited(
-    subject, untied, served
+    subject, untied, served, tmp_path
 ):
     with pytest.raises(InputError, match="--dtype bfloat16"):
         check_engine("vllm", served.model_copy(update={"precision": "bf16"}))
     with (
         pytest.raises(InputError, match="vocab_size 512"),
-        claimed_server(served.vllm_servers, subject.parent / "comparator", "fp32"),
+        claimed_server(served.vllm_servers, subject.parent / "comparator", "fp32", tmp_path),
     ):
         pass
     with ExitStack() as first, ExitStack() as second:
-        claim = partial(claimed_server, served.vllm_servers, untied.subject, "fp32")
+        claim = partial(claimed_server, served.vllm_servers, untied.subject, "fp32", tmp_path)
         assert first.enter_context(claim()) is not None
         assert second.enter_context(claim()) is None
         with patch.object(vllm_rollouts, "time") as clock:

@@ -66,7 +66,7 @@ def training_passes():
 
 def plain_paths():
     """Treat every model as one of a family that has no fast path."""
-    return patch.object(attention, "FAMILIES", frozenset())
+    return patch.object(attention, "PACKING_FAMILIES", frozenset())
 
 
 @contextmanager

@@ -23,9 +23,11 @@ def accuracies(report: dict) -> Section:
         1.1 + 0.45 * len(stages),
     )
     tables = [_accuracy_table("All", stages)]
-    if report["standard_probe"]:
-        first = phrases.stages(report, report["standard_probe"])
-        tables.append(_accuracy_table("The standard probe: the first", first))
+    if report["first_items"]:
+        first = phrases.stages(report, report["first_items"])
+        is_standard = report["first_items"]["is_standard_probe"]
+        which = "The standard probe: the first" if is_standard else "The first"
+        tables.append(_accuracy_table(which, first))
     sign_tests = Group([_sign_tests(report)], "Sign tests, and intervals over prompts")
     return Section("accuracy", "Accuracy", [Group([chart, tables[0]]), *tables[1:], sign_tests])
 

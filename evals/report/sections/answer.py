@@ -67,9 +67,9 @@ def _readings(report: dict, methods: dict[str, dict]) -> Table:
         rows.append(["Overall", "", _yes(report["plain_reading"]), phrases.verdict(report)])
     return Table(
         f"Is the share above the reference of {phrases.percent(report['reference'])}?",
-        ["Method", "Recovered share", "Literal reading", "Tested reading"],
+        ["Method", "Recovered share", "Plain reading", "Tested reading"],
         rows,
-        "The literal reading follows the wording of H51, and asks only whether the estimate is "
+        "The plain reading follows the wording of H51, and asks only whether the estimate is "
         "above the reference. The tested reading asks whether it is so beyond chance, one-sided "
         "at 2.5%; with the guards, it gives the verdict for all declared methods together. "
         "Both are about the models of this study.",
@@ -99,7 +99,7 @@ def shares(report: dict) -> Section:
         series.append(Series(name, paint, [Mark.of_share(len(series), share)], hollow))
         rows.append([name, phrases.share(share)])
 
-    standard = report["standard_probe"]
+    standard = report["first_items"]
     for name, method in report["methods"].items():
         label, paint = phrases.label(report, name), colour(report, name)
         add(label, method["recovered_share"], paint, not method["declared"])

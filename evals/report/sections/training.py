@@ -16,7 +16,7 @@ from evals.report.document import (
     Section,
     Table,
 )
-from evals.report.run_folder import Model, RunFolder, Step, Training
+from evals.report.run_folder import LoggedStep, Model, RunFolder, TrainingFacts
 
 _WORDINGS = {
     "training": "Post-training used wordings of its own, and none of the probe's formats.",
@@ -46,10 +46,11 @@ def training(report: dict, run: RunFolder) -> Section:
         if trained := [model for model in trained if run.training(model).steps]:
             curves.append(_curves(run, f"training-{len(curves) + 1}", title, trained))
     blocks: list[Block] = [Paragraph(_WORDINGS[report["training_wordings"]])] if run.methods else []
-    if given := [f"the {model.arm}" for model in run.models("before") if not model.training]:
-        text = (
-            f"This study did not pretrain {phrases.listed(given)}. Arms that are given as "
-            "checkpoints may differ in more than their tokenizer."
+    if not any(model.training for model in run.models("before")):
+        text = "This study pretrained neither arm. " + (
+            "Arms that are given as checkpoints may differ in more than their tokenizer."
+            if report["arms_given"]
+            else "The subject is the bare transplant, and the comparator the base."
         )
         blocks.append(Paragraph(text, "quiet"))
     if rows:
@@ -84,7 +85,7 @@ def _curves(run: RunFolder, name: str, title: str, models: list[Model]) -> Chart
 
 def _summary(run: RunFolder, model: Model) -> Row:
     stage = run.training(model)
-    summary = stage.read("training.json", Training)
+    summary = stage.read("training.json", TrainingFacts)
     return [
         stage.manifest.stage,
         f"{summary.steps:,}",
@@ -96,7 +97,7 @@ def _summary(run: RunFolder, model: Model) -> Row:
     ]
 
 
-def _first_and_last(steps: list[Step], quantity: str) -> str:
+def _first_and_last(steps: list[LoggedStep], quantity: str) -> str:
     values = [getattr(step, quantity) for step in steps if getattr(step, quantity) is not None]
     if not values:
         return phrases.NONE

@@ -6,7 +6,7 @@ from typing import Any
 from evals.report import phrases
 from evals.report.as_markdown import as_markdown
 from evals.report.document import Block, Cautions, Document, Paragraph, Row, Section, Table
-from evals.report.run_folder import RunFolder, Training
+from evals.report.run_folder import RunFolder, TrainingFacts
 from recovery.arms.export.choosing import Candidate, Choice
 
 # How a manifest names a hub model. A local one is named by its hash, so no path is published.
@@ -119,7 +119,7 @@ def _origins(run: RunFolder, model: Candidate) -> dict[str, str]:
     manifest = run.stages["transplant"].manifest
     labels = {"model": "Starting model", "tokenizer": "Tokenizer", "donor": "Donor"}
     found = {label: manifest.inputs[key] for key, label in labels.items() if key in manifest.inputs}
-    return found | {"Transplant": manifest.settings["settings"]["method"]}
+    return found | {"Transplant": manifest.settings["choices"]["method"]}
 
 
 def _training(run: RunFolder, model: Candidate, origins: dict[str, str]) -> Table:
@@ -130,7 +130,7 @@ def _training(run: RunFolder, model: Candidate, origins: dict[str, str]) -> Tabl
     }
     for label, one in trained.items():
         if one.training:
-            facts = run.training(one).read("training.json", Training)
+            facts = run.training(one).read("training.json", TrainingFacts)
             size = f"{facts.tokens:,} tokens in {phrases.count(facts.steps, 'step')}"
             rows.append([label, f"{size}, learning rate {facts.learning_rate:g}"])
     return Table("", ["Part", "Is"], rows, "A local input is named by its hash.", words=2)

@@ -12,6 +12,7 @@ import torch
 from safetensors import safe_open
 
 from data_gen.errors import InputError
+from data_gen.files import write_atomically
 from recovery.arms.transplant.checkpoint import copy_shard, write_index
 from recovery.model_folders import files
 from recovery.tokens.special_tokens import write_roles
@@ -23,7 +24,7 @@ _QWEN2_ONLY = ("use_sliding_window", "sliding_window", "max_window_layers", "lay
 
 def write_portable(model: Path, out: Path, texts: Sequence[str]) -> str:
     """Write the model, check its ids on `texts` too, and return its model_type."""
-    config = files.read_json(model / files.CONFIG)
+    config = files.read_config(model / files.CONFIG)
     converts = config["model_type"] == "qwen2"
     if converts:
         config = _as_llama(config, model)
@@ -35,14 +36,14 @@ def write_portable(model: Path, out: Path, texts: Sequence[str]) -> str:
     write_index(out, shards, total_bytes)
     configs = {
         files.CONFIG: config,
-        files.GENERATION_CONFIG: files.read_json(model / files.GENERATION_CONFIG),
-        files.TOKENIZER_CONFIG: files.read_json(model / files.TOKENIZER_CONFIG),
+        files.GENERATION_CONFIG: files.read_config(model / files.GENERATION_CONFIG),
+        files.TOKENIZER_CONFIG: files.read_config(model / files.TOKENIZER_CONFIG),
     }
     for name, content in configs.items():
         kept = {k: v for k, v in content.items() if k not in ("auto_map", "_name_or_path")}
-        files.write_json(out / name, kept)
+        files.write_config(out / name, kept)
     vocabulary = Vocabulary.load(model)
-    files.write_text(out / files.TOKENIZER, vocabulary.backend.to_str())
+    write_atomically(out / files.TOKENIZER, vocabulary.backend.to_str())
     write_roles(vocabulary.roles, out)
     try:
         check_reload(vocabulary.backend, vocabulary.roles, out, texts)

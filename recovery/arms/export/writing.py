@@ -5,14 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from data_gen.errors import InputError
-from data_gen.files import PathText, user_path
+from data_gen.files import PathText, user_path, write_atomically
 from data_gen.hashing import hash_file
 from evals.report.gathering import gather
-from evals.report.run_folder import Stage, read_run_folder
+from evals.report.run_folder import FinishedStage, read_run_folder
 from recovery.arms.export.card import model_card, selection_warning
 from recovery.arms.export.choosing import choose
 from recovery.arms.export.portable import write_portable
-from recovery.model_folders import files, hub
+from recovery.model_folders import contents, files
 from recovery.model_folders.new_folder import all_or_nothing, check_empty
 
 _PROMPTS_CHECKED = 1000
@@ -39,8 +39,8 @@ def export(
     prompts = run.results(entry).levels("prompt")[:_PROMPTS_CHECKED]
     with all_or_nothing(out) as draft:
         model_type = write_portable(model, draft, prompts)
-        as_llama = model_type != files.read_json(model / files.CONFIG)["model_type"]
-        files.write_text(draft / "README.md", model_card(run, report, choice, as_llama=as_llama))
+        as_llama = model_type != files.read_config(model / files.CONFIG)["model_type"]
+        write_atomically(draft / "README.md", model_card(run, report, choice, as_llama=as_llama))
     warnings = [selection_warning(choice.best_of)] if choice.best_of > 1 else []
     return {
         **asdict(choice.model),
@@ -51,7 +51,7 @@ def export(
     }
 
 
-def _unchanged_model(stage: Stage) -> Path:
+def _unchanged_model(stage: FinishedStage) -> Path:
     """The card's figures are true only of the very files that were probed."""
     model = stage.folder / "model"
     if not model.is_dir():
@@ -59,9 +59,9 @@ def _unchanged_model(stage: Stage) -> Path:
             f"{model} is missing. A bundle holds no weights: give the --out folder of "
             "`recovery run`."
         )
-    hub.check_model(model)
+    contents.check_model(model)
     recorded = {stage.folder / name: file.sha256 for name, file in stage.manifest.outputs.items()}
-    read = hub.model_files(model, weights=True)
+    read = contents.model_files(model, weights=True)
     for path in sorted({*read, *(path for path in recorded if path.parent == model)}):
         if not path.is_file() or hash_file(path) != recorded.get(path):
             raise InputError(

@@ -23,12 +23,12 @@ Rebuild = Callable[[str, torch.Tensor], torch.Tensor]
 
 
 class Checkpoint:
-    """A folder that has passed `hub.check_model`."""
+    """A folder that has passed `contents.check_model`."""
 
     def __init__(self, folder: Path) -> None:
         check_family(folder, folder)
         self.folder = folder
-        self.config = files.read_json(folder / files.CONFIG)
+        self.config = files.read_config(folder / files.CONFIG)
         self.shards = files.tensor_shards(folder)
         names = (*files.EMBEDDINGS, files.HEAD, files.HEAD_BIAS)
         self.tables = [name for name in names if name in self.shards]
@@ -73,11 +73,11 @@ class Checkpoint:
             tables = {name: self._rebuilt(name, rebuild, made) for name in names}
             total_bytes += copy_shard(shard, out / shard.name, tables)
         write_index(out, self.shards, total_bytes)
-        files.write_json(
+        files.write_config(
             out / files.CONFIG, _without_stale_keys(self.config) | {"vocab_size": size}
         )
-        generation = files.read_json(self.folder / files.GENERATION_CONFIG)
-        files.write_json(out / files.GENERATION_CONFIG, _without_stale_keys(generation))
+        generation = files.read_config(self.folder / files.GENERATION_CONFIG)
+        files.write_config(out / files.GENERATION_CONFIG, _without_stale_keys(generation))
 
     def _rebuilt(self, name: str, rebuild: Rebuild, made: dict[str, torch.Tensor]) -> torch.Tensor:
         old = self.read(name)
@@ -100,7 +100,7 @@ def write_index(out: Path, shards: dict[str, Path], total_bytes: int) -> None:
     if not (out / files.WEIGHTS).is_file():
         weight_map = {name: shard.name for name, shard in sorted(shards.items())}
         index = {"metadata": {"total_size": total_bytes}, "weight_map": weight_map}
-        files.write_json(out / files.WEIGHTS_INDEX, index)
+        files.write_config(out / files.WEIGHTS_INDEX, index)
 
 
 def _without_stale_keys(config: dict[str, Any]) -> dict[str, Any]:

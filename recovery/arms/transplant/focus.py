@@ -15,7 +15,7 @@ import torch
 from torch.nn.functional import normalize
 
 from data_gen.errors import InputError
-from recovery.arms.transplant.methods import BLOCK_ROWS, Fvt, Table, weighted_sums
+from recovery.arms.transplant.methods import BLOCK_ROWS, Fvt, SourceRows, weighted_sums
 from recovery.arms.transplant.routes import Route, anchor_ids
 from recovery.arms.transplant.settings import TransplantSettings
 from recovery.tokens.vocabulary import Vocabulary
@@ -69,7 +69,7 @@ class Focus(Fvt):
                 found[i] = Route("focus", tuple(in_source[used[order]].tolist()))
         return list(found.values())
 
-    def rows(self, table: Table, routes: dict[int, Route]) -> torch.Tensor:
+    def rows(self, table: SourceRows, routes: dict[int, Route]) -> torch.Tensor:
         rows = super().rows(table, routes)
         if mixed := [i for i in routes if i in self.weights]:
             weights = torch.cat([self.weights[i] for i in mixed])

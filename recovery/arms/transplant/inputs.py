@@ -10,17 +10,17 @@ from data_gen.corpus.sources import blaming, source_parts
 from data_gen.errors import InputError, missing_extra
 from data_gen.files import PathText
 from recovery.model_folders import files
-from recovery.model_folders.hub import FAMILIES
+from recovery.model_folders.contents import KNOWN_FAMILIES
 from recovery.tokens.vocabulary import Vocabulary
 
 
 def check_family(folder: Path, name: PathText) -> None:
     """Refuse a model whose vocabulary tables cannot be found by name, or not be averaged."""
-    config = files.read_json(folder / files.CONFIG)
-    if config.get("model_type") not in FAMILIES:
+    config = files.read_config(folder / files.CONFIG)
+    if config.get("model_type") not in KNOWN_FAMILIES:
         raise InputError(
             f"{name} has the model_type {config.get('model_type')!r}. "
-            f"A transplant needs one of: {', '.join(FAMILIES)}."
+            f"A transplant needs one of: {', '.join(KNOWN_FAMILIES)}."
         )
     if config.get("quantization_config"):
         raise InputError(f"{name} is quantized. Transplant the unquantized model.")

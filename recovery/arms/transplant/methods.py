@@ -22,7 +22,7 @@ BLOCK_ROWS = 1024
 
 
 @dataclass
-class Table:
+class SourceRows:
     """An embedding table, head or head bias of the source."""
 
     name: str
@@ -42,7 +42,7 @@ class Table:
         return (torch.stack(sums).sum(0) / len(self.token_ids)).sqrt().float()
 
 
-class Method(ABC):
+class Filler(ABC):
     """Made once for a pair of vocabularies, then asked for the rows of each table in blocks."""
 
     def __init__(
@@ -56,31 +56,31 @@ class Method(ABC):
         """The route of each token that the source lacks."""
 
     @abstractmethod
-    def rows(self, table: Table, routes: dict[int, Route]) -> torch.Tensor:
+    def rows(self, table: SourceRows, routes: dict[int, Route]) -> torch.Tensor:
         """Float32 rows for these target ids, in their order."""
 
 
-class Fvt(Method):
+class Fvt(Filler):
     def routes(self, target_ids: list[int]) -> list[Route]:
         found = self.source.pieces([self.target.token_bytes[i] or b"" for i in target_ids])
         return [Route("pieces", tuple(ids)) if ids else Route("mean") for ids in found]
 
-    def rows(self, table: Table, routes: dict[int, Route]) -> torch.Tensor:
+    def rows(self, table: SourceRows, routes: dict[int, Route]) -> torch.Tensor:
         bags = [route.source_ids for route in routes.values()]
         rows = embedding_bag(*_bags(table, bags), mode="mean")
         rows[torch.tensor([not bag for bag in bags])] = table.mean
         return rows
 
 
-class Mean(Method):
+class Mean(Filler):
     def routes(self, target_ids: list[int]) -> list[Route]:
         return [Route("mean")] * len(target_ids)
 
-    def rows(self, table: Table, routes: dict[int, Route]) -> torch.Tensor:
+    def rows(self, table: SourceRows, routes: dict[int, Route]) -> torch.Tensor:
         return table.mean.expand(len(routes), -1)
 
 
-class Random(Method):
+class Random(Filler):
     """Normal, with the mean and deviation of each of the source's dimensions."""
 
     @cached_property
@@ -90,24 +90,24 @@ class Random(Method):
     def routes(self, target_ids: list[int]) -> list[Route]:
         return [Route("random")] * len(target_ids)
 
-    def rows(self, table: Table, routes: dict[int, Route]) -> torch.Tensor:
+    def rows(self, table: SourceRows, routes: dict[int, Route]) -> torch.Tensor:
         noise = torch.randn(len(routes), len(table.mean), generator=self._generator)
         return table.mean + table.deviation * noise
 
 
 # The methods that need nothing but the two vocabularies.
-METHODS: dict[str, type[Method]] = {"fvt": Fvt, "mean": Mean, "random": Random}
+METHODS: dict[str, type[Filler]] = {"fvt": Fvt, "mean": Mean, "random": Random}
 
 
 def weighted_sums(
-    table: Table, bags: Sequence[Sequence[int]], weights: torch.Tensor
+    table: SourceRows, bags: Sequence[Sequence[int]], weights: torch.Tensor
 ) -> torch.Tensor:
     """One row for each bag of source ids. `weights` runs through all the bags."""
     return embedding_bag(*_bags(table, bags), mode="sum", per_sample_weights=weights)
 
 
 def _bags(
-    table: Table, bags: Sequence[Sequence[int]]
+    table: SourceRows, bags: Sequence[Sequence[int]]
 ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
     """The arguments of `embedding_bag`, with only the rows in use turned to float32."""
     ids = torch.tensor(list(chain(*bags)), dtype=torch.long)

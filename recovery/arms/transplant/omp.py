@@ -12,7 +12,7 @@ import torch
 
 from data_gen.errors import InputError
 from recovery.arms.transplant.checkpoint import Checkpoint
-from recovery.arms.transplant.methods import Method, Table, weighted_sums
+from recovery.arms.transplant.methods import Filler, SourceRows, weighted_sums
 from recovery.arms.transplant.routes import Route, anchor_ids
 from recovery.arms.transplant.settings import TransplantSettings
 from recovery.model_folders import files
@@ -24,7 +24,7 @@ _BATCH = 256
 _ROUNDING = 1e-4
 
 
-class Omp(Method):
+class Omp(Filler):
     def __init__(
         self, source: Vocabulary, target: Vocabulary, settings: TransplantSettings, donor: Path
     ) -> None:
@@ -43,7 +43,7 @@ class Omp(Method):
         self.new_ids = target_ids
         return [Route("omp")] * len(target_ids)
 
-    def rows(self, table: Table, routes: dict[int, Route]) -> torch.Tensor:
+    def rows(self, table: SourceRows, routes: dict[int, Route]) -> torch.Tensor:
         heads = (files.HEAD, files.HEAD_BIAS)
         name = self.donor.table_name(head=table.name in heads)
         if name not in self._solved:

@@ -10,7 +10,7 @@ from typing import Any, get_args
 import torch
 
 from data_gen.errors import InputError
-from data_gen.files import PathText, user_path
+from data_gen.files import PathText, user_path, write_json
 from data_gen.format_version import FORMAT_VERSION
 from data_gen.validation import validate
 from recovery.arms.transplant.checkpoint import Checkpoint
@@ -22,11 +22,11 @@ from recovery.arms.transplant.inputs import (
     check_text,
     read_text,
 )
-from recovery.arms.transplant.methods import BLOCK_ROWS, METHODS, Method, Table
+from recovery.arms.transplant.methods import BLOCK_ROWS, METHODS, Filler, SourceRows
 from recovery.arms.transplant.omp import Omp
 from recovery.arms.transplant.routes import Route, RouteName, shared_routes
 from recovery.arms.transplant.settings import ANCHORS, TransplantSettings
-from recovery.model_folders import files, hub
+from recovery.model_folders import hub
 from recovery.model_folders.new_folder import all_or_nothing, check_empty
 from recovery.tokens.vocabulary import Vocabulary
 
@@ -93,9 +93,9 @@ def swap(
     summary = {
         "format_version": FORMAT_VERSION,
         **settings.choices,
-        "source_tokens": source.size,
+        "source_vocabulary": source.size,
         "source_rows": checkpoint.rows,
-        "target_tokens": target.size,
+        "target_vocabulary": target.size,
         "tied": checkpoint.tied,
         "routes": {name: counts[name] for name in get_args(RouteName) if name not in foreign},
         "warnings": _warnings(source, target) + filler.warnings,
@@ -104,13 +104,13 @@ def swap(
         checkpoint.write(draft, partial(_rebuild, filler, shared, new), target.size)
         target.save(draft)
         _write_routes(draft / ROUTES, target, routes)
-        files.write_json(draft / SUMMARY, summary)
+        write_json(draft / SUMMARY, summary)
     return summary
 
 
 def _method(
     source: Vocabulary, target: Vocabulary, settings: TransplantSettings, documents: Iterable[str]
-) -> Method:
+) -> Filler:
     if settings.method == "focus":
         return Focus(source, target, settings, documents)
     if settings.donor:
@@ -119,14 +119,14 @@ def _method(
 
 
 def _rebuild(
-    method: Method, shared: dict[int, Route], new: dict[int, Route], name: str, old: torch.Tensor
+    method: Filler, shared: dict[int, Route], new: dict[int, Route], name: str, old: torch.Tensor
 ) -> torch.Tensor:
     """The target's table, in the dtype of the source's. A bias is a table one column wide."""
     source = method.source
     has_token = [
         b is not None or i in source.special_tokens for i, b in enumerate(source.token_bytes)
     ]
-    table = Table(name, old.reshape(len(old), -1), torch.tensor(has_token).nonzero().flatten())
+    table = SourceRows(name, old.reshape(len(old), -1), torch.tensor(has_token).nonzero().flatten())
     if not table.mean.isfinite().all():
         raise InputError(f"{source.origin} has NaN or infinite embeddings. Use another checkpoint.")
     rows = table.mean.to(old.dtype).repeat(method.target.size, 1)

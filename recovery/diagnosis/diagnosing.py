@@ -12,17 +12,18 @@ import pyarrow as pa
 
 from data_gen.errors import InputError
 from data_gen.files import PathText, user_path, write_json
+from data_gen.format_version import FORMAT_VERSION
 from data_gen.items import probe_prompts
 from evals.results import Pair, read_results
 from evals.stats.analysis import deficit
 from evals.stats.estimates import item_mean
+from recovery.diagnosis.mistakes import KINDS, mistake
+from recovery.diagnosis.probing import ProbeSections, probe_settings, run_probe
+from recovery.diagnosis.splitting import compare_splitting
 from recovery.inference.engines import available_engine
 from recovery.model_folders import hub
 from recovery.model_folders.context import check_context
 from recovery.recipe.loading import Overrides
-from recovery.study.diagnosis.mistakes import KINDS, mistake
-from recovery.study.diagnosis.splitting import compare_splitting
-from recovery.study.probing import ProbeSections, probe_settings, run_probe
 from recovery.tokens.answers import encode_together
 from recovery.tokens.vocabulary import Vocabulary
 
@@ -66,7 +67,7 @@ def diagnose(
         for file in files.values() if kept else ():
             file.rename(file.parent.parent / file.name)
     used = {"engine": settings.compute.engine, "precision": settings.compute.precision}
-    result = models | used | found | {"caveat": CAVEAT}
+    result = {"format_version": FORMAT_VERSION} | models | used | found | {"caveat": CAVEAT}
     if kept:
         write_json(kept / _SUMMARY, result)
     return result

@@ -1,1 +1,0 @@
-"""What a swap cost a model, and where."""
