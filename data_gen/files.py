@@ -3,6 +3,7 @@
 import filecmp
 import json
 import os
+import sys
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -12,17 +13,26 @@ from typing import Any
 from data_gen.errors import InputError
 
 PathText = str | os.PathLike[str]
+BACKSLASH_REMEDY = "In double quotes a backslash is an escape: write a path with / or 'like this'."
 _NAME_BYTES = 255
 
 
 def user_path(path: PathText) -> Path:
     """With `~` expanded. Path's own method raises on a name such as ~draft.csv."""
     expanded = Path(os.path.expanduser(path))  # noqa: PTH111
-    if "\0" in str(expanded) or any(len(os.fsencode(p)) > _NAME_BYTES for p in expanded.parts):
+    if not os.fspath(path):
+        raise InputError("a path is empty, as after an unset variable. Check the path.")
+    shown = f"{os.fspath(path)!r:.80}"
+    if any(character < " " for character in str(expanded)):
+        raise InputError(f"the path {shown} holds a control character. {BACKSLASH_REMEDY}")
+    try:
+        names = [name.encode(sys.getfilesystemencoding()) for name in expanded.parts]
+    except UnicodeEncodeError:
         raise InputError(
-            f"{str(path)!r:.80} cannot be a path: it holds a NUL, or a name of over "
-            f"{_NAME_BYTES} bytes."
-        )
+            f"the path {shown} cannot be written in this locale. Set PYTHONUTF8=1, or rename it."
+        ) from None
+    if any(len(name) > _NAME_BYTES for name in names):
+        raise InputError(f"the path {shown} has a name of over {_NAME_BYTES} bytes. Shorten it.")
     return expanded
 
 

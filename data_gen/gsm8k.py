@@ -4,11 +4,9 @@ Each worked solution is put on one line, so that the probe's rule for where a co
 here too. Scores are therefore comparable between arms, but not with other harnesses'.
 """
 
-import glob
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 from pydantic import Field
 
@@ -34,7 +32,7 @@ class Gsm8kSettings(Origin):
     def split(self, *names: str) -> Screen:
         # A folder's files begin with train and test.
         pattern = f"{names[0]}*" if len(names) == 1 else "t[re]*"
-        path = self.path and str(Path(glob.escape(str(user_path(self.path))), pattern))
+        path = self.path and str(user_path(self.path) / pattern)
         origin = self.model_dump(include=set(Origin.model_fields))
         return Screen.model_validate(origin | {"path": path, "splits": names})
 

@@ -4,11 +4,13 @@ import re
 from decimal import Decimal
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationInfo, field_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator
 
 from data_gen.credentials import holds_credential
 
 _COUNT = re.compile(r"(\d[\d_]{0,24}(?:\.\d{1,12})?(?:[eE]\+?\d{1,2})?)\s*([kKmMbB]?)")
+# In Polish or German, 250.000 is 250 thousand.
+READS_TWO_WAYS = re.compile(r"[1-9][0-9]{0,2}\.[0-9]{3}")
 _SCALES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9}
 
 
@@ -39,15 +41,17 @@ class Settings(BaseModel):
         return value
 
 
-def _read_count(value: Any) -> Any:
+def read_count(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     match = _COUNT.fullmatch(value.strip())
-    if match:
+    if match and not READS_TWO_WAYS.fullmatch(value.strip()):
         count = Decimal(match[1].replace("_", "")) * _SCALES[match[2].lower()]
         if count == count.to_integral_value():
             return int(count)
     raise ValueError("write a whole number, such as 5000000, 5_000_000, 5e6 or 5M")
 
 
-Count = Annotated[int, BeforeValidator(_read_count)]
+Count = Annotated[int, BeforeValidator(read_count)]
+# The upper bound catches 1e5 for 1e-5, and [2,5e-5], which is a list of two, for 2.5e-5.
+LearningRate = Annotated[float, Field(gt=0, lt=1)]

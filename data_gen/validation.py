@@ -5,11 +5,19 @@ import typing
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
+from pydantic.fields import FieldInfo
 
 from data_gen.credentials import redacted
 from data_gen.errors import InputError
 
 Model = TypeVar("Model", bound=BaseModel)
+
+_PLAINER = {
+    "string_type": "takes text, so put quotes around it",
+    "string_pattern_mismatch": "does not have the form that this key takes",
+    "tuple_type": "takes a list, such as [a, b], or [] for none",
+    "model_type": "takes keys, each written `key: value` with a space after the colon",
+}
 
 
 def validate(model: type[Model], values: dict[str, Any], origin: str = "") -> Model:
@@ -26,18 +34,35 @@ def validate(model: type[Model], values: dict[str, Any], origin: str = "") -> Mo
 def _describe(model: type[BaseModel], fault: Any) -> str:
     place = ".".join(map(str, fault["loc"]))
     if fault["type"] == "extra_forbidden":
-        known = _keys_at(model, fault["loc"][:-1])
-        close = difflib.get_close_matches(str(fault["loc"][-1]), known, n=1)
-        hint = f"Did you mean {close[0]}?" if close else f"The keys here are: {', '.join(known)}."
-        return f"unknown key {place}. {hint}"
+        return f"unknown key {place}. {_suggestion(model, fault['loc'])}"
     if fault["type"] == "missing":
         return f"{place} is missing"
-    reason = fault["msg"].removeprefix("Value error, ")
-    if fault["type"] == "string_type" and isinstance(fault["input"], int | float):
-        reason = "takes text, so put quotes around it"
+    reason = _PLAINER.get(fault["type"]) or fault["msg"].removeprefix("Value error, ")
     if fault["type"] == "value_error" and isinstance(fault["input"], dict):
         return f"{place}: {reason}" if place else reason
     return f"{place} is {redacted(repr(fault['input'])):.80}: {reason[0].lower()}{reason[1:]}"
+
+
+def _suggestion(model: type[BaseModel], place: tuple[Any, ...]) -> str:
+    """The very name in another section comes first: `seed` for `seeds` would run another study."""
+    name, known = str(place[-1]), _keys_at(model, place[:-1])
+    elsewhere = [key for key in dotted_keys(model) if key.rpartition(".")[2] == name]
+    # `extends` is taken out before the check, so the class does not know it.
+    spellings = known + ["extends"] * (len(place) == 1 and "seed" in known)
+    if close := elsewhere[:4] + difflib.get_close_matches(name, spellings, n=1):
+        return f"Did you mean {' or '.join(close)}?"
+    return f"The keys here are: {', '.join(known)}."
+
+
+def dotted_keys(model: type[BaseModel], prefix: str = "") -> dict[str, FieldInfo]:
+    """Every key and section. The entries that a user names, such as sources, stand as NAME."""
+    found = {}
+    for name, field in model.model_fields.items():
+        found[prefix + name] = field
+        if inner := _model_within(field.annotation):
+            is_named = typing.get_origin(field.annotation) is dict
+            found |= dotted_keys(inner, f"{prefix}{name}.{'NAME.' * is_named}")
+    return found
 
 
 def _keys_at(model: type[BaseModel], place: tuple[Any, ...]) -> list[str]:

@@ -1,6 +1,5 @@
 """Reading the YAML that people write."""
 
-import codecs
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,9 +7,12 @@ from typing import Any
 
 import yaml
 
+from data_gen.byte_order import wide_encoding
 from data_gen.errors import InputError
+from data_gen.files import BACKSLASH_REMEDY
+from data_gen.settings import READS_TWO_WAYS
 
-MAX_BYTES = 1_000_000
+MAX_BYTES = 100_000
 MAX_DEPTH = 30
 MAX_VALUES = 100_000
 
@@ -30,10 +32,19 @@ class _Loader(yaml.SafeLoader):
 
 
 # YAML 1.1 reads 010 as 8, 1:30 as 90, `no` (Norwegian) as false and 2026-01-01 as a date.
+_REPLACED = (":int", ":float", ":bool", ":timestamp")
 _Loader.yaml_implicit_resolvers = {
-    first: [entry for entry in entries if not entry[0].endswith((":int", ":bool", ":timestamp"))]
+    first: [entry for entry in entries if not entry[0].endswith(_REPLACED)]
     for first, entries in yaml.SafeLoader.yaml_implicit_resolvers.items()
 }
+# What is left as text, such as 1e-5 or 250.000, is read or refused by the key that gets it.
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float",
+    re.compile(
+        rf"^(?!{READS_TWO_WAYS.pattern}$)[-+]?(?:[0-9]{{1,30}}\.[0-9]{{0,30}}|\.(?:nan|inf))$"
+    ),
+    list("-+0123456789."),
+)
 _Loader.add_implicit_resolver(
     "tag:yaml.org,2002:int", re.compile(r"^[-+]?(?:0|[1-9][0-9_]{0,29})$"), list("-+0123456789")
 )
@@ -47,8 +58,10 @@ def parse_yaml(text: str, origin: str) -> Any:
         value = yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{origin}{line}: not valid YAML: {error.problem}") from None
-    except (yaml.YAMLError, ValueError) as error:
+        remedy = f" {BACKSLASH_REMEDY}" if "double-quoted" in (error.context or "") else ""
+        raise InputError(f"{origin}{line}: not valid YAML: {error.problem}.{remedy}") from None
+    # A tag that does not fit its value, as in `!!bool x`, gives one of the latter.
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:
         raise InputError(f"{origin}: not valid YAML: {error}") from None
     except RecursionError:
         raise InputError(f"{origin}: nested deeper than {MAX_DEPTH} levels") from None
@@ -75,9 +88,8 @@ def read_yaml(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}: cannot be read: {error.strerror}") from None
     if len(raw) > MAX_BYTES:
         raise InputError(f"{path}: larger than the limit of {MAX_BYTES:,} bytes")
-    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = raw.decode("utf-16" if wide else "utf-8-sig")
+        text = raw.decode(wide_encoding(raw) or "utf-8-sig")
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}, line {line}: not UTF-8 text. Save the file as UTF-8.") from None

@@ -64,10 +64,9 @@ def power(
         gap = abs(known["deficit"] * (1 - known.get("share", 1)))
         known["discordance_after"] = max(known.get("discordance_after", known["discordance"]), gap)
     result = assumed_power(**known)
-    sources = {
-        name: "stated" if name in stated else "pilot" if name in known else "default"
-        for name in result["assumptions"]
-    }
+    sources = dict.fromkeys(result["assumptions"], "default") | dict.fromkeys(known, "derived")
+    sources |= {name: "pilot" for name, value in measured.items() if known[name] == value}
+    sources |= dict.fromkeys(stated, "stated")
     return result | {"sources": sources, "notes": _notes(result["assumptions"], sources)}
 
 

@@ -1,4 +1,4 @@
-# A study of your own swap. Copy this file, and replace every value in capitals.
+# A study of your own swap. Replace every value in capitals.
 # `recovery plan FILE` then checks it all, and estimates the time, memory and power.
 
 # The model, and the tokenizer to give it: folders or hub ids.
@@ -27,7 +27,7 @@ pretraining:
 problems:
   # Shipped packs (czech, german, polish), or the path of your own.
   formats: [symbolic, english, YOUR_LANGUAGE]
-  # Aim for a base that gets 30-80% right. `recovery probe MODEL --recipe FILE` shows it.
+  # Aim for a base that gets 30-80% right. `recovery probe --validation` shows it.
   digits: [2, 3, 4]
 
 probe:

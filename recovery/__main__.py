@@ -1,3 +1,16 @@
-from recovery.cli import main
+import signal
+import sys
 
-main()
+
+def main() -> None:
+    try:
+        # Within the try, since the imports take long enough for a Ctrl-C to land in them.
+        from recovery import cli
+
+        cli.main()
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+
+
+if __name__ == "__main__":
+    main()

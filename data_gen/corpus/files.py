@@ -1,7 +1,6 @@
 """Rows of local JSON Lines, text and Parquet files."""
 
 import bz2
-import codecs
 import glob
 import gzip
 import io
@@ -14,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from data_gen.byte_order import wide_encoding
 from data_gen.corpus.retries import is_transient
 from data_gen.errors import InputError
 from data_gen.files import user_path
@@ -28,11 +28,6 @@ _FORMATS = {
     ".parquet": "Parquet",
 }
 _KNOWN = ".jsonl, .ndjson, .json or .txt (plain, or .gz, .zst, .bz2 or .xz), or .parquet"
-# UTF-32's mark begins with UTF-16's, so it comes first.
-_MARKS = {
-    (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE): "utf-32",
-    (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE): "utf-16",
-}
 _UNDECODED = re.compile("[\0\ud800-\udfff]")
 
 
@@ -79,14 +74,26 @@ def find_files(pattern: str) -> list[Path]:
                 f"Choose the files with a glob, such as {path / '*.jsonl'}."
             )
         return _distinct(files)
-    names = [str(path)] if path.exists() else glob.glob(str(path), recursive=True)  # noqa: PTH207
-    files = [Path(name) for name in sorted(names) if not Path(name).is_dir()]
+    files = [file for file in ([path] if path.exists() else _matches(path)) if not file.is_dir()]
     if not files:
-        raise InputError(f"No file matches {path}. Set `path` to a file, a folder or a glob.")
+        raise InputError(f"No file matches {path}. Name a file, a folder or a glob.")
     for file in files:
         if not _format(file):
             raise InputError(f"Cannot tell the format of {file}. Its name must end in {_KNOWN}.")
     return _distinct(files)
+
+
+def _matches(pattern: Path) -> list[Path]:
+    """The folders that exist are taken as they are, so their names may hold brackets."""
+    root = next((folder for folder in pattern.parents if folder.is_dir()), Path())
+    names = glob.glob(str(pattern.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207
+    return [root / name for name in sorted(names)]
+
+
+def plain_bytes(files: Sequence[Path]) -> int | None:
+    """Their size, unless one is compressed or Parquet, and so holds more text than that."""
+    is_plain = all(_FORMATS.get(file.suffix.lower(), "Parquet") != "Parquet" for file in files)
+    return sum(file.stat().st_size for file in files) if is_plain else None
 
 
 def _distinct(files: list[Path]) -> list[Path]:
@@ -159,8 +166,7 @@ class FilePart:
     def _lines(self, after: int) -> Iterator[tuple[int, str]]:
         decompress = _DECOMPRESSORS.get(self.path.suffix.lower())
         with decompress(self.path) if decompress else self.path.open("rb") as raw:
-            start = raw.peek(4)
-            wide = next((name for marks, name in _MARKS.items() if start.startswith(marks)), None)
+            wide = wide_encoding(raw.peek(4))
             # Bad bytes pass as surrogates, so that the message can name their line.
             errors = "surrogatepass" if wide else "surrogateescape"
             with io.TextIOWrapper(raw, encoding=wide or "utf-8", errors=errors) as text:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 
-from data_gen.corpus.files import find_files, visible_files
+from data_gen.corpus.files import find_files, plain_bytes, visible_files
 from data_gen.corpus.hub import commit_of, dataset_folder
 from data_gen.corpus.rows import Part, Row, open_parts, read_rows
 from data_gen.corpus.settings import Origin, Screen, Source
@@ -105,6 +105,16 @@ def check_source(name: str, source: Source) -> None:
         for part in parts[1:] if source.path else ():
             for row in islice(read_rows([part], patient=False), 1):
                 row_text(source, row)
+
+
+def check_enough(name: str, source: Source, tokens: float) -> None:
+    """A token takes at least a byte, so this refuses only what is sure to run out."""
+    size = plain_bytes(find_files(source.path)) if source.path else None
+    if size is not None and size < tokens:
+        raise InputError(
+            f"Corpus source `{name}`: {source.path} has {size:,} bytes, too few for its "
+            f"{tokens:,.0f} tokens, which take about four bytes each. Add text, or lower the steps."
+        )
 
 
 def check_screen(screen: Screen) -> None:

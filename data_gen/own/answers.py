@@ -20,7 +20,7 @@ _NUMBER = re.compile(
 _READS_TWO_WAYS = re.compile(r"[-+−–]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 # Decimal keeps 28 digits, and a float 15.
 _MOST_DIGITS, _FLOAT_DIGITS = 28, 15
-MOST_ANSWER_CHARACTERS = 4_000
+MAX_ANSWER_CHARACTERS = 4_000
 
 
 @dataclass(frozen=True)
@@ -47,8 +47,8 @@ class Answer:
 
 
 def read_answer(text: str) -> Answer:
-    if len(text) > MOST_ANSWER_CHARACTERS:
-        raise InputError(f"the answer is longer than {MOST_ANSWER_CHARACTERS:,} characters.")
+    if len(text) > MAX_ANSWER_CHARACTERS:
+        raise InputError(f"the answer is longer than {MAX_ANSWER_CHARACTERS:,} characters.")
     if is_formula(text):
         inner = text[1:-1].strip()
         if not _NUMBER.fullmatch(inner):

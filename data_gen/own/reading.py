@@ -19,7 +19,7 @@ from data_gen.tables import Table, TableFile
 
 _LABELS = ("task", "format")
 _IDENTITY = "identity"
-MOST_QUESTION_CHARACTERS = 100_000
+MAX_QUESTION_CHARACTERS = 100_000
 _UNLABELLED = "own"
 _FAULTS_SHOWN = 10
 _NUMBER = re.compile(
@@ -122,13 +122,14 @@ def _labels(table: Table, name: str) -> list[str]:
     """In lower case, since result files match formats without it."""
     if not table.has_values(name):
         return [_UNLABELLED] * len(table)
-    return [" ".join(label.lower().split()) for label in table.labels(name).to_pylist()]
+    labels = (unicodedata.normalize("NFC", label) for label in table.labels(name).to_pylist())
+    return [" ".join(label.lower().split()) for label in labels]
 
 
 def _tidied(question: str) -> str:
     """Without blank lines, which separate the shots of a prompt."""
-    if len(question) > MOST_QUESTION_CHARACTERS:
-        raise InputError(f"the question is longer than {MOST_QUESTION_CHARACTERS:,} characters.")
+    if len(question) > MAX_QUESTION_CHARACTERS:
+        raise InputError(f"the question is longer than {MAX_QUESTION_CHARACTERS:,} characters.")
     lines = unicodedata.normalize("NFC", question).split("\n")
     return "\n".join(line.rstrip() for line in lines if line.strip())
 

@@ -9,19 +9,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
+from data_gen.byte_order import wide_encoding
 from data_gen.errors import InputError
 from data_gen.files import PathText, user_path
 from data_gen.tables.delimited import read_delimited
-from data_gen.tables.records import first_record, read_records
+from data_gen.tables.records import first_record, is_array, read_records
 from data_gen.tables.table import Table, locate, missing_columns
 
-# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+MAX_LINE_BYTES = 32_000_000
+
 _OTHER_KINDS = {
     b"PK\x03\x04": "a workbook or zip archive. Save the sheet as CSV",
     b"\xd0\xcf\x11\xe0": "an Excel workbook. Save the sheet as CSV",
@@ -51,6 +47,8 @@ class TableFile:
         )
         if self._is_json and b"\n" not in self._data:
             self._data = self._data.replace(b"\r", b"\n")
+        if not (self._is_parquet or is_array(self._data)):
+            self._refuse_long_line()
 
     def first_record(self) -> dict[str, Any]:
         """For telling kinds of JSON file apart; empty for any other file."""
@@ -68,6 +66,18 @@ class TableFile:
             raise InputError(f"{self.source}: the table has no rows. Check how it was written.")
         return table
 
+    def _refuse_long_line(self) -> None:
+        data, start = self._data, 0
+        while (end := start + MAX_LINE_BYTES + 1) <= len(data):
+            last = max(data.rfind(mark, start, end) for mark in (b"\n", b"\r"))
+            if last < 0:
+                line = data.count(b"\n", 0, start) + 1
+                raise InputError(
+                    f"{self.source}, line {line} is longer than {MAX_LINE_BYTES:,} bytes. "
+                    "Put one row on each line."
+                )
+            start = last + 1
+
     def _read_parquet(self, required: Sequence[str], optional: Sequence[str]) -> Table:
         try:
             file = pyarrow.parquet.ParquetFile(pa.BufferReader(self._data))
@@ -84,7 +94,7 @@ class TableFile:
         return Table(self.source, columns, np.arange(1, cells.num_rows + 1), "row")
 
     def _as_utf8(self, data: bytes) -> bytes:
-        encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), None)
+        encoding = wide_encoding(data)
         # Without a mark, UTF-16 shows in the zero byte beside every Latin letter.
         even, odd = data[0:200:2].count(0), data[1:200:2].count(0)
         if encoding is None and max(even, odd) > len(data[:200]) / 4:

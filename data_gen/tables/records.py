@@ -43,7 +43,7 @@ def first_record(source: str, data: bytes) -> dict[str, Any]:
 def read_with_arrow(
     source: str, data: bytes, wanted: Sequence[str], whole: pa.DataType = _ARROW_TYPES[int]
 ) -> Table | None:
-    if _is_array(data):
+    if is_array(data):
         return None
     first = first_record(source, data)
     paths, types = {}, {}
@@ -80,7 +80,7 @@ def read_with_arrow(
 def read_with_python(source: str, data: bytes, wanted: Sequence[str]) -> Table:
     values: dict[str, list[str | None]] = {name: [] for name in wanted}
     rows = []
-    word = "record" if _is_array(data) else "line"
+    word = "record" if is_array(data) else "line"
     # Most records have the same keys, so names are matched once for each layout.
     layouts: dict[tuple[str, ...], dict[str, str]] = {}
     for row, record in _records(source, data):
@@ -102,13 +102,13 @@ def read_with_python(source: str, data: bytes, wanted: Sequence[str]) -> Table:
     return Table(source, columns, np.array(rows, dtype=np.int64), word)
 
 
-def _is_array(data: bytes) -> bool:
+def is_array(data: bytes) -> bool:
     return data[:4096].lstrip().startswith(b"[")
 
 
 def _records(source: str, data: bytes) -> Iterator[tuple[int, dict[str, Any]]]:
     parsed: Iterator[tuple[int, Any]]
-    if _is_array(data):
+    if is_array(data):
         word, parsed = "record", enumerate(_parse(source, data, 1), 1)
     else:
         lines = enumerate(io.BytesIO(data), 1)

@@ -17,7 +17,7 @@ _WILDCARD = re.compile(r"(\{method\}|\{seed\}|\*)")
 
 
 def two_files(paths: Paths, role: str) -> tuple[str, str]:
-    if isinstance(paths, PathText) or len(paths) != 2:
+    if isinstance(paths, str | Path) or len(paths) != 2:
         raise InputError(f"{role} takes two files, the subject's and then the comparator's.")
     return str(paths[0]), str(paths[1])
 

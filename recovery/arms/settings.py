@@ -4,7 +4,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from data_gen.settings import Count, Settings
+from data_gen.settings import Count, LearningRate, Settings
 from recovery.training.settings import Optimiser
 
 MINIATURE_CONTEXT = 2048
@@ -15,7 +15,7 @@ class Pretraining(Optimiser):
     steps: Count = Field(0, ge=0)
     step_tokens: Count = Field(524_288, ge=16)
     sequence_length: Count = Field(2048, ge=8)
-    learning_rate: float = Field(2e-5, gt=0)
+    learning_rate: LearningRate = 2e-5
 
 
 class Miniature(Settings):
@@ -32,7 +32,7 @@ class Miniature(Settings):
     heads: int = Field(4, ge=1)
     steps: Count = Field(2400, ge=1)
     step_tokens: Count = Field(1024, ge=1, multiple_of=MINIATURE_SEQUENCE)
-    learning_rate: float = Field(0.01, gt=0)
+    learning_rate: LearningRate = 0.01
 
     @property
     def tokens(self) -> int:

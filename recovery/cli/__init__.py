@@ -13,6 +13,7 @@ from recovery.cli.export import export
 from recovery.cli.numbers import numbers
 from recovery.cli.plan import plan
 from recovery.cli.power import power
+from recovery.cli.printing import tolerate_narrow_encodings
 from recovery.cli.probe import probe
 from recovery.cli.report import report
 from recovery.cli.run import run
@@ -41,6 +42,7 @@ app.add_typer(numbers, name="numbers")
 
 
 def main() -> None:
+    tolerate_narrow_encodings()
     try:
         app(prog_name="recovery")
     except InputError as error:

@@ -7,8 +7,8 @@ import typer
 from rich.console import RenderableType
 from rich.table import Table
 
+from recovery.cli.options import JsonFlag
 from recovery.cli.printing import (
-    JsonFlag,
     console,
     plain_table,
     print_json,

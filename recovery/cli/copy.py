@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from recovery.cli.printing import JsonFlag, print_json, printable
+from recovery.cli.options import JsonFlag
+from recovery.cli.printing import print_json, printable
 from recovery.recipe import shipped
 
 

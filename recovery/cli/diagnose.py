@@ -6,15 +6,14 @@ from typing import Annotated, Any
 import typer
 from rich.table import Table
 
+from recovery.cli.options import ItemsOption, JsonFlag, ProbeRecipeOption, SetOption
 from recovery.cli.printing import (
-    JsonFlag,
     console,
     plain_table,
     print_json,
     printable,
     work_prints_to_stderr,
 )
-from recovery.cli.run import SetOption
 
 _FIGURES = ("original", "swapped", "deficit", "95% interval")
 
@@ -26,10 +25,8 @@ def diagnose(
     swapped: Annotated[
         str, typer.Argument(metavar="SWAPPED", help="The model with the new tokenizer.")
     ],
-    items: Annotated[int | None, typer.Option(metavar="N", show_default="300")] = None,
-    recipe: Annotated[
-        str | None, typer.Option("--recipe", metavar="RECIPE", help="Use this study's probe.")
-    ] = None,
+    items: ItemsOption = None,
+    recipe: ProbeRecipeOption = None,
     overrides: SetOption = None,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Keep both models' results here.")

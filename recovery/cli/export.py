@@ -7,7 +7,8 @@ import typer
 
 from evals.report.escaping import one_line
 from evals.report.phrases import percent
-from recovery.cli.printing import JsonFlag, console, plain_table, print_json
+from recovery.cli.options import JsonFlag
+from recovery.cli.printing import console, plain_table, print_json
 
 
 def export(

@@ -5,15 +5,15 @@ from typing import Annotated, Any
 
 import typer
 
+from recovery.cli.options import JsonFlag, OutOption, SetOption
 from recovery.cli.printing import (
-    JsonFlag,
     console,
     plain_table,
     print_json,
     printable,
     work_prints_to_stderr,
 )
-from recovery.cli.run import OutOption, SetOption, resumable
+from recovery.cli.run import resumable
 
 numbers = typer.Typer(help="Number encodings, and the scratchpad calculator.", no_args_is_help=True)
 

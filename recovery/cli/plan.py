@@ -4,8 +4,8 @@ from collections import defaultdict
 from typing import Any
 
 from data_gen.errors import InputError
-from recovery.cli.printing import JsonFlag, console, plain_table, print_json, work_prints_to_stderr
-from recovery.cli.run import ArmOption, OutOption, RecipeArgument, SetOption
+from recovery.cli.options import ArmOption, JsonFlag, OutOption, RecipeArgument, SetOption
+from recovery.cli.printing import console, plain_table, print_json, work_prints_to_stderr
 
 
 def plan(

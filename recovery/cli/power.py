@@ -6,11 +6,15 @@ from typing import Annotated, Any
 import typer
 
 from recovery.cli.compare import After, Before, Filter, Metric
-from recovery.cli.printing import JsonFlag, console, print_json
+from recovery.cli.options import (
+    JsonFlag,
+    count,
+)
+from recovery.cli.printing import console, print_json
 
 
-def _size(text: str) -> Any:
-    return typer.Option(help=text, rich_help_panel="The study")
+def _size(text: str, **options: Any) -> Any:
+    return typer.Option(help=text, rich_help_panel="The study", **options)
 
 
 def _assumed(text: str) -> Any:
@@ -18,7 +22,7 @@ def _assumed(text: str) -> Any:
 
 
 def power(
-    items: Annotated[int | None, _size("Probe items.")] = None,
+    items: Annotated[int | None, _size("Probe items.", parser=count, metavar="N")] = None,
     formats: Annotated[int | None, _size("Prompts for each item.")] = None,
     seeds: Annotated[int | None, _size("Training seeds for each method.")] = None,
     methods: Annotated[int | None, _size("Methods that must all pass.")] = None,
@@ -72,12 +76,12 @@ def _lines(result: dict[str, Any]) -> list[str]:
         f"A method whose true share is just {given['reference']:.4g} passes "
         f"{result['false_positive_rate']:.1%} of the time.",
         f"Items needed for {target} with --seeds {given['seeds']}: "
-        + _count(result["items_needed"]),
+        + _needed(result["items_needed"]),
         f"Seeds needed for {target} with --items {given['items']}: "
-        + _count(result["seeds_needed"]),
+        + _needed(result["seeds_needed"]),
         "",
         "seeds  items needed",
-        *(f"{row['seeds']:>5}  {_count(row['items_needed'])}" for row in result["by_seeds"]),
+        *(f"{row['seeds']:>5}  {_needed(row['items_needed'])}" for row in result["by_seeds"]),
         "",
         "share  power",
         *(f"{row['share']:>5.2f}  {row['power']:.0%}" for row in result["by_share"]),
@@ -90,5 +94,5 @@ def _lines(result: dict[str, Any]) -> list[str]:
     ]
 
 
-def _count(count: int | None) -> str:
-    return "out of reach" if count is None else f"{count:,}"
+def _needed(size: int | None) -> str:
+    return "out of reach" if size is None else f"{size:,}"

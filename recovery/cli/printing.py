@@ -1,21 +1,35 @@
 """Standard output, for people or as JSON."""
 
+import codecs
+import io
 import json
 import sys
 from collections.abc import Collection
 from contextlib import AbstractContextManager, redirect_stdout
-from typing import Annotated, Any
+from typing import Any
 
-import typer
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
-JsonFlag = Annotated[bool, typer.Option("--json", help="Write only JSON to standard output.")]
+_LOOKALIKES = str.maketrans("−–×␣", "--x_")
 
 
 def print_json(result: Any) -> None:
     print(json.dumps(result, indent=2, allow_nan=False))
+
+
+def tolerate_narrow_encodings() -> None:
+    """Redirected output on Windows is in a code page, which lacks signs such as U+2212."""
+
+    def substitute(error: UnicodeError) -> tuple[str, int]:
+        assert isinstance(error, UnicodeEncodeError)
+        text = error.object[error.start : error.end].translate(_LOOKALIKES)
+        return text.encode("ascii", "backslashreplace").decode(), error.end
+
+    codecs.register_error("recovery", substitute)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="recovery")
 
 
 def console() -> Console:

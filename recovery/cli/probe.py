@@ -5,17 +5,15 @@ from typing import Annotated
 
 import typer
 
-from recovery.cli.printing import JsonFlag, console, print_json, work_prints_to_stderr
-from recovery.cli.run import SetOption
+from recovery.cli.options import ItemsOption, JsonFlag, ProbeRecipeOption, SetOption
+from recovery.cli.printing import console, print_json, work_prints_to_stderr
 
 
 def probe(
     model: Annotated[str, typer.Argument(metavar="MODEL", help="A folder or a hub id.")],
     out: Annotated[Path, typer.Option(metavar="FILE", help="JSON Lines, one row a prompt.")],
-    items: Annotated[int | None, typer.Option(metavar="N", show_default="300")] = None,
-    recipe: Annotated[
-        str | None, typer.Option("--recipe", metavar="RECIPE", help="Use this study's probe.")
-    ] = None,
+    items: ItemsOption = None,
+    recipe: ProbeRecipeOption = None,
     overrides: SetOption = None,
     validation: Annotated[
         bool, typer.Option("--validation", help="Ask validation problems, to choose settings by.")

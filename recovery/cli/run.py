@@ -7,21 +7,9 @@ from typing import Annotated
 
 import typer
 
-from recovery.cli.printing import JsonFlag, print_json, work_prints_to_stderr
+from recovery.cli.options import ArmOption, JsonFlag, OutOption, RecipeArgument, SetOption
+from recovery.cli.printing import print_json, work_prints_to_stderr
 from recovery.training.stops import Stopped
-
-RecipeArgument = Annotated[
-    str, typer.Argument(help="A YAML file, or a shipped recipe such as demo.", metavar="RECIPE")
-]
-OutOption = Annotated[
-    Path | None, typer.Option(metavar="DIR", help="The run folder.", show_default="runs/NAME")
-]
-SetOption = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a recipe key.")
-]
-ArmOption = Annotated[
-    str | None, typer.Option(metavar="MODEL", help="Start from this existing checkpoint.")
-]
 
 
 @contextmanager

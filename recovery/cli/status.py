@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from recovery.cli.printing import JsonFlag, console, plain_table, print_json
+from recovery.cli.options import JsonFlag
+from recovery.cli.printing import console, plain_table, print_json
 
 
 def status(

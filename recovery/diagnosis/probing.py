@@ -1,6 +1,7 @@
 """Probing one model, outside a study."""
 
 import os
+import tempfile
 from functools import partial
 from typing import Any
 
@@ -72,8 +73,9 @@ def run_probe(
     engine = available_engine() if compute.engine == "auto" else compute.engine
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path.parent).close()
     except OSError as error:
-        raise InputError(f"--out {path}: its folder cannot be made: {error.strerror}") from None
+        raise InputError(f"--out {path}: cannot be written: {error.strerror}") from None
     language_model = load_language_model(folder, compute.precision, engine, compute)
     with Display() as display, replacing(path) as draft:
         display.start(label)

@@ -5,7 +5,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from data_gen.numbers.tasks import TaskSettings
-from data_gen.settings import Count, Settings
+from data_gen.settings import Count, LearningRate, Settings
 from recovery.training.settings import Precision
 
 Name = Literal[
@@ -49,7 +49,7 @@ class Backbone(Settings):
 class Training(Settings):
     steps: Count = Field(2000, ge=1)
     problems_per_step: Count = Field(64, ge=1)
-    learning_rate: float = Field(0.01, gt=0)
+    learning_rate: LearningRate = 0.01
     # BitTokens: begin products and quotients with few bits, and share steps out by weakness.
     curriculum: bool = False
     # Of the passes in training. Weights and tests are always fp32.
@@ -61,7 +61,7 @@ class Reinforcement(Settings):
     steps: Count = Field(50, ge=1)
     problems_per_step: Count = Field(16, ge=1)
     group_size: int = Field(8, ge=2)
-    learning_rate: float = Field(1e-5, gt=0)
+    learning_rate: LearningRate = 1e-5
 
 
 class Evaluation(Settings):

@@ -6,10 +6,10 @@ from typing import Annotated, Literal
 from pydantic import Field, field_validator
 
 from data_gen.languages import Wordings
-from data_gen.settings import Count, Settings
+from data_gen.settings import Count, LearningRate, Settings
 from recovery.training.settings import Lora, Optimiser
 
-Rates = Annotated[tuple[Annotated[float, Field(gt=0)], ...], Field(min_length=1)]
+Rates = Annotated[tuple[LearningRate, ...], Field(min_length=1)]
 
 
 def _distinct_list(value: object, convert: Callable[[object], tuple[object, ...]]) -> object:
@@ -63,7 +63,7 @@ class Exploratory(Optimiser):
     """Methods that change how numbers are written. They are reported, but not judged."""
 
     methods: tuple[Exploration, ...] = Field(min_length=1)
-    learning_rate: float = Field(1e-5, gt=0)
+    learning_rate: LearningRate = 1e-5
     problems_per_step: Count = Field(32, ge=1)
     shots: int = Field(4, ge=0, le=64)
 

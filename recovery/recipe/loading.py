@@ -112,7 +112,12 @@ def _value(text: str, origin: str) -> Any:
     """Plain text stays whole, so a path or a note may hold `#` or `: `."""
     is_structured = text.lstrip().startswith(("[", "{", '"', "'"))
     is_word = text.strip().lstrip("-+").replace(".", "").replace("_", "").isalnum()
-    return parse_yaml(text, origin) if is_structured or is_word else text
+    try:
+        return parse_yaml(text, origin) if is_structured or is_word else text
+    except InputError as error:
+        raise InputError(
+            f"{error} Text that begins with a bracket needs quotes of its own."
+        ) from None
 
 
 def _assign(values: dict[str, Any], key: str, value: Any) -> None:

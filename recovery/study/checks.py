@@ -10,12 +10,13 @@ from itertools import islice
 from pathlib import Path
 
 from data_gen.corpus.settings import Source
-from data_gen.corpus.sources import check_screen, check_source
+from data_gen.corpus.sources import check_enough, check_screen, check_source
 from data_gen.errors import InputError
 from data_gen.examples import training_examples
 from data_gen.generated_text import generated_documents
 from data_gen.gsm8k import gsm8k_questions
 from data_gen.items import probe_prompts
+from data_gen.own.reading import read_problems
 from data_gen.own.screening import screen_problems
 from evals.arms import ARMS
 from recovery.arms.miniature_tokenizers import train_tokenizers
@@ -59,8 +60,11 @@ class Checker:
             if isinstance(source, Given):
                 yield partial(self.vocabulary, source)
         if stage.work is preparing.corpus:
-            for name, text in stage.settings["sources"].items():
-                yield partial(self._check_source, name, text)
+            sources = stage.settings["sources"]
+            tokens = stage.settings["steps"] * stage.settings["step_tokens"]
+            for name, text in sources.items():
+                share = text.share / sum(source.share for source in sources.values())
+                yield partial(self._check_source, name, text, share * tokens)
             if screen := stage.settings["screen"]:
                 yield lambda: check_screen(self.outputs.pins.pinned(screen))
         if stage.work is preparing.transplant:
@@ -109,11 +113,12 @@ class Checker:
             for part in Path(folder).iterdir():
                 self.vocabularies[Output(name, part.name)] = Vocabulary.load(part)
 
-    def _check_source(self, name: str, source: Source) -> None:
+    def _check_source(self, name: str, source: Source, tokens: float) -> None:
         if source.generated and not source.path:
             next(generated_documents(source.generated, self.study.recipe.problems))
         else:
             check_source(name, self.outputs.pins.pinned(source))
+            check_enough(name, source, tokens)
 
     def _check_transplant(self, stage: Stage) -> None:
         if stage.settings["choices"]["method"] == "focus":
@@ -132,6 +137,11 @@ class Checker:
                 ids, _ = encode_together(vocabulary, prompt.text, prompt.candidates)
                 longest = max(longest, len(ids) + stage.settings["probe"].completion_bytes)
         self._check_context(longest, "a probe prompt with its completion")
+        if file := self.study.recipe.problems.file:
+            # A sample would miss it, and it would stop post-training after days of pretraining.
+            problem = max(read_problems(file), key=lambda problem: len(problem.question))
+            tokens = max(len(vocabulary.encode(problem.prompt)) for vocabulary in vocabularies)
+            self._check_context(tokens, f"{file}, {problem.place}: the question")
 
     def _check_questions(self, stage: Stage) -> None:
         questions = gsm8k_questions(**self.outputs.pins.pinned(stage.settings))

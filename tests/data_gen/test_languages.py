@@ -58,3 +58,9 @@ def test_unknown_and_repeated_packs_are_refused():
         load_pack("klingon")
     with pytest.raises(InputError, match="same name"):
         load_packs(["polish", "polish"])
+
+
+def test_a_pack_may_not_train_on_anothers_probe_wording(tmp_path):
+    own = edited(tmp_path, "training", "addition", [load_pack("symbolic").probe["addition"]])
+    with pytest.raises(InputError, match="in which symbolic asks the probe"):
+        load_packs(["symbolic", own])

@@ -91,6 +91,9 @@ def test_the_grader_accepts_an_answer_and_none_of_its_distractors(numbers, comma
         ("a", "1/2", "between dollar signs"),
         ("a", "0.30000000000000004", "too many digits"),
         ("a", "", "answer is empty"),
+        ("a", f"0.{'0' * 28}1", "too many digits"),
+        pytest.param("a", "$" + "x" * 4000, "longer than 4,000", id="long answer"),
+        pytest.param("a" * 100_001, "1", "longer than 100,000", id="long question"),
         ("a", "$2,5x$", "comma between digits"),
         ("a", "$R - r$", "uses R and r"),
         ("a", r"$\frac{1}{$", "cannot read"),
@@ -179,3 +182,28 @@ def test_only_training_problems_are_screened(path, tmp_path):
     trained = next(problem for problem in problems if problem.split == "training")
     with pytest.raises(InputError, match=f"{trained.place}: the question shares 13 words"):
         screen(trained)
+
+
+@pytest.mark.parametrize(
+    "wordings",
+    [
+        [
+            "Area of 12 by 7, in square metres?",
+            "Pole 12 na 7 w m²?",
+            "12 x 7, w m2?",
+            "12 by 7 cm^2",
+        ],
+        ["Sort: 9, 2, 5", "Posortuj: 9,2,5", "Order 9; 2; 5"],
+        ["What is 5 squared?", "Ile to 5²?"],
+    ],
+)
+def test_units_powers_and_tight_lists_leave_a_problems_identity_alone(path, wordings):
+    problems = read_problems(write_problems(path, [(wording, 84) for wording in wordings]))
+    assert len({problem.identity for problem in problems}) == 1
+
+
+def test_an_identity_column_keeps_wordings_without_digits_together(path):
+    rows = [("Two and two?", 4, "a"), ("Dwa i dwa?", 4, "A"), ("2 + 2 =", 4, "b")]
+    problems = read_problems(write_problems(path, rows, ("question", "answer", "identity")))
+    found = {problem.question: problem.identity for problem in problems}
+    assert found["Two and two?"] == found["Dwa i dwa?"] != found["2 + 2 ="]

@@ -292,3 +292,21 @@ def test_one_disagreement_gives_no_narrower_an_interval_than_none():
         return high - low
 
     assert width(799) >= width(800) > 0.02
+
+
+def test_prompts_are_compared_also_where_the_first_file_has_none(tmp_path):
+    paths = [tmp_path / f"{name}.csv" for name in "abcd"]
+    paths[0].write_text("item,format,correct\n1,en,0\n")
+    for path, prompt in zip(paths[1:], ("hard", "easy", "easy"), strict=True):
+        path.write_text(f"item,format,correct,prompt\n1,en,1,{prompt}\n")
+    with pytest.raises(InputError, match="'hard' against 'easy'"):
+        compare(paths[:2], paths[2:])
+
+
+def test_a_copy_of_the_untrained_comparator_is_pointed_out(study):
+    assert not any(
+        "was trained" in n for n in compare(files("before"), files("grpo-0"))["qualifications"]
+    )
+    shutil.copy("before/comparator.csv", "grpo-0/comparator.csv")
+    notes = compare(files("before"), files("grpo-0"))["qualifications"]
+    assert any("the comparator is right on exactly the prompts" in note for note in notes)

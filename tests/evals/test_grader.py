@@ -62,3 +62,9 @@ def test_any_text_is_graded_and_right_implies_extracted(text):
 def test_an_answer_that_is_no_decimal_string_is_refused(answer):
     with pytest.raises(InputError, match="must be a string"):
         grade(" 46", answer)
+
+
+@pytest.mark.parametrize(("text", "is_negative"), [("－5", True), ("﹣5", True), ("—5", False)])
+def test_no_kind_of_minus_is_dropped(text, is_negative):
+    assert not grade(text, "5").correct
+    assert grade(text, "-5").correct == is_negative

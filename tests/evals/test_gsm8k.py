@@ -1,3 +1,4 @@
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -15,6 +16,7 @@ from evals.gsm8k import grade_solution
         (" #### -3 degrees\n", "-3", True, True),
         (" It is 18. #### 19\n", "18", False, True),
         (" It is 18.\n", "18", False, False),
+        (" #### 18²\n", "18", False, False),
         (" #### 9*2\n", "18", False, False),
         (" #### 17 #### 18\n", "18", False, False),
         (" #### 9^9^9^9\n", "18", False, False),
@@ -44,3 +46,16 @@ def test_the_real_problems(real_data):
     )
     with pytest.raises(InputError, match="1,319 test problems"):
         gsm8k_questions(*splits, 2000, 4)
+
+
+def test_a_second_version_of_the_test_split_is_refused(tmp_path):
+    folder = tmp_path / "gsm [8k]"
+    folder.mkdir()
+    for name in ("train", "test"):
+        rows = [{"question": f"{name} {n}?", "answer": f"#### {n}"} for n in range(3)]
+        (folder / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    splits = [Gsm8kSettings(path=str(folder)).split(name) for name in ("train", "test")]
+    assert len(gsm8k_questions(*splits, None, 1)) == 3
+    (folder / "test_socratic.jsonl").write_bytes((folder / "test.jsonl").read_bytes())
+    with pytest.raises(InputError, match="problem 4 repeats"):
+        gsm8k_questions(*splits, None, 1)

@@ -106,7 +106,6 @@ def test_bad_assumptions_are_refused(cli, arguments, message):
 def test_what_a_pilot_did_not_measure_is_not_credited_to_it(tmp_path):
     before = save_pair(tmp_path, noisy_pair(1, 0.35, 0.6).where("format", "polish"))
     found = power(before=before, formats=3)
-    assert (
-        found["sources"]["format_correlation"] == found["sources"]["discordance_after"] != "pilot"
-    )
+    assert found["sources"]["format_correlation"] == "default"
+    assert found["sources"]["discordance_after"] == "derived"
     assert found["assumptions"]["format_correlation"] == 0.1

@@ -8,6 +8,8 @@ import shutil
 import pytest
 from markdown_it import MarkdownIt
 
+from data_gen.items import ProbeSettings
+from data_gen.problems import ProblemSettings
 from evals.record import record_analysis
 from evals.report import report
 from evals.results import read_results
@@ -98,8 +100,9 @@ def test_a_sparse_study_renders_and_the_command_sums_it_up(cli, tmp_path):
     assert "damage (blocks support) fired for SFT" in out
     assert str(tmp_path / "report.html") in out
     page = (tmp_path / "report.html").read_text()
-    for gap in ("no base model", "No checkpoints", "no held-out text", "did not pretrain"):
+    for gap in ("no base model", "No checkpoints", "no held-out text", "bare transplant"):
         assert gap in page
+    assert "given as checkpoints" not in page
 
 
 def set_stage(name, path):
@@ -144,3 +147,27 @@ def test_a_faulty_folder_is_refused_and_left_alone(cli, tmp_path, stage, file, c
 def test_a_missing_folder_is_refused(tmp_path):
     with pytest.raises(ValueError, match="there is no such folder"):
         report(tmp_path / "absent")
+
+
+def test_an_unused_gsm8k_stage_is_listed_with_its_accuracy(tmp_path):
+    run = SyntheticRun(items=20)
+    run.write(tmp_path)
+    rows = [{"item": f"gsm8k-{n}", "format": "gsm8k", "correct": n < 3} for n in range(4)]
+    run.stage("gsm8k.sft.subject.0", {"results.jsonl": rows})
+    (attempt,) = report(tmp_path)["record"]["attempts"]
+    assert (attempt["stage"], attempt["accuracy"]) == ("gsm8k.sft.subject.0", 0.75)
+
+
+@pytest.mark.parametrize("fixed", [False, True])
+def test_fixed_shots_get_a_caution_and_are_not_the_standard_probe(tmp_path, fixed):
+    SyntheticRun(items=320).write(tmp_path)
+    asked = {"problems": ProblemSettings(), "probe": ProbeSettings(items=320, fixed_shots=fixed)}
+
+    def change(study):
+        study["recipe"] |= {key: one.model_dump(mode="json") for key, one in asked.items()}
+        return study
+
+    edit(tmp_path / "study.json", change)
+    found = report(tmp_path)
+    assert any("intervals too narrow" in caution for caution in found["cautions"]) == fixed
+    assert found["first_items"]["is_standard_probe"] != fixed

@@ -225,6 +225,8 @@ def _index_outside(model):
             _config(architectures=["MyForCausalLM"], auto_map={"AutoModelForCausalLM": "my.My"}),
             "needs its own code",
         ),
+        (lambda m: (m / "adapter_config.json").write_text("{}"), "adapter beside its weights"),
+        (_config(transformers_weights="adapter_model.bin"), "names its own weights file"),
         (_pickle_only, "only pickled weights"),
         (lambda m: (m / "model.safetensors.index.json").unlink(), "has no weights"),
         (lambda m: _last_shard(m).unlink(), "missing or damaged"),

@@ -1,5 +1,6 @@
 """The batched, prefix-sharing model against the plainest way to compute the same."""
 
+import json
 import math
 from contextlib import nullcontext
 
@@ -8,7 +9,7 @@ import torch
 from transformers import GenerationConfig
 
 from data_gen.items import ProbeSettings, probe_prompts
-from data_gen.problems import ProblemSettings
+from data_gen.problems import ProblemSettings, split_of
 from evals.language_model import Request
 from recovery import InputError
 from recovery.inference import shared_prompts
@@ -171,3 +172,14 @@ def test_a_token_without_text_ends_a_completion(small, textless):
 def test_a_prompt_that_merges_with_its_answer_is_refused(small):
     with pytest.raises(InputError, match="joins the end of the prompt"):
         encode_together(Vocabulary.load(small.stage("base") / "model"), "A: ", ["the"])
+
+
+def test_the_validation_problems_are_none_of_the_probes(tmp_path, cli):
+    model, asked = tiny.save_model(tmp_path / "model"), []
+    for flags in ([], ["--validation"]):
+        out = tmp_path / "results.jsonl"
+        assert (
+            cli("probe", model, "--out", out, "--items=4", "--set=probe.shots=0", *flags).code == 0
+        )
+        asked.append({split_of(json.loads(line)["problem"]) for line in out.open()})
+    assert asked == [{"probe"}, {"validation"}]

@@ -4,6 +4,7 @@ import json
 import random
 import shutil
 import signal
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -193,3 +194,13 @@ def test_a_study_reports_every_exploratory_method_outside_its_verdict(small, tmp
     assert "fone (exploratory)" in (run.root / "report.md").read_text()
     exported = recovery.export(run.root, tmp_path / "model")
     assert {one["method"] for one in exported["candidates"]} == {"sft", "grpo"}
+
+
+def test_settings_may_change_while_nothing_is_trained(tmp_path, monkeypatch):
+    overrides = TINY | {"encodings": ["digits"]}
+    with monkeypatch.context() as patched, pytest.raises(torch.OutOfMemoryError):
+        patched.setattr(Trainer, "_step", Mock(side_effect=torch.OutOfMemoryError))
+        numbers.train("addition", out=tmp_path, overrides=overrides)
+    smaller = {"training.micro_batch_tokens": 64, "training.precision": "bf16"}
+    found = numbers.train("addition", out=tmp_path, overrides=overrides | smaller)
+    assert found["training"]["digits"]["steps"] == 4

@@ -73,3 +73,10 @@ def test_the_reward_for_a_formula_is_the_probes_grade(tmp_path):
     reward = ExactMatch(vocabulary, stop_ids(vocabulary, vocabulary.size))
     texts = [" 1 + 2x + x^2\n", " (x+1)^2\n", " x^2 + 2x + 1"]
     assert reward(vocabulary.encode_batch(texts), [["$x^2 + 2x + 1$"]] * 3) == [1, 0, 0]
+
+
+def test_a_question_beyond_the_context_is_found_before_training(recipe, tmp_path):
+    write_problems(
+        tmp_path / "own.csv", [*products(60), *FORMULAS, ("How many 1s? " + "1 " * 3000, 3000)]
+    )
+    assert any("takes" in error and "context" in error for error in recovery.plan(recipe)["errors"])

@@ -107,7 +107,7 @@ def test_a_recipe_saved_on_windows(tmp_path, encoding):
         (b"extends: bad.yaml", "extends itself"),
         (b"a: &a [*a]", "nested deeper"),
         (b"a: " + b"[" * 600, "nested deeper|not valid"),
-        (b"#" * 1_000_001, "larger than"),
+        (b"#" * 100_001, "larger than"),
         (b"a: !!python/object/apply:os.getcwd []", "not valid YAML"),
     ],
     ids=range(9),

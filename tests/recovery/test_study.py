@@ -12,7 +12,7 @@ from filelock import SoftFileLease
 
 import recovery
 from data_gen.corpus.shards import read_held_out, read_steps
-from recovery.study import executing, running_models
+from recovery.study import executing, running_models, unfinished
 from tests.recovery import tiny
 from tests.recovery.conftest import SMALL, Finished
 
@@ -128,6 +128,7 @@ def test_a_file_counts_by_its_contents_and_not_its_path(copy, tmp_path):
         (["probe.itemz=3"], "unknown key probe.itemz"),
         (["miniature=null", "base=./no/such/model", "tokenizer=./neither"], "no/such/model"),
         (["corpus.sources.polish.path={tmp}/empty.jsonl"], "`polish`"),
+        (["corpus.sources.polish.path={tmp}/short.txt"], "too few for its 1,440 tokens"),
         (["posttraining.budget_tokens=100"], "below one sft step"),
         (["probe.items=3000"], "operand range is too small"),
         (["pretraining.sequence_length=9999"], "sequence_length takes 9,999 tokens"),
@@ -137,6 +138,7 @@ def test_a_file_counts_by_its_contents_and_not_its_path(copy, tmp_path):
 )
 def test_bad_input_gets_one_message_and_touches_nothing(copy, tmp_path, cli, overrides, message):
     (tmp_path / "empty.jsonl").touch()
+    (tmp_path / "short.txt").write_text("One line.")
     before = snapshot(copy.root)
     sets = [f"--set={override.format(tmp=tmp_path)}" for override in overrides]
     for command, out in (("run", copy.root), ("run", tmp_path / "new"), ("plan", copy.root)):
@@ -224,7 +226,7 @@ def test_a_model_and_tokenizer_from_folders_with_rescue(tmp_path):
 def test_a_stage_waits_for_a_live_lock_and_takes_over_a_stale_one(copy, monkeypatch):
     folder = copy.stage("prompts.validation")
     shutil.rmtree(folder)
-    monkeypatch.setattr(executing, "LEASE_SECONDS", 1.0)
+    monkeypatch.setattr(unfinished, "LEASE_SECONDS", 1.0)
     # The lock of a job on another node, whose heartbeat has stopped.
     with SoftFileLease(executing.lock_file(folder), lease_duration=1.0):
         claim = executing.lock_file(folder).read_text()
@@ -317,3 +319,9 @@ def test_recovery_pretraining_never_reads_the_text_that_it_is_scored_on(tmp_path
         read = {piece.text for step in read_steps(run.stage(name)) for piece in step}
         assert len(read) > len(scored) > 4
         assert scored.isdisjoint(read)
+
+
+def test_a_new_note_makes_no_other_study(copy):
+    assert not new_stages(copy, "note=Mended", "name=renamed")
+    assert not (copy.root / "earlier").exists()
+    assert json.loads((copy.root / "report.json").read_text())["note"] == "Mended"

@@ -20,7 +20,9 @@ from recovery.posttrain.schedule import Rollouts, Schedule, encode_example, make
 from recovery.posttrain.settings import Grpo, Sft
 from recovery.tokens.vocabulary import Vocabulary
 from recovery.training import stops
+from recovery.training.models import load_model
 from recovery.training.settings import Lora
+from tests.recovery import tiny
 from tests.recovery.training_kit import (
     metrics,
     plain_paths,
@@ -321,3 +323,12 @@ def test_compiled_layers_train_as_eager_ones_do(small, tmp_path, monkeypatch):
     assert graphs
     models = (tmp_path / "compile/model", tmp_path / "eager/model", arm(small))
     assert share_of_update_apart(*models) < 2e-3
+
+
+def test_a_pad_id_in_the_config_freezes_no_embedding_row(tmp_path):
+    folder = tiny.save_model(tmp_path, tied=False)
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"pad_token_id": 5}))
+    model, ids = load_model(folder), torch.tensor([[5, 6, 7]])
+    model(input_ids=ids, labels=ids).loss.backward()
+    assert model.get_input_embeddings().weight.grad[5].abs().sum() > 0

@@ -190,7 +190,10 @@ def test_the_command(cli, base, polish, donor, text, tmp_path, monkeypatch):
         assert reason in refused.err
         assert not (tmp_path / "out").exists()
     monkeypatch.setattr(inputs, "find_spec", lambda name: None)
-    assert ".[focus]" in cli(*command, "focus", "--text", text, "--out", tmp_path / "out").err
+    assert (
+        "tokenizer-recovery[focus]"
+        in cli(*command, "focus", "--text", text, "--out", tmp_path / "out").err
+    )
 
 
 @pytest.fixture

@@ -3,7 +3,9 @@
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
+from contextlib import ExitStack
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from importlib.util import find_spec
@@ -71,3 +73,17 @@ def test_a_healthy_server_that_takes_no_weights_is_refused(tmp_path):
         with pytest.raises(InputError, match="VLLM_SERVER_DEV_MODE=1"):
             check_server(f"http://127.0.0.1:{server.server_port}", "fp32")
         server.shutdown()
+
+
+@pytest.mark.parametrize(("host", "is_shared"), [("gpu7", True), ("127.0.0.1", False)])
+def test_two_nodes_with_one_run_folder_never_share_a_server(tmp_path, monkeypatch, host, is_shared):
+    # No server is asked: only the locks are under test.
+    monkeypatch.setattr(vllm_server, "check_server", lambda *_: vllm_server._shape(tmp_path))
+    with ExitStack() as stack:
+        claims = []
+        for node in ("one", "two"):
+            (tmp_path / node).mkdir()
+            monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / node))
+            claim = vllm_server.claimed_server([f"http://{host}:1"], tmp_path, "fp32", tmp_path)
+            claims.append(stack.enter_context(claim))
+    assert [claim is not None for claim in claims] == [True, not is_shared]

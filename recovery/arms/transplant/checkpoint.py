@@ -105,7 +105,8 @@ def write_index(out: Path, shards: dict[str, Path], total_bytes: int) -> None:
 
 def _without_stale_keys(config: dict[str, Any]) -> dict[str, Any]:
     """Drop what holds ids of the old tokenizer, and what names it or its place on disk."""
-    stale = ("bad_words_ids", "force_words_ids", "sequence_bias", "forced_decoder_ids")
+    # `auto_map` names code that is not carried over.
+    stale = ("auto_map", "bad_words_ids", "force_words_ids", "sequence_bias", "forced_decoder_ids")
     stale_ends = ("_token_id", "suppress_tokens", "tokenizer_class", "_name_or_path")
     rewritten_later = ("bos_token_id", "eos_token_id", "pad_token_id")
     return {
