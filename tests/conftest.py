@@ -1,4 +1,5 @@
 import sys
+import tarfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -45,3 +46,11 @@ def cli(monkeypatch, capsys):
         return Outcome(stop.value.code or 0, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def format_1(cases, tmp_path, monkeypatch):
+    """Work in a copy of the folders that the first release stored."""
+    with tarfile.open(cases / "format-1.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)

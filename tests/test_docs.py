@@ -59,9 +59,9 @@ def test_the_guides_language_pack_and_problem_file_are_read(tmp_path):
 def test_every_command_is_a_documented_function():
     page = (ROOT / "docs" / "commands.md").read_text()
     commands = {command.callback.__name__ for command in app.registered_commands}
-    assert set(recovery.__all__) == commands | {"grade", "InputError", "StageFailed"}
+    assert set(recovery.__all__) == commands | {"numbers", "grade", "InputError", "StageFailed"}
     for name in recovery.__all__:
-        assert callable(getattr(recovery, name))
+        assert getattr(recovery, name).__doc__
         assert f"`{name}`" in page.partition("## Python")[2]
 
 

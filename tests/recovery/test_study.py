@@ -12,7 +12,7 @@ from filelock import SoftFileLease
 
 import recovery
 from data_gen.corpus.shards import read_held_out, read_steps
-from recovery.study import executing, running_models, unfinished
+from recovery.study import running_models, unfinished
 from tests.recovery import tiny
 from tests.recovery.conftest import SMALL, Finished
 
@@ -228,17 +228,17 @@ def test_a_stage_waits_for_a_live_lock_and_takes_over_a_stale_one(copy, monkeypa
     shutil.rmtree(folder)
     monkeypatch.setattr(unfinished, "LEASE_SECONDS", 1.0)
     # The lock of a job on another node, whose heartbeat has stopped.
-    with SoftFileLease(executing.lock_file(folder), lease_duration=1.0):
-        claim = executing.lock_file(folder).read_text()
-    executing.lock_file(folder).write_text(claim.replace(socket.gethostname(), "node17"))
-    assert "node17" in executing.lock_file(folder).read_text()
+    with SoftFileLease(unfinished.lock_file(folder), lease_duration=1.0):
+        claim = unfinished.lock_file(folder).read_text()
+    unfinished.lock_file(folder).write_text(claim.replace(socket.gethostname(), "node17"))
+    assert "node17" in unfinished.lock_file(folder).read_text()
     waits = []
     sleep = time.sleep
     monkeypatch.setattr("recovery.study.running.time.sleep", lambda s: (waits.append(s), sleep(s)))
     recovery.run(SMALL, out=copy.root, only="prompts.validation")
     assert 0.5 in waits
     assert (folder / "manifest.json").is_file()
-    assert not executing.lock_file(folder).exists()
+    assert not unfinished.lock_file(folder).exists()
 
 
 def test_a_full_disk_is_named_and_the_run_resumes(small, copy, cli, monkeypatch):
