@@ -1,16 +1,19 @@
 PYTHON ?= python3
 INSTALL := .venv/bin/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test test-distributed lint install bench bench-gpu
+.PHONY: demo test test-distributed test-wheel lint install bench bench-gpu
 
 demo: .venv/installed
 	.venv/bin/recovery run demo --out runs/demo
 
 test: .venv/installed
-	.venv/bin/pytest -m 'not distributed'
+	.venv/bin/pytest -m 'not distributed and not wheel'
 
 test-distributed: .venv/installed-deepspeed
 	.venv/bin/pytest -m distributed
+
+test-wheel: .venv/installed
+	.venv/bin/pytest -m wheel
 
 lint: .venv/installed
 	.venv/bin/ruff check .
