@@ -83,7 +83,8 @@ class Bench:
         self.base = hub.fetch(given.model, weights=True)
         self.tokenizer = hub.fetch(given.tokenizer, weights=False)
         self.recipe = load_recipe(
-            "smollm2", {"probe.items": given.items, "probe.shots": given.shots}
+            "smollm2",
+            {"problems.largest": 20, "probe.items": given.items, "probe.shots": given.shots},
         )
         self.passages = {
             split: {

@@ -7,9 +7,10 @@ _VARIABLES = ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "WANDB_API_KEY", "VLLM_API_K
 # A shorter value, such as a placeholder "1", would blank out ordinary text.
 _SHORTEST_SECRET = 8
 _SECRET = re.compile(
-    r"""(?<=://)[^\s/?#]+(?=@)                                     # user:password in an address
-    | \bhf_[A-Za-z0-9]{30,}                                        # a hub token
-    | (?P<name>[?&][\w-]{0,30}(?:token|key|signature|sig|credential|password|secret)=)[^\s&'"]+
+    r"""(?<=://)(?<!ssh://)[^\s/?#]+(?=@)       # user:password in an address
+    | \bhf_[A-Za-z0-9]{30,}                     # a hub token
+    | (?P<name>[?&](?:[\w-]{0,30}(?:token|signature|credential|password|secret)
+        | (?:api|access)?[_-]?key | sig)=)[^\s&'"]+
     """,
     re.VERBOSE | re.IGNORECASE,
 )

@@ -6,8 +6,8 @@ from data_gen.credentials import redacted
 class Explained(Exception):
     """A message may quote a library's error or the user's input, and so a credential."""
 
-    def __init__(self, message: str) -> None:
-        super().__init__(redacted(message))
+    def __init__(self, *parts: object) -> None:
+        super().__init__(*(redacted(str(part)) for part in parts))
 
 
 class InputError(Explained, ValueError):

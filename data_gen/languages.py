@@ -110,7 +110,7 @@ def load_pack(name: str) -> LanguagePack:
             f"no language pack {name!r}. Name a YAML file or one of: {', '.join(sorted(shipped))}."
         )
     own = Path(f"{name}.yaml")
-    if name in shipped and is_edited_copy(own, path) and b"decimal_mark" in own.read_bytes():
+    if name in shipped and is_edited_copy(own, path) and "decimal_mark" in read_yaml(own):
         raise InputError(
             f"{name!r} names the shipped language pack, but there is also {own}. "
             f"Write {own} to use that file, or rename it."

@@ -4,13 +4,22 @@ import re
 from decimal import Decimal
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+)
 
 from data_gen.credentials import holds_credential
 
 _COUNT = re.compile(r"(\d[\d_]{0,24}(?:\.\d{1,12})?(?:[eE]\+?\d{1,2})?)\s*([kKmMbB]?)")
 # In Polish or German, 250.000 is 250 thousand.
-READS_TWO_WAYS = re.compile(r"[1-9][0-9]{0,2}\.[0-9]{3}")
+READS_TWO_WAYS = re.compile(r"\+?[1-9][0-9]{0,2}\.[0-9]{3}")
+MAX_DIGITS = 30
 _SCALES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9}
 
 
@@ -29,16 +38,31 @@ class Settings(BaseModel):
             raise ValueError("takes a value, not true or false")
         return value
 
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _refuse_long_numbers(cls, value: Any, read: ValidatorFunctionWrapHandler) -> Any:
+        result = read(value)
+        first = result[0] if isinstance(result, tuple) and result else result
+        is_long = any(sum(map(str.isdigit, text)) > MAX_DIGITS for text in _texts(value))
+        if is_long and isinstance(first, int | float):
+            raise ValueError(f"has more than {MAX_DIGITS} digits")
+        return result
+
     @field_validator("*", mode="before")
     @classmethod
     def _refuse_credentials(cls, value: Any) -> Any:
-        entries = value if isinstance(value, list | tuple) else [value]
-        if any(isinstance(entry, str) and holds_credential(entry) for entry in entries):
+        if any(map(holds_credential, _texts(value))):
             raise ValueError(
                 "holds a password or a token, and a recipe is published with its results. "
                 "Log in with `hf auth login`, or set HF_TOKEN"
             )
         return value
+
+
+def _texts(value: Any) -> list[str]:
+    """Those of a value or a list. A section's are checked by its own class."""
+    entries = value if isinstance(value, list | tuple) else [value]
+    return [entry for entry in entries if isinstance(entry, str)]
 
 
 def read_count(value: Any) -> Any:

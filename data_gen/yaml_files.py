@@ -41,7 +41,7 @@ _Loader.yaml_implicit_resolvers = {
 _Loader.add_implicit_resolver(
     "tag:yaml.org,2002:float",
     re.compile(
-        rf"^(?!{READS_TWO_WAYS.pattern}$)[-+]?(?:[0-9]{{1,30}}\.[0-9]{{0,30}}|\.(?:nan|inf))$"
+        rf"^(?!{READS_TWO_WAYS.pattern}$)[-+]?(?:[0-9]{{1,10}}\.[0-9]{{0,20}}|\.(?:nan|inf))$"
     ),
     list("-+0123456789."),
 )

@@ -109,6 +109,8 @@ def test_each_command_still_prints_the_keys_and_figures_that_it_did(cli):
         ("study/stages/transplant-*/manifest.json", "run study.yaml --out study"),
         ("study/stages/transplant-*/manifest.json", "report study"),
         ("study/analysis.jsonl", "report study"),
+        ("numbers/comparison.json", "numbers eval numbers"),
+        ("numbers/comparison.json", "numbers train numbers.yaml --out numbers"),
         ("calculator/calculator/model/encoding.json", "numbers solve calculator 1+1"),
     ],
 )

@@ -23,6 +23,8 @@ from recovery.training.settings import Compute
 
 # The fastest of 2, 4, 8 and 12 on two cores.
 HARNESS_BATCH = 4
+# Problems that this model sometimes solves, or no group would need an update.
+PROBLEMS = load_recipe("smollm2", {"problems.largest": 20}).problems
 COMPUTE = Compute(micro_batch_tokens=1024)
 
 
@@ -47,8 +49,7 @@ def probe(model, scratch, rounds, *, fixed_shots=False):
 
 
 def grpo(model, scratch, rounds):
-    # Problems that this model sometimes solves, or no group would need an update.
-    job = training.Training(model, scratch, 2, 4, COMPUTE, load_recipe("smollm2").problems)
+    job = training.Training(model, scratch, 2, 4, COMPUTE, PROBLEMS)
     sides = {
         "ours": partial(training.our_grpo, job),
         "GRPOTrainer": partial(training.stock_grpo, job),
@@ -66,7 +67,7 @@ def grpo(model, scratch, rounds):
 
 
 def sft(model, scratch, rounds):
-    job = training.Training(model, scratch, 2, 8, COMPUTE, load_recipe("smollm2").problems)
+    job = training.Training(model, scratch, 2, 8, COMPUTE, PROBLEMS)
     sides = {
         "ours": partial(training.our_supervised, job),
         "SFTTrainer, padded": partial(training.stock_supervised, job, False),

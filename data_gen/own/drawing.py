@@ -10,7 +10,7 @@ from data_gen.languages import EXAMPLE_END
 from data_gen.own.reading import OwnProblem, read_problems
 from data_gen.problems import SPLIT_PERCENT, Split
 
-_ITEM_KEYS = {"probe": "probe.items", "validation": "posttraining.validation_items"}
+_ITEM_KEYS = {"probe": "probe.items", "validation": "--items or posttraining.validation_items"}
 
 
 class ProblemFile:

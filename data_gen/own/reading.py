@@ -28,8 +28,13 @@ _NUMBER = re.compile(
     | \d+(?:[.,]\d+)?""",
     re.VERBOSE,
 )
-# Another wording spells these out: m² or m2 as "square metres", and 5² as "5 squared".
-_POWER = re.compile(r"[⁰¹²³⁴-⁹]+|(?<![^\W\d_])((?:[kcdm]?m|ft|in|yd|s))\^?[23](?!\d)")
+# Another wording spells these out: m2 as "square metres", and 5² or 5^2 as "5 squared".
+_POWER = re.compile(
+    r"""[⁰¹²³⁴-⁹]+
+    | (?:\^|\*\*)[ ]*(?:\d+|\{\d+\})
+    | (?<![^\W\d_])([kcdm]?m|ft|in|yd|s)[23](?!\d)""",
+    re.VERBOSE,
+)
 _TOKEN = re.compile(r"\d+|[^\W\d]+|\S")
 _FORMULA = re.compile(r"\$[^$]+\$")
 
@@ -67,7 +72,7 @@ class OwnProblem:
         found = _NUMBER.finditer(text)
         written = [n for one in found for n in (one[0].split(",") if one["list"] else [one[0]])]
         numbers = [re.sub(r"\D", "", number).strip("0") for number in written]
-        words = [token for token in self.wording if token.isalnum()]
+        words = [token for token in _TOKEN.findall(text.casefold()) if token.isalnum()]
         parts = (sorted(numbers or words), ["".join(v.split()) for v in self.answer.values])
         return f"own:{hashlib.sha256(ascii(parts).encode()).hexdigest()[:20]}"
 
@@ -78,7 +83,7 @@ class OwnProblem:
 
 def problem_file(path: str) -> Path:
     file = user_path(path)
-    if not file.is_file() or not os.access(file, os.R_OK):
+    if not os.access(file, os.R_OK) or not file.is_file():
         raise InputError(
             f"problems.file: {path} is not a readable file. Give a CSV or JSON Lines file with "
             "the columns question and answer."
@@ -93,6 +98,7 @@ def read_problems(path: str) -> list[OwnProblem]:
     tasks, formats = (_labels(table, name) for name in _LABELS)
     groups = _labels(table, _IDENTITY) if table.has_values(_IDENTITY) else [None] * len(table)
     problems: dict[tuple[str, ...], OwnProblem] = {}
+    labelled: dict[str, OwnProblem] = {}
     faults = []
     for index, row in enumerate(table.rows):
         place = f"{table.row_word} {row}"
@@ -103,6 +109,8 @@ def read_problems(path: str) -> list[OwnProblem]:
             )
             _check_new(problem, problems.get(problem.wording))
             _check_not_copied(problem)
+            if problem.group is not None:
+                _check_same_answer(problem, labelled.setdefault(problem.group, problem))
             problems[problem.wording] = problem
         except InputError as error:
             faults.append(f"{place}: {error}")
@@ -144,6 +152,14 @@ def _check_new(problem: OwnProblem, earlier: OwnProblem | None) -> None:
         f"the answer is {here!r}, but {earlier.place} answers the same question with {there!r}. "
         "Keep the right one."
     )
+
+
+def _check_same_answer(problem: OwnProblem, first: OwnProblem) -> None:
+    if problem.answer.values != first.answer.values:
+        raise InputError(
+            f"{first.place} has the same identity and another answer. Give one identity only to "
+            "wordings of one problem."
+        )
 
 
 def _check_not_copied(problem: OwnProblem) -> None:

@@ -46,7 +46,7 @@ class AnalysisSettings(Settings):
             raise ValueError(
                 f"reference is {self.reference:g}, but reference_ci is still the interval of "
                 f"H51's {H51_REFERENCE}; give your own reference_ci and "
-                " reference_tokens, or null for each"
+                "reference_tokens, or null for each"
             )
         if not low <= self.reference <= high:
             raise ValueError(

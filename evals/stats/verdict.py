@@ -155,4 +155,4 @@ def _fired(method: MethodFindings, effect: GuardEffect) -> list[str]:
 def p_value(p: float | None) -> str:
     if p is None:
         return "p undefined"
-    return "p < 0.0001" if p < 1e-4 else f"p = {p:.4f}" if p < 0.01 else f"p = {p:.2g}"
+    return "p < 0.0001" if p < 1e-4 else f"p = {p:.4f}" if p < 0.1 else f"p = {p:.2g}"

@@ -1,5 +1,6 @@
 """Argument parsing and printing. Commands import their work late, so that --help is quick."""
 
+import re
 import sys
 
 import typer
@@ -44,6 +45,9 @@ app.add_typer(numbers, name="numbers")
 def main() -> None:
     tolerate_narrow_encodings()
     try:
+        # Typer would take an empty path for the working folder.
+        if any(re.fullmatch(r"(--[\w-]+=)?", argument) for argument in sys.argv[1:]):
+            raise InputError("an argument is empty, as after an unset variable. Check the command.")
         app(prog_name="recovery")
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)

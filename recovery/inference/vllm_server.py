@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from http.client import HTTPException
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from urllib.error import HTTPError
 from urllib.parse import urlsplit
 from urllib.request import Request, urlopen
 
-from filelock import FileLock, Timeout
+from filelock import FileLock, SoftFileLease, Timeout
 
 from data_gen.errors import InputError, StageFailed
 from data_gen.hashing import hash_value
@@ -27,6 +28,7 @@ from recovery.training.settings import Precision
 
 _GREETING_SECONDS = 5
 _WORK_SECONDS = 600
+_LEASE_SECONDS = 120
 _REQUESTS_AT_ONCE = 128
 _SHAPE = ("model_type", "vocab_size", "hidden_size", "num_hidden_layers", "tie_word_embeddings")
 
@@ -121,13 +123,21 @@ def claimed_server(
         is_own = urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1")
         with ExitStack() as locks:
             try:
-                for folder in [Path(tempfile.gettempdir()), *([] if is_own else [shared])]:
-                    locks.enter_context(FileLock(folder / name, mode=0o666, blocking=False))
+                here = Path(tempfile.gettempdir(), name)
+                locks.enter_context(FileLock(here, mode=0o666, blocking=False))
+                if not is_own:
+                    locks.enter_context(_lease(shared / name).acquire(timeout=0.2))
             except Timeout:
                 continue
             yield url
             return
     yield None
+
+
+@cache
+def _lease(path: Path) -> SoftFileLease:
+    """Cluster file systems may keep flock to one node. A lease expires only for one observer."""
+    return SoftFileLease(path, lease_duration=_LEASE_SECONDS)
 
 
 def _call(

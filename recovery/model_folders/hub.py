@@ -29,7 +29,8 @@ _COMMIT = re.compile(r"[0-9a-f]{40}")
 
 
 def is_local(name: PathText) -> bool:
-    return user_path(name).exists()
+    # Unlike Path's method, this does not raise under a folder that cannot be read.
+    return os.path.exists(user_path(name))  # noqa: PTH110
 
 
 def resolve_revision(name: str) -> str:

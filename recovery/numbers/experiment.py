@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from filelock import FileLock, Timeout
 
@@ -20,7 +20,7 @@ from data_gen.files import (
     write_atomically,
     write_json,
 )
-from data_gen.format_version import FORMAT_VERSION
+from data_gen.format_version import FORMAT_VERSION, refuse_newer
 from data_gen.numbers.expressions import as_choice, read_choices
 from data_gen.numbers.tasks import TaskSettings
 from data_gen.problems import split_of
@@ -47,6 +47,8 @@ Test = Callable[[NumberModel], list[Result]]
 SHELF = RECIPES / "numbers"
 _RECIPE = "numbers.yaml"
 _FACTS = "training.json"
+_COMPARISON = "comparison.json"
+_LOCK = ".lock"
 _CHECKPOINT = "checkpoint.pt"
 
 
@@ -66,7 +68,7 @@ def train(
     _check_same_training(loaded, folder)
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(folder / ".lock").acquire(blocking=False)
+        lock = FileLock(folder / _LOCK).acquire(blocking=False)
     except Timeout:
         raise InputError(
             f"another run is training in {folder}. Wait, or choose another --out."
@@ -88,6 +90,7 @@ def evaluate(folder: PathText, *, overrides: Overrides = ()) -> dict[str, Any]:
         raise InputError(
             f"{root} has no {_RECIPE}. Give the --out folder of `recovery numbers train`."
         )
+    _refuse_newer(root)
     loaded = load_experiment(root / _RECIPE, overrides)
     _check_same_training(loaded, root)
     if missing := [name for name in loaded.encodings if not (root / name / _FACTS).is_file()]:
@@ -95,14 +98,22 @@ def evaluate(folder: PathText, *, overrides: Overrides = ()) -> dict[str, Any]:
     return _compare(loaded, _tests(loaded), root)
 
 
+def _refuse_newer(folder: Path) -> None:
+    for path in [*folder.glob(_COMPARISON), *folder.glob(f"*/model/{storing.DESCRIPTION}")]:
+        refuse_newer(read_json(path), path)
+
+
 def _check_same_training(recipe: Experiment, folder: Path) -> None:
     """Models of other settings would not be a fair comparison, and nothing is overwritten."""
-    if not (folder / _RECIPE).is_file():
-        if folder.is_dir() and any(path.name != ".lock" for path in folder.iterdir()):
-            raise InputError(f"--out {folder} holds other files. Choose a new or empty folder.")
-        return
+    _refuse_newer(folder)
     # A first attempt that left nothing, as when memory runs out, binds no setting.
-    if not any([*folder.glob(f"*/{_FACTS}"), *folder.glob(f"*/{_CHECKPOINT}")]):
+    is_trained = any([*folder.glob(f"*/{_FACTS}"), *folder.glob(f"*/{_CHECKPOINT}")])
+    if not (is_trained and (folder / _RECIPE).is_file()):
+        # A first attempt leaves its recipe and a folder for an encoding.
+        names = {path.name for path in folder.glob("*")} - {_LOCK}
+        left = names & set(get_args(Name))
+        if names - (left and left | {_RECIPE}):
+            raise InputError(f"--out {folder} holds other files. Choose a new or empty folder.")
         return
     old = validate(Experiment, read_yaml(folder / _RECIPE), str(folder / _RECIPE))
     for key in ("seed", "encoding", "backbone", "tasks", "training", "grpo"):
@@ -170,7 +181,7 @@ def _compare(recipe: Experiment, tests: dict[str, Test], folder: Path) -> dict[s
         "training": {name: read_json(folder / name / _FACTS) for name in recipe.encodings},
         "results": comparing.compare(results),
     }
-    write_json(folder / "comparison.json", found)
+    write_json(folder / _COMPARISON, found)
     write_atomically(folder / "comparison.md", comparing.markdown(found))
     write_atomically(folder / "comparison.svg", comparing.plot(found).decode())
     return found

@@ -35,6 +35,8 @@ from recovery.tokens.answers import encode_together
 from recovery.tokens.vocabulary import Vocabulary
 
 _PROMPTS_ENCODED = 300
+# On the high side, so that the examples looked at cover the schedule.
+_CHARACTERS_A_TOKEN = 5
 
 
 def check_study(study: Study, outputs: Outputs, names: Iterable[str]) -> None:
@@ -138,7 +140,7 @@ class Checker:
                 longest = max(longest, len(ids) + stage.settings["probe"].completion_bytes)
         self._check_context(longest, "a probe prompt with its completion")
         if file := self.study.recipe.problems.file:
-            # A sample would miss it, and it would stop post-training after days of pretraining.
+            # The sample above may miss it.
             problem = max(read_problems(file), key=lambda problem: len(problem.question))
             tokens = max(len(vocabulary.encode(problem.prompt)) for vocabulary in vocabularies)
             self._check_context(tokens, f"{file}, {problem.place}: the question")
@@ -167,6 +169,19 @@ class Checker:
         costs = self.costs(stage, stage.settings["problems_per_step"])
         check_one_step(costs, stage.settings["method"], stage.settings["budget_tokens"])
         self._check_context(max(cost.longest_row for cost in costs.values()), "a training example")
+        if self.study.recipe.problems.file:
+            self._check_longest_example(stage)
+
+    def _check_longest_example(self, stage: Stage) -> None:
+        """The user's problems vary widely. Tokenizing all that a budget buys would take minutes."""
+        examples, drawn = training_examples(**stage.settings["examples"]), []
+        room = _CHARACTERS_A_TOKEN * stage.settings["budget_tokens"]
+        while room > 0:
+            drawn.append(next(examples))
+            room -= len(drawn[-1].prompt)
+        longest = [max(drawn, key=lambda one: len(one.prompt + one.completion))]
+        costs = [Cost(None).plus(longest, self.vocabulary(stage.inputs[arm])) for arm in ARMS]
+        self._check_context(max(cost.longest_row for cost in costs), "the longest training example")
 
     def _check_packages(self) -> None:
         compute = self.study.recipe.compute

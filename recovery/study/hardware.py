@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from data_gen.errors import InputError, missing_extra
-from data_gen.files import user_path
+from data_gen.files import is_edited_copy, user_path
 from data_gen.yaml_files import read_yaml
 from recovery.posttrain.settings import Grpo
 from recovery.recipe.shipped import RECIPES
@@ -43,6 +43,11 @@ def accelerate_config(compute: Compute) -> Path:
         raise InputError(
             f"compute.accelerate_config is {compute.accelerate_config!r}. Name an accelerate "
             f"config file or one of: {', '.join(sorted(shipped))}."
+        )
+    if compute.accelerate_config in shipped and is_edited_copy(own := Path(path.name), path):
+        raise InputError(
+            f"compute.accelerate_config names the shipped {path.stem}, but there is also {own}. "
+            f"Write {own} to use that file, or rename it."
         )
     return path
 

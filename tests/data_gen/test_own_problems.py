@@ -194,7 +194,9 @@ def test_only_training_problems_are_screened(path, tmp_path):
             "12 by 7 cm^2",
         ],
         ["Sort: 9, 2, 5", "Posortuj: 9,2,5", "Order 9; 2; 5"],
-        ["What is 5 squared?", "Ile to 5²?"],
+        ["What is 5 squared?", "Ile to 5²?", "5^2 =", "$5^{2}$ is what?", "5 ** 2 is?"],
+        ["Solve x^2 = 49", "Rozwiąż x² = 49"],
+        ["Expand (x+y)^2", "Expand (x+y)²"],
     ],
 )
 def test_units_powers_and_tight_lists_leave_a_problems_identity_alone(path, wordings):
@@ -207,3 +209,7 @@ def test_an_identity_column_keeps_wordings_without_digits_together(path):
     problems = read_problems(write_problems(path, rows, ("question", "answer", "identity")))
     found = {problem.question: problem.identity for problem in problems}
     assert found["Two and two?"] == found["Dwa i dwa?"] != found["2 + 2 ="]
+    with pytest.raises(InputError, match="row 5: row 4 has the same identity and another answer"):
+        read_problems(
+            write_problems(path, [*rows, ("3 + 3 =", 6, "b")], ("question", "answer", "identity"))
+        )

@@ -18,6 +18,8 @@ from data_gen.tables import TableFile, files
 from recovery import InputError
 from recovery.recipe.loading import load_recipe
 from recovery.recipe.shipped import shipped_files
+from recovery.study.hardware import accelerate_config
+from recovery.training.settings import Compute
 from tests.recovery import tiny
 from tests.recovery.conftest import SMALL
 
@@ -60,6 +62,28 @@ def test_an_edited_copy_is_never_passed_over_for_the_shipped_file():
         load_recipe("mine.yaml")
 
 
+def test_an_edited_launch_file_or_a_pack_in_utf_16_is_not_passed_over_either():
+    for name in ("accelerate/zero2", "packs/polish"):
+        path = Path(recovery.copy(name, f"{name.partition('/')[2]}.yaml")["path"])
+        path.write_text(path.read_text(encoding="utf-8"), encoding="utf-16")
+    with pytest.raises(InputError, match=r"there is also zero2\.yaml"):
+        accelerate_config(Compute())
+    with pytest.raises(InputError, match=r"there is also polish\.yaml"):
+        load_pack("polish")
+
+
+@pytest.mark.parametrize("out", [("--out", ""), ("--out=",)])
+def test_an_unset_variable_is_not_the_working_folder(cli, out):
+    assert "an argument is empty" in cli("run", SMALL, *out).err
+    assert not list(Path().iterdir())
+
+
+def test_a_number_experiment_never_replaces_the_users_recipe():
+    Path("numbers.yaml").write_text("encodings: [digits]")
+    with pytest.raises(InputError, match="holds other files"):
+        recovery.numbers.train("numbers.yaml", out=".")
+
+
 def test_a_recipe_may_have_the_name_of_its_parent_or_of_a_pack():
     Path("demo.yaml").write_text("extends: demo\nseed: 7")
     Path("polish.yaml").write_text("extends: demo.yaml")
@@ -81,7 +105,9 @@ def test_a_recipe_may_have_the_name_of_its_parent_or_of_a_pack():
         ("pretraining: {learning_rate: 1e5}", "less than 1"),
         ("grpo: {temperature: 1:30.5}", "grpo.temperature is '1:30.5'"),
         ("seed: !!bool x", "not valid YAML"),
-        (f"seed: {'9' * 5000}", "seed is '999"),
+        (f"seed: {'9' * 31}", "more than 30 digits"),
+        (f"sft: {{learning_rates: [1e-5, 0.{'1' * 30}]}}", "more than 30 digits"),
+        ("pretraining: {steps: +250.000}", "write a whole number"),
         ("name: 2024", "put quotes around it"),
         ("compute: {trackers: none}", "[] for none"),
         ("probe:\n  items:3", "a space after the colon"),
@@ -146,6 +172,7 @@ def test_output_in_a_windows_code_page_keeps_its_minus_signs(cases):
     assert printed.strip() == b"-4.1 \\u0142"
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere paths do not follow the locale")
 def test_a_path_that_the_locale_cannot_hold_is_refused_at_once():
     ran = command(
         "run", SMALL, "--out", "żółć", LC_ALL="C", PYTHONUTF8="0", PYTHONCOERCECLOCALE="0"
@@ -172,7 +199,8 @@ def test_a_recipe_with_a_credential_is_refused_without_repeating_it(cli, overrid
 
 
 def test_ordinary_addresses_and_names_are_left_alone():
-    text = "see https://example.org/a@b?page=2&monkey_count=3, hf_transfer and owner/name@main"
+    text = "https://example.org/a@b?page=2&monkey=3&sort_key=a, ssh://git@example.org/a"
+    text += ", hf_transfer and owner/name@main"
     assert redacted(text) == text
 
 

@@ -80,3 +80,13 @@ def test_a_question_beyond_the_context_is_found_before_training(recipe, tmp_path
         tmp_path / "own.csv", [*products(60), *FORMULAS, ("How many 1s? " + "1 " * 3000, 3000)]
     )
     assert any("takes" in error and "context" in error for error in recovery.plan(recipe)["errors"])
+
+
+def test_so_is_a_question_that_fits_only_without_its_shots(recipe, tmp_path):
+    path = tmp_path / "own.csv"
+    rows = [(f"What is {n} times 0? " + "1 " * 550, 0) for n in range(100, 140)]
+    long = [p.question for p in read_problems(write_problems(path, rows)) if p.split == "training"]
+    write_problems(path, [*products(60), *FORMULAS, *((question, 0) for question in long)])
+    errors = recovery.plan(recipe, overrides={"posttraining.budget_tokens": "1M"})["errors"]
+    assert any(error.startswith("the longest training example") for error in errors), errors
+    assert not any("the question" in error for error in errors)

@@ -84,6 +84,7 @@ def test_two_nodes_with_one_run_folder_never_share_a_server(tmp_path, monkeypatc
         for node in ("one", "two"):
             (tmp_path / node).mkdir()
             monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / node))
+            vllm_server._lease.cache_clear()
             claim = vllm_server.claimed_server([f"http://{host}:1"], tmp_path, "fp32", tmp_path)
             claims.append(stack.enter_context(claim))
     assert [claim is not None for claim in claims] == [True, not is_shared]
