@@ -22,6 +22,8 @@ def status(
         print_json(result)
         return
     table = plain_table("Stage", "State", "Time", "", right=["Time"])
+    # A name is what --only takes, so it must stay in one piece.
+    table.columns[0].no_wrap = True
     for stage in result["stages"]:
         seconds = "" if stage["seconds"] is None else duration(stage["seconds"])
         table.add_row(stage["name"], stage["state"], seconds, stage["detail"])
