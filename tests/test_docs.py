@@ -74,3 +74,12 @@ def test_links_between_pages_lead_somewhere():
                 headings = re.findall("^#+ (.*)", path.read_text().lower(), re.MULTILINE)
                 slugs = [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
                 assert anchor in slugs, f"{page.name} links to {target}#{anchor}"
+
+
+def test_the_smollm2_page_quotes_its_report():
+    page, report = (
+        (ROOT / "docs" / name).read_text() for name in ("smollm2.md", "smollm2/report.md")
+    )
+    rows = re.findall(r"^\| (?:Before|After \w+) \|.*", page, re.MULTILINE)
+    assert len(rows) == 3
+    assert set(rows) <= set(report.splitlines())
