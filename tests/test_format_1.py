@@ -58,6 +58,19 @@ def test_running_the_study_again_finds_it_finished_and_unchanged():
     assert not Path("study/earlier").exists()
 
 
+def test_plan_and_copy_keep_their_keys():
+    """Their values depend on the machine, so the archive does not hold them."""
+    found = recovery.plan("study.yaml", out="study")
+    assert found.keys() >= {
+        *("name", "precision", "engine", "accelerate_config", "parameters", "stages", "power"),
+        *("memory_bytes", "disk_bytes", "free_disk_bytes", "seconds", "time_assumption"),
+        *("warnings", "errors", "unchecked"),
+    }
+    sizes = {"steps", "tokens", "memory_bytes", "disk_bytes", "seconds"}
+    assert found["stages"][0].keys() >= {"name", "finished", *sizes}
+    assert recovery.copy("demo", "my.yaml").keys() >= {"name", "path"}
+
+
 def test_another_seed_trains_from_the_stored_arms():
     before = stage_files()
     found = recovery.run("study.yaml", out="study", overrides={"posttraining.seeds": 3})

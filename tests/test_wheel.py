@@ -61,7 +61,9 @@ def test_a_study_runs_from_its_recipe_to_an_exported_model(installed):
     found = json.loads(installed("recovery", "run", SMALL.name, "--out", "run", "--json"))
     assert list(found["methods"]) == ["sft", "grpo"]
     installed("recovery", "report", "run", "--bundle", "bundle")
-    assert "<svg" in (installed.work / "bundle" / "report.html").read_text(encoding="utf-8")
+    assert "image/svg+xml" in (installed.work / "bundle" / "report.html").read_text(
+        encoding="utf-8"
+    )
     installed("recovery", "export", "run", "--out", "model")
     scores = installed(
         "recovery", "probe", "model", "--recipe", SMALL.name, "--out=a.jsonl", "--json"
