@@ -37,6 +37,8 @@ def _describe(model: type[BaseModel], fault: Any) -> str:
         return f"unknown key {place}. {_suggestion(model, fault['loc'])}"
     if fault["type"] == "missing":
         return f"{place} is missing"
+    if fault["input"] is None and fault["type"].endswith("_type"):
+        return f"{place} is empty. Give it a value, or leave the key out."
     reason = _PLAINER.get(fault["type"]) or fault["msg"].removeprefix("Value error, ")
     if fault["type"] == "value_error" and isinstance(fault["input"], dict):
         return f"{place}: {reason}" if place else reason

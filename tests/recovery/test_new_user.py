@@ -108,6 +108,7 @@ def test_a_recipe_may_have_the_name_of_its_parent_or_of_a_pack():
         (f"seed: {'9' * 31}", "more than 30 digits"),
         (f"sft: {{learning_rates: [1e-5, 0.{'1' * 30}]}}", "more than 30 digits"),
         ("pretraining: {steps: +250.000}", "write a whole number"),
+        ("note:", "note is empty"),
         ("name: 2024", "put quotes around it"),
         ("compute: {trackers: none}", "[] for none"),
         ("probe:\n  items:3", "a space after the colon"),
