@@ -36,9 +36,13 @@ def user_path(path: PathText) -> Path:
     return expanded
 
 
-def is_edited_copy(own: Path, shipped: Path) -> bool:
-    """Where this holds, using the shipped file by its bare name would silently skip the edits."""
-    return own.is_file() and not filecmp.cmp(own, shipped, shallow=False)
+def refuse_edited_copy(own: Path, shipped: Path, what: str) -> None:
+    """Using the shipped file by its bare name would silently skip the edits in `own`."""
+    if own.is_file() and not filecmp.cmp(own, shipped, shallow=False):
+        raise InputError(
+            f"{shipped.stem!r} names the shipped {what}, but there is also {own}. "
+            f"Write {own.name} to use that file, or rename it."
+        )
 
 
 def flush_to_disk(paths: Iterable[Path]) -> None:

@@ -9,7 +9,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from data_gen.errors import InputError
-from data_gen.files import is_edited_copy, user_path
+from data_gen.files import refuse_edited_copy, user_path
 from data_gen.packs import PACKS
 from data_gen.problems import TASKS, Problem, decimal_text
 from data_gen.settings import Settings
@@ -110,11 +110,9 @@ def load_pack(name: str) -> LanguagePack:
             f"no language pack {name!r}. Name a YAML file or one of: {', '.join(sorted(shipped))}."
         )
     own = Path(f"{name}.yaml")
-    if name in shipped and is_edited_copy(own, path) and "decimal_mark" in read_yaml(own):
-        raise InputError(
-            f"{name!r} names the shipped language pack, but there is also {own}. "
-            f"Write {own} to use that file, or rename it."
-        )
+    # A file of that name may also be a study's recipe.
+    if name in shipped and own.is_file() and "decimal_mark" in read_yaml(own):
+        refuse_edited_copy(own, path, "language pack")
     return validate(LanguagePack, read_yaml(path), str(path))
 
 

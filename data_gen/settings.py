@@ -77,5 +77,7 @@ def read_count(value: Any) -> Any:
 
 
 Count = Annotated[int, BeforeValidator(read_count)]
+# It names the default run folder.
+RunName = Annotated[str, Field(pattern=r"^[^./\\\n][^/\\\n]{0,99}$")]
 # The upper bound catches 1e5 for 1e-5, and [2,5e-5], which is a list of two, for 2.5e-5.
 LearningRate = Annotated[float, Field(gt=0, lt=1)]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from data_gen.errors import InputError
-from data_gen.files import PathText, user_path
+from data_gen.files import PathText
 from data_gen.numbers.questions import OPERATIONS, Question
 from data_gen.problems import identity_of
 from data_gen.tables import TableFile
@@ -86,7 +86,7 @@ def as_choice(question: Question, rng: random.Random) -> Choice:
 
 def read_choices(path: PathText) -> list[Choice]:
     """A file with ArithMark's columns: ctx, endings, and label counted from 0."""
-    table = TableFile(user_path(path)).read(["ctx", "endings", "label"], [])
+    table = TableFile(path).read(["ctx", "endings", "label"], [])
     contexts, endings = (table.labels(name).to_pylist() for name in ("ctx", "endings"))
     found = []
     for row, context, joined, label in zip(

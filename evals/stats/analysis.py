@@ -49,13 +49,16 @@ def analyse(
     differing_items = int(np.count_nonzero(stage.item_sums))
     declared = [method for method in methods if method.declared]
     start = _Start(
-        before,
         stage,
         bits_per_byte_before,
         testable=verdict.shows_deficit(first) and differing_items >= FEWEST_DIFFERING_ITEMS,
         refuting_alpha=ALPHA / max(len(declared), 1),
     )
-    found = {method.name: _judge(method, start, settings) for method in methods if method.runs}
+    found, unchanged = {}, []
+    for method in (method for method in methods if method.runs):
+        after = BothArms([run.pair for run in method.runs], before)
+        found[method.name] = _judge(method, after, start, settings)
+        unchanged += _unchanged_arms(method.name, stage, after)
     outcome, reasons = verdict.decide(first, differing_items, declared, found, settings.reference)
     readings = [
         found[method.name].plain_reading if verdict.is_finished(method) else None
@@ -70,7 +73,7 @@ def analyse(
         reasons=tuple(reasons),
         qualifications=(
             *(n for name, method in found.items() for n in verdict.qualifications(name, method)),
-            *(note for method in methods for note in _unchanged_arms(method, start)),
+            *unchanged,
         ),
         plain_reading=all(readings) if readings and None not in readings else None,
     )
@@ -112,7 +115,6 @@ def rescue_fraction(
 class _Start:
     """What every method is judged against."""
 
-    pair: Pair
     stage: BothArms
     bits_per_byte: BitsPerByte | None
     # Without a deficit the contrast's sign says nothing about the share.
@@ -120,9 +122,10 @@ class _Start:
     refuting_alpha: float
 
 
-def _judge(method: MethodRuns, start: _Start, settings: AnalysisSettings) -> MethodFindings:
+def _judge(
+    method: MethodRuns, after: BothArms, start: _Start, settings: AnalysisSettings
+) -> MethodFindings:
     before, reference = start.stage, settings.reference
-    after = BothArms([run.pair for run in method.runs], start.pair)
     ratio = GapRatio(before.gap, after.gap)
     test = ratio.test(reference)
     wider = None
@@ -166,15 +169,12 @@ def _judge(method: MethodRuns, start: _Start, settings: AnalysisSettings) -> Met
     )
 
 
-def _unchanged_arms(method: MethodRuns, start: _Start) -> list[str]:
+def _unchanged_arms(name: str, before: BothArms, after: BothArms) -> list[str]:
     """A copy of the comparator's earlier file would pass for a trained one."""
-    if not method.runs:
-        return []
-    after = BothArms([run.pair for run in method.runs], start.pair)
     return [
-        f"After {method.name} the {arm} is right on exactly the prompts that it was before; check "
+        f"After {name} the {arm} is right on exactly the prompts that it was before; check "
         "that it was trained."
-        for arm, old, new in zip(ARMS, start.stage.cells, after.cells, strict=True)
+        for arm, old, new in zip(ARMS, before.cells, after.cells, strict=True)
         if 0 < old.accuracy.value < 1 and (old.correct == new.correct).all()
     ]
 

@@ -56,7 +56,7 @@ def power(
     as_json: JsonFlag = False,
 ) -> None:
     """Work out the chance that every method passes, and the items and seeds needed."""
-    stated = {name: value for name, value in locals().items() if value is not None}
+    stated = dict(locals())
     del stated["as_json"]
     from evals import pilot as pilots
 

@@ -9,7 +9,6 @@ import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from functools import cache
 from http.client import HTTPException
 from pathlib import Path
 from typing import Any
@@ -17,18 +16,19 @@ from urllib.error import HTTPError
 from urllib.parse import urlsplit
 from urllib.request import Request, urlopen
 
-from filelock import FileLock, SoftFileLease, Timeout
+from filelock import FileLock, Timeout
 
 from data_gen.errors import InputError, StageFailed
 from data_gen.hashing import hash_value
 from recovery.inference.sampling import DTYPE_NAMES, LOGPROBS_MODE, Draw, Sample
 from recovery.model_folders.files import CONFIG, WEIGHTS, read_config
 from recovery.training import ranks
+from recovery.training.leases import Leases
 from recovery.training.settings import Precision
 
 _GREETING_SECONDS = 5
 _WORK_SECONDS = 600
-_LEASE_SECONDS = 120
+_LEASES = Leases()
 _REQUESTS_AT_ONCE = 128
 _SHAPE = ("model_type", "vocab_size", "hidden_size", "num_hidden_layers", "tie_word_embeddings")
 
@@ -125,19 +125,15 @@ def claimed_server(
             try:
                 here = Path(tempfile.gettempdir(), name)
                 locks.enter_context(FileLock(here, mode=0o666, blocking=False))
-                if not is_own:
-                    locks.enter_context(_lease(shared / name).acquire(timeout=0.2))
             except Timeout:
                 continue
+            if not is_own:
+                if not (lease := _LEASES.try_take(shared / name)):
+                    continue
+                locks.callback(lease.release)
             yield url
             return
     yield None
-
-
-@cache
-def _lease(path: Path) -> SoftFileLease:
-    """Cluster file systems may keep flock to one node. A lease expires only for one observer."""
-    return SoftFileLease(path, lease_duration=_LEASE_SECONDS)
 
 
 def _call(

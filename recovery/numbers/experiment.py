@@ -65,6 +65,7 @@ def train(
     loaded = load_experiment(recipe, overrides)
     folder = Path("runs", loaded.name) if out is None else user_path(out)
     tests = _tests(loaded)
+    _refuse_newer(folder)
     _check_same_training(loaded, folder)
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -105,14 +106,14 @@ def _refuse_newer(folder: Path) -> None:
 
 def _check_same_training(recipe: Experiment, folder: Path) -> None:
     """Models of other settings would not be a fair comparison, and nothing is overwritten."""
-    _refuse_newer(folder)
     # A first attempt that left nothing, as when memory runs out, binds no setting.
     is_trained = any([*folder.glob(f"*/{_FACTS}"), *folder.glob(f"*/{_CHECKPOINT}")])
     if not (is_trained and (folder / _RECIPE).is_file()):
         # A first attempt leaves its recipe and a folder for an encoding.
         names = {path.name for path in folder.glob("*")} - {_LOCK}
-        left = names & set(get_args(Name))
-        if names - (left and left | {_RECIPE}):
+        encodings = set(get_args(Name))
+        is_first_attempt = bool(names & encodings) and names <= encodings | {_RECIPE}
+        if names and not is_first_attempt:
             raise InputError(f"--out {folder} holds other files. Choose a new or empty folder.")
         return
     old = validate(Experiment, read_yaml(folder / _RECIPE), str(folder / _RECIPE))

@@ -5,7 +5,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from data_gen.numbers.tasks import TaskSettings
-from data_gen.settings import Count, LearningRate, Settings
+from data_gen.settings import Count, LearningRate, RunName, Settings
 from recovery.training.settings import Precision
 
 Name = Literal[
@@ -74,7 +74,7 @@ class Evaluation(Settings):
 
 
 class Experiment(Settings):
-    name: str = Field(pattern=r"^[^./\\\n][^/\\\n]{0,99}$")
+    name: RunName
     seed: int = Field(0, ge=0)
     # The first is the baseline of the paired intervals.
     encodings: tuple[Name, ...] = Field(min_length=1)

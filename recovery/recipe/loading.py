@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from data_gen.errors import InputError
-from data_gen.files import PathText, is_edited_copy, user_path
+from data_gen.files import PathText, refuse_edited_copy, user_path
 from data_gen.settings import Settings
 from data_gen.validation import validate
 from data_gen.yaml_files import MAX_DEPTH, parse_yaml, read_yaml
@@ -61,11 +61,8 @@ def _find(name: str, shelf: Path, child: Path | None = None) -> Path:
             f"{where}no recipe {name!r}. Name a YAML file or one of: {', '.join(shipped)}."
         )
     own = folder / f"{name}.yaml"
-    if is_edited_copy(own, shipped[name]) and not (child and own.samefile(child)):
-        raise InputError(
-            f"{name!r} names the shipped recipe, but there is also {own}. "
-            f"Write {own.name} to use that file, or rename it."
-        )
+    if not (child and own.resolve() == child.resolve()):
+        refuse_edited_copy(own, shipped[name], "recipe")
     return shipped[name]
 
 

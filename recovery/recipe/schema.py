@@ -8,7 +8,7 @@ from data_gen.corpus.settings import Screen, Source
 from data_gen.gsm8k import Gsm8kSettings
 from data_gen.items import ProbeSettings
 from data_gen.problems import ProblemSettings
-from data_gen.settings import Count, Settings
+from data_gen.settings import Count, RunName, Settings
 from evals.stats.settings import AnalysisSettings
 from recovery.arms.settings import Miniature, Pretraining
 from recovery.arms.transplant.settings import TransplantSettings
@@ -38,7 +38,7 @@ class Rescue(Settings):
 
 
 class Recipe(Settings):
-    name: str = Field(pattern=r"^[^./\\\n][^/\\\n]{0,99}$")
+    name: RunName
     note: str = ""
     seed: int = Field(0, ge=0)
     base: str | None = Field(None, min_length=1)

@@ -174,13 +174,14 @@ class Checker:
 
     def _check_longest_example(self, stage: Stage) -> None:
         """The user's problems vary widely. Tokenizing all that a budget buys would take minutes."""
-        examples, drawn = training_examples(**stage.settings["examples"]), []
-        room = _CHARACTERS_A_TOKEN * stage.settings["budget_tokens"]
+        examples = training_examples(**stage.settings["examples"])
+        longest = next(examples)
+        room = _CHARACTERS_A_TOKEN * stage.settings["budget_tokens"] - len(longest.prompt)
         while room > 0:
-            drawn.append(next(examples))
-            room -= len(drawn[-1].prompt)
-        longest = [max(drawn, key=lambda one: len(one.prompt + one.completion))]
-        costs = [Cost(None).plus(longest, self.vocabulary(stage.inputs[arm])) for arm in ARMS]
+            example = next(examples)
+            longest = max(longest, example, key=lambda one: len(one.prompt + one.completion))
+            room -= len(example.prompt)
+        costs = [Cost(None).plus([longest], self.vocabulary(stage.inputs[arm])) for arm in ARMS]
         self._check_context(max(cost.longest_row for cost in costs), "the longest training example")
 
     def _check_packages(self) -> None:

@@ -12,8 +12,9 @@ from data_gen.errors import InputError, StageFailed
 from recovery.study.outputs import Outputs
 from recovery.study.progress import Display
 from recovery.study.stage import LOGS, Job, Stage
-from recovery.study.unfinished import Leases, State, lock_file, partial_folder
+from recovery.study.unfinished import State, lock_file, partial_folder
 from recovery.training import ranks
+from recovery.training.leases import Leases
 from recovery.training.run import WORK
 from recovery.training.settings import Compute
 

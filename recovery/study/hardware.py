@@ -6,9 +6,10 @@ from functools import cache
 from pathlib import Path
 
 from data_gen.errors import InputError, missing_extra
-from data_gen.files import is_edited_copy, user_path
+from data_gen.files import refuse_edited_copy, user_path
 from data_gen.yaml_files import read_yaml
 from recovery.posttrain.settings import Grpo
+from recovery.recipe.loading import shipped_recipes
 from recovery.recipe.shipped import RECIPES
 from recovery.study.stage import Stage
 from recovery.training.settings import Compute
@@ -37,18 +38,15 @@ def stage_processes(stage: Stage, compute: Compute) -> int:
 
 
 def accelerate_config(compute: Compute) -> Path:
-    shipped = {path.stem: path for path in (RECIPES / "accelerate").glob("*.yaml")}
+    shipped = shipped_recipes(RECIPES / "accelerate")
     path = shipped.get(compute.accelerate_config, user_path(compute.accelerate_config))
     if not path.is_file():
         raise InputError(
             f"compute.accelerate_config is {compute.accelerate_config!r}. Name an accelerate "
             f"config file or one of: {', '.join(sorted(shipped))}."
         )
-    if compute.accelerate_config in shipped and is_edited_copy(own := Path(path.name), path):
-        raise InputError(
-            f"compute.accelerate_config names the shipped {path.stem}, but there is also {own}. "
-            f"Write {own} to use that file, or rename it."
-        )
+    if compute.accelerate_config in shipped:
+        refuse_edited_copy(Path(path.name), path, "accelerate config")
     return path
 
 

@@ -25,8 +25,9 @@ from recovery.study.graph import Study
 from recovery.study.outputs import Outputs
 from recovery.study.progress import Display
 from recovery.study.stage import LOGS, Stage
-from recovery.study.unfinished import STOP_FILE, Leases, read_state
+from recovery.study.unfinished import STOP_FILE, read_state
 from recovery.training import stops
+from recovery.training.leases import Leases
 
 _WORKER_VARIABLE = "RECOVERY_WORKER"
 

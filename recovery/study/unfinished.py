@@ -5,17 +5,15 @@ import time
 from pathlib import Path
 from typing import Any
 
-from filelock import SoftFileLease, Timeout
+from filelock import SoftFileLease
 
 from data_gen.errors import InputError, StageFailed
 from data_gen.files import read_json, write_json
 from recovery.study.progress import Display
 from recovery.training import ranks, stops
+from recovery.training.leases import LEASE_SECONDS
 from recovery.training.run import WORK
 
-# A lock whose heartbeat has stopped for this long is taken over. On one host a dead owner's is
-# taken at once.
-LEASE_SECONDS = 120.0
 # A file of this name in the run folder stops every job, on every node, as a signal would.
 STOP_FILE = "stop"
 
@@ -42,21 +40,6 @@ def read_state(folder: Path) -> dict[str, Any]:
         return read_json(partial_folder(folder) / WORK / "state.json")
     except InputError:
         return {}
-
-
-class Leases:
-    """Locks that are kept between tries, since a lease expires only under one observer's watch."""
-
-    def __init__(self) -> None:
-        self._leases: dict[Path, SoftFileLease] = {}
-
-    def try_take(self, path: Path) -> SoftFileLease | None:
-        lease = self._leases.setdefault(path, SoftFileLease(path, lease_duration=LEASE_SECONDS))
-        try:
-            lease.acquire(timeout=0.2)
-        except Timeout:
-            return None
-        return lease
 
 
 class State:

@@ -13,6 +13,7 @@ from filelock import SoftFileLease
 import recovery
 from data_gen.corpus.shards import read_held_out, read_steps
 from recovery.study import running_models, unfinished
+from recovery.training import leases
 from tests.recovery import tiny
 from tests.recovery.conftest import SMALL, Finished
 
@@ -226,7 +227,7 @@ def test_a_model_and_tokenizer_from_folders_with_rescue(tmp_path):
 def test_a_stage_waits_for_a_live_lock_and_takes_over_a_stale_one(copy, monkeypatch):
     folder = copy.stage("prompts.validation")
     shutil.rmtree(folder)
-    monkeypatch.setattr(unfinished, "LEASE_SECONDS", 1.0)
+    monkeypatch.setattr(leases, "LEASE_SECONDS", 1.0)
     # The lock of a job on another node, whose heartbeat has stopped.
     with SoftFileLease(unfinished.lock_file(folder), lease_duration=1.0):
         claim = unfinished.lock_file(folder).read_text()

@@ -17,6 +17,7 @@ from data_gen.errors import InputError
 from recovery.inference import vllm_server
 from recovery.inference.engines import check_engine, load_language_model
 from recovery.inference.vllm_server import check_server
+from recovery.training.leases import Leases
 from recovery.training.settings import Compute
 
 without_vllm = pytest.mark.skipif(bool(find_spec("vllm")), reason="vLLM is installed")
@@ -84,7 +85,7 @@ def test_two_nodes_with_one_run_folder_never_share_a_server(tmp_path, monkeypatc
         for node in ("one", "two"):
             (tmp_path / node).mkdir()
             monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / node))
-            vllm_server._lease.cache_clear()
+            monkeypatch.setattr(vllm_server, "_LEASES", Leases())
             claim = vllm_server.claimed_server([f"http://{host}:1"], tmp_path, "fp32", tmp_path)
             claims.append(stack.enter_context(claim))
     assert [claim is not None for claim in claims] == [True, not is_shared]
