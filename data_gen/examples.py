@@ -1,8 +1,8 @@
 """Training examples: arithmetic and STEM problems of the training split, shots included."""
 
 import random
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 
 from data_gen.errors import InputError
@@ -12,6 +12,7 @@ from data_gen.problems import (
     TASKS,
     Problem,
     ProblemSettings,
+    Split,
     decimal_text,
     draw_arithmetic,
     draw_from_split,
@@ -26,47 +27,69 @@ class Example:
     answer: list[str]
     # The identities of the problem and of its shots.
     problems: list[str]
+    # Its kind, such as "addition, polish, 3 digits". A saved schedule does not keep it.
+    stratum: str = field(default="", compare=False)
 
 
 def draw_training_problems(
-    task: str, settings: ProblemSettings, count: int, rng: random.Random
+    task: str, settings: ProblemSettings, count: int, rng: random.Random, last: Split = "training"
 ) -> list[Problem]:
-    """Different problems, so that no shot shows the answer."""
+    """Different problems, so that no shot shows the answer. `last` is the last one's split."""
     attempt = (
         partial(draw_arithmetic, task, settings, rng)
         if task in TASKS
         else partial(draw_stem, task, rng)
     )
     drawn: dict[str, Problem] = {}
-    for _ in range(count):
-        problem = draw_from_split(attempt, "training", task, drawn)
+    for number in range(1, count + 1):
+        problem = draw_from_split(attempt, last if number == count else "training", task, drawn)
         drawn[problem.identity] = problem
     return list(drawn.values())
 
 
 def training_examples(
-    problems: ProblemSettings, *, shots: int, wordings: Wordings, stem_share: float, seed: int
+    problems: ProblemSettings,
+    *,
+    shots: int,
+    wordings: Wordings,
+    stem_share: float,
+    seed: int,
+    split: Split = "training",
+    left_out: Collection[str] = (),
 ) -> Iterator[Example]:
-    """An endless seeded stream. Problems may recur in it."""
-    rng = random.Random(f"training/{seed}")
+    """An endless seeded stream, without the strata that are `left_out`. Problems may recur in it.
+
+    The problems that are asked come from `split`, and their shots from the training split.
+    """
+    rng = random.Random(f"{split}/{seed}")
     if problems.file:
-        return _own_examples(ProblemFile(problems.file), shots, rng)
-    return _generated_examples(problems, shots, wordings, stem_share, rng)
+        examples = _own_examples(ProblemFile(problems.file), shots, split, rng)
+    else:
+        examples = _generated_examples(problems, shots, wordings, stem_share, split, rng)
+    return (example for example in examples if example.stratum not in left_out)
 
 
-def _own_examples(file: ProblemFile, shots: int, rng: random.Random) -> Iterator[Example]:
-    for drawn in file.training(shots, rng):
+def _own_examples(
+    file: ProblemFile, shots: int, split: Split, rng: random.Random
+) -> Iterator[Example]:
+    for drawn in file.training(shots, rng, split):
         *context, problem = drawn
         yield Example(
             prompt=prompt_text(context, problem),
             completion=problem.answer.completion,
             answer=list(problem.answer.values),
             problems=[each.identity for each in drawn],
+            stratum=f"{problem.task}, {problem.format}",
         )
 
 
 def _generated_examples(
-    problems: ProblemSettings, shots: int, wordings: Wordings, stem_share: float, rng: random.Random
+    problems: ProblemSettings,
+    shots: int,
+    wordings: Wordings,
+    stem_share: float,
+    split: Split,
+    rng: random.Random,
 ) -> Iterator[Example]:
     packs = load_packs(problems.formats)
     stem_packs: Sequence[LanguagePack] = [pack for pack in packs if pack.stem]
@@ -80,10 +103,12 @@ def _generated_examples(
         pack = rng.choice(stem_packs if is_stem else packs)
         task = rng.choice(sorted(pack.stem) if is_stem else TASKS)
         wording = rng.choice(pack.wordings(task, wordings))
-        *context, problem = drawn = draw_training_problems(task, problems, shots + 1, rng)
+        *context, problem = drawn = draw_training_problems(task, problems, shots + 1, rng, split)
+        size = "" if is_stem else f", {problem.digits} digit{'s' * (problem.digits > 1)}"
         yield Example(
             prompt=pack.prompt(context, problem, wording),
             completion=pack.completion(problem.answer),
             answer=[decimal_text(number) for number in problem.answer],
             problems=[each.identity for each in drawn],
+            stratum=f"{task}, {pack.name}{size}",
         )

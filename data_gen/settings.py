@@ -65,6 +65,11 @@ def _texts(value: Any) -> list[str]:
     return [entry for entry in entries if isinstance(entry, str)]
 
 
+def later_key(default: Any, **limits: Any) -> Any:
+    """A key that the first release lacked. Left out at its default, it changes no fingerprint."""
+    return Field(default, exclude_if=lambda value: value == default, **limits)
+
+
 def read_count(value: Any) -> Any:
     if not isinstance(value, str):
         return value

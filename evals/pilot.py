@@ -19,7 +19,7 @@ from evals.stats.cells import BothArms
 from evals.stats.estimates import FEWEST_DIFFERING_ITEMS, covariance, is_constant, item_mean
 from evals.stats.inputs import MethodRuns, Run
 from evals.stats.power import Assumptions, assumed_power
-from evals.stats.verdict import FEWEST_SEEDS
+from evals.stats.thresholds import FEWEST_SEEDS
 
 
 def power(

@@ -53,11 +53,13 @@ class ProblemFile:
         drawn = [rng.choice(rows) for rows in rng.sample(pool, needed)]
         return [shot for shot in drawn if shot.identity != problem.identity][:count]
 
-    def training(self, shots: int, rng: random.Random) -> Iterator[list[OwnProblem]]:
-        """Endless shuffled passes over the training split; each problem comes after its shots."""
-        problems = self.of_split("training")
+    def training(
+        self, shots: int, rng: random.Random, split: Split = "training"
+    ) -> Iterator[list[OwnProblem]]:
+        """Endless shuffled passes over a split; each problem comes after its training shots."""
+        problems = self.of_split(split)
         if not problems:
-            raise self._too_few("training", 0, "post-training needs some")
+            raise self._too_few(split, 0, "post-training needs some")
         # So that a rare format is refused now, and not when its turn comes.
         for problem in {problem.format: problem for problem in problems}.values():
             self.shots(problem, "training", shots, random.Random(0))

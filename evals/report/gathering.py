@@ -14,10 +14,12 @@ from data_gen.problems import ProblemSettings
 from evals.arms import ARMS
 from evals.report import phrases
 from evals.report.history import history
-from evals.report.run_folder import Model, RunFolder, Sweep, TrainingFacts
+from evals.report.run_folder import Model, RunFolder, Signal, Sweep, TrainingFacts
+from evals.report.sections.loss import describe
 from evals.results import Pair, Results, read_results
 from evals.stats.analysis import analyse, deficit, gap, recovered_share, rescue_fraction
 from evals.stats.inputs import MethodRuns, Run
+from evals.stats.location import locate
 
 STRATA = ("task", "format", "digits", "carries")
 
@@ -35,6 +37,7 @@ def gather(run: RunFolder) -> dict[str, Any]:
         "fixed_shots": bool(study.recipe.get("probe", {}).get("fixed_shots")),
         "training_wordings": study.training_wordings,
     }
+    location = locate(before, after)
     report = {
         "format_version": FORMAT_VERSION,
         "name": study.name,
@@ -50,6 +53,7 @@ def gather(run: RunFolder) -> dict[str, Any]:
         "base": None if base is None else _gaps_to_base(base, before, after),
         "rescue": None if base is None else _rescue(run, base),
         "gsm8k": _gsm8k(run),
+        "loss": location | {"sentences": describe(found, location)},
         "breakdowns": {
             name: _breakdown(name, before, after) for name in STRATA if before.has(name)
         },
@@ -134,10 +138,11 @@ def _breakdown(column: str, before: Pair, after: dict[str, list[Pair]]) -> list[
 
 
 def _spending(run: RunFolder, method: MethodRuns) -> dict[str, Any]:
-    stage = run.stages.get(f"rate.{method.name}")
+    stage, sampled = (run.stages.get(f"{kind}.{method.name}") for kind in ("rate", "signal"))
     return {
         "runs": [{"seed": each.seed, "tokens": each.tokens} for each in method.runs],
         "sweep": stage.read("rate.json", Sweep).model_dump() if stage else None,
+        "signal": sampled.read("signal.json", Signal).model_dump() if sampled else None,
     }
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 from evals.report.document import Cell, Table, Tone
 
@@ -81,6 +82,11 @@ def difference(found: dict) -> Cell:
     return Cell(points(found["estimate"]), interval(found["ci"]))
 
 
+def nats(found: dict) -> Cell:
+    unit = partial(number, style="+.2f")
+    return Cell(unit(found["estimate"]), interval(found["ci"], unit))
+
+
 def deficit(found: dict) -> Cell:
     return Cell(points(found["deficit"]), interval(found["ci"]))
 
@@ -124,8 +130,11 @@ def reference(report: dict) -> Cell:
     return Cell(percent(report["reference"]), interval(ends, percent) if ends else "")
 
 
-def verdict(report: dict) -> Cell:
-    return Cell(report["verdict"].replace("_", " "), tone=_VERDICT_TONES[report["verdict"]])
+def verdict(found: dict) -> Cell:
+    """Of a report, or of one of its methods."""
+    if found["verdict"] is None:
+        return Cell("not judged", tone="quiet")
+    return Cell(found["verdict"].replace("_", " "), tone=_VERDICT_TONES[found["verdict"]])
 
 
 def method_name(name: str) -> str:
@@ -221,6 +230,10 @@ def _conclusion(report: dict, methods: dict[str, dict]) -> str:
         ]
         who = f"and {listed(below)} fell" if several else "which is"
         return f"{who} significantly short of {bar}"
+    passing = [method_name(name) for name in methods if methods[name]["verdict"] == "supported"]
+    rest = [method_name(name) for name in methods if method_name(name) not in passing]
+    if passing and rest:
+        return f"so {listed(passing)} beat {bar}, while for {listed(rest)} that stays open"
     return f"which leaves open whether {'each' if several else 'it'} beats {bar}"
 
 

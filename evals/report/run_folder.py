@@ -24,6 +24,8 @@ STAGE_FILES = (
     "training.json",
     "problems.json",
     "rate.json",
+    "signal.json",
+    "groups.jsonl",
 )
 _COLUMNS = ("task", "problem", "prompt", "answer", "extracted")
 _RESTORE = "Restore it from a copy, or delete its stage's folder and repeat `recovery run`."
@@ -96,13 +98,39 @@ class TrainingFacts(BaseModel):
 
 class Trial(BaseModel):
     learning_rate: float
+    # The other settings that the sweep covered.
+    settings: dict[str, Any] = {}
     accuracy: dict[str, float]
 
 
 class Sweep(BaseModel):
     learning_rate: float
+    settings: dict[str, Any] = {}
     tokens: int
+    # Those that the choice was made among, and those of a shorter round before them.
     trials: list[Trial]
+    early_trials: list[Trial] = []
+
+
+class GroupFigures(BaseModel):
+    groups: int
+    mixed: float
+    correct: float
+    extracted: float
+    cut_off: float
+
+
+class SampledVariant(BaseModel):
+    settings: dict[str, Any]
+    has_signal: bool
+    arms: dict[str, GroupFigures]
+    strata: dict[str, GroupFigures]
+    left_out: list[str]
+
+
+class Signal(BaseModel):
+    tokens: int
+    variants: list[SampledVariant]
 
 
 @dataclass(frozen=True)

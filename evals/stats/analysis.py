@@ -60,6 +60,9 @@ def analyse(
         found[method.name] = _judge(method, after, start, settings)
         unchanged += _unchanged_arms(method.name, stage, after)
     outcome, reasons = verdict.decide(first, differing_items, declared, found, settings.reference)
+    for method in (method for method in declared if method.runs):
+        own, _ = verdict.decide(first, differing_items, [method], found, settings.reference)
+        found[method.name] = replace(found[method.name], verdict=own)
     readings = [
         found[method.name].plain_reading if verdict.is_finished(method) else None
         for method in declared
@@ -142,6 +145,7 @@ def _judge(
         after=pooled,
         recovered_share=_cross_checked(ratio, settings),
         log_odds_share=_log_odds_share(before, after),
+        logprob_share=_logprob_share(before, after),
         subject_gain=(after.subject.accuracy - before.subject.accuracy).difference(),
         comparator_gain=(after.comparator.accuracy - before.comparator.accuracy).difference(),
         plain_reading=exceeds(ratio.estimate or 0.0, reference) if was_behind else None,
@@ -191,6 +195,13 @@ def _log_odds_share(before: BothArms, after: BothArms) -> Share:
     if any(cell.accuracy.value in (0, 1) for cell in (*before.cells, *after.cells)):
         return Share(ratio.estimate, UNBOUNDED, "unbounded")
     return ratio.fieller()
+
+
+def _logprob_share(before: BothArms, after: BothArms) -> Share | None:
+    first, second = before.logprob_gap, after.logprob_gap
+    if first is None or second is None or not first.test().shows(-1):
+        return None
+    return GapRatio(first, second).fieller()
 
 
 def _reported(test: TTest, testable: bool) -> ReferenceTest:

@@ -66,6 +66,16 @@ class BothArms:
         return item_mean(subject - comparator, self.item_index)
 
     @cached_property
+    def logprob_gap(self) -> Estimate | None:
+        if not self.has("answer_logprob"):
+            return None
+        subject, comparator = (cell.values("answer_logprob") for cell in self.cells)
+        # An answer of probability zero leaves the mean undefined.
+        if not (np.isfinite(subject).all() and np.isfinite(comparator).all()):
+            return None
+        return item_mean(subject - comparator, self.item_index, is_accuracy=False)
+
+    @cached_property
     def log_odds_gap(self) -> Estimate:
         subject, comparator = (log_odds(cell.accuracy, len(self.item_index)) for cell in self.cells)
         return subject - comparator
@@ -97,12 +107,7 @@ class BothArms:
         )
 
     def _likelihood(self) -> Likelihood | None:
-        logprob = None
-        if self.has("answer_logprob"):
-            subject, comparator = (cell.values("answer_logprob") for cell in self.cells)
-            # An answer of probability zero leaves the mean undefined.
-            if np.isfinite(subject).all() and np.isfinite(comparator).all():
-                logprob = item_mean(subject - comparator, self.item_index, is_accuracy=False)
+        logprob = self.logprob_gap
         if self.choice_gap is None and logprob is None:
             return None
         return Likelihood(

@@ -126,6 +126,8 @@ class MethodFindings(Finding):
     after: Deficit
     recovered_share: Share
     log_odds_share: Share
+    # Of the deficit in the answer's log-probability; None unless that deficit was shown.
+    logprob_share: Share | None
     subject_gain: Difference
     comparator_gain: Difference
     # H51's own wording: is the estimate above the reference? None unless the subject was behind.
@@ -144,6 +146,8 @@ class MethodFindings(Finding):
     guards: dict[str, Guard]
     # Why the runs are invalid (budget exceeded, probe problems trained on); empty if they are not.
     faults: tuple[str, ...]
+    # The study's verdict, had it rested on this method alone. None for an exploratory one.
+    verdict: Verdict | None = None
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ from evals.stats.cells import BothArms
 from evals.stats.estimates import exceeds
 from evals.stats.findings import Guard, GuardEffect
 from evals.stats.inputs import BitsPerByte, Run
+from evals.stats.thresholds import LEAST_MIXED_GROUPS
 
 EXTRACTION_MOVE = 0.02
 FLOOR = 0.10
-LEAST_MIXED_GROUPS = 0.05
 CEILING = 0.85
 FORGETTING = 0.02
 

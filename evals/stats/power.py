@@ -17,7 +17,7 @@ from data_gen.settings import Settings
 from data_gen.validation import validate
 from evals.stats.estimates import ALPHA, FEWEST_DIFFERING_ITEMS, critical_t
 from evals.stats.settings import H51_REFERENCE
-from evals.stats.verdict import FEWEST_SEEDS
+from evals.stats.thresholds import FEWEST_SEEDS
 
 MOST_ITEMS = 10**6
 MOST_SEEDS = 1000

@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 from evals.stats.estimates import FEWEST_DIFFERING_ITEMS
 from evals.stats.findings import Deficit, GuardEffect, MethodFindings, Verdict
 from evals.stats.inputs import MethodRuns
-
-FEWEST_SEEDS = 3
+from evals.stats.thresholds import FEWEST_SEEDS
 
 
 def faults(method: MethodRuns) -> tuple[str, ...]:

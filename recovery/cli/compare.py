@@ -117,6 +117,8 @@ def _method(method: dict[str, Any], reference: float) -> list[str]:
     if share["ci_bootstrap"]:
         lines.append(_line("", f"95% {_interval(share['ci_bootstrap'])} by bootstrap"))
     lines.append(_line("in log-odds", _share(method["log_odds_share"])))
+    if method["logprob_share"]:
+        lines.append(_line("in logprob", _share(method["logprob_share"])))
     if method["plain_reading"] is not None:
         answer = f"estimate {'yes' if method['plain_reading'] else 'no'}"
         for label, test in (
@@ -131,6 +133,7 @@ def _method(method: dict[str, Any], reference: float) -> list[str]:
                     f"; {label} {'yes' if test['passes'] else 'no'} ({p_value(test['p_above'])})"
                 )
         lines.append(_line(f"above {reference:.4g}?", answer))
+    lines.append(_line("verdict", method["verdict"]))
     return lines + [
         _line(f"{name} guard", f"{guard['status'].replace('_', ' '):<13}{guard['detail']}")
         for name, guard in method["guards"].items()

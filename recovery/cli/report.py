@@ -70,6 +70,11 @@ def print_findings(report: dict, folder: Path | None = None) -> None:
     lines.add_column(overflow="fold")
     reasons = one_line(phrases.sentences(report["reasons"]))
     lines.add_row("Verdict:", Text.assemble((verdict.text, f"bold {colour}"), f". {reasons}"))
+    if len(judged := phrases.declared(report)) > 1 and phrases.has_deficit(report):
+        each = (f"{phrases.method_name(n)} {phrases.verdict(m).text}" for n, m in judged.items())
+        lines.add_row("Methods:", Text(one_line(f"{', '.join(each)}.")))
+    if phrases.has_deficit(report) and report["loss"]["sentences"]:
+        lines.add_row("Loss:", Text(one_line(" ".join(report["loss"]["sentences"]))))
     for name, method in report["methods"].items():
         # Where a guard decides or qualifies the verdict, the lines around it give its figures.
         fired = [

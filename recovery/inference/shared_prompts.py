@@ -66,7 +66,9 @@ class _Batch:
 
     def answer(self, rules: Rules) -> list[Answer]:
         logprobs = self._logprobs(rules.line_ends)
-        written = self.reader.write_on(self.prompts, self._greedy, rules.is_over)
+        written = self.reader.write_on(
+            self.prompts, self._greedy, lambda _, ids: rules.is_over(ids)
+        )
         return [
             Answer(ids, tuple(sum(logprobs[step] for step in steps) for steps in candidates))
             for ids, candidates in zip(written, self.candidates, strict=True)

@@ -36,7 +36,7 @@ class Reader:
         self,
         prompts: Sequence[Path],
         choose: Callable[[dict[int, Path]], dict[int, int]],
-        is_over: Callable[[list[int]], object],
+        is_over: Callable[[int, list[int]], object],
     ) -> list[list[int]]:
         """The ids after each prompt. `choose` maps the unfinished rows' paths to their next ids."""
         written: list[list[int]] = [[] for _ in prompts]
@@ -48,6 +48,6 @@ class Reader:
             paths = {
                 row: self.tree.extend(path, [chosen[row]])
                 for row, path in paths.items()
-                if not is_over(written[row])
+                if not is_over(row, written[row])
             }
         return written

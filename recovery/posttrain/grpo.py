@@ -5,7 +5,6 @@ the step's completion tokens, and no KL term.
 """
 
 import math
-from collections.abc import Collection
 from contextlib import nullcontext
 from dataclasses import dataclass
 from statistics import fmean
@@ -15,13 +14,12 @@ from datasets import Dataset
 from trl import GRPOConfig, GRPOTrainer
 
 from data_gen.errors import InputError
-from evals.grader import grade
 from recovery.packing.attention import takes_packing
-from recovery.posttrain.schedule import Cost, Schedule
+from recovery.posttrain.rollouts import RolloutRule
+from recovery.posttrain.schedule import Cost, Schedule, encode_example
 from recovery.posttrain.settings import Grpo
 from recovery.posttrain.shared_prompts import SharedRollouts, SharedUpdate
 from recovery.posttrain.vllm_rollouts import VllmRollouts
-from recovery.tokens.answers import stop_ids
 from recovery.tokens.vocabulary import Vocabulary
 from recovery.training import ranks
 from recovery.training.loop import Offline, Row, train, trainer_arguments
@@ -30,7 +28,25 @@ from recovery.training.run import TrainingRun
 
 
 class _Plain(Offline, GRPOTrainer):
-    pass
+    rule: RolloutRule
+    # The most tokens of each rollout that is being drawn.
+    limits: list[int]
+
+    def _generate_and_score_completions(self, inputs: Any) -> dict[str, Any]:
+        self.limits = [problem["limit"] for problem in inputs]
+        return super()._generate_and_score_completions(inputs)
+
+    def _generate_single_turn(self, *arguments: Any, **options: Any) -> tuple[Any, None, None]:
+        """`generate` knows one limit and only stop ids, so it writes on, and the rest is cut."""
+        self.eos_token_ids = self.rule.sure_stops
+        written, _, _ = super()._generate_single_turn(*arguments, **options)
+        # TRL counts a rollout as truncated unless it ends with one of these.
+        self.eos_token_ids = self.rule.line_stops
+        return self.cut(written), None, None
+
+    def cut(self, written: list[list[int]]) -> list[list[int]]:
+        pairs = zip(written, self.limits, strict=True)
+        return [ids[: self.rule.length(ids, limit)] for ids, limit in pairs]
 
 
 class _Shared(SharedRollouts, SharedUpdate, _Plain):
@@ -55,18 +71,14 @@ _TRAINERS = {
 
 @dataclass(frozen=True)
 class ExactMatch:
-    vocabulary: Vocabulary
-    stops: Collection[int]
+    rule: RolloutRule
     __name__ = "exact_match"
 
     def __call__(
         self, completion_ids: list[list[int]], answer: list[list[str]], **_: Any
     ) -> list[float]:
-        grades = [
-            grade(self.vocabulary.decode(ids), numbers, cut_off=ids[-1] not in self.stops)
-            for ids, numbers in zip(completion_ids, answer, strict=True)
-        ]
-        return [float(result.correct) for result in grades]
+        pairs = zip(completion_ids, answer, strict=True)
+        return [float(self.rule.grade(ids, numbers).correct) for ids, numbers in pairs]
 
 
 def fit(
@@ -75,11 +87,11 @@ def fit(
     model = load_trainable(run)
     shares_prompts = takes_packing(model)
     micro_batch, accumulation = _share_out(run, settings, cost, shares_prompts)
-    stops = stop_ids(vocabulary, model.config.vocab_size)
-    # Only ids that are registered here stop a rollout without counting as truncation. A new config
-    # also drops the checkpoint's own sampling preferences.
+    rule = RolloutRule(vocabulary, model.config.vocab_size, settings.rollout_end)
+    # TRL stops at the ids that are registered here. A new config also drops the checkpoint's own
+    # sampling preferences.
     plain = unwrapped(model)
-    plain.generation_config = type(plain.generation_config)(eos_token_id=stops)
+    plain.generation_config = type(plain.generation_config)(eos_token_id=rule.sure_stops)
     config = GRPOConfig(
         **trainer_arguments(run, len(schedule.steps)),
         per_device_train_batch_size=micro_batch,
@@ -102,15 +114,23 @@ def fit(
         # some, more so for the arm with longer answers.
         vllm_importance_sampling_correction=False,
     )
-    problems = [{"prompt": one.prompt, "answer": one.answer} for one in schedule.examples]
+    problems = [
+        {
+            "prompt": one.prompt,
+            "answer": one.answer,
+            "limit": cost.limit(len(encode_example(one, vocabulary)[1])),
+        }
+        for one in schedule.examples
+    ]
     uses_vllm = run.engine == "vllm"
     trainer = _TRAINERS[run.engine, shares_prompts](
         model=model,
         args=config,
-        reward_funcs=ExactMatch(vocabulary, frozenset(stops)),
+        reward_funcs=ExactMatch(rule),
         train_dataset=Dataset.from_list(problems),
         processing_class=vocabulary.for_transformers(),
     )
+    trainer.rule, trainer.eos_token_ids = rule, rule.line_stops
     with trainer.serving(run, cost.longest_row) if uses_vllm else nullcontext():
         rows = train(trainer, run, _measure, cost.tokens)
     return {"tokens": rows[-1]["tokens"], "mixed_groups": fmean(r["mixed_groups"] for r in rows)}

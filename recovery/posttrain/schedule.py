@@ -1,7 +1,7 @@
 """One schedule for both arms, fixed beforehand from the worst case of the dearer arm."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from itertools import islice
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import Self
 from data_gen.errors import InputError
 from data_gen.examples import Example
 from data_gen.languages import EXAMPLE_END
+from recovery.posttrain.settings import RolloutEnd, RolloutLimit
 from recovery.tokens.answers import encode_together
 from recovery.tokens.vocabulary import Vocabulary
 
@@ -20,6 +21,8 @@ class Rollouts:
 
     group_size: int
     spare_tokens: int
+    rollout_limit: RolloutLimit = "longest"
+    rollout_end: RolloutEnd = "newline"
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class Cost:
     longest_prompt: int = 0
     longest_answer: int = 0
 
-    def plus(self, examples: list[Example], vocabulary: Vocabulary) -> "Cost":
+    def plus(self, examples: Sequence[Example], vocabulary: Vocabulary) -> "Cost":
         encoded = [encode_example(example, vocabulary) for example in examples]
         prompts, answers = ([len(ids) for ids in part] for part in zip(*encoded, strict=True))
         return Cost(
@@ -47,7 +50,14 @@ class Cost:
 
     @property
     def completion_limit(self) -> int:
-        return self.longest_answer + (self.rollouts.spare_tokens if self.rollouts else 0)
+        return self.limit(self.longest_answer)
+
+    def limit(self, answer_tokens: int) -> int:
+        """The most tokens of a completion, for a problem whose right answer has this many."""
+        if self.rollouts is None:
+            return answer_tokens
+        is_own = self.rollouts.rollout_limit == "own"
+        return (answer_tokens if is_own else self.longest_answer) + self.rollouts.spare_tokens
 
     @property
     def longest_row(self) -> int:
@@ -57,8 +67,10 @@ class Cost:
     def tokens(self) -> int:
         if self.rollouts is None:
             return self.prompt_tokens + self.answer_tokens
-        once_each = self.prompt_tokens + self.examples * self.completion_limit
-        return self.rollouts.group_size * once_each
+        completions = self.examples * self.completion_limit
+        if self.rollouts.rollout_limit == "own":
+            completions = self.answer_tokens + self.examples * self.rollouts.spare_tokens
+        return self.rollouts.group_size * (self.prompt_tokens + completions)
 
 
 def encode_example(example: Example, vocabulary: Vocabulary) -> tuple[list[int], list[int]]:
@@ -88,7 +100,14 @@ class Schedule:
         return cost
 
     def save(self, folder: Path) -> None:
-        (folder / "schedule.json").write_text(json.dumps(asdict(self)), encoding="utf-8")
+        saved = asdict(self)
+        for example in (example for step in saved["steps"] for example in step):
+            del example["stratum"]
+        if self.rollouts:
+            # Left out at their defaults, so that such a schedule keeps its bytes, and its readers.
+            later = {"rollout_limit": "longest", "rollout_end": "newline"}.items()
+            saved["rollouts"] = dict(one for one in saved["rollouts"].items() if one not in later)
+        (folder / "schedule.json").write_text(json.dumps(saved), encoding="utf-8")
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -126,9 +145,9 @@ def check_one_step(costs: Mapping[str, Cost], method: str, budget_tokens: int) -
     dearer = max(costs, key=lambda arm: costs[arm].tokens)
     if costs[dearer].tokens > budget_tokens:
         raise InputError(
-            f"posttraining.budget_tokens is {budget_tokens:,}, below one {method} step, which can "
-            f"cost the {dearer} {costs[dearer].tokens:,} tokens. Raise the budget, or lower "
-            f"{method}.problems_per_step."
+            f"a budget of {budget_tokens:,} tokens is below one {method} step, which can cost the "
+            f"{dearer} {costs[dearer].tokens:,}. Raise posttraining.budget_tokens (or a "
+            f"shortlist's budget_share), or lower {method}.problems_per_step."
         )
 
 

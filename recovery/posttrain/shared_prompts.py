@@ -5,6 +5,7 @@ batch of rollouts. The budget still counts every copy of a prompt.
 """
 
 from collections import defaultdict
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -34,15 +35,26 @@ class SharedRollouts:
             unwrap_model_for_generation(self.model_wrapped, self.accelerator) as model,
             self.accelerator.autocast(),
         ):
-            stops = set(self.eos_token_ids)
-            rollouts = sample(unwrapped(model), prompt_ids, draws, self.temperature, stops)
+            rollouts = sample(
+                unwrapped(model),
+                prompt_ids,
+                draws,
+                self.temperature,
+                self.rule.has_ended,
+                self.limits,
+            )
         return rollouts, None, None
 
 
 def sample(
-    model: Any, prompts: list[list[int]], draws: np.ndarray, temperature: float, stops: set[int]
+    model: Any,
+    prompts: list[list[int]],
+    draws: np.ndarray,
+    temperature: float,
+    has_ended: Callable[[list[int]], bool],
+    limits: Sequence[int],
 ) -> list[list[int]]:
-    """One rollout a prompt. Its row of uniform `draws` picks its tokens, and limits their count."""
+    """One rollout a prompt. Its row of uniform `draws` picks its tokens."""
     tree = TokenTree()
     starts = [tree.extend([], prompt) for prompt in prompts]
     reader = Reader(model, tree)
@@ -66,7 +78,7 @@ def sample(
         return chosen
 
     return reader.write_on(
-        starts, choose, lambda ids: ids[-1] in stops or len(ids) == draws.shape[1]
+        starts, choose, lambda row, ids: len(ids) == limits[row] or has_ended(ids)
     )
 
 

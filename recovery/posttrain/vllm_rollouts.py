@@ -75,15 +75,17 @@ class VllmRollouts:
         draws = [
             Draw(
                 prompt,
-                self.eos_token_ids,
-                self.max_completion_length,
+                self.rule.sure_stops,
+                self.limits[number - first],
                 self.temperature,
                 derive_seed(self._run.seed, "rollout", self.state.global_step, number),
             )
             for number, prompt in enumerate(prompt_ids, start=first)
         ]
         samples = self._engine.generate(draws)
-        return [one.ids for one in samples], [one.logprobs for one in samples], None
+        ids = self.cut([one.ids for one in samples])
+        logprobs = [one.logprobs[: len(kept)] for one, kept in zip(samples, ids, strict=True)]
+        return ids, logprobs, None
 
     def _generate_and_score_completions(self: Any, inputs: Any) -> dict[str, Any]:
         batch = super()._generate_and_score_completions(inputs)  # type: ignore[misc]

@@ -26,7 +26,7 @@ from recovery.inference.engines import check_engine
 from recovery.model_folders.context import check_context
 from recovery.model_folders.hub import is_local
 from recovery.posttrain.schedule import Cost, Rollouts, check_one_step
-from recovery.study import preparing
+from recovery.study import preparing, running_models
 from recovery.study.graph import Study
 from recovery.study.hardware import check_launch, visible_gpus
 from recovery.study.outputs import Outputs
@@ -85,6 +85,8 @@ class Checker:
         if stage.work is preparing.schedule:
             yield partial(self._check_budget, stage)
             yield lambda: self._problems_are_screened
+        if stage.work is running_models.groups:
+            yield partial(self.costs, stage, 1)
         if stage.kind in ("pretrain", "posttrain"):
             yield partial(check_launch, stage, self.study.recipe.compute)
             yield self._check_packages
@@ -106,7 +108,9 @@ class Checker:
         """What the first examples of a schedule can cost each arm."""
         sample = list(islice(training_examples(**schedule.settings["examples"]), examples))
         rollouts = schedule.settings["rollouts"] and Rollouts(**schedule.settings["rollouts"])
-        return {a: Cost(rollouts).plus(sample, self.vocabulary(schedule.inputs[a])) for a in ARMS}
+        return {
+            a: Cost(rollouts).plus(sample, self.vocabulary(self.study.tokenizers[a])) for a in ARMS
+        }
 
     def _train_miniature_tokenizers(self, name: str) -> None:
         with tempfile.TemporaryDirectory() as folder:

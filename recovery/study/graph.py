@@ -17,6 +17,10 @@ from recovery.training.settings import Engine
 
 Role = Literal["base", "before", "after", "checkpoint", "rescue"]
 
+_ROLLOUT_KEYS = {"group_size", "spare_tokens", "rollout_limit", "rollout_end"}
+# The settings that change what an untrained arm's groups look like.
+_SAMPLING_KEYS = _ROLLOUT_KEYS | {"shots", "stem_share", "temperature"}
+
 
 @dataclass(frozen=True)
 class Probed:
@@ -160,9 +164,16 @@ class _Builder:
         self, name: str, method: Method, arms: dict[str, Input], tokenizers: dict[str, Input]
     ) -> None:
         plan = self.recipe.posttraining
-        rate = self._sweep(name, method, arms, tokenizers) if len(method.learning_rates) > 1 else {}
+        # What a schedule reads: both tokenizers, and any choice of strata.
+        sources = tokenizers | self._signal(name, method, arms)
+        has_trials = len(method.learning_rates) * len(method.variants) > 1
+        rate = self._sweep(name, method, arms, sources) if has_trials else {}
+        # The first trial's settings stand in until the sweep has chosen.
+        variant = method.variants[0]
+        method = method.varied(variant)
         for seed in range(plan.seeds):
-            schedule = self._schedule(name, method, seed, tokenizers)
+            label, chosen = f"schedule.{name}.{seed}", rate if variant else {}
+            schedule = self._schedule(label, name, method, seed, sources | chosen, variant)
             for arm in ARMS:
                 inputs = {"model": arms[arm], "schedule": schedule} | rate
                 stage = self._posttrain(
@@ -177,46 +188,125 @@ class _Builder:
                     )
                     self._probe(label, model, "checkpoint", stage, checkpoint=number, **place)
 
+    def _signal(self, name: str, method: Method, arms: dict[str, Input]) -> dict[str, Input]:
+        if not (isinstance(method, Grpo) and method.signal_groups):
+            return {}
+        sampled: dict[str, Input] = {}
+        for index, variant in enumerate(method.variants):
+            trial = method.varied(variant)
+            examples = self._examples(trial.shots, trial.stem_share, "signal")
+            settings = self.precision | {
+                "count": trial.signal_groups,
+                "examples": examples | {"split": "validation"},
+                "rollouts": trial.model_dump(include=_ROLLOUT_KEYS),
+                "temperature": trial.temperature,
+            }
+            label = _label({key: variant[key] for key in variant if key in _SAMPLING_KEYS})
+            for arm in ARMS:
+                work, inputs = running_models.groups, {"model": arms[arm]}
+                stage = self.add(
+                    Stage(f"groups.{name}.{arm}{label}", "probe", work, settings, inputs)
+                )
+                sampled[f"{index}.{arm}"] = Output(stage, "groups.jsonl")
+        settings = {"method": name, "variants": method.variants, "least_mixed": method.least_mixed}
+        stage = self.add(Stage(f"signal.{name}", "prepare", preparing.signal, settings, sampled))
+        return {"signal": Output(stage, "signal.json")}
+
     def _sweep(
-        self, name: str, method: Method, arms: dict[str, Input], tokenizers: dict[str, Input]
+        self, name: str, method: Method, arms: dict[str, Input], sources: dict[str, Input]
     ) -> dict[str, Input]:
         """Trials have a seed of their own, so that the choice favours none of the reported runs."""
         items = self.recipe.posttraining.validation_items
         self._prompts("validation", self.recipe.probe.model_copy(update={"items": items}))
-        schedule = self._schedule(name, method, "sweep", tokenizers)
-        results: dict[str, Input] = {}
-        for index, rate in enumerate(method.learning_rates):
-            trial = method.model_copy(update={"learning_rates": (rate,)})
-            for arm in ARMS:
-                inputs = {"model": arms[arm], "schedule": schedule}
-                stage = self._posttrain(f"sweep.{name}.{arm}.{rate!r}", trial, "sweep", inputs, 0)
-                validation = self._score(
-                    f"validate.{name}.{arm}.{rate!r}", Output(stage, "model"), "validation", {}
+        share = method.shortlist.budget_share if method.shortlist else 1
+        trials = []
+        for variant in method.variants:
+            label = _label(variant)
+            schedule = self._schedule(
+                f"schedule.{name}.sweep{label}",
+                name,
+                method.varied(variant),
+                "sweep",
+                sources,
+                variant,
+                share,
+            )
+            for rate in method.learning_rates:
+                trial = method.varied(variant | {"learning_rates": (rate,)})
+                trials.append(
+                    self._trial(name, f"{rate!r}{label}", trial, arms, {"schedule": schedule})
                 )
-                results[f"{index}.{arm}.training"] = Output(stage, "training.json")
-                results[f"{index}.{arm}.scores"] = Output(validation, "scores.json")
-        settings = {"learning_rates": list(method.learning_rates)}
-        stage = self.add(Stage(f"rate.{name}", "prepare", preparing.choose_rate, settings, results))
-        return {"rate": Output(stage, "rate.json")}
+        settings: dict[str, Any] = {"learning_rates": list(method.learning_rates)}
+        settings |= {"variants": method.variants} if method.sweep else {}
+        if not method.shortlist:
+            return {"rate": self._choose(f"rate.{name}", settings, trials)}
+        settings["finalists"] = method.shortlist.trials
+        if method.shortlist.trials == 1:
+            return {"rate": self._choose(f"rate.{name}", settings, trials)}
+        shortlist, trials = self._choose(f"shortlist.{name}", settings, trials), []
+        first = method.variants[0]
+        for place in range(1, method.shortlist.trials + 1):
+            label, trial = f"finalist{place}", method.varied(first)
+            rate: dict[str, Input] = {"rate": Output(shortlist.stage, f"{label}.json")}
+            schedule = self._schedule(
+                f"schedule.{name}.{label}",
+                name,
+                trial,
+                "sweep",
+                sources | (rate if first else {}),
+                first,
+            )
+            trials.append(self._trial(name, label, trial, arms, rate | {"schedule": schedule}))
+        return {"rate": self._choose(f"rate.{name}", {}, trials, shortlist=shortlist)}
+
+    def _trial(
+        self, name: str, label: str, trial: Method, arms: dict[str, Input], inputs: dict[str, Input]
+    ) -> dict[str, Input]:
+        results: dict[str, Input] = {}
+        for arm in ARMS:
+            place = f"{name}.{arm}.{label}"
+            stage = self._posttrain(
+                f"sweep.{place}", trial, "sweep", {"model": arms[arm]} | inputs, 0
+            )
+            validation = self._score(f"validate.{place}", Output(stage, "model"), "validation", {})
+            results[f"{arm}.training"] = Output(stage, "training.json")
+            results[f"{arm}.scores"] = Output(validation, "scores.json")
+        return results
+
+    def _choose(
+        self, name: str, settings: dict[str, Any], trials: list[dict[str, Input]], **more: Input
+    ) -> Output:
+        results = {
+            f"{n}.{key}": one for n, trial in enumerate(trials) for key, one in trial.items()
+        }
+        self.add(Stage(name, "prepare", preparing.choose_rate, settings, results | more))
+        return Output(name, "rate.json")
 
     def _schedule(
-        self, name: str, method: Method, seed: int | str, tokenizers: dict[str, Input]
+        self,
+        stage: str,
+        name: str,
+        method: Method,
+        seed: int | str,
+        inputs: dict[str, Input],
+        variant: dict[str, Any],
+        budget_share: float = 1,
     ) -> Output:
         recipe = self.recipe
-        sampling = {"group_size", "spare_tokens"}
         settings = {
             "method": name,
-            "budget_tokens": recipe.posttraining.budget_tokens,
+            "budget_tokens": int(budget_share * recipe.posttraining.budget_tokens),
             "problems_per_step": method.problems_per_step,
-            "rollouts": method.model_dump(include=sampling) if isinstance(method, Grpo) else None,
+            "rollouts": method.model_dump(include=_ROLLOUT_KEYS)
+            if isinstance(method, Grpo)
+            else None,
             "examples": self._examples(method.shots, method.stem_share, seed),
         }
         if recipe.problems.file:
             settings["screen"] = recipe.screen
-        stage = Stage(
-            f"schedule.{name}.{seed}", "prepare", preparing.schedule, settings, tokenizers
-        )
-        return Output(self.add(stage))
+        if "signal" in inputs:
+            settings["variant"] = variant
+        return Output(self.add(Stage(stage, "prepare", preparing.schedule, settings, inputs)))
 
     def _examples(self, shots: int, stem_share: float, seed: int | str) -> dict[str, Any]:
         return {
@@ -304,6 +394,10 @@ class _Builder:
         }
         inputs = {"model": model, "prompts": Output(f"prompts.{split}", "prompts.jsonl")} | held_out
         return self.add(Stage(name, "probe", running_models.probe, settings, inputs))
+
+
+def _label(variant: dict[str, Any]) -> str:
+    return "".join(f".{key}={value}" for key, value in variant.items())
 
 
 def _preparation_first(stages: dict[str, Stage]) -> dict[str, Stage]:

@@ -11,11 +11,11 @@ from data_gen.files import PathText
 from data_gen.items import probe_prompts
 from evals.stats.estimates import FEWEST_DIFFERING_ITEMS
 from evals.stats.power import assumed_power
-from evals.stats.verdict import FEWEST_SEEDS
+from evals.stats.thresholds import FEWEST_SEEDS
 from recovery.model_folders.contents import check_config
 from recovery.recipe.loading import Overrides, load_recipe
 from recovery.recipe.schema import Recipe
-from recovery.study import preparing
+from recovery.study import preparing, running_models
 from recovery.study.checks import Checker
 from recovery.study.estimates import Estimator, Shape
 from recovery.study.hardware import accelerate_config
@@ -132,6 +132,8 @@ class _Planner:
             return self.attempt(lambda: self._schedule_steps(stage)), settings["budget_tokens"]
         if "budget_tokens" in settings:
             return None, settings["budget_tokens"]
+        if stage.work is running_models.groups:
+            return None, self.attempt(lambda: self._group_tokens(stage))
         if stage.work is preparing.prompts:
             return None, self.attempt(lambda: self._prompt_tokens(stage))
         if stage.work is preparing.questions:
@@ -148,6 +150,11 @@ class _Planner:
         dearest = max(cost.tokens for cost in self.checker.costs(stage, _SAMPLE).values())
         step = dearest / _SAMPLE * stage.settings["problems_per_step"]
         return int(stage.settings["budget_tokens"] / step)
+
+    def _group_tokens(self, stage: Stage) -> int:
+        count = min(stage.settings["count"], _SAMPLE)
+        dearest = max(cost.tokens for cost in self.checker.costs(stage, count).values())
+        return round(dearest / count * stage.settings["count"])
 
     def _prompt_tokens(self, stage: Stage) -> int:
         vocabulary = self.checker.vocabulary(self.checker.study.tokenizers["subject"])
@@ -183,6 +190,23 @@ def _power_warnings(chances: dict[str, Any]) -> list[str]:
     return [
         *warnings,
         "underpowered: with a deficit of H51's size, even complete recovery would pass every "
-        f"method's test only {chances['power']:.0%} of the time. `recovery power` gives the items "
-        "and seeds needed.",
+        f"method's test only {chances['power']:.0%} of the time. {_sizes_needed(chances)} "
+        "`recovery power` takes other assumptions, or a pilot.",
     ]
+
+
+def _sizes_needed(chances: dict[str, Any]) -> str:
+    given = chances["assumptions"]
+    sizes = {row["seeds"]: row["items_needed"] for row in chances["by_seeds"]}
+    if given["seeds"] >= FEWEST_SEEDS:
+        sizes[given["seeds"]] = chances["items_needed"]
+    if chances["seeds_needed"]:
+        sizes[chances["seeds_needed"]] = given["items"]
+    enough = [
+        f"{items:,} items with {seeds} seeds"
+        for seeds, items in sorted(sizes.items())
+        if items and seeds >= given["seeds"]
+    ]
+    if not enough:
+        return f"No size reaches {given['target']:.0%}."
+    return f"{given['target']:.0%} takes {', or '.join(enough[:3])}."

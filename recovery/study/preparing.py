@@ -5,7 +5,6 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 from data_gen.corpus.documents import identity
@@ -13,6 +12,7 @@ from data_gen.corpus.ids import tokenize_corpus
 from data_gen.corpus.mixing import build_corpus
 from data_gen.corpus.settings import Screen, Source
 from data_gen.corpus.shards import read_held_out, read_steps
+from data_gen.errors import InputError
 from data_gen.examples import training_examples
 from data_gen.files import read_json, write_json
 from data_gen.generated_text import generated_documents
@@ -26,6 +26,8 @@ from recovery.arms.settings import Miniature
 from recovery.arms.transplant.inputs import read_text
 from recovery.arms.transplant.settings import TransplantSettings
 from recovery.posttrain.schedule import Rollouts, make_schedule
+from recovery.posttrain.signal import advice, measure_signal
+from recovery.posttrain.sweep import choice, ranked
 from recovery.study.stage import Job
 from recovery.tokens.vocabulary import Vocabulary
 from recovery.training.run import WORK
@@ -109,37 +111,85 @@ def schedule(
     method: str,
     budget_tokens: int,
     problems_per_step: int,
-    rollouts: Mapping[str, int] | None,
+    rollouts: Mapping[str, Any] | None,
     examples: Mapping[str, Any],
     screen: Screen | None = None,
+    variant: Mapping[str, Any] | None = None,
 ) -> None:
+    """`variant` names a trial's swept settings. Those that a sweep chose come as an input."""
     if screen:
         screen_problems(examples["problems"].file, screen)
+    chosen = read_json(job.inputs["rate"])["settings"] if "rate" in job.inputs else {}
+    examples = {key: chosen.get(key, value) for key, value in examples.items()}
+    if rollouts:
+        rollouts = {
+            key: chosen.get(key, value) for key, value in vars(Rollouts(**rollouts)).items()
+        }
+    left_out = []
+    if "signal" in job.inputs:
+        measured = read_json(job.inputs["signal"])["variants"]
+        left_out = next(m["left_out"] for m in measured if m["settings"] == (chosen or variant))
     make_schedule(
-        training_examples(**examples),
+        training_examples(**examples, left_out=frozenset(left_out)),
         {arm: Vocabulary.load(job.inputs[arm]) for arm in ARMS},
         method=method,
         budget_tokens=budget_tokens,
-        problems_per_step=problems_per_step,
+        problems_per_step=chosen.get("problems_per_step", problems_per_step),
         rollouts=Rollouts(**rollouts) if rollouts else None,
     ).save(job.out)
 
 
-def choose_rate(job: Job, *, learning_rates: list[float]) -> None:
-    """By the arms' mean validation accuracy, never by their gap. A tie goes to the lower rate."""
-    trials, tokens = [], 0
-    for index, rate in enumerate(learning_rates):
+def signal(job: Job, *, method: str, variants: list[dict[str, Any]], least_mixed: float) -> None:
+    """Stops the study unless the method, with some of its settings, has something to learn from."""
+    measured, tokens = [], {}
+    for index, variant in enumerate(variants):
+        files = {arm: job.inputs[f"{index}.{arm}"] for arm in ARMS}
+        groups = {a: list(map(json.loads, f.read_bytes().splitlines())) for a, f in files.items()}
+        # Variants that sample alike share their files.
+        tokens |= {files[arm]: sum(group["tokens"] for group in groups[arm]) for arm in ARMS}
+        found = measure_signal(groups, variant.get("least_mixed", least_mixed))
+        measured.append({"settings": variant} | found)
+    if not any(found["has_signal"] for found in measured):
+        raise InputError(
+            f"{method} would have nothing to learn from. {advice(measured[0], method)} The "
+            f"rollouts are in {job.inputs['0.subject']}. To train all the same, set "
+            f"{method}.signal_groups and {method}.least_mixed to 0."
+        )
+    write_json(job.out / "signal.json", {"tokens": sum(tokens.values()), "variants": measured})
+
+
+def choose_rate(
+    job: Job,
+    *,
+    learning_rates: list[float] | None = None,
+    variants: list[dict[str, Any]] | None = None,
+    finalists: int = 0,
+) -> None:
+    """The best trial goes into rate.json, and each of the best `finalists` into a file of its own.
+
+    Without `learning_rates`, the trials are the finalists of the input `shortlist`.
+    """
+    if learning_rates:
+        earlier: dict[str, Any] = {"tokens": 0}
+        tried = [
+            {"learning_rate": rate} | ({"settings": variant} if variant else {})
+            for variant in variants or [{}]
+            for rate in learning_rates
+        ]
+    else:
+        shortlist = read_json(job.inputs["shortlist"])
+        earlier = {"tokens": shortlist["tokens"], "early_trials": shortlist["trials"]}
+        tried = [choice(one) for one in ranked(shortlist["trials"])[: shortlist["finalists"]]]
+    trials, tokens = [], earlier.pop("tokens")
+    for index, trial in enumerate(tried):
         accuracy = {arm: read_json(job.inputs[f"{index}.{arm}.scores"])["accuracy"] for arm in ARMS}
         tokens += sum(read_json(job.inputs[f"{index}.{arm}.training"])["tokens"] for arm in ARMS)
-        trials.append((round(fmean(accuracy.values()), 12), -rate, accuracy))
-    write_json(
-        job.out / "rate.json",
-        {
-            "learning_rate": -max(trials)[1],
-            "tokens": tokens,
-            "trials": [{"learning_rate": -rate, "accuracy": scores} for _, rate, scores in trials],
-        },
-    )
+        trials.append(trial | {"accuracy": accuracy})
+    best = [choice(trial) for trial in ranked(trials)]
+    for place, finalist in enumerate(best[:finalists], start=1):
+        write_json(job.out / f"finalist{place}.json", finalist)
+    found = best[0] | {"tokens": tokens, "trials": trials} | earlier
+    write_json(job.out / "rate.json", found | ({"finalists": finalists} if finalists else {}))
 
 
 class _Counter:

@@ -1,18 +1,21 @@
 """The work of the stages that run a model. Each imports torch only once it is called."""
 
+import json
 from collections.abc import Callable, Mapping
 from functools import partial
 from importlib import import_module
+from itertools import islice
 from typing import Any
 
 from data_gen.corpus.shards import read_held_out
+from data_gen.examples import training_examples
 from data_gen.files import read_json, write_json
 from data_gen.gsm8k import WordProblem
 from data_gen.items import read_prompts
 from data_gen.problems import ProblemSettings
 from evals.probe import count_progress, score_prompts, write_results
 from recovery.arms.settings import Miniature, Pretraining
-from recovery.posttrain.schedule import Schedule, checkpoint_steps
+from recovery.posttrain.schedule import Rollouts, Schedule, checkpoint_steps
 from recovery.posttrain.settings import Method
 from recovery.study.stage import Job
 from recovery.tokens.vocabulary import Vocabulary
@@ -53,8 +56,9 @@ def posttrain(
     from recovery.posttrain import methods
 
     schedule = Schedule.load(job.inputs["schedule"])
-    chosen: Mapping[str, float] = read_json(job.inputs["rate"]) if "rate" in job.inputs else {}
+    chosen: Mapping[str, Any] = read_json(job.inputs["rate"]) if "rate" in job.inputs else {}
     rate = chosen.get("learning_rate", method.learning_rates[0])
+    method = method.varied(chosen.get("settings", {}))
     kept = checkpoint_steps(len(schedule.steps), checkpoints)
     run = _run(job, method, rate, seed, precision, lora=lora, checkpoint_steps=kept, engine=engine)
     facts = methods.posttrain(run, schedule, method)
@@ -62,6 +66,30 @@ def posttrain(
         write_json(job.out / "training.json", facts | {"checkpoint_steps": kept})
         problems = {problem for example in schedule.examples for problem in example.problems}
         write_json(job.out / "problems.json", sorted(problems))
+
+
+def groups(
+    job: Job,
+    *,
+    count: int,
+    examples: Mapping[str, Any],
+    rollouts: Mapping[str, Any],
+    temperature: float,
+    precision: Precision,
+) -> None:
+    from recovery.posttrain.groups import sample_groups
+
+    rows = sample_groups(
+        job.inputs["model"],
+        list(islice(training_examples(**examples), count)),
+        Rollouts(**rollouts),
+        temperature=temperature,
+        precision=precision,
+        seed=examples["seed"],
+        progress=job.progress,
+    )
+    with (job.out / "groups.jsonl").open("w", encoding="utf-8", newline="\n") as file:
+        file.writelines(json.dumps(row) + "\n" for row in rows)
 
 
 def probe(

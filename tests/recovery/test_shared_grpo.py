@@ -8,6 +8,7 @@ import pytest
 import torch
 from trl import GRPOTrainer
 
+from recovery.posttrain.groups import sample_each
 from recovery.posttrain.methods import posttrain
 from recovery.posttrain.schedule import Rollouts, Schedule
 from recovery.posttrain.settings import Grpo
@@ -86,5 +87,10 @@ def test_rollouts_are_those_of_sampling_one_token_at_a_time(small):
             if ids[-1] in stops:
                 break
         expected.append(ids)
-    assert sample(model, prompts, draws, 1.3, stops) == expected
+    for write in (sample, sample_each):
+        assert write(model, prompts, draws, 1.3, lambda ids: ids[-1] in stops, [6] * 20) == expected
+    limits = [1 + row % 6 for row in range(20)]
+    shorter = [ids[:limit] for ids, limit in zip(expected, limits, strict=True)]
+    for write in (sample, sample_each):
+        assert write(model, prompts, draws, 1.3, lambda ids: ids[-1] in stops, limits) == shorter
     assert {1, 6} <= set(map(len, expected))

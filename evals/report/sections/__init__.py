@@ -3,7 +3,7 @@
 from evals.report import phrases
 from evals.report.document import Document
 from evals.report.run_folder import RunFolder
-from evals.report.sections import accuracy, answer, cost, gsm8k, provenance, training
+from evals.report.sections import accuracy, answer, cost, gsm8k, loss, provenance, setup, training
 
 
 def compose(report: dict, run: RunFolder) -> Document:
@@ -14,8 +14,10 @@ def compose(report: dict, run: RunFolder) -> Document:
         report["headline"],
         answer.opening(report),
         [
+            setup.setup(report, run.study.recipe),
             answer.shares(report),
             accuracy.accuracies(report),
+            loss.loss(report),
             cost.recovery_and_cost(report),
             accuracy.gap_to_base(report),
             accuracy.breakdowns(report),

@@ -156,13 +156,10 @@ def other_endpoints(report: dict) -> Section:
 def _likelihood(stages: list[tuple[str, dict]]) -> Block:
     def cells(found: dict) -> Row:
         choice, logprob = found["choice_deficit"], found["logprob_deficit"]
-        nats = partial(phrases.number, style="+.2f")
         return [
             *(percent(found[f"{arm}_choice_accuracy"]) for arm in ARMS),
             phrases.difference(choice) if choice else phrases.NONE,
-            Cell(nats(logprob["estimate"]), phrases.interval(logprob["ci"], nats))
-            if logprob
-            else phrases.NONE,
+            phrases.nats(logprob) if logprob else phrases.NONE,
         ]
 
     rows: list[Row] = [[name, *cells(at["likelihood"])] for name, at in stages if at["likelihood"]]

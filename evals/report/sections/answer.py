@@ -60,19 +60,21 @@ def _readings(report: dict, methods: dict[str, dict]) -> Table:
             Cell("blocked", "by a guard", "warn")
             if method["test"]["passes"] and phrases.is_blocked(method)
             else _tested(method["test"]),
+            phrases.verdict(method),
         ]
         for name, method in methods.items()
     ]
     if report["verdict"] != "invalid":
-        rows.append(["Overall", "", _yes(report["plain_reading"]), phrases.verdict(report)])
+        rows.append(["Overall", "", _yes(report["plain_reading"]), "", phrases.verdict(report)])
     return Table(
         f"Is the share above the reference of {phrases.percent(report['reference'])}?",
-        ["Method", "Recovered share", "Plain reading", "Tested reading"],
+        ["Method", "Recovered share", "Plain reading", "Tested reading", "Verdict"],
         rows,
         "The plain reading follows the wording of H51, and asks only whether the estimate is "
         "above the reference. The tested reading asks whether it is so beyond chance, one-sided "
-        "at 2.5%; with the guards, it gives the verdict for all declared methods together. "
-        "Both are about the models of this study.",
+        "at 2.5%; with the guards, it gives each method's verdict. The overall verdict is "
+        "supported only if every method's is, and refuted if any is. All are about the models "
+        "of this study.",
     )
 
 
@@ -127,13 +129,38 @@ def shares(report: dict) -> Section:
         partial(charts.forest, series=series, report=report),
         1.0 + 0.48 * len(series),
     )
-    blocks.append(Group([chart, table]))
+    blocks += [Group([chart, table]), *_logprob_shares(report)]
     for title, declared in (("Cross-checks", True), ("Exploratory, outside the verdict", False)):
         methods = {n: m for n, m in report["methods"].items() if m["declared"] == declared}
         if methods:
             blocks.append(_cross_checks(report, title, methods))
     blocks += _by_seed(report)
     return Section("shares", "Recovered share", blocks)
+
+
+def _logprob_shares(report: dict) -> list[Block]:
+    methods = {n: m for n, m in report["methods"].items() if m["logprob_share"]}
+    if not methods:
+        return []
+    rows: list[Row] = [
+        [
+            phrases.label(report, name),
+            phrases.nats(report["before"]["likelihood"]["logprob_deficit"]),
+            phrases.nats(method["after"]["likelihood"]["logprob_deficit"]),
+            phrases.share(method["logprob_share"]),
+        ]
+        for name, method in methods.items()
+    ]
+    return [
+        Table(
+            "Share of the log-probability deficit, outside the verdict",
+            ["Method", "Before, nats", "After, nats", "Recovered share"],
+            rows,
+            "The same share, of the deficit in the right answer's log-probability. Every prompt "
+            "informs it, and not only those on which one arm is right, so its interval is usually "
+            "far narrower. But it also moves when a model merely becomes more or less sure.",
+        )
+    ]
 
 
 def _cross_checks(report: dict, title: str, methods: dict[str, dict]) -> Table:

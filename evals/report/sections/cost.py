@@ -85,7 +85,7 @@ def _cost(report: dict) -> Table:
         ["", "Tokens spent", "Per point of accuracy", "Per point of share"],
         rows,
         "A point of accuracy is one percentage point of the gap closed; a point of share is a "
-        "hundredth of that gap. Learning-rate sweeps are left out, and the reference's tokens are "
+        "hundredth of that gap. Sweeps are left out, and the reference's tokens are "
         "those stated in the recipe. A token costs more compute in some methods than in others; "
         "the provenance section has each stage's time.",
     )
@@ -115,11 +115,15 @@ def _budget(report: dict) -> Table:
             return Cell(f"{spent:,}", f"{spent - cap:,} over the cap", "bad")
         return Cell(f"{spent:,}", f"{phrases.percent(spent / cap)} used")
 
+    def choosing(spending: dict) -> str:
+        spent = [spending[key]["tokens"] for key in ("sweep", "signal") if spending[key]]
+        return f"{sum(spent):,}" if spent else "no sweep"
+
     rows: list[Row] = [
         [
             phrases.label(report, name),
             *(used(max(run["tokens"][arm] for run in spending["runs"])) for arm in ARMS),
-            f"{spending['sweep']['tokens']:,}" if spending["sweep"] else "no sweep",
+            choosing(spending),
         ]
         for name, spending in report["spending"].items()
     ]
@@ -128,5 +132,5 @@ def _budget(report: dict) -> Table:
         ["Method", "Subject", "Comparator", "Sweep"],
         rows,
         "The cap is per method, arm and seed, in each arm's own tokens. With several seeds, the "
-        "largest count is shown. Tokens spent on choosing the learning rate are apart from it.",
+        "largest count is shown. Tokens spent on choosing the settings are apart from it.",
     )

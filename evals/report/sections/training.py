@@ -17,6 +17,7 @@ from evals.report.document import (
     Table,
 )
 from evals.report.run_folder import LoggedStep, Model, RunFolder, TrainingFacts
+from evals.report.sections.choices import choices
 
 _WORDINGS = {
     "training": "Post-training used wordings of its own, and none of the probe's formats.",
@@ -57,7 +58,7 @@ def training(report: dict, run: RunFolder) -> Section:
         header = ["Stage", "Steps", "Tokens", "Learning rate", "Loss", "Reward", "Mixed groups"]
         table = Table("", header, rows, "Loss and reward are those of the first and last step.")
         blocks += [Group(curves), Group([table], "Each training stage")]
-    return Section("training", "Training", blocks + _sweeps(report))
+    return Section("training", "Training", blocks + choices(report))
 
 
 def _curves(run: RunFolder, name: str, title: str, models: list[Model]) -> Chart:
@@ -103,23 +104,6 @@ def _first_and_last(steps: list[LoggedStep], quantity: str) -> str:
         return phrases.NONE
     ends = (values[0], values[-1])
     return " → ".join(phrases.number(v, ".3f") if math.isfinite(v) else "not finite" for v in ends)
-
-
-def _sweeps(report: dict) -> list[Block]:
-    rows: list[Row] = [
-        [
-            phrases.label(report, name),
-            f"{trial['learning_rate']:g}"
-            + " (chosen)" * (trial["learning_rate"] == spending["sweep"]["learning_rate"]),
-            *(phrases.percent(trial["accuracy"].get(arm)) for arm in ARMS),
-        ]
-        for name, spending in report["spending"].items()
-        if spending["sweep"]
-        for trial in spending["sweep"]["trials"]
-    ]
-    note = "Accuracy on validation problems. The rate with the best mean of the arms is chosen."
-    table = Table("", ["Method", "Learning rate", "Subject", "Comparator"], rows, note, words=2)
-    return [Group([table], "Learning-rate sweeps")] if rows else []
 
 
 def samples(report: dict) -> Section:

@@ -1,0 +1,6 @@
+"""The limits that both the analysis and the planning of a study apply. Light to import."""
+
+# Under this many seeds, a result speaks of its runs and not of the method.
+FEWEST_SEEDS = 3
+# Under this share of groups with mixed rewards, GRPO has too little to learn from.
+LEAST_MIXED_GROUPS = 0.05

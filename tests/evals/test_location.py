@@ -1,0 +1,103 @@
+"""Where the loss lies, each method's own verdict, and the log-probability share."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from evals.report import phrases, report
+from evals.report.sections.loss import describe
+from evals.results import Pair
+from evals.stats.analysis import analyse
+from evals.stats.inputs import MethodRuns, Run
+from evals.stats.location import locate
+from tests.evals.outcomes import SETTINGS, judged, pair, results
+from tests.evals.synthetic_run import TASKS, SyntheticRun
+
+ROWS = np.arange(1200)
+TASK, IS_SYMBOLIC = np.array(TASKS)[ROWS // 3 % 4], ROWS % 3 == 0
+UNLUCKY = np.random.default_rng(0).random(1200) < 0.4
+
+
+def losing(where):
+    return Pair(results(~(where & UNLUCKY), task=TASK), results(np.ones(1200), task=TASK))
+
+
+def sentences(before, after):
+    found = judged(before, after).to_json()
+    return describe(found, locate(before, {"sft": [after]}))
+
+
+@pytest.mark.parametrize(
+    ("where", "words"),
+    [
+        (~IS_SYMBOLIC, "in reading the question, and none in computing"),
+        (ROWS >= 0, "in computing, and no further one in reading"),
+        (~IS_SYMBOLIC | (TASK == "sorting"), "both in computing and in reading"),
+    ],
+)
+def test_a_loss_is_put_down_to_reading_or_to_computing(where, words):
+    assert words in sentences(losing(where), losing(where))[0]
+
+
+def test_the_reading_loss_is_paired_by_item():
+    lost = ((ROWS % 2 == 0) & UNLUCKY).reshape(-1, 3).astype(float)
+    expected = stats.ttest_rel(lost[:, 0], lost[:, 1:].mean(axis=1)).confidence_interval()
+    assert locate(losing(ROWS % 2 == 0), {})["formats"]["reading"]["ci"] == pytest.approx(expected)
+
+
+def test_the_tasks_parts_add_up_and_are_named():
+    before, after = losing(TASK != "addition"), losing(np.isin(TASK, ["subtraction", "comparison"]))
+    parts = locate(before, {"sft": [after]})["tasks"]
+    assert sum(p["deficit_part"]["estimate"] for p in parts) == pytest.approx(
+        before.subject.accuracy - 1
+    )
+    gain = after.subject.accuracy - before.subject.accuracy
+    assert [p["closed_part"]["sft"]["estimate"] for p in parts] == pytest.approx([0, 0, 0, gain])
+    _, loss, closed = sentences(before, after)
+    assert "spread over the tasks" in loss
+    assert "(100.0%) in sorting" in closed
+
+
+def test_without_a_symbolic_format_only_the_tasks_are_placed():
+    worded = losing(TASK == "sorting").where("format", "polish")
+    assert locate(worded, {})["formats"] is None
+
+
+def test_each_method_has_its_own_verdict_and_the_headline_says_so():
+    after = {"sft": pair(0.7, 0.7), "grpo": pair(0.6, 0.7), "extra": pair(0.7, 0.7)}
+    methods = [MethodRuns(name, [Run(one)], name != "extra") for name, one in after.items()]
+    found = analyse(pair(0.5, 0.7), methods, SETTINGS).to_json()
+    assert found["verdict"] == "inconclusive"
+    assert [m["verdict"] for m in found["methods"].values()] == ["supported", "inconclusive", None]
+    headline = phrases.headline(found | {"training_wordings": "training", "arms_given": False})
+    assert "SFT beat the reference" in headline
+    assert "for GRPO that stays open" in headline
+
+
+def test_the_log_probability_share_is_fiellers_and_decides_nothing():
+    rng = np.random.default_rng(1)
+    gaps = rng.normal([[-0.4], [-0.1]], 0.3, (2, 3000))
+
+    def stage(accuracy, gap):
+        plain = pair(accuracy, 0.7)
+        scores = (gap - 2, np.full(3000, -2.0))
+        arms = zip((plain.subject, plain.comparator), scores, strict=True)
+        return Pair(*(results(one.column("correct"), answer_logprob=s) for one, s in arms))
+
+    found = judged(stage(0.5, gaps[0]), stage(0.5, gaps[1]))
+    share, (before, after) = found.methods["sft"].logprob_share, gaps.reshape(2, -1, 3).mean(axis=2)
+    assert share.estimate == pytest.approx(1 - after.mean() / before.mean())
+    for end in share.ci:
+        assert stats.ttest_1samp(after - (1 - end) * before, 0).pvalue == pytest.approx(0.05)
+    assert share.ci[0] > 0.7
+    assert found.verdict == "refuted"
+    ahead = judged(stage(0.5, -gaps[0]), stage(0.5, gaps[1]))
+    assert ahead.methods["sft"].logprob_share is None
+
+
+def test_the_page_gives_the_set_up_and_the_references_origin(tmp_path):
+    found = report(SyntheticRun().write(tmp_path))
+    page = (tmp_path / "report.md").read_text()
+    setup = page.partition("## Set-up")[2].partition("## ")[0]
+    assert all(fact in setup for fact in ("60 items", "50,000", "Qwen2.5-1.5B", "another gap"))
+    assert str(phrases.share(found["methods"]["sft"]["logprob_share"])) in page
