@@ -8,13 +8,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
 from pydantic import AwareDatetime, BaseModel, ValidationError
 
 from data_gen.errors import InputError
 from data_gen.files import replacing
 from data_gen.format_version import FORMAT_VERSION, refuse_newer
 from data_gen.hashing import hash_value
+from data_gen.leases import lease
 
 RECORD = "analysis.jsonl"
 
@@ -32,7 +32,7 @@ def record_analysis(folder: Path, settings: dict) -> None:
     digest = hash_value(plain)
     path = folder / RECORD
     folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / f".{RECORD}.lock"):
+    with lease(folder / f".{RECORD}.lease"):
         entries = read_record(folder)
         if entries and entries[-1].hash == digest:
             return

@@ -18,11 +18,13 @@ if TYPE_CHECKING:
     from recovery.arms.export.writing import export
     from recovery.arms.transplant.swap import transplant
     from recovery.diagnosis.diagnosing import diagnose
+    from recovery.diagnosis.doctor.examination import doctor
     from recovery.diagnosis.probing import probe
     from recovery.recipe.shipped import copy
     from recovery.study.planning import plan
     from recovery.study.running import run
     from recovery.study.status import status
+    from recovery.study.weights import trim
 
 __all__ = [
     "InputError",
@@ -31,6 +33,7 @@ __all__ = [
     "compare",
     "copy",
     "diagnose",
+    "doctor",
     "export",
     "grade",
     "numbers",
@@ -41,6 +44,7 @@ __all__ = [
     "run",
     "status",
     "transplant",
+    "trim",
 ]
 
 _HOMES = {
@@ -50,6 +54,8 @@ _HOMES = {
     "compare": "evals.compare",
     "copy": "recovery.recipe.shipped",
     "diagnose": "recovery.diagnosis.diagnosing",
+    "doctor": "recovery.diagnosis.doctor.examination",
+    "trim": "recovery.study.weights",
     "export": "recovery.arms.export.writing",
     "grade": "evals.grader",
     "numbers": "recovery.numbers",

@@ -7,7 +7,6 @@ is a coin: every group needs an update, which is the worst case for us.
 """
 
 import argparse
-import json
 import os
 import tempfile
 import time
@@ -16,28 +15,16 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import torch
-from tokenizers import Tokenizer
-from transformers import AutoModelForCausalLM, Qwen2Config
 
 from benchmarks.speed import probing, training
 from benchmarks.speed.measuring import Measured, apart, matrix_rate, row
 from data_gen.items import ProbeSettings
-from data_gen.problems import ProblemSettings
-from recovery.arms.miniature_tokenizers import train_tokenizers
-from recovery.arms.settings import Miniature
-from recovery.tokens.vocabulary import Vocabulary
+from recovery.model_folders.known_shapes import QWEN_1_5B
+from recovery.selftest.random_models import write_full_model
 from recovery.training.settings import Compute
 
 COMPLETION_TOKENS = 12
-QWEN = {
-    "vocab_size": 151_936,
-    "hidden_size": 1536,
-    "intermediate_size": 8960,
-    "num_hidden_layers": 28,
-    "num_attention_heads": 12,
-    "num_key_value_heads": 2,
-}
-TINY = QWEN | {
+TINY = QWEN_1_5B | {
     "vocab_size": 1024,
     "hidden_size": 48,
     "intermediate_size": 96,
@@ -46,19 +33,7 @@ TINY = QWEN | {
 
 
 def write_model(folder, shape):
-    train_tokenizers(Miniature(), ProblemSettings(), folder)
-    path = folder / "base" / "tokenizer.json"
-    spec = json.loads(path.read_text(encoding="utf-8"))
-    # A row without a token would end a completion at once. Each of these has two bytes or more.
-    known = spec["model"]["vocab"]
-    known |= {f"{i:x}~": i for i in range(len(known), shape["vocab_size"])}
-    Tokenizer.from_str(json.dumps(spec)).save(str(path))
-    torch.manual_seed(0)
-    with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
-        config = Qwen2Config(**shape, tie_word_embeddings=True)
-        model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
-    model.save_pretrained(folder / "model")
-    Vocabulary.load(folder / "base").save(folder / "model")
+    write_full_model(folder / "model", shape)
     return Measured()
 
 
@@ -111,7 +86,7 @@ def main():
     row(*["---"] * 5)
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
-        apart(partial(write_model, scratch, TINY if given.tiny else QWEN))
+        apart(partial(write_model, scratch, TINY if given.tiny else QWEN_1_5B))
         for work, flops, sides in stages(scratch / "model", scratch, given.tiny):
             for tool, side in sides.items():
                 one = apart(side)

@@ -16,10 +16,10 @@ from data_gen.items import ProbeSettings, probe_prompts
 from data_gen.problems import ProblemSettings
 from evals.language_model import Request
 from evals.probe import score_prompts, write_results
+from recovery.compute.cpu_memory import reusing_memory
 from recovery.inference import transformers_model
 from recovery.inference.transformers_model import TransformersModel
 from recovery.tokens.vocabulary import Vocabulary
-from recovery.training.cpu_memory import reusing_memory
 from recovery.training.models import DTYPES
 
 
@@ -92,7 +92,9 @@ def ours_for(probe, tokens):
 def plain_transformers(probe, batch_size, tokens):
     """Batches of like length, with logits only where an answer stands."""
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    model = AutoModelForCausalLM.from_pretrained(probe.model, dtype=DTYPES[probe.precision])
+    model = AutoModelForCausalLM.from_pretrained(
+        probe.model, dtype=DTYPES[probe.precision], use_kernels=False
+    )
     model, tokenizer = model.to(device), AutoTokenizer.from_pretrained(probe.model)
 
     def encode(texts):

@@ -18,6 +18,7 @@ from trl import GRPOTrainer, SFTConfig, SFTTrainer
 from benchmarks.speed.measuring import Measured, timed
 from data_gen.examples import training_examples
 from data_gen.problems import ProblemSettings
+from recovery.compute.cpu_memory import reusing_memory
 from recovery.packing import attention
 from recovery.posttrain import grpo, shared_prompts
 from recovery.posttrain.methods import posttrain
@@ -26,7 +27,6 @@ from recovery.posttrain.settings import Grpo
 from recovery.posttrain.sft import ExampleSteps
 from recovery.tokens.vocabulary import Vocabulary
 from recovery.training import loop
-from recovery.training.cpu_memory import reusing_memory
 from recovery.training.loop import Offline, trainer_arguments
 from recovery.training.models import compile_layers
 from recovery.training.run import TrainingRun
@@ -162,7 +162,9 @@ def stock_supervised(training, padding_free):
         max_length=None,
         use_liger_kernel=training.compute.kernels == "liger",
     )
-    model = AutoModelForCausalLM.from_pretrained(training.model, dtype=torch.float32)
+    model = AutoModelForCausalLM.from_pretrained(
+        training.model, dtype=torch.float32, use_kernels=False
+    )
     if training.compute.kernels == "compile":
         compile_layers(model)
     trainer = type("Stock", (Offline, SFTTrainer), {})(

@@ -11,12 +11,16 @@
 #SBATCH --ntasks-per-node=1
 #SBATCH --gpus-per-node=8
 #SBATCH --exclusive
+# All of a node's memory. --exclusive alone grants only the default amount.
+#SBATCH --mem=0
 #SBATCH --time=04:00:00
 #SBATCH --requeue
 #SBATCH --open-mode=append
-# Ten minutes are enough to finish a step and write a checkpoint of 25 GB.
-#SBATCH --signal=B:USR1@600
+# The warning leaves time to finish a step and write checkpoints, but the requeue must come before
+# the time limit. So it waits only `patience` seconds: a checkpoint that is cut short is never used.
+#SBATCH --signal=B:USR1@900
 set -euo pipefail
+patience=${RECOVERY_PATIENCE:-720}
 
 out=$2
 study=("$1" --out "$out" "${@:3}")
@@ -26,7 +30,7 @@ host=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n 1p)
 
 # SLURM warns of the time limit with USR1. TERM may be scancel, so it never requeues from here.
 stopping=
-trap 'stopping=USR1' USR1
+trap 'stopping=USR1; deadline=$((SECONDS + patience))' USR1
 trap 'stopping=${stopping:-TERM}' TERM
 
 end_if_stopping() {
@@ -47,6 +51,7 @@ phase() {
         # Signals do not pass cleanly through srun and the launcher, but every rank can see this
         # file. A run that is just starting removes it, so it is made again and again.
         if [ "$stopping" ]; then touch "$out/stop" || true; fi
+        if [ "$stopping" = USR1 ] && ((SECONDS >= deadline)); then end_if_stopping; fi
         sleep 0.5 || true
     done
     wait "$job" || status=$?

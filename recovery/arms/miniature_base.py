@@ -12,7 +12,7 @@ from data_gen.errors import StageFailed
 from data_gen.generated_text import prose, worked_problems
 from data_gen.languages import load_pack, load_packs
 from data_gen.problems import ProblemSettings
-from recovery.arms.settings import MINIATURE_CONTEXT, MINIATURE_SEQUENCE, Miniature
+from recovery.arms.settings import MINIATURE_SEQUENCE, Miniature
 from recovery.tokens.vocabulary import Vocabulary
 from recovery.training.muon import FromScratch
 from recovery.training.run import derive_seed
@@ -49,17 +49,9 @@ def train_base(
 
 
 def base_config(settings: Miniature, vocabulary: Vocabulary) -> transformers.Qwen2Config:
-    return transformers.Qwen2Config(
-        vocab_size=vocabulary.size,
-        hidden_size=settings.width,
-        intermediate_size=settings.width * 8 // 3,
-        num_hidden_layers=settings.layers,
-        num_attention_heads=settings.heads,
-        num_key_value_heads=settings.heads,
-        max_position_embeddings=MINIATURE_CONTEXT,
-        tie_word_embeddings=True,
-        bos_token_id=vocabulary.eos_id,
-        eos_token_id=vocabulary.eos_id,
+    ids = {"bos_token_id": vocabulary.eos_id, "eos_token_id": vocabulary.eos_id}
+    return transformers.AutoConfig.for_model(
+        **settings.architecture | ids | {"vocab_size": vocabulary.size}
     )
 
 

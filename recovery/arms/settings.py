@@ -1,6 +1,6 @@
 """The recipe sections that build the arms."""
 
-from typing import Self
+from typing import Any, Self
 
 from pydantic import Field, model_validator
 
@@ -33,6 +33,21 @@ class Miniature(Settings):
     steps: Count = Field(2400, ge=1)
     step_tokens: Count = Field(1024, ge=1, multiple_of=MINIATURE_SEQUENCE)
     learning_rate: LearningRate = 0.01
+
+    @property
+    def architecture(self) -> dict[str, Any]:
+        """As in a config.json. The vocabulary may come out smaller, on text with few words."""
+        return {
+            "model_type": "qwen2",
+            "vocab_size": self.base_vocabulary,
+            "hidden_size": self.width,
+            "intermediate_size": self.width * 8 // 3,
+            "num_hidden_layers": self.layers,
+            "num_attention_heads": self.heads,
+            "num_key_value_heads": self.heads,
+            "max_position_embeddings": MINIATURE_CONTEXT,
+            "tie_word_embeddings": True,
+        }
 
     @property
     def tokens(self) -> int:

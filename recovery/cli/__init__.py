@@ -10,6 +10,7 @@ from recovery.cli.audit import audit
 from recovery.cli.compare import OnePairEach, compare
 from recovery.cli.copy import copy
 from recovery.cli.diagnose import diagnose
+from recovery.cli.doctor import doctor
 from recovery.cli.export import export
 from recovery.cli.numbers import numbers
 from recovery.cli.plan import plan
@@ -20,6 +21,7 @@ from recovery.cli.report import report
 from recovery.cli.run import run
 from recovery.cli.status import status
 from recovery.cli.transplant import transplant
+from recovery.cli.trim import trim
 
 app = typer.Typer(
     help="Measure what a tokenizer swap costs in arithmetic, and how much post-training wins back.",
@@ -29,8 +31,10 @@ app = typer.Typer(
 )
 app.command()(run)
 app.command()(plan)
+app.command()(doctor)
 app.command()(copy)
 app.command()(status)
+app.command()(trim)
 app.command()(report)
 app.command()(export)
 app.command()(audit)

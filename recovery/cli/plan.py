@@ -32,7 +32,7 @@ def plan(
 
 
 def _print(result: dict[str, Any]) -> None:
-    from recovery.study.progress import duration
+    from recovery.compute.progress import duration
 
     groups = defaultdict(list)
     for stage in result["stages"]:
@@ -55,9 +55,15 @@ def _print(result: dict[str, Any]) -> None:
         "",
         f"Model:   {f'{size:,}' if size else 'unknown'} parameters, {result['precision']}, "
         f"generating with {result['engine']}",
-        f"Memory:  {_gigabytes(result['memory_bytes'])} (each process, in training)",
+        f"Memory:  {_gigabytes(result['memory_bytes'])} (each process)",
         f"Disk:    {_gigabytes(result['disk_bytes'])}, "
         f"with {result['free_disk_bytes'] / 1e9:,.0f} GB free",
+        *(
+            f"         with compute.keep_weights={keep}: {_gigabytes(size['peak_bytes'])} at the "
+            f"peak, {_gigabytes(size['end_bytes'])} at the end"
+            for keep, size in result["disk_by_kept_weights"].items()
+            if size
+        ),
         f"Time:    {'unknown' if seconds is None else f'about {duration(seconds)}'}, "
         f"assuming {result['time_assumption']}",
         f"Power:   {result['power']['power']:.0%} for complete recovery of a deficit of H51's size",

@@ -9,7 +9,7 @@ import typer
 
 from recovery.cli.options import ArmOption, JsonFlag, OutOption, RecipeArgument, SetOption
 from recovery.cli.printing import print_json, work_prints_to_stderr
-from recovery.training.stops import Stopped
+from recovery.compute.stops import Stopped
 
 
 @contextmanager

@@ -14,8 +14,8 @@ def status(
     as_json: JsonFlag = False,
 ) -> None:
     """Show how far a study has come."""
+    from recovery.compute.progress import duration
     from recovery.study import status as study
-    from recovery.study.progress import duration
 
     result = study.status(folder)
     if as_json:

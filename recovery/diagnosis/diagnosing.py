@@ -1,6 +1,5 @@
 """Both models on one probe, and the deficit broken down."""
 
-import gc
 import json
 import os
 import tempfile
@@ -17,10 +16,10 @@ from data_gen.items import probe_prompts
 from evals.results import Pair, read_results
 from evals.stats.analysis import deficit
 from evals.stats.estimates import item_mean
+from recovery.compute.devices import release_memory
 from recovery.diagnosis.mistakes import KINDS, mistake
 from recovery.diagnosis.probing import ProbeSections, probe_settings, run_probe
 from recovery.diagnosis.splitting import compare_splitting
-from recovery.inference.engines import available_engine
 from recovery.model_folders import hub
 from recovery.model_folders.context import check_context
 from recovery.recipe.loading import Overrides
@@ -50,9 +49,6 @@ def diagnose(
     The folder `out` gets both models' results, one row a prompt, and what this returns.
     """
     settings = probe_settings(items, recipe, overrides)
-    if settings.compute.engine == "auto":
-        compute = settings.compute.model_copy(update={"engine": available_engine()})
-        settings = settings.model_copy(update={"compute": compute})
     kept = None if out is None else _usable(user_path(out))
     models = {"original": os.fspath(original), "swapped": os.fspath(swapped)}
     folders = {role: hub.fetch(name, weights=True) for role, name in models.items()}
@@ -62,11 +58,11 @@ def diagnose(
         for role, folder in folders.items():
             run_probe(folder, files[role], settings, label=f"probe {role}")
             # The first model must have left the GPU before the second loads.
-            gc.collect()
+            release_memory()
         found = break_down(files["original"], files["swapped"], splitting)
         for file in files.values() if kept else ():
             file.rename(file.parent.parent / file.name)
-    used = {"engine": settings.compute.engine, "precision": settings.compute.precision}
+    used = {"engine": settings.compute.probe_engine, "precision": settings.compute.precision}
     result = {"format_version": FORMAT_VERSION} | models | used | found | {"caveat": CAVEAT}
     if kept:
         write_json(kept / _SUMMARY, result)

@@ -12,10 +12,10 @@ from data_gen.problems import ProblemSettings, Split
 from data_gen.settings import Settings
 from data_gen.validation import validate
 from evals.probe import score_prompts, write_results
-from recovery.inference.engines import available_engine, load_language_model
+from recovery.compute.progress import Display
+from recovery.inference.engines import load_language_model
 from recovery.model_folders import hub
 from recovery.recipe.loading import Overrides, apply_overrides, load_recipe
-from recovery.study.progress import Display
 from recovery.training.settings import Compute
 
 
@@ -70,7 +70,7 @@ def run_probe(
         pass
     folder = hub.fetch(os.fspath(model), weights=True)
     compute = settings.compute
-    engine = available_engine() if compute.engine == "auto" else compute.engine
+    engine = compute.probe_engine
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=path.parent).close()

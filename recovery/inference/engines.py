@@ -5,29 +5,28 @@ from pathlib import Path
 
 from data_gen.errors import InputError, missing_extra
 from evals.language_model import LanguageModel
+from recovery.compute.devices import on_gpu
 from recovery.training.settings import Compute, Engine, Precision
 
 
 def load_language_model(
     folder: Path, precision: Precision, engine: Engine, compute: Compute | None = None
 ) -> LanguageModel:
+    compute = compute or Compute()
+    packs = "probe" not in compute.plain_paths
     if engine == "vllm":
         _check_installed()
         from recovery.inference.vllm_model import VllmModel
 
-        return VllmModel(folder, precision, (compute or Compute()).vllm_memory_share)
+        return VllmModel(folder, precision, compute.vllm_memory_share, packs=packs)
     from recovery.inference.transformers_model import TransformersModel
 
-    return TransformersModel(folder, precision)
+    return TransformersModel(folder, precision, packs=packs)
 
 
 def available_engine() -> Engine:
     """vLLM where it is installed and has a GPU: its official build cannot run without one."""
-    if find_spec("vllm") is None:
-        return "transformers"
-    import torch
-
-    return "vllm" if torch.cuda.is_available() else "transformers"
+    return "vllm" if find_spec("vllm") and on_gpu() else "transformers"
 
 
 def check_engine(engine: Engine, compute: Compute) -> None:

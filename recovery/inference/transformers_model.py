@@ -9,6 +9,8 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from evals.language_model import Request, Response
+from recovery.compute.cpu_memory import reusing_memory
+from recovery.compute.devices import device
 from recovery.inference.completion import ending
 from recovery.inference.plain_prompts import Encoded, Rules, answer_each
 from recovery.inference.shared_prompts import answer_together
@@ -17,7 +19,6 @@ from recovery.packing.attention import takes_packing
 from recovery.tokens.answers import encode_together, line_end_ids
 from recovery.tokens.vocabulary import Vocabulary
 from recovery.tokens.windows import windows
-from recovery.training.cpu_memory import reusing_memory
 from recovery.training.models import DTYPES, load_model
 from recovery.training.settings import Precision
 
@@ -26,11 +27,11 @@ _MOST_LOGITS = 2**27
 
 
 class TransformersModel:
-    def __init__(self, folder: Path, precision: Precision) -> None:
+    def __init__(self, folder: Path, precision: Precision, *, packs: bool = True) -> None:
         self.folder = folder
-        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self.device = torch.device(device())
         self.vocabulary = Vocabulary.load(folder)
-        self.model = load_model(folder, DTYPES[precision]).to(self.device).eval()
+        self.model = load_model(folder, DTYPES[precision], packs=packs).to(self.device).eval()
         self.line_ends = line_end_ids(self.vocabulary)
 
     def count_tokens(self, text: str) -> int:

@@ -9,8 +9,9 @@ from typing import Any, Self
 import torch
 
 from data_gen.errors import StageFailed
+from recovery.compute import ranks
+from recovery.compute.devices import on_gpu
 from recovery.inference.sampling import DTYPE_NAMES, LOGPROBS_MODE, Draw, Sample
-from recovery.training import ranks
 from recovery.training.settings import Precision
 
 _ENVIRONMENT = {
@@ -105,7 +106,7 @@ class LocalEngine:
 
     def load_weights(self, weights: Iterable[tuple[str, torch.Tensor]]) -> None:
         self.llm.collective_rpc("reload_weights", kwargs={"weights_iterator": weights})
-        if not torch.cuda.is_available():
+        if not on_gpu():
             self.llm.apply_model(_repack_head)
         if not self.llm.reset_prefix_cache():
             raise StageFailed("vLLM kept prompts cached under the old weights. Run again.")

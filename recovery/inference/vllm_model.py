@@ -18,10 +18,12 @@ from recovery.training.settings import Precision
 
 
 class VllmModel:
-    def __init__(self, folder: Path, precision: Precision, memory_share: float) -> None:
+    def __init__(
+        self, folder: Path, precision: Precision, memory_share: float, *, packs: bool = True
+    ) -> None:
         self.folder = folder
         # First, because it refuses a broken folder with a clearer message.
-        self.scorer = TransformersModel(folder, precision)
+        self.scorer = TransformersModel(folder, precision, packs=packs)
         self.vocabulary = self.scorer.vocabulary
         self.stops = stop_ids(self.vocabulary, self.scorer.model.config.vocab_size)
         self.engine = LocalEngine.for_probe(folder, precision, memory_share)

@@ -1,10 +1,13 @@
 """A `vllm serve` process as the engine for rollouts.
 
-Weights reach it as a file, so it must see the run's folder under the same path. TRL's client sends
-them over NCCL instead, which ties trainer and server together: neither could restart alone.
+Weights reach it as a file, in shared memory or else in the run's folder, which it must then
+see under the same path. TRL's client sends them over NCCL instead, which ties trainer and server
+together: neither could restart alone.
 """
 
 import json
+import os
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -20,14 +23,15 @@ from filelock import FileLock, Timeout
 
 from data_gen.errors import InputError, StageFailed
 from data_gen.hashing import hash_value
+from data_gen.leases import Leases
+from recovery.compute import ranks
 from recovery.inference.sampling import DTYPE_NAMES, LOGPROBS_MODE, Draw, Sample
 from recovery.model_folders.files import CONFIG, WEIGHTS, read_config
-from recovery.training import ranks
-from recovery.training.leases import Leases
 from recovery.training.settings import Precision
 
 _GREETING_SECONDS = 5
 _WORK_SECONDS = 600
+_MEMORY = Path("/dev/shm")
 _LEASES = Leases()
 _REQUESTS_AT_ONCE = 128
 _SHAPE = ("model_type", "vocab_size", "hidden_size", "num_hidden_layers", "tie_word_embeddings")
@@ -66,6 +70,25 @@ class ServerEngine:
             if not _call(self.url, "/reset_prefix_cache", {})["success"]:
                 raise StageFailed(f"the vLLM server at {self.url} is busy with others' requests")
         ranks.barrier()
+
+
+def is_loopback(url: str) -> bool:
+    return urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1")
+
+
+def weights_folder(url: str, on_disk: Path, size: int) -> Path:
+    """Where the server finds each step's weights. Over a study they would be terabytes of writes.
+
+    One server has one folder, so a killed run's file is replaced by the next run's.
+    """
+    if is_loopback(url) and _MEMORY.is_dir():
+        folder = _MEMORY / f"recovery-vllm-{os.getuid()}-{hash_value(url.rstrip('/'))[:16]}"
+        # The server may still have the last step's file mapped.
+        if shutil.disk_usage(_MEMORY).free > 2 * size:
+            folder.mkdir(mode=0o755, exist_ok=True)
+            if folder.lstat().st_uid == os.getuid():
+                return folder
+    return on_disk
 
 
 def check_server(url: str, precision: Precision) -> dict[str, Any]:
@@ -120,7 +143,7 @@ def claimed_server(
     for url in fitting:
         name = f".recovery-vllm-{hash_value(url.rstrip('/'))[:16]}.lock"
         # A loopback address is another server on each machine.
-        is_own = urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1")
+        is_own = is_loopback(url)
         with ExitStack() as locks:
             try:
                 here = Path(tempfile.gettempdir(), name)

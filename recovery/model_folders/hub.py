@@ -9,7 +9,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import HfApi, constants, errors, snapshot_download
+from huggingface_hub import HfApi, constants, errors, snapshot_download, try_to_load_from_cache
 from huggingface_hub.utils import tqdm, validate_repo_id
 
 from data_gen.errors import InputError, Unreachable
@@ -51,6 +51,15 @@ def fetch(name: PathText, *, weights: bool, revision: str | None = None) -> Path
     else:
         tokenizer_files(path)
     return path
+
+
+def config_at_hand(name: str) -> dict[str, Any] | None:
+    """A local or cached model's checked config, without asking the hub."""
+    if is_local(name):
+        return check_config(user_path(name), name)
+    _check_id(name)
+    cached = try_to_load_from_cache(name, files.CONFIG)
+    return check_config(Path(cached).parent, name) if isinstance(cached, str) else None
 
 
 class _NoProgress(tqdm):

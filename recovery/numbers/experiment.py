@@ -26,6 +26,8 @@ from data_gen.numbers.tasks import TaskSettings
 from data_gen.problems import split_of
 from data_gen.validation import validate
 from data_gen.yaml_files import read_yaml
+from recovery.compute import stops
+from recovery.compute.progress import Display
 from recovery.numbers import comparing, storing
 from recovery.numbers.model import NumberModel
 from recovery.numbers.settings import Experiment, Name
@@ -39,8 +41,6 @@ from recovery.numbers.testing import (
 from recovery.numbers.training import Trainer
 from recovery.recipe.loading import Overrides, apply_overrides, dump_recipe, read_recipe
 from recovery.recipe.shipped import RECIPES
-from recovery.study.progress import Display
-from recovery.training import stops
 
 Test = Callable[[NumberModel], list[Result]]
 

@@ -19,6 +19,7 @@ from data_gen.problems import ProblemSettings
 from evals.arms import ARMS
 from evals.language_model import Request, Response
 from evals.probe import score_prompts, write_results
+from recovery.compute.cpu_memory import reusing_memory
 from recovery.model_folders.context import check_context
 from recovery.numbers import storing
 from recovery.numbers.alphabets import ArmTokens
@@ -31,7 +32,6 @@ from recovery.posttrain.schedule import Schedule
 from recovery.posttrain.settings import Exploration, Exploratory
 from recovery.study.stage import Job
 from recovery.tokens.vocabulary import Vocabulary
-from recovery.training.cpu_memory import reusing_memory
 from recovery.training.settings import Precision
 
 

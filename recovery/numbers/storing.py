@@ -12,6 +12,7 @@ from data_gen.files import read_json, write_json
 from data_gen.format_version import FORMAT_VERSION, refuse_newer
 from data_gen.settings import Settings
 from data_gen.validation import validate
+from recovery.compute.devices import device
 from recovery.numbers.alphabets import Alphabet, ArmTokens, Bytes, TraceTokens
 from recovery.numbers.encodings import ENCODINGS
 from recovery.numbers.model import NumberModel
@@ -110,5 +111,4 @@ def _own_alphabet(description: Description) -> Alphabet:
 def _assemble(backbone: Any, alphabet: Alphabet, description: Description) -> NumberModel:
     width = backbone.config.hidden_size
     encoding = ENCODINGS[description.name](alphabet, description.settings, width, description.scale)
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    return NumberModel(backbone, encoding, description.loops).to(device)
+    return NumberModel(backbone, encoding, description.loops).to(device())

@@ -15,6 +15,8 @@ from data_gen.format_version import FORMAT_VERSION, refuse_newer
 from data_gen.numbers import traces
 from data_gen.numbers.questions import OPERATIONS, Question
 from data_gen.numbers.tasks import draw_question
+from recovery.compute import stops
+from recovery.compute.cpu_memory import reusing_memory
 from recovery.numbers import storing
 from recovery.numbers.curriculum import Curriculum
 from recovery.numbers.encodings.interface import Row
@@ -23,8 +25,6 @@ from recovery.numbers.reinforcing import reinforce
 from recovery.numbers.settings import Experiment, Name
 from recovery.numbers.testing import held_out, score_calculations, score_questions
 from recovery.numbers.updating import add_gradient
-from recovery.training import stops
-from recovery.training.cpu_memory import reusing_memory
 from recovery.training.muon import FromScratch
 from recovery.training.run import derive_seed
 

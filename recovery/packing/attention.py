@@ -103,9 +103,10 @@ def _plan(
         if visible is None:
             visible = torch.ones(gaps.shape, dtype=torch.bool).tril()
         visible = visible & (gaps < window)
+        visible[..., 0] |= ~visible.any(-1)
     if visible is not None:
         hidden = ~visible.to(like.device).repeat(1, groups, 1)[:, None]
-        # Not minus infinity: a padded query sees nothing, and some kernels would give it NaN.
+        # Not minus infinity, which some kernels turn into NaN.
         mask = like.new_zeros(hidden.shape).masked_fill_(hidden, torch.finfo(like.dtype).min / 2)
     queries, keys = (index.flatten().to(like.device) for index in (stack.queries, stack.keys))
     return _Plan(len(stack.queries), queries, keys, mask)

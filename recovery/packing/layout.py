@@ -33,6 +33,8 @@ class Stack:
         self.visible = None
         if blocks[0].visible is not None:
             visible = np.zeros((*self.queries.shape, self.keys.shape[1]), dtype=bool)
+            # A padded query that saw nothing would give some kernels NaN gradients.
+            visible[:, :, 0] = True
             for sees, block in zip(visible, blocks, strict=True):
                 sees[: len(block.queries), : len(block.keys)] = block.visible
             self.visible = torch.from_numpy(visible)

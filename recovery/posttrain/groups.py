@@ -8,13 +8,13 @@ import numpy as np
 import torch
 
 from data_gen.examples import Example
+from recovery.compute.cpu_memory import reusing_memory
 from recovery.inference.transformers_model import TransformersModel
 from recovery.model_folders.context import check_context
 from recovery.packing.attention import takes_packing
 from recovery.posttrain.rollouts import RolloutRule
 from recovery.posttrain.schedule import Cost, Rollouts, encode_example
 from recovery.posttrain.shared_prompts import sample
-from recovery.training.cpu_memory import reusing_memory
 from recovery.training.settings import Precision
 
 _GROUPS_AT_ONCE = 32
@@ -28,11 +28,12 @@ def sample_groups(
     *,
     temperature: float,
     precision: Precision,
+    packs: bool,
     seed: int,
     progress: Callable[[int, int], None],
 ) -> Iterator[dict[str, Any]]:
     """One row a group, with each rollout's text and grade."""
-    loaded = TransformersModel(folder, precision)
+    loaded = TransformersModel(folder, precision, packs=packs)
     model, vocabulary, size = loaded.model, loaded.vocabulary, rollouts.group_size
     cost = Cost(rollouts).plus(examples, vocabulary)
     check_context(folder, cost.longest_row, "the longest training example")

@@ -5,6 +5,7 @@ the step's completion tokens, and no KL term.
 """
 
 import math
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from statistics import fmean
@@ -14,6 +15,7 @@ from datasets import Dataset
 from trl import GRPOConfig, GRPOTrainer
 
 from data_gen.errors import InputError
+from recovery.compute import ranks
 from recovery.packing.attention import takes_packing
 from recovery.posttrain.rollouts import RolloutRule
 from recovery.posttrain.schedule import Cost, Schedule, encode_example
@@ -21,7 +23,6 @@ from recovery.posttrain.settings import Grpo
 from recovery.posttrain.shared_prompts import SharedRollouts, SharedUpdate
 from recovery.posttrain.vllm_rollouts import VllmRollouts
 from recovery.tokens.vocabulary import Vocabulary
-from recovery.training import ranks
 from recovery.training.loop import Offline, Row, train, trainer_arguments
 from recovery.training.models import load_trainable, unwrapped
 from recovery.training.run import TrainingRun
@@ -36,7 +37,7 @@ class _Plain(Offline, GRPOTrainer):
         self.limits = [problem["limit"] for problem in inputs]
         return super()._generate_and_score_completions(inputs)
 
-    def _generate_single_turn(self, *arguments: Any, **options: Any) -> tuple[Any, None, None]:
+    def _generate_single_turn(self, *arguments: Any, **options: Any) -> tuple[Any, Any, Any]:
         """`generate` knows one limit and only stop ids, so it writes on, and the rest is cut."""
         self.eos_token_ids = self.rule.sure_stops
         written, _, _ = super()._generate_single_turn(*arguments, **options)
@@ -84,7 +85,25 @@ class ExactMatch:
 def fit(
     run: TrainingRun, vocabulary: Vocabulary, schedule: Schedule, cost: Cost, settings: Grpo
 ) -> dict[str, Any]:
-    model = load_trainable(run)
+    return train_grpo(make_trainer(run, vocabulary, schedule, cost, settings), run, cost)
+
+
+def train_grpo(trainer: Any, run: TrainingRun, cost: Cost) -> dict[str, Any]:
+    with trainer.serving(run, cost.longest_row) if run.engine == "vllm" else nullcontext():
+        rows = train(trainer, run, _measure, cost.tokens)
+    return {"tokens": rows[-1]["tokens"], "mixed_groups": fmean(r["mixed_groups"] for r in rows)}
+
+
+def make_trainer(
+    run: TrainingRun,
+    vocabulary: Vocabulary,
+    schedule: Schedule,
+    cost: Cost,
+    settings: Grpo,
+    reward: Callable[..., list[float]] | None = None,
+) -> Any:
+    """The reward is the exact match, unless another is given."""
+    model = load_trainable(run, "grpo")
     shares_prompts = takes_packing(model)
     micro_batch, accumulation = _share_out(run, settings, cost, shares_prompts)
     rule = RolloutRule(vocabulary, model.config.vocab_size, settings.rollout_end)
@@ -122,18 +141,15 @@ def fit(
         }
         for one in schedule.examples
     ]
-    uses_vllm = run.engine == "vllm"
     trainer = _TRAINERS[run.engine, shares_prompts](
         model=model,
         args=config,
-        reward_funcs=ExactMatch(rule),
+        reward_funcs=reward or ExactMatch(rule),
         train_dataset=Dataset.from_list(problems),
         processing_class=vocabulary.for_transformers(),
     )
     trainer.rule, trainer.eos_token_ids = rule, rule.line_stops
-    with trainer.serving(run, cost.longest_row) if uses_vllm else nullcontext():
-        rows = train(trainer, run, _measure, cost.tokens)
-    return {"tokens": rows[-1]["tokens"], "mixed_groups": fmean(r["mixed_groups"] for r in rows)}
+    return trainer
 
 
 def _measure(state: Any, logs: dict[str, Any]) -> Row:

@@ -12,10 +12,10 @@ import numpy as np
 import torch
 from trl.models import unwrap_model_for_generation
 
+from recovery.compute import ranks
 from recovery.packing.layout import as_tensor
 from recovery.packing.reader import Reader
 from recovery.packing.tree import Path, TokenTree
-from recovery.training import ranks
 from recovery.training.models import unwrapped
 from recovery.training.run import derive_seed
 

@@ -4,6 +4,7 @@ TRL's own vLLM path is not used. It starts the engine in the checkpoint's precis
 rank alone, and never learns whether new weights arrived. TRL still gathers and merges the weights.
 """
 
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -15,10 +16,11 @@ import torch
 from trl.generation.vllm_generation import VLLMGeneration
 
 from data_gen.errors import StageFailed
+from recovery.compute import ranks
 from recovery.inference.sampling import Draw
 from recovery.inference.vllm_engine import LocalEngine
-from recovery.inference.vllm_server import ServerEngine, claimed_server
-from recovery.training import ranks
+from recovery.inference.vllm_server import ServerEngine, claimed_server, weights_folder
+from recovery.model_folders.files import weight_shards
 from recovery.training.models import DTYPES
 from recovery.training.run import WORK, TrainingRun, derive_seed
 from recovery.training.settings import Precision
@@ -52,7 +54,13 @@ def _engine(run: TrainingRun, longest_row: int) -> Iterator[Any]:
         # All ranks ask in turn, since a long wait within one exchange would time out.
         while not (url := ranks.from_main(stack.enter_context(claim()) if ranks.is_main() else "")):
             time.sleep(2)
-        yield ServerEngine(url, run.out / WORK / "served")
+        size = sum(shard.stat().st_size for shard in weight_shards(run.model))
+        folder = (
+            weights_folder(url, run.out / WORK / "served", 2 * size) if ranks.is_main() else run.out
+        )
+        if ranks.is_main():
+            stack.callback(shutil.rmtree, folder, ignore_errors=True)
+        yield ServerEngine(url, folder)
 
 
 class VllmRollouts:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from data_gen.corpus.settings import Source
 from data_gen.corpus.sources import check_enough, check_screen, check_source
-from data_gen.errors import InputError
+from data_gen.errors import InputError, missing_extra
 from data_gen.examples import training_examples
 from data_gen.generated_text import generated_documents
 from data_gen.gsm8k import gsm8k_questions
@@ -22,13 +22,14 @@ from evals.arms import ARMS
 from recovery.arms.miniature_tokenizers import train_tokenizers
 from recovery.arms.settings import MINIATURE_CONTEXT
 from recovery.arms.transplant.inputs import check_donor, check_focus_installed, check_text
+from recovery.compute.devices import device, on_gpu
 from recovery.inference.engines import check_engine
 from recovery.model_folders.context import check_context
 from recovery.model_folders.hub import is_local
 from recovery.posttrain.schedule import Cost, Rollouts, check_one_step
 from recovery.study import preparing, running_models
 from recovery.study.graph import Study
-from recovery.study.hardware import check_launch, visible_gpus
+from recovery.study.hardware import check_launch
 from recovery.study.outputs import Outputs
 from recovery.study.stage import Given, Input, Output, Stage
 from recovery.tokens.answers import encode_together
@@ -58,6 +59,8 @@ class Checker:
 
     def checks(self, stage: Stage) -> Iterator[Callable[[], object]]:
         """Each on its own, so that `plan` can go on after one that fails."""
+        if stage.runs_on_device:
+            yield device
         for source in stage.inputs.values():
             if isinstance(source, Given):
                 yield partial(self.vocabulary, source)
@@ -193,10 +196,10 @@ class Checker:
         for tracker in compute.trackers:
             if importlib.util.find_spec(tracker) is None:
                 raise InputError(f"compute.trackers needs a package: pip install {tracker}")
-        if compute.kernels == "liger" and not (
-            importlib.util.find_spec("liger_kernel") and visible_gpus()
-        ):
-            raise InputError("compute.kernels: liger needs a GPU, and pip install liger-kernel")
+        if compute.kernels == "liger" and not on_gpu():
+            raise InputError("compute.kernels: liger needs a GPU")
+        if compute.kernels == "liger" and importlib.util.find_spec("liger_kernel") is None:
+            raise missing_extra("compute.kernels is liger, but Liger is not installed", "liger")
 
     def _check_context(self, tokens: int, what: str) -> None:
         recipe = self.study.recipe

@@ -1,7 +1,8 @@
-"""Rough costs of a stage, from the model's shape. They are arithmetic, not measurements."""
+"""Rough costs of a stage: arithmetic on the model's shape, unless `doctor` has measured them."""
 
 import os
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from recovery.posttrain.settings import Grpo
@@ -15,6 +16,14 @@ _CORE_FLOPS = 25e9
 _SHORT_WORK_SLOWDOWN = 10
 _START_SECONDS = {"gpu": 30, "cpu": 3}
 _TEXT_BYTES_A_TOKEN = 4.5
+WORK_KINDS = ("pretrain", "sft", "grpo", "probe")
+
+
+def work_kind(stage: Stage) -> str:
+    """Stages of one kind of work run at about one speed."""
+    if stage.kind in ("posttrain", "explore"):
+        return "grpo" if isinstance(stage.settings.get("method"), Grpo) else "sft"
+    return stage.kind
 
 
 @dataclass(frozen=True)
@@ -41,9 +50,17 @@ class Shape:
 
 
 @dataclass(frozen=True)
+class Measured:
+    device: str = ""
+    # For each kind of work, tokens_per_second and peak_bytes.
+    work: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Estimator:
     shape: Shape | None
     compute: Compute
+    measured: Measured = field(default_factory=Measured)
 
     @property
     def on_gpu(self) -> bool:
@@ -52,6 +69,17 @@ class Estimator:
 
     @property
     def assumption(self) -> str:
+        if not self.measured.work:
+            return self._guess
+        text = f"the speeds that `recovery doctor` measured on {self.measured.device}"
+        return (
+            text
+            if len(self.measured.work) == len(WORK_KINDS)
+            else f"{text}, and else {self._guess}"
+        )
+
+    @property
+    def _guess(self) -> str:
         if self.on_gpu:
             return (
                 f"{hardware.all_processes(self.compute)} GPU(s) at {_GPU_FLOPS / 1e12:.0f} TFLOP/s "
@@ -70,43 +98,54 @@ class Estimator:
             return 0.0
         if self.shape is None or tokens is None:
             return None
+        processes = hardware.all_processes(self.compute)
+        start = _START_SECONDS["gpu" if self.on_gpu else "cpu"]
+        if found := self.measured.work.get(work_kind(stage)):
+            starts = start * hardware.stage_processes(stage, self.compute)
+            return (tokens / found["tokens_per_second"] + starts) / processes
         # A forward pass costs 2 FLOP a parameter and token, and a backward pass 4.
         samples = isinstance(stage.settings.get("method"), Grpo)
         flops = (
             (2 if stage.kind == "probe" else 8 if samples else 6) * self.shape.parameters * tokens
         )
         if not self.on_gpu:
-            return flops / (_CORE_FLOPS * (os.cpu_count() or 1)) + _START_SECONDS["cpu"]
+            return flops / (_CORE_FLOPS * (os.cpu_count() or 1)) + start
         rate = _GPU_FLOPS if stage.kind == "pretrain" else _GPU_FLOPS / _SHORT_WORK_SLOWDOWN
-        starts = _START_SECONDS["gpu"] * hardware.stage_processes(stage, self.compute)
-        return (flops / rate + starts) / hardware.all_processes(self.compute)
+        starts = start * hardware.stage_processes(stage, self.compute)
+        return (flops / rate + starts) / processes
 
     def memory_bytes(self, stage: Stage) -> int | None:
         """For each process, with full weights and without vLLM's share; LoRA needs less."""
-        if self.shape is None or stage.kind in ("prepare", "probe"):
+        found = self.measured.work.get(work_kind(stage))
+        if self.shape is None or stage.kind == "prepare" or (stage.kind == "probe" and not found):
             return None
         shape, processes = self.shape, hardware.stage_processes(stage, self.compute)
         # fp32 weights, their gradients, and Adam's two moments; bf16 adds a copy to compute with.
         state: float = 18 if self.compute.precision == "bf16" else 16
+        alone = state
         if processes > 1 and (zero := hardware.zero_stage(self.compute)):
             whole = 0 if zero == 3 else self.weight_bytes
             state = whole + (state - whole) / processes
+        if found:
+            # It was measured on one process, which holds all of the optimiser's state.
+            return round(found["peak_bytes"] - (alone - state) * shape.parameters)
         layer = 12 * shape.width + 4 * shape.feed_forward
         recomputes = self.compute.activation_checkpointing
         kept = shape.layers * shape.width + layer if recomputes else shape.layers * layer
         activations = kept * self.weight_bytes * self.compute.micro_batch_tokens
         return round(state * shape.parameters + activations)
 
-    def disk_bytes(self, stage: Stage, tokens: int | None) -> int | None:
-        if stage.name.startswith(("corpus", "tokenize.")):
-            return round(_TEXT_BYTES_A_TOKEN * (tokens or 0))
-        if stage.kind in ("prepare", "probe") and stage.name != "transplant":
-            return 0
-        models = 1 + stage.settings.get("checkpoints", 0)
-        return None if self.shape is None else models * self.weight_bytes * self.shape.parameters
-
     @property
-    def scratch_bytes(self) -> int:
-        """Two checkpoints and a third being written, or one for each stage that a signal stops."""
-        count = max(3, hardware.all_processes(self.compute))
-        return count * 16 * self.shape.parameters if self.shape else 0
+    def model_bytes(self) -> int | None:
+        return self.weight_bytes * self.shape.parameters if self.shape else None
+
+    def disk_bytes(self, stage: Stage) -> int | None:
+        settings = stage.settings
+        if not stage.writes_weights:
+            text = settings.get("steps", 0) * settings.get("step_tokens", 0)
+            return round(_TEXT_BYTES_A_TOKEN * settings.get("base_tokens", text))
+        models = 1 + settings.get("checkpoints", 0)
+        # An adapter is merged in fp32, and an exploratory model is saved in it.
+        is_fp32 = settings.get("lora") or stage.kind == "explore"
+        size = 4 if is_fp32 else self.weight_bytes
+        return models * size * self.shape.parameters if self.shape else None

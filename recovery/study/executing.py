@@ -9,12 +9,13 @@ from filelock import SoftFileLease
 
 from data_gen.credentials import redacted
 from data_gen.errors import InputError, StageFailed
+from data_gen.leases import Leases
+from recovery.compute import ranks
+from recovery.compute.devices import device_in_use, release_memory
+from recovery.compute.progress import Display
 from recovery.study.outputs import Outputs
-from recovery.study.progress import Display
-from recovery.study.stage import LOGS, Job, Stage
+from recovery.study.stage import LOGS, Job, Output, Stage
 from recovery.study.unfinished import State, lock_file, partial_folder
-from recovery.training import ranks
-from recovery.training.leases import Leases
 from recovery.training.run import WORK
 from recovery.training.settings import Compute
 
@@ -25,22 +26,30 @@ class Executor:
         self.leases = Leases()
 
     def try_stage(self, stage: Stage) -> bool:
-        """Finish the stage, or return False because another job holds it."""
+        """Finish the stage or restore its weights, or return False because another job holds it."""
         folder = self.outputs.folder(stage.name)
         assert folder is not None
         lock = self.leases.try_take(lock_file(folder)) if ranks.is_main() else None
         if not ranks.from_main(lock is not None):
             return False
         try:
-            if not ranks.from_main(self.outputs.is_finished(stage.name)):
+            is_made_again = self.outputs.is_finished(stage.name)
+            if is_made_again:
+                # Another job may have done it meanwhile.
+                self.outputs.forget()
+            if ranks.from_main(not is_made_again or self.outputs.lacks_weights(Output(stage.name))):
                 self._carry_out(stage, folder, lock)
+                if stage.writes_weights or device_in_use() != "cpu":
+                    release_memory()
+            if is_made_again:
+                self.outputs.forget()
         finally:
             if lock:
                 lock.release()
         return True
 
     def _carry_out(self, stage: Stage, folder: Path, lock: SoftFileLease | None) -> None:
-        if folder.exists():
+        if folder.exists() and not self.outputs.is_finished(stage.name):
             raise InputError(f"{folder} has lost its manifest. Delete it to run the stage again.")
         partial = partial_folder(folder)
         state = State(stage.name, folder, self.display, lock)

@@ -53,6 +53,8 @@ class Index:
         # An earlier study keeps its place until preparation has proved all input good.
         if stage.kind == "prepare" or stage.name in self._started:
             return
+        if self.outputs.is_finished(stage.name):
+            return  # Only its weights are made again.
         self._started.add(stage.name)
         self.publish()
         if any(m.method and stage.name in (m.training, m.probe) for m in self.study.models):
@@ -72,7 +74,7 @@ class Index:
         except PermissionError:
             raise InputError(f"--out {self.root}: no permission to write there") from None
         if not self._holds_another():
-            write_json(self.root / INDEX, self._contents())
+            write_json(self.root / INDEX, self._with_known(self._contents()))
             write_atomically(self.root / _RECIPE, dump_recipe(self.study.recipe))
 
     def record_analysis(self) -> None:
@@ -104,7 +106,31 @@ class Index:
             "training_wordings": "file" if recipe.problems.file else recipe.posttraining.wordings,
             "stages": {name: places[name] if name in finished else None for name in folders},
             "ready": {name: place for name, place in places.items() if name not in finished},
+            "output_hashes": {
+                name: manifest["output_hash"]
+                for name in folders
+                if (manifest := self.outputs.manifest(name))
+            },
             "models": [self._entry(model) for model in self.study.models],
+        }
+
+    def _with_known(self, contents: dict[str, Any]) -> dict[str, Any]:
+        """On a shared file system, another node's manifest can show later than its index does."""
+        old = read_index(self.root) if (self.root / INDEX).is_file() else {"stages": {}}
+        unseen = {
+            n: place
+            for n, place in old["stages"].items()
+            if place and contents["stages"].get(n, place) is None
+        }
+        steps = {model["probe"]: model["step"] for model in old.get("models", ())}
+        hashes = {n: value for n, value in old.get("output_hashes", {}).items() if n in unseen}
+        return contents | {
+            "stages": contents["stages"] | unseen,
+            "ready": {n: place for n, place in contents["ready"].items() if n not in unseen},
+            "output_hashes": contents["output_hashes"] | hashes,
+            "models": [
+                m | {"step": m["step"] or steps.get(m["probe"])} for m in contents["models"]
+            ],
         }
 
     def _entry(self, model: Probed) -> dict[str, Any]:
@@ -120,7 +146,11 @@ class Index:
         if not (self.root / INDEX).is_file():
             return False
         old, new = read_index(self.root), self._contents()
-        moved = any(place and new["stages"].get(n) != place for n, place in old["stages"].items())
+        # A stage that is not seen to be finished proves nothing: another node may be ahead.
+        places = new["ready"] | {name: place for name, place in new["stages"].items() if place}
+        moved = any(place and places.get(n, place) != place for n, place in old["stages"].items())
+        hashes = old.get("output_hashes", {}).items()
+        moved |= any(new["output_hashes"].get(name, value) != value for name, value in hashes)
         # These make no other study. Precision and engine, which do, show in the stages.
         labels = dict.fromkeys(("name", "note", "compute"))
         return moved or old["recipe"] | labels != new["recipe"] | labels

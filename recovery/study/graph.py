@@ -39,25 +39,30 @@ class Probed:
 @dataclass
 class Study:
     recipe: Recipe
+    # For rollouts and long completions.
     engine: Engine
     stages: dict[str, Stage] = field(default_factory=dict)
     models: list[Probed] = field(default_factory=list)
     # Each arm's tokenizer, which is known before the arm is trained.
     tokenizers: dict[str, Input] = field(default_factory=dict)
+    probe_engine: Engine = "transformers"
 
     def add(self, stage: Stage) -> str:
         self.stages[stage.name] = stage
         return stage.name
 
 
-def build_study(recipe: Recipe, engine: Engine) -> Study:
-    return _Builder(Study(recipe, engine)).build()
+def build_study(recipe: Recipe, engine: Engine, probe_engine: Engine) -> Study:
+    return _Builder(Study(recipe, engine, probe_engine=probe_engine)).build()
 
 
 class _Builder:
     def __init__(self, study: Study) -> None:
         self.study, self.recipe, self.add = study, study.recipe, study.add
         self.precision = {"precision": self.recipe.compute.precision}
+        compute = self.recipe.compute
+        is_stochastic = (compute.precision, compute.rounding) == ("bf16", "stochastic")
+        self.arithmetic = self.precision | ({"rounding": compute.rounding} if is_stochastic else {})
         self.probe_precision = {"precision": self.recipe.probe_precision}
         self.held_out: dict[str, Input] = {}
 
@@ -155,7 +160,7 @@ class _Builder:
         inputs = {"corpus": Output(corpus), "tokenizer": tokenizer}
         ids = self.add(Stage(f"tokenize.{label}", "prepare", preparing.tokenize, size, inputs))
         seed = derive_seed(self.recipe.seed, "pretrain")
-        settings = {"pretraining": pretraining, "seed": seed} | self.precision
+        settings = {"pretraining": pretraining, "seed": seed} | self.arithmetic
         inputs = {"model": model, "ids": Output(ids), "corpus": Output(corpus, SUMMARY)}
         stage = Stage(f"{purpose}.{label}", "pretrain", running_models.pretrain, settings, inputs)
         return Output(self.add(stage), "model")
@@ -247,16 +252,16 @@ class _Builder:
         first = method.variants[0]
         for place in range(1, method.shortlist.trials + 1):
             label, trial = f"finalist{place}", method.varied(first)
-            rate: dict[str, Input] = {"rate": Output(shortlist.stage, f"{label}.json")}
+            chosen: dict[str, Input] = {"rate": Output(shortlist.stage, f"{label}.json")}
             schedule = self._schedule(
                 f"schedule.{name}.{label}",
                 name,
                 trial,
                 "sweep",
-                sources | (rate if first else {}),
+                sources | (chosen if first else {}),
                 first,
             )
-            trials.append(self._trial(name, label, trial, arms, rate | {"schedule": schedule}))
+            trials.append(self._trial(name, label, trial, arms, chosen | {"schedule": schedule}))
         return {"rate": self._choose(f"rate.{name}", {}, trials, shortlist=shortlist)}
 
     def _trial(
@@ -356,7 +361,7 @@ class _Builder:
     def _posttrain(
         self, name: str, method: Method, seed: int | str, inputs: dict[str, Input], checkpoints: int
     ) -> str:
-        settings = self.precision | {
+        settings = self.arithmetic | {
             "method": method,
             "lora": self.recipe.posttraining.lora,
             "checkpoints": checkpoints,
@@ -390,7 +395,7 @@ class _Builder:
         settings = self.probe_precision | {
             "completion_bytes": self.recipe.probe.completion_bytes,
             "sequence_length": self.recipe.pretraining.sequence_length,
-            "engine": self.study.engine,
+            "engine": self.study.probe_engine,
         }
         inputs = {"model": model, "prompts": Output(f"prompts.{split}", "prompts.jsonl")} | held_out
         return self.add(Stage(name, "probe", running_models.probe, settings, inputs))

@@ -1,28 +1,18 @@
 """How many processes a stage gets, and what their launch needs."""
 
 import importlib.util
-import os
-from functools import cache
 from pathlib import Path
 
 from data_gen.errors import InputError, missing_extra
 from data_gen.files import refuse_edited_copy, user_path
 from data_gen.yaml_files import read_yaml
+from recovery.compute.compilers import check_compiler
+from recovery.compute.devices import on_gpu, visible_gpus
 from recovery.posttrain.settings import Grpo
 from recovery.recipe.loading import shipped_recipes
 from recovery.recipe.shipped import RECIPES
 from recovery.study.stage import Stage
 from recovery.training.settings import Compute
-
-
-@cache
-def visible_gpus() -> tuple[str, ...]:
-    """Named as CUDA_VISIBLE_DEVICES names them. Counting them does not take any up."""
-    import torch
-
-    count = torch.cuda.device_count()
-    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return tuple(listed.split(",")[:count] if listed else map(str, range(count)))
 
 
 def all_processes(compute: Compute) -> int:
@@ -58,6 +48,15 @@ def zero_stage(compute: Compute) -> int | None:
     return config.get("deepspeed_config", {}).get("zero_stage", 2)
 
 
+def compilers_needed(compute: Compute, uses_deepspeed: bool) -> list[tuple[str, str]]:
+    """Each language, and what training would need it for."""
+    if on_gpu():
+        has_triton = importlib.util.find_spec("triton") is not None
+        return [("C", "training on a GPU, where TRL's loss is a Triton kernel,")] * has_triton
+    needs = [("C++", "compute.kernels: compile")] * (compute.kernels == "compile")
+    return needs + [("C++", "DeepSpeed on the CPU")] * uses_deepspeed
+
+
 def check_launch(stage: Stage, compute: Compute) -> None:
     if 0 < len(visible_gpus()) < all_processes(compute):
         raise InputError(
@@ -69,6 +68,8 @@ def check_launch(stage: Stage, compute: Compute) -> None:
         raise missing_extra(
             f"training on {processes} processes (compute.processes) needs DeepSpeed", "deepspeed"
         )
+    for language, needed_by in compilers_needed(compute, uses_deepspeed):
+        check_compiler(language, needed_by)
     method = stage.settings.get("method")
     if isinstance(method, Grpo) and method.rollouts_per_step % processes:
         raise InputError(

@@ -2,9 +2,7 @@
 
 import os
 import signal
-import socket
 import subprocess
-import sys
 import threading
 import time
 import uuid
@@ -19,17 +17,20 @@ from filelock import SoftFileLease
 
 from data_gen.errors import InputError, StageFailed
 from data_gen.files import write_atomically
+from data_gen.leases import Leases
+from recovery.compute import stops
+from recovery.compute.children import child_environment, module_command
+from recovery.compute.progress import Display
 from recovery.recipe.loading import dump_recipe
 from recovery.study import hardware
 from recovery.study.graph import Study
 from recovery.study.outputs import Outputs
-from recovery.study.progress import Display
-from recovery.study.stage import LOGS, Stage
+from recovery.study.stage import LOGS, Output, Stage
 from recovery.study.unfinished import STOP_FILE, read_state
-from recovery.training import stops
-from recovery.training.leases import Leases
 
 _WORKER_VARIABLE = "RECOVERY_WORKER"
+# Where only needed weights are kept, one job has at most this many on disk that await their probe.
+MOST_UNPROBED_MODELS = 18
 
 
 def is_worker() -> bool:
@@ -60,6 +61,7 @@ class _Worker:
     # What an earlier attempt left there says nothing about this one.
     earlier_state: dict[str, object]
     started: float
+    restores_weights: bool
 
 
 class Launcher:
@@ -70,6 +72,7 @@ class Launcher:
         self.compute = study.recipe.compute
         self.workers: dict[str, _Worker] = {}
         self.claims = Leases()
+        self.launched: set[str] = set()
         self.recipe_file = outputs.root / LOGS / f".recipe-{uuid.uuid4().hex[:8]}.yaml"
 
     def __enter__(self) -> Self:
@@ -90,7 +93,7 @@ class Launcher:
         return list(range(hardware.all_processes(self.compute)))
 
     def takes(self, stage: Stage) -> bool:
-        if stage.kind in ("prepare", "miniature"):
+        if not stage.runs_on_device:
             return False
         # A vLLM engine gives its memory back only when its process ends.
         has_engine = stage.settings.get("engine") == "vllm"
@@ -99,6 +102,19 @@ class Launcher:
 
     def has_room(self, stage: Stage) -> bool:
         return hardware.stage_processes(stage, self.compute) <= len(self.free_slots)
+
+    def has_disk(self, stage: Stage) -> bool:
+        if self.compute.keep_weights == "all" or not stage.writes_weights or not self.workers:
+            return True
+        training = {*self.workers, stage.name}
+        unprobed = {
+            source
+            for probe in self.study.stages.values()
+            if probe.kind == "probe" and not self.outputs.is_finished(probe.name)
+            for source in probe.inputs.values()
+            if isinstance(source, Output) and source.stage in training | self.launched
+        }
+        return len(unprobed) <= MOST_UNPROBED_MODELS
 
     def start_unless_claimed(self, stage: Stage) -> None:
         count = hardware.stage_processes(stage, self.compute)
@@ -110,7 +126,7 @@ class Launcher:
         log = self.outputs.root / LOGS / f"{folder.name}.log"
         log.parent.mkdir(exist_ok=True)
         write_atomically(self.recipe_file, dump_recipe(self.study.recipe))
-        earlier_state = read_state(folder)
+        earlier_state, restores = read_state(folder), self.outputs.is_finished(stage.name)
         with log.open("ab") as output:
             process = subprocess.Popen(
                 self._command(stage, count),
@@ -122,8 +138,9 @@ class Launcher:
                 start_new_session=True,
             )
         self.workers[stage.name] = _Worker(
-            claim, process, slots, log, folder, earlier_state, time.monotonic()
+            claim, process, slots, log, folder, earlier_state, time.monotonic(), restores
         )
+        self.launched.add(stage.name)
         self.display.start(stage.name)
 
     def collect(self) -> None:
@@ -139,42 +156,26 @@ class Launcher:
             del self.workers[name]
             worker.claim.release()
             self.free_slots += worker.slots
-            if not self.outputs.is_finished(name):
+            if worker.restores_weights:
+                self.outputs.forget()
+            is_whole = not (worker.restores_weights and self.outputs.lacks_weights(Output(name)))
+            if not (is_whole and self.outputs.is_finished(name)):
                 self.display.end(name)
                 raise _failure(name, worker)
             # The last count that the worker wrote down may be a second old, so none is shown.
             self.display.end(name, time.monotonic() - worker.started, with_tokens=False)
 
     def _command(self, stage: Stage, processes: int) -> list[str]:
-        run = ["-m", "recovery", "run", str(self.recipe_file.resolve())]
-        run += [f"--out={self.outputs.root.resolve()}", f"--only={stage.name}"]
-        if processes == 1:
-            return [sys.executable, *run]
-        return [
-            *(sys.executable, "-m", "accelerate.commands.launch"),
-            f"--config_file={hardware.accelerate_config(self.compute)}",
-            f"--num_processes={processes}",
-            f"--main_process_port={_free_port()}",
-            *run,
-        ]
+        config = hardware.accelerate_config(self.compute) if processes > 1 else None
+        run = ["run", str(self.recipe_file.resolve()), f"--out={self.outputs.root.resolve()}"]
+        return [*module_command("recovery", processes, config), *run, f"--only={stage.name}"]
 
     def _environment(self, slots: list[int]) -> dict[str, str]:
         threads = max(1, (os.cpu_count() or 1) // hardware.all_processes(self.compute))
-        environment = {"OMP_NUM_THREADS": str(threads), **os.environ}
-        environment[_WORKER_VARIABLE] = str(os.getpid())
-        # DeepSpeed looks for ninja on the path, also when our environment is not activated.
-        scripts = str(Path(sys.executable).parent)
-        environment["PATH"] = os.pathsep.join([scripts, os.environ.get("PATH", "")])
-        # Colocated vLLM engines would otherwise all meet at one default port.
-        environment["MASTER_PORT"] = str(_free_port())
+        environment = child_environment(threads) | {_WORKER_VARIABLE: str(os.getpid())}
         if gpus := hardware.visible_gpus():
             environment["CUDA_VISIBLE_DEVICES"] = ",".join(gpus[slot] for slot in slots)
         return environment
-
-
-def _free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def _ask_to_stop(process: subprocess.Popen[bytes]) -> None:

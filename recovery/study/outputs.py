@@ -1,9 +1,9 @@
 """Where a stage's output lies, and the manifest that says what it is."""
 
 import importlib.metadata
+import itertools
 import platform
 import shutil
-import sys
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,9 +13,10 @@ from data_gen.errors import InputError
 from data_gen.files import flush_to_disk, read_json, write_json
 from data_gen.format_version import FORMAT_VERSION, refuse_newer
 from data_gen.hashing import hash_file, hash_value
+from recovery.compute import ranks
+from recovery.compute.devices import device_in_use
 from recovery.study.pins import Pins
 from recovery.study.stage import Given, Input, Output, Stage
-from recovery.training import ranks
 from recovery.training.run import WORK
 
 MANIFEST = "manifest.json"
@@ -23,6 +24,10 @@ _PACKAGES = [
     *("tokenizer-recovery", "torch", "transformers", "tokenizers", "trl", "peft", "accelerate"),
     *("datasets", "deepspeed", "vllm", "math-verify", "numpy", "scipy"),
 ]
+
+
+def is_weights(name: str) -> bool:
+    return name.endswith(".safetensors")
 
 
 class Outputs:
@@ -53,6 +58,18 @@ class Outputs:
     def is_finished(self, name: str) -> bool:
         return self.manifest(name) is not None
 
+    def lacks_weights(self, source: Output) -> bool:
+        """Whether they were removed from a finished stage, by the user or by `trim`."""
+        folder = self.folder(source.stage)
+        if folder is None or not self.is_finished(source.stage):
+            return False
+        return any(is_weights(n) and not (folder / n).is_file() for n in self._files(source))
+
+    def forget(self) -> None:
+        """For when a stage was made again with other contents, which moves all that follows it."""
+        self._identities.clear()
+        self._manifests.clear()
+
     def path(self, source: Input) -> Path:
         if isinstance(source, Given):
             if source not in self._fetched:
@@ -79,7 +96,11 @@ class Outputs:
             for key, path in files.items()
             if key != MANIFEST and not path.name.startswith(".")
         }
-        cost = {"seconds": round(seconds, 2), "device": _device(), "processes": ranks.world_size()}
+        cost = {
+            "seconds": round(seconds, 2),
+            "device": device_in_use(),
+            "processes": ranks.world_size(),
+        }
         manifest = {
             "format_version": FORMAT_VERSION,
             "stage": name,
@@ -87,11 +108,13 @@ class Outputs:
             **identity,
             "outputs": outputs,
             "output_hash": hash_value(outputs),
-            "packages": _package_versions(),
+            "packages": package_versions(),
             "finished": datetime.now(UTC).isoformat(timespec="seconds"),
             "cost": cost,
         }
         flush_to_disk(files.values())
+        if (earlier := self.manifest(name)) and _take_back(earlier, manifest, partial, folder):
+            return
         write_json(partial / MANIFEST, manifest)
         partial.rename(folder)
         # Last, so that until the stage is complete there is a checkpoint to resume from.
@@ -124,7 +147,7 @@ class Outputs:
         return {name: file for name, file in files if Path(name).is_relative_to(source.part)}
 
 
-def _package_versions() -> dict[str, str]:
+def package_versions() -> dict[str, str]:
     versions = {"python": platform.python_version()}
     for package in _PACKAGES:
         try:
@@ -134,6 +157,17 @@ def _package_versions() -> dict[str, str]:
     return versions
 
 
-def _device() -> str:
-    torch = sys.modules.get("torch")
-    return torch.cuda.get_device_name() if torch and torch.cuda.is_initialized() else "cpu"
+def _take_back(
+    earlier: dict[str, Any], manifest: dict[str, Any], partial: Path, folder: Path
+) -> bool:
+    """Give a stage its weights back, if they came out as before. Otherwise move it aside."""
+    if earlier["outputs"] != manifest["outputs"]:
+        names = (folder.with_name(f"{folder.name}.earlier{n}") for n in itertools.count(1))
+        folder.rename(next(name for name in names if not name.exists()))
+        return False
+    for name in earlier["outputs"]:
+        if not (folder / name).is_file():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (partial / name).rename(folder / name)
+    shutil.rmtree(partial)
+    return True

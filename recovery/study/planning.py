@@ -12,13 +12,17 @@ from data_gen.items import probe_prompts
 from evals.stats.estimates import FEWEST_DIFFERING_ITEMS
 from evals.stats.power import assumed_power
 from evals.stats.thresholds import FEWEST_SEEDS
+from recovery.inference.vllm_server import is_loopback
 from recovery.model_folders.contents import check_config
+from recovery.model_folders.known_shapes import known_config
 from recovery.recipe.loading import Overrides, load_recipe
 from recovery.recipe.schema import Recipe
 from recovery.study import preparing, running_models
 from recovery.study.checks import Checker
+from recovery.study.disk import disk_needs
 from recovery.study.estimates import Estimator, Shape
 from recovery.study.hardware import accelerate_config
+from recovery.study.measurements import read_measured, shaping_model
 from recovery.study.running import open_study
 from recovery.study.stage import Given, Output, Stage
 
@@ -44,18 +48,24 @@ def plan(
     loaded = load_recipe(recipe, overrides, {"subject": subject, "comparator": comparator})
     study, outputs = open_study(loaded, out)
     planner = _Planner(Checker(study, outputs, downloads_weights=False))
-    estimator = Estimator(planner.attempt(planner.shape), loaded.compute)
+    shape = planner.attempt(planner.shape)
+    estimator = Estimator(shape, loaded.compute, read_measured(outputs.root, study))
     stages = [planner.entry(stage, estimator) for stage in study.stages.values()]
     pending = [stage for stage in stages if not stage["finished"]]
-    disk = _total(pending, "disk_bytes")
-    if disk:
-        disk += estimator.scratch_bytes
+    left = [study.stages[stage["name"]] for stage in pending]
+    disks = {keep: disk_needs(study, left, estimator, keep) for keep in ("all", "needed")}
+    disk = (disks[loaded.compute.keep_weights] or {}).get("peak_bytes", None if left else 0)
     nearest = next(p for p in (outputs.root, *outputs.root.resolve().parents) if p.exists())
     free = shutil.disk_usage(nearest).free
     if disk and disk > free:
         planner.errors.append(
             f"the study needs about {disk / 1e9:,.0f} GB of disk, but {nearest} has "
-            f"{free / 1e9:,.0f} GB free. Choose another --out."
+            f"{free / 1e9:,.0f} GB free. Choose another --out"
+            + (
+                ", or set compute.keep_weights=needed."
+                if loaded.compute.keep_weights == "all"
+                else "."
+            )
         )
     chances = _power(loaded)
     return {
@@ -67,11 +77,12 @@ def plan(
         "stages": stages,
         "memory_bytes": max(filter(None, (s["memory_bytes"] for s in pending)), default=None),
         "disk_bytes": disk,
+        "disk_by_kept_weights": disks,
         "free_disk_bytes": free,
         "seconds": _total(pending, "seconds"),
         "time_assumption": estimator.assumption,
         "power": chances,
-        "warnings": _power_warnings(chances),
+        "warnings": _power_warnings(chances) + _server_warnings(loaded, stages, estimator),
         "errors": list(dict.fromkeys(planner.errors)),
         "unchecked": list(dict.fromkeys(planner.unchecked)),
     }
@@ -100,8 +111,14 @@ class _Planner:
         if recipe.miniature:
             vocabulary = self.checker.vocabulary(Output("tokenizers", "base"))
             return Shape.of(base_config(recipe.miniature, vocabulary))
-        model = Given(recipe.checkpoints.get("comparator") or recipe.base or "", weights=True)
-        folder = self.checker.path(model)
+        model = Given(shaping_model(recipe), weights=True)
+        try:
+            folder = self.checker.path(model)
+        except InputError:
+            # The stage that reads the model reports that.
+            if config := known_config(model.name):
+                return Shape.of(AutoConfig.for_model(**config))
+            raise
         check_config(folder, model.name)
         return Shape.of(AutoConfig.from_pretrained(folder, trust_remote_code=False))
 
@@ -117,7 +134,7 @@ class _Planner:
             "steps": steps if shows_size else None,
             "tokens": tokens if shows_size else None,
             "memory_bytes": self.attempt(lambda: estimator.memory_bytes(stage)),
-            "disk_bytes": estimator.disk_bytes(stage, tokens),
+            "disk_bytes": estimator.disk_bytes(stage),
             "seconds": estimator.seconds(stage, tokens),
         }
 
@@ -166,6 +183,20 @@ class _Planner:
 def _total(stages: list[dict[str, Any]], key: str) -> Any:
     values = [stage[key] for stage in stages]
     return None if None in values else sum(values)
+
+
+def _server_warnings(
+    recipe: Recipe, stages: list[dict[str, Any]], estimator: Estimator
+) -> list[str]:
+    remote = [url for url in recipe.compute.vllm_servers if not is_loopback(url)]
+    steps = sum(s["steps"] or 0 for s in stages if s["name"].startswith(("grpo.", "sweep.grpo.")))
+    if not (remote and steps and estimator.model_bytes):
+        return []
+    return [
+        f"a vLLM server on another machine gets the weights as a file at each of about {steps:,} "
+        f"steps, which writes {steps * estimator.model_bytes / 1e12:,.1f} TB to the run folder's "
+        "disk. A server on this machine's loopback address gets them through memory."
+    ]
 
 
 def _power(recipe: Recipe) -> dict[str, Any]:

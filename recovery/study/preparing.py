@@ -141,7 +141,8 @@ def schedule(
 
 def signal(job: Job, *, method: str, variants: list[dict[str, Any]], least_mixed: float) -> None:
     """Stops the study unless the method, with some of its settings, has something to learn from."""
-    measured, tokens = [], {}
+    measured = []
+    tokens: dict[Path, int] = {}
     for index, variant in enumerate(variants):
         files = {arm: job.inputs[f"{index}.{arm}"] for arm in ARMS}
         groups = {a: list(map(json.loads, f.read_bytes().splitlines())) for a, f in files.items()}

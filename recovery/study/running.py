@@ -7,6 +7,8 @@ from typing import Any
 
 from data_gen.errors import InputError
 from data_gen.files import PathText, user_path
+from recovery.compute import ranks, stops
+from recovery.compute.progress import Display
 from recovery.inference.engines import available_engine
 from recovery.recipe.loading import Overrides, load_recipe
 from recovery.recipe.schema import Recipe
@@ -17,10 +19,10 @@ from recovery.study.graph import Study, build_study
 from recovery.study.launching import Launcher, is_worker, stop_with_launcher
 from recovery.study.outputs import Outputs
 from recovery.study.pins import Pins
-from recovery.study.progress import Display
-from recovery.study.selection import select_stages
+from recovery.study.preflight import check_device
+from recovery.study.selection import due_stages, missing_weights, select_stages
 from recovery.study.unfinished import STOP_FILE
-from recovery.training import ranks, stops
+from recovery.study.weights import drop_unneeded
 
 
 def open_study(recipe: Recipe, out: PathText | None) -> tuple[Study, Outputs]:
@@ -28,11 +30,20 @@ def open_study(recipe: Recipe, out: PathText | None) -> tuple[Study, Outputs]:
     root = Path("runs", recipe.name) if out is None else user_path(out)
     check_usable(root)
     pins = Pins(root / PINS)
-    engine: Any = recipe.compute.engine
-    if engine == "auto":
-        engine = pins.choose("engine", available_engine) if recipe.allows_vllm else "transformers"
-    study = build_study(recipe, engine)
+    study = build_study(recipe, *_engines(recipe, pins))
     return study, Outputs(root, study.stages, pins)
+
+
+def _engines(recipe: Recipe, pins: Pins) -> tuple[Any, Any]:
+    """For rollouts and long completions, and for the probe."""
+    if recipe.compute.engine != "auto" or not recipe.allows_vllm:
+        return (recipe.compute.probe_engine,) * 2
+    is_new = "engine" not in pins.choices
+    engine = pins.choose("engine", available_engine)
+    if is_new and engine == "vllm":
+        pins.choose("probe engine", lambda: recipe.compute.probe_engine)
+    # A folder that has only the first choice was probed on that engine.
+    return engine, pins.choices.get("probe engine", engine)
 
 
 def run(
@@ -52,20 +63,20 @@ def run(
         _work_as_told(study, outputs, patterns)
         return None
     wanted = select_stages(study, outputs, patterns) if patterns else list(study.stages)
-    pending = [name for name in wanted if not outputs.is_finished(name)]
+    pending = due_stages(study, outputs, patterns)
     if patterns and all(study.stages[name].kind == "prepare" for name in wanted):
         # The machine that prepares may have no GPU, so it must not choose the engine.
         outputs.pins.choices.pop("engine", None)
+        outputs.pins.choices.pop("probe engine", None)
     index = Index(study, outputs)
     with stops.handled(), Display() as display:
         check_study(study, outputs, pending)
-        if len(pending) < len(wanted):
-            display.say(
-                f"{len(wanted) - len(pending)} of {len(wanted)} stages are finished already"
-            )
+        if finished := sum(map(outputs.is_finished, wanted)):
+            display.say(f"{finished} of {len(wanted)} stages are finished already")
         (outputs.root / STOP_FILE).unlink(missing_ok=True)
         index.refresh()
-        _work_off(pending, index, display)
+        check_device(study, outputs, pending, display)
+        _work_off(patterns, index, display)
         if patterns:
             return None
         from evals.report import report
@@ -75,18 +86,22 @@ def run(
         return report(outputs.root)
 
 
-def _work_off(pending: list[str], index: Index, display: Display) -> None:
+def _work_off(patterns: list[str], index: Index, display: Display) -> None:
     study, outputs = index.study, index.outputs
     executor = Executor(outputs, study.recipe.compute, display)
+    pending = None
     with Launcher(study, outputs, display) as launcher:
-        while pending:
+        while pending != []:
             launcher.collect()
             # Another job may have finished some too.
-            left = [n for n in pending if n in launcher.workers or not outputs.is_finished(n)]
+            due = {*due_stages(study, outputs, patterns), *launcher.workers}
+            left = [name for name in study.stages if name in due]
             if left != pending:
                 pending = left
                 index.refresh()
-            elif not _start_some(pending, index, launcher, executor):
+                if study.recipe.compute.keep_weights == "needed":
+                    drop_unneeded(study, outputs, due, asked=patterns)
+            elif not _start_some(left, index, launcher, executor):
                 time.sleep(0.5)
             stops.stop_if_asked()
 
@@ -94,13 +109,16 @@ def _work_off(pending: list[str], index: Index, display: Display) -> None:
 def _start_some(pending: list[str], index: Index, launcher: Launcher, executor: Executor) -> bool:
     """Whether a stage was finished in this process."""
     for name in pending:
-        if name in launcher.workers or index.outputs.folder(name) is None:
-            continue
         stage = index.study.stages[name]
+        is_ready = index.outputs.folder(name) and not launcher.workers.keys() & {name, *stage.needs}
+        if not is_ready or missing_weights(index.study, index.outputs, name):
+            continue
         is_launched = launcher.takes(stage)
         # A stage that needs every GPU is not overtaken by those that need one.
         if is_launched and not launcher.has_room(stage):
             break
+        if is_launched and not launcher.has_disk(stage):
+            continue
         index.note_start(stage)
         if is_launched:
             launcher.start_unless_claimed(stage)
@@ -113,8 +131,8 @@ def _work_as_told(study: Study, outputs: Outputs, patterns: list[str]) -> None:
     """As a launched process or rank: the named stages, here and in order."""
     if not patterns:
         raise InputError("under a launcher, name the training stages to run with --only")
-    names = patterns if is_worker() else select_stages(study, outputs, patterns)
-    stages = [study.stages[name] for name in names if not outputs.is_finished(name)]
+    names = patterns if is_worker() else due_stages(study, outputs, patterns)
+    stages = [study.stages[name] for name in names]
     for stage in stages if ranks.world_size() > 1 else ():
         if stage.kind not in ("pretrain", "posttrain"):
             raise InputError(
@@ -125,6 +143,8 @@ def _work_as_told(study: Study, outputs: Outputs, patterns: list[str]) -> None:
     index = Index(study, outputs)
     keeps_index = ranks.is_main() and not is_worker()
     with stops.handled(), Display() as display:
+        if not is_worker():
+            check_device(study, outputs, names, display)
         executor = Executor(outputs, study.recipe.compute, display)
         if keeps_index:
             (outputs.root / STOP_FILE).unlink(missing_ok=True)

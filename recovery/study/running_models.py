@@ -15,13 +15,13 @@ from data_gen.items import read_prompts
 from data_gen.problems import ProblemSettings
 from evals.probe import count_progress, score_prompts, write_results
 from recovery.arms.settings import Miniature, Pretraining
+from recovery.compute import ranks
 from recovery.posttrain.schedule import Rollouts, Schedule, checkpoint_steps
 from recovery.posttrain.settings import Method
 from recovery.study.stage import Job
 from recovery.tokens.vocabulary import Vocabulary
-from recovery.training import ranks
 from recovery.training.run import TrainingRun
-from recovery.training.settings import Engine, Lora, Optimiser, Precision
+from recovery.training.settings import Engine, Lora, Optimiser, Precision, Rounding
 
 
 def base(job: Job, *, miniature: Miniature, problems: ProblemSettings, seed: int) -> None:
@@ -33,10 +33,26 @@ def base(job: Job, *, miniature: Miniature, problems: ProblemSettings, seed: int
     write_json(job.out / "training.json", facts | {"learning_rate": miniature.learning_rate})
 
 
-def pretrain(job: Job, *, pretraining: Pretraining, seed: int, precision: Precision) -> None:
+def pretrain(
+    job: Job,
+    *,
+    pretraining: Pretraining,
+    seed: int,
+    precision: Precision,
+    rounding: Rounding = "nearest",
+) -> None:
     from recovery.arms.pretraining import pretrain_arm
 
-    run = _run(job, pretraining, pretraining.learning_rate, seed, precision)
+    resumable = 1 if job.compute.keep_weights == "needed" else 2
+    run = _run(
+        job,
+        pretraining,
+        pretraining.learning_rate,
+        seed,
+        precision,
+        rounding=rounding,
+        resume_checkpoints=resumable,
+    )
     facts = pretrain_arm(run, job.inputs["ids"], pretraining.sequence_length)
     if ranks.is_main():
         base_tokens = read_json(job.inputs["corpus"])["tokens"]
@@ -52,6 +68,7 @@ def posttrain(
     seed: int,
     precision: Precision,
     engine: Engine = "transformers",
+    rounding: Rounding = "nearest",
 ) -> None:
     from recovery.posttrain import methods
 
@@ -60,7 +77,19 @@ def posttrain(
     rate = chosen.get("learning_rate", method.learning_rates[0])
     method = method.varied(chosen.get("settings", {}))
     kept = checkpoint_steps(len(schedule.steps), checkpoints)
-    run = _run(job, method, rate, seed, precision, lora=lora, checkpoint_steps=kept, engine=engine)
+    run = _run(
+        job,
+        method,
+        rate,
+        seed,
+        precision,
+        lora=lora,
+        checkpoint_steps=kept,
+        engine=engine,
+        rounding=rounding,
+        # Many of these short runs go side by side, and each checkpoint is seven times the model.
+        resume_checkpoints=0 if job.compute.keep_weights == "needed" else 2,
+    )
     facts = methods.posttrain(run, schedule, method)
     if ranks.is_main():
         write_json(job.out / "training.json", facts | {"checkpoint_steps": kept})
@@ -85,6 +114,7 @@ def groups(
         Rollouts(**rollouts),
         temperature=temperature,
         precision=precision,
+        packs="grpo" not in job.compute.plain_paths,
         seed=examples["seed"],
         progress=job.progress,
     )

@@ -6,6 +6,7 @@ from itertools import takewhile
 from data_gen.errors import InputError
 from recovery.study.graph import Study
 from recovery.study.outputs import Outputs
+from recovery.study.stage import Output
 
 
 def select_stages(study: Study, outputs: Outputs, patterns: list[str]) -> list[str]:
@@ -21,6 +22,28 @@ def select_stages(study: Study, outputs: Outputs, patterns: list[str]) -> list[s
                 raise InputError(f"--only: {name} needs {need}. Run that first.")
             chosen.add(need)
     return [name for name in study.stages if name in chosen]
+
+
+def due_stages(study: Study, outputs: Outputs, patterns: list[str]) -> list[str]:
+    """What is left to run: unfinished stages, and finished ones whose removed weights are needed.
+
+    Naming a stage in full asks for its weights too.
+    """
+    wanted = select_stages(study, outputs, patterns) if patterns else list(study.stages)
+    due = {name for name in wanted if not outputs.is_finished(name)}
+    due |= {name for name in patterns if name in wanted and outputs.lacks_weights(Output(name))}
+    for name in reversed(study.stages):
+        # Until its inputs are finished, a stage may yet turn out to be finished itself.
+        if outputs.folder(name) and (name in due or not outputs.is_finished(name)):
+            lacking = missing_weights(study, outputs, name)
+            due.update(need for need in lacking if name in due or need in wanted)
+    return [name for name in study.stages if name in due]
+
+
+def missing_weights(study: Study, outputs: Outputs, name: str) -> list[str]:
+    """The finished stages that must run again before this one can."""
+    inputs = study.stages[name].inputs.values()
+    return [one.stage for one in inputs if isinstance(one, Output) and outputs.lacks_weights(one)]
 
 
 def _matches(study: Study, pattern: str) -> list[str]:

@@ -55,5 +55,14 @@ class Stage:
     version: int = 1
 
     @property
+    def runs_on_device(self) -> bool:
+        """The miniature's base is so small that it always trains on the CPU."""
+        return self.kind not in ("prepare", "miniature")
+
+    @property
+    def writes_weights(self) -> bool:
+        return self.kind not in ("prepare", "probe") or self.name == "transplant"
+
+    @property
     def needs(self) -> list[str]:
         return [one.stage for one in self.inputs.values() if isinstance(one, Output)]

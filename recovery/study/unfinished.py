@@ -9,9 +9,9 @@ from filelock import SoftFileLease
 
 from data_gen.errors import InputError, StageFailed
 from data_gen.files import read_json, write_json
-from recovery.study.progress import Display
-from recovery.training import ranks, stops
-from recovery.training.leases import LEASE_SECONDS
+from data_gen.leases import LEASE_SECONDS
+from recovery.compute import ranks, stops
+from recovery.compute.progress import Display
 from recovery.training.run import WORK
 
 # A file of this name in the run folder stops every job, on every node, as a signal would.

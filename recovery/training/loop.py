@@ -9,16 +9,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import torch
 import transformers
 from accelerate.state import AcceleratorState
 from transformers.trainer_callback import PrinterCallback, TrainerCallback
 
 from data_gen.errors import InputError, StageFailed
 from data_gen.files import flush_to_disk, write_atomically
-from recovery.training import ranks, stops
-from recovery.training.cpu_memory import reusing_memory
+from recovery.compute import ranks, stops
+from recovery.compute.cpu_memory import reusing_memory
+from recovery.compute.devices import on_gpu
 from recovery.training.models import finish_folder, save_weights
+from recovery.training.rounding import spread_masters, sum_gradients_in_fp32
 from recovery.training.run import WORK, TrainingRun, derive_seed
 from recovery.training.trackers import closing_trackers, point_trackers
 
@@ -53,7 +54,7 @@ def trainer_arguments(run: TrainingRun, steps: int) -> dict[str, Any]:
         "max_grad_norm": 1.0,
         "seed": run.seed,
         "bf16": run.precision == "bf16",
-        "use_cpu": not torch.cuda.is_available(),
+        "use_cpu": not on_gpu(),
         recompute: run.compute.activation_checkpointing,
         "average_tokens_across_devices": True,
         "accelerator_config": {"use_configured_state": ranks.world_size() > 1},
@@ -86,6 +87,7 @@ def train(trainer: Any, run: TrainingRun, measure: Measure, total_tokens: int) -
         )
     if trainer.args.n_gpu > 1:
         raise StageFailed("one process sees several GPUs. Give it one, with CUDA_VISIBLE_DEVICES.")
+    sum_gradients_in_fp32(trainer)
     checkpoint = ranks.from_main(_last_whole_checkpoint(run.out / WORK, _sharding(trainer)))
     rows = json.loads((checkpoint / _WHOLE).read_text())["rows"] if checkpoint else []
     keeper = _Keeper(trainer, run, measure, total_tokens, rows)
@@ -138,8 +140,14 @@ class _Keeper(TrainerCallback):
         self.total_tokens, self.rows = total_tokens, rows
         self.saved_at = time.monotonic()
 
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        # On one process, an adapter is kept in fp32 throughout.
+        is_rounded = self.run.lora is None or self.trainer.is_deepspeed_enabled
+        if self.run.rounding == "stochastic" and is_rounded and not state.global_step:
+            spread_masters(self.trainer, self.run.seed)
+
     def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        # A step's randomness then depends on nothing before it, so a resume repeats it exactly.
+        # A step's randomness then depends on nothing before it, so a resume draws the same.
         transformers.set_seed(derive_seed(self.run.seed, state.global_step, ranks.rank()))
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
@@ -148,7 +156,7 @@ class _Keeper(TrainerCallback):
         if any(signals):
             stops.ask(max(signals))
         if state.global_step < state.max_steps:
-            control.should_save = any(signals) or any(dues)
+            control.should_save = bool(self.run.resume_checkpoints) and any((*signals, *dues))
             control.should_training_stop = any(signals)
 
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, Any], **_: Any) -> None:
@@ -158,8 +166,9 @@ class _Keeper(TrainerCallback):
         # The log comes before the save, so broken weights never replace a good checkpoint.
         if not math.isfinite(logs["loss"]) or not math.isfinite(logs.get("grad_norm") or 0):
             raise StageFailed(
-                f"the loss or its gradient is not finite at step {step}. "
-                f"Try a learning rate below {self.run.learning_rate:g}."
+                f"the loss or its gradient is not finite at step {step}. If the loss had been "
+                f"rising, try a learning rate below {self.run.learning_rate:g}. Otherwise a kernel "
+                "may be at fault: run `recovery doctor` with this recipe."
             )
         row = {"step": step, "loss": logs["loss"], "learning_rate": logs["learning_rate"]}
         self.rows.append(row | self.measure(state, logs))
@@ -176,7 +185,8 @@ class _Keeper(TrainerCallback):
             write_atomically(
                 marker, json.dumps({"sharding": _sharding(self.trainer), "rows": self.rows})
             )
-            for folder in set(work.glob("checkpoint-*")) - set(_whole_checkpoints(work)[-2:]):
+            kept = _whole_checkpoints(work)[-self.run.resume_checkpoints :]
+            for folder in set(work.glob("checkpoint-*")) - set(kept):
                 (folder / _WHOLE).unlink(missing_ok=True)
                 shutil.rmtree(folder)
         # A launcher kills every rank once one of them exits.

@@ -1,5 +1,6 @@
 """Loading a model folder, and saving a trained model as a plain one."""
 
+import os
 import shutil
 import warnings
 from pathlib import Path
@@ -12,24 +13,32 @@ from transformers import AutoModelForCausalLM
 from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
 from data_gen.errors import InputError
+from recovery.compute import ranks
 from recovery.packing.attention import allow_packing
 from recovery.tokens.vocabulary import Vocabulary
-from recovery.training import ranks
 from recovery.training.run import TrainingRun
-from recovery.training.settings import Precision
+from recovery.training.settings import FastPath, Precision
 
 DTYPES: dict[Precision, torch.dtype] = {"fp32": torch.float32, "bf16": torch.bfloat16}
 
 
-def load_model(folder: Path, dtype: torch.dtype = torch.float32) -> Any:
+def load_model(folder: Path, dtype: torch.dtype = torch.float32, *, packs: bool = True) -> Any:
+    """With `packs`, a model of a family that has the fast paths takes them."""
+    # On a GPU, transformers would fetch kernels from the hub and run them. Some families ask for
+    # theirs while they are built or called, which only this variable stops.
+    os.environ["USE_HUB_KERNELS"] = "NO"
     transformers.logging.disable_progress_bar()
     # After training under ZeRO-3, a freshly loaded model would be sharded too.
     unset_hf_deepspeed_config()
+    config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    has_sdpa = transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]._supports_sdpa
     model, loading = AutoModelForCausalLM.from_pretrained(
         folder,
         dtype=dtype,
-        attn_implementation="sdpa",
+        # Always named, since a config may name a kernel on the hub.
+        attn_implementation="sdpa" if has_sdpa else "eager",
         use_safetensors=True,
+        use_kernels=False,
         trust_remote_code=False,
         output_loading_info=True,
     )
@@ -38,13 +47,14 @@ def load_model(folder: Path, dtype: torch.dtype = torch.float32) -> Any:
         raise InputError(f"{folder}: {len(missing)} weights are missing, such as {missing[0]}")
     # A pad id in the config would freeze that row, which is EOS's in many tokenizers.
     model.get_input_embeddings().padding_idx = None
-    allow_packing(model)
+    if packs:
+        allow_packing(model)
     return model
 
 
-def load_trainable(run: TrainingRun) -> Any:
+def load_trainable(run: TrainingRun, path: FastPath) -> Any:
     """Always fp32: bf16 weights would swallow small updates."""
-    model = load_model(run.model)
+    model = load_model(run.model, packs=path not in run.compute.plain_paths)
     if run.lora is None:
         return model
     transformers.set_seed(run.seed)
@@ -68,6 +78,13 @@ def compile_layers(model: Any) -> None:
     for module in model.modules():
         if isinstance(module, transformers.GradientCheckpointingLayer):
             module.compile()
+
+
+def apply_liger(model: Any) -> None:
+    """Its norms, rotations and activations. TRL has a fused loss of its own."""
+    from transformers.integrations.liger import apply_liger_kernel
+
+    apply_liger_kernel(model, {"fused_linear_cross_entropy": False})
 
 
 def unwrapped(model: Any) -> Any:

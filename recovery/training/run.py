@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from recovery.training.settings import Compute, Engine, Lora, Optimiser, Precision
+from recovery.training.settings import Compute, Engine, Lora, Optimiser, Precision, Rounding
 
 # The scratch folder within a stage's, which is removed when the stage is complete.
 WORK = "work"
@@ -28,6 +28,9 @@ class TrainingRun:
     lora: Lora | None = None
     # The model is also kept after these steps, as checkpoints/1, checkpoints/2 and so on.
     checkpoint_steps: tuple[int, ...] = ()
+    rounding: Rounding = "nearest"
+    # How many checkpoints to resume from are kept. With none, a stopped run starts again.
+    resume_checkpoints: int = 2
 
 
 def derive_seed(*parts: object) -> int:

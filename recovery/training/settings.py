@@ -4,17 +4,20 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from data_gen.settings import Count, Settings
+from data_gen.settings import Count, Settings, later_key
 
 Precision = Literal["fp32", "bf16"]
+Rounding = Literal["nearest", "stochastic"]
+FastPath = Literal["probe", "supervised", "grpo"]
 Engine = Literal["transformers", "vllm"]
 Address = Annotated[str, Field(pattern=r"^https?://([\w.-]+|\[[\w:]+\])(:\d+)?(/[^\s?#]*)?$")]
 
 
 class Compute(Settings):
-    """Only `precision` and `engine` enter fingerprints. The rest changes rounding at most."""
+    """Only `precision`, `rounding` and `engine` enter fingerprints."""
 
     precision: Precision = "fp32"
+    rounding: Rounding = later_key("nearest")
     engine: Literal["auto", "transformers", "vllm"] = "auto"
     vllm_memory_share: float = Field(0.3, gt=0, lt=1)
     vllm_servers: tuple[Address, ...] = ()
@@ -25,9 +28,16 @@ class Compute(Settings):
     micro_batch_tokens: Count = Field(8192, ge=1)
     # For pretraining and SFT. An alternative becomes the default once it is timed on a GPU.
     kernels: Literal["eager", "compile", "liger"] = "eager"
+    plain_paths: tuple[FastPath, ...] = later_key(())
     activation_checkpointing: bool = False
     checkpoint_minutes: float = Field(20, ge=0)
+    keep_weights: Literal["all", "needed"] = later_key("all")
     trackers: tuple[Literal["tensorboard", "wandb"], ...] = ()
+
+    @property
+    def probe_engine(self) -> Engine:
+        """Likelihoods need transformers, which then has most of the probe's few tokens for free."""
+        return "vllm" if self.engine == "vllm" else "transformers"
 
 
 class Optimiser(Settings):

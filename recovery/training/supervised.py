@@ -15,13 +15,13 @@ import torch
 from datasets import Dataset
 from trl import SFTConfig, SFTTrainer
 
+from recovery.compute import ranks
 from recovery.packing.attention import takes_packing
 from recovery.packing.layout import Packing, as_tensor
 from recovery.tokens.vocabulary import Vocabulary
-from recovery.training import ranks
 from recovery.training.cpu_loss import IGNORED, summed_loss
 from recovery.training.loop import Offline, Row, train, trainer_arguments
-from recovery.training.models import compile_layers, load_trainable, unwrapped
+from recovery.training.models import apply_liger, compile_layers, load_trainable, unwrapped
 from recovery.training.run import TrainingRun
 
 
@@ -96,7 +96,7 @@ def _padded(rows: list[TokenRow], pad_id: int) -> dict[str, Any]:
 
 
 def train_supervised(run: TrainingRun, vocabulary: Vocabulary, steps: Steps) -> list[Row]:
-    model = load_trainable(run)
+    model = load_trainable(run, "supervised")
     rows_at_once = max(1, run.compute.micro_batch_tokens // steps.longest_row)
     accumulation = math.ceil(steps.most_rows / (rows_at_once * ranks.world_size()))
     slots = accumulation * ranks.world_size()
@@ -109,11 +109,12 @@ def train_supervised(run: TrainingRun, vocabulary: Vocabulary, steps: Steps) -> 
         loss_type="nll",
         max_length=None,
         packing=False,
-        use_liger_kernel=run.compute.kernels == "liger",
     )
     compiles = run.compute.kernels == "compile"
     if compiles:
         compile_layers(model)
+    if run.compute.kernels == "liger":
+        apply_liger(model)
     is_lone_cpu = config.use_cpu and ranks.world_size() == 1 and run.precision == "fp32"
     trainer = (_CpuTrainer if is_lone_cpu and takes_packing(model) else _Trainer)(
         model=model,

@@ -1,10 +1,13 @@
 import json
+import os
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
 import recovery
+from recovery.compute import devices
 
 SMALL = Path(__file__).parent / "small.yaml"
 
@@ -27,3 +30,30 @@ def small(tmp_path_factory):
     root = tmp_path_factory.mktemp("study") / "małe badanie"
     recovery.run(SMALL, out=root)
     return Finished(root)
+
+
+@pytest.fixture
+def copy(small, tmp_path):
+    shutil.copytree(small.root, tmp_path / "run")
+    return Finished(tmp_path / "run")
+
+
+@pytest.fixture
+def fresh_device(monkeypatch):
+    """The device is decided anew within the test, and after it."""
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    caches = (devices.device, devices.visible_gpus)
+    for cached in caches:
+        cached.cache_clear()
+    yield
+    for cached in caches:
+        cached.cache_clear()
+
+
+@pytest.fixture
+def unusable_gpu(fresh_device, tmp_path_factory, monkeypatch):
+    program = tmp_path_factory.mktemp("bin") / "nvidia-smi"
+    program.write_text("#!/bin/sh\necho 'NVIDIA H100 80GB HBM3, 535.1, 81559 MiB'\n")
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", str(program.parent), prepend=os.pathsep)

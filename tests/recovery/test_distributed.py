@@ -1,5 +1,6 @@
 """Two real DeepSpeed ranks on the CPU, against one process."""
 
+import json
 import os
 import shutil
 import signal
@@ -13,8 +14,12 @@ import pytest
 from transformers import AutoModelForCausalLM
 
 import recovery
+from recovery.compute.children import child_environment, free_port, module_command
+from recovery.model_folders.known_shapes import QWEN_1_5B
 from recovery.recipe.shipped import RECIPES
-from recovery.study.launching import _free_port
+from recovery.selftest.checks import Workload, run_apart
+from recovery.selftest.random_models import write_small_model
+from recovery.training.settings import Compute
 from tests.recovery.conftest import SMALL, Finished
 from tests.recovery.training_kit import metrics, share_of_update_apart, weight_distance
 
@@ -59,7 +64,7 @@ def accelerate_launch(run, config, *arguments):
         [
             *(sys.executable, "-m", "accelerate.commands.launch", "--num_processes=2"),
             f"--config_file={RECIPES / 'accelerate' / config}.yaml",
-            f"--main_process_port={_free_port()}",
+            f"--main_process_port={free_port()}",
             *("-m", "recovery", "run", SMALL, "--out", run.root, *arguments),
         ],
         env=os.environ | {"PATH": path, "OMP_NUM_THREADS": "1"},
@@ -150,3 +155,27 @@ def test_a_dead_rank_and_a_stop_signal_both_resume_to_the_result_of_one_process(
     assert list(run.root.glob("stages/*.partial/work/checkpoint-*/*/*zero_pp_rank_1*"))
     subprocess.run(command, check=True)
     assert_matches_one_process(run, alone, name)
+
+
+def test_doctor_stops_and_resumes_two_ranks(tmp_path):
+    compute = Compute(precision="bf16", rounding="stochastic", posttraining_processes=2)
+    workload = Workload(config=QWEN_1_5B | {"head_dim": 32}, compute=compute)
+    write_small_model(tmp_path / "small", workload.config)
+    (found,) = run_apart(["two ranks"], workload, tmp_path, (2, RECIPES / "accelerate/zero2.yaml"))
+    assert (found.status, found.figures) == ("passed", {"resume_gap": 0}), found.detail
+
+
+def test_in_bf16_ranks_sum_gradients_in_fp32_and_keep_small_updates(tmp_path):
+    write_small_model(tmp_path / "small", QWEN_1_5B | {"head_dim": 32})
+    for config in ("zero2", "zero3"):
+        command = module_command(
+            "tests.recovery.bf16_ranks", 2, RECIPES / f"accelerate/{config}.yaml"
+        )
+        environment = child_environment(1) | {"PYTHONPATH": str(Path(__file__).parents[2])}
+        ran = subprocess.run([*command, tmp_path], env=environment, capture_output=True, text=True)
+        assert ran.returncode == 0, ran.stderr[-5000:]
+        found = json.loads((tmp_path / "found.json").read_text())
+        assert found["sums"] == ["torch.float32"] * 2
+        assert found["patience_minutes"] == 30
+        assert found["kept"]["nearest"] < 0.3
+        assert found["kept"]["stochastic"] == pytest.approx(1, abs=0.15)

@@ -12,13 +12,13 @@ import torch
 import recovery
 from data_gen.numbers.tasks import TaskSettings
 from recovery import InputError, numbers
+from recovery.compute import stops
 from recovery.numbers import reinforcing, storing
 from recovery.numbers.curriculum import Curriculum
 from recovery.numbers.experiment import SHELF, load_experiment
 from recovery.numbers.testing import held_out
 from recovery.numbers.training import Trainer
 from recovery.recipe.loading import shipped_recipes
-from recovery.training import stops
 from tests.recovery.conftest import SMALL, Finished
 
 TINY = {

@@ -72,3 +72,15 @@ def test_a_signal_stops_the_ranks_and_only_a_warning_requeues(tmp_path, number, 
     assert job.wait(25) == status
     assert calls(tmp_path)[2:] == ["saved", *after]
     assert (tmp_path / "my run" / "stop").exists()
+
+
+def test_the_requeue_does_not_wait_for_checkpoints_beyond_its_time(tmp_path, monkeypatch):
+    monkeypatch.setenv("RECOVERY_PATIENCE", "1")
+    job = submit(tmp_path, "for _ in $(seq 600); do [ -e done ] && break; sleep 0.05; done")
+    while len(calls(tmp_path)) < 2:
+        assert job.poll() is None
+        time.sleep(0.02)
+    job.send_signal(signal.SIGUSR1)
+    assert job.wait(25) == 0
+    (tmp_path / "done").touch()
+    assert calls(tmp_path)[2:] == ["scontrol requeue 7"]

@@ -11,17 +11,11 @@ import pytest
 from filelock import SoftFileLease
 
 import recovery
+from data_gen import leases
 from data_gen.corpus.shards import read_held_out, read_steps
 from recovery.study import running_models, unfinished
-from recovery.training import leases
 from tests.recovery import tiny
 from tests.recovery.conftest import SMALL, Finished
-
-
-@pytest.fixture
-def copy(small, tmp_path):
-    shutil.copytree(small.root, tmp_path / "run")
-    return Finished(tmp_path / "run")
 
 
 def snapshot(root):

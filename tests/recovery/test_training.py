@@ -15,11 +15,11 @@ from data_gen.examples import training_examples
 from data_gen.problems import ProblemSettings
 from recovery import InputError, StageFailed
 from recovery.arms.pretraining import pretrain_arm
+from recovery.compute import stops
 from recovery.posttrain.methods import posttrain
 from recovery.posttrain.schedule import Rollouts, Schedule, encode_example, make_schedule
 from recovery.posttrain.settings import Grpo, Sft
 from recovery.tokens.vocabulary import Vocabulary
-from recovery.training import stops
 from recovery.training.models import load_model
 from recovery.training.settings import Lora
 from tests.recovery import tiny

@@ -22,6 +22,7 @@ from data_gen.items import ProbeSettings, probe_prompts
 from data_gen.problems import ProblemSettings
 from evals.language_model import Request
 from recovery.arms.settings import Miniature
+from recovery.compute import stops
 from recovery.inference.engines import check_engine, load_language_model
 from recovery.inference.vllm_server import ServerEngine, claimed_server
 from recovery.posttrain import vllm_rollouts
@@ -29,7 +30,6 @@ from recovery.posttrain.schedule import Rollouts, Schedule
 from recovery.posttrain.settings import Grpo, Sft
 from recovery.tokens.answers import stop_ids
 from recovery.tokens.vocabulary import Vocabulary
-from recovery.training import stops
 from recovery.training.run import TrainingRun
 from recovery.training.settings import Compute, Lora
 

@@ -14,10 +14,10 @@ import pytest
 from pydantic import ValidationError
 
 from data_gen.errors import InputError
+from data_gen.leases import Leases
 from recovery.inference import vllm_server
 from recovery.inference.engines import check_engine, load_language_model
 from recovery.inference.vllm_server import check_server
-from recovery.training.leases import Leases
 from recovery.training.settings import Compute
 
 without_vllm = pytest.mark.skipif(bool(find_spec("vllm")), reason="vLLM is installed")

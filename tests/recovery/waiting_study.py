@@ -22,7 +22,7 @@ def wait(job):
 
 if __name__ == "__main__":
     stages = {f"wait.{number}": Stage(f"wait.{number}", "probe", wait) for number in range(4)}
-    running.build_study = lambda recipe, engine: Study(recipe, engine, stages)
+    running.build_study = lambda recipe, engine, _: Study(recipe, engine, stages)
     hardware.visible_gpus = tuple
     command = launching.Launcher._command
     launching.Launcher._command = lambda *given: [sys.executable, __file__, *command(*given)[3:]]

@@ -3,7 +3,7 @@
 from typing import Any
 
 from evals.report import phrases
-from evals.report.document import Paragraph, Row, Section, Table
+from evals.report.document import Block, Paragraph, Row, Section, Table
 from evals.report.phrases import count, listed
 from evals.stats.settings import H51_REFERENCE
 
@@ -16,7 +16,10 @@ def setup(report: dict, recipe: dict[str, Any]) -> Section:
         "Post-training": _posttraining(report),
     }
     rows: list[Row] = [[name, text] for name, text in lines.items() if text]
-    blocks = [Table("", ["Part", "In this study"], rows, words=2), Paragraph(_reference(report))]
+    blocks: list[Block] = [
+        Table("", ["Part", "In this study"], rows, words=2),
+        Paragraph(_reference(report)),
+    ]
     return Section("setup", "Set-up", blocks)
 
 

@@ -59,6 +59,11 @@ def _unchanged_model(stage: FinishedStage) -> Path:
             f"{model} is missing. A bundle holds no weights: give the --out folder of "
             "`recovery run`."
         )
+    if not any(model.glob("*.safetensors")):
+        raise InputError(
+            f"The weights of {model} were removed. To make them again, repeat `recovery run` with "
+            f"--only {stage.manifest.stage}."
+        )
     contents.check_model(model)
     recorded = {stage.folder / name: file.sha256 for name, file in stage.manifest.outputs.items()}
     read = contents.model_files(model, weights=True)

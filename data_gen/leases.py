@@ -9,6 +9,11 @@ from filelock import SoftFileLease, Timeout
 LEASE_SECONDS = 120.0
 
 
+def lease(path: Path) -> SoftFileLease:
+    """As a context, it waits for its turn."""
+    return SoftFileLease(path, lease_duration=LEASE_SECONDS)
+
+
 class Leases:
     """Locks that are kept between tries, since a lease expires only under one observer's watch."""
 
@@ -16,9 +21,9 @@ class Leases:
         self._leases: dict[Path, SoftFileLease] = {}
 
     def try_take(self, path: Path) -> SoftFileLease | None:
-        lease = self._leases.setdefault(path, SoftFileLease(path, lease_duration=LEASE_SECONDS))
+        lock = self._leases.setdefault(path, lease(path))
         try:
-            lease.acquire(timeout=0.2)
+            lock.acquire(timeout=0.2)
         except Timeout:
             return None
-        return lease
+        return lock

@@ -9,7 +9,7 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn
 
-from recovery.training import ranks
+from recovery.compute import ranks
 
 _SECONDS_BETWEEN_LINES = 30
 

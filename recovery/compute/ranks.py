@@ -1,9 +1,15 @@
 """This process's place among the ranks of a launch. One process needs no torch for any of it."""
 
 import os
+from datetime import timedelta
 from typing import TypeVar
 
+from recovery.compute.devices import on_gpu
+
 Value = TypeVar("Value")
+
+# The others wait while one rank saves and hashes a model. DeepSpeed's own limit is ten minutes.
+_PATIENCE = timedelta(minutes=30)
 
 
 def world_size() -> int:
@@ -25,11 +31,11 @@ def join_ranks() -> None:
     from accelerate import DistributedType, PartialState
 
     uses_deepspeed = os.environ.get("ACCELERATE_USE_DEEPSPEED") == "true"
-    if torch.cuda.is_available() or not uses_deepspeed:
-        PartialState(cpu=not torch.cuda.is_available())
+    if on_gpu() or not uses_deepspeed:
+        PartialState(cpu=not on_gpu(), timeout=_PATIENCE)
         return
     # On CPU ranks accelerate starts DeepSpeed's process group, yet believes in one process.
-    state = PartialState()
+    state = PartialState(timeout=_PATIENCE)
     state.backend = "gloo"
     state.distributed_type = DistributedType.DEEPSPEED
     state.num_processes = torch.distributed.get_world_size()

@@ -1,0 +1,28 @@
+"""The compilers that libraries call at a stage's first step, long after a study has started."""
+
+import os
+import shlex
+import shutil
+import sysconfig
+from pathlib import Path
+
+from data_gen.errors import InputError
+
+_COMPILERS = {"C": ("CC", ("gcc", "clang")), "C++": ("CXX", ("g++", "c++", "clang++"))}
+
+
+def check_compiler(language: str, needed_by: str) -> str:
+    """Its path. What it builds is a Python extension, so Python's headers are needed too."""
+    variable, usual = _COMPILERS[language]
+    names = shlex.split(os.environ.get(variable, ""))[:1] or usual
+    if not (found := next(filter(None, map(shutil.which, names)), None)):
+        raise InputError(
+            f"{needed_by} needs a {language} compiler, and there is no {' or '.join(names)}. "
+            f"Install one (apt install build-essential), load its module, or set {variable}."
+        )
+    if not (header := Path(sysconfig.get_path("include"), "Python.h")).is_file():
+        raise InputError(
+            f"{needed_by} needs Python's headers, and {header} is missing. Install them "
+            "(apt install python3-dev), or use a Python that has them, such as conda's."
+        )
+    return found

@@ -1,0 +1,1 @@
+"""Trying a study's paths on this machine, on models with random weights."""

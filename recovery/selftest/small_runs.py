@@ -1,0 +1,128 @@
+"""The product's own training and probing, for a few steps on a small random model."""
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+from data_gen.examples import Example
+from evals.language_model import Request, Response
+from recovery.inference.engines import load_language_model
+from recovery.posttrain import grpo
+from recovery.posttrain.methods import posttrain
+from recovery.posttrain.schedule import Rollouts, Schedule
+from recovery.posttrain.settings import Grpo, Sft
+from recovery.selftest.checks import Workload
+from recovery.selftest.random_models import write_small_model
+from recovery.tokens.vocabulary import Vocabulary
+from recovery.training.run import TrainingRun
+from recovery.training.settings import Compute, Engine, Optimiser
+
+# Around the sizes at which attention kernels change their tiling, and 64 modulo 128.
+_LENGTHS = (1, 7, 59, 63, 64, 65, 128, 187, 192)
+_GROUP_SIZE = 4
+
+
+def arbitrary_reward(completion_ids: list[list[int]], **_: Any) -> list[float]:
+    """Random weights solve nothing, and groups of equal rewards would skip the update."""
+    return [float(sum(ids) % 2) for ids in completion_ids]
+
+
+@contextmanager
+def first_gradient() -> Iterator[list[torch.Tensor]]:
+    """The list gets the gradient of the first optimiser step within."""
+    found: list[torch.Tensor] = []
+
+    def keep(optimiser: Any, *_: Any) -> None:
+        weights = [weight for group in optimiser.param_groups for weight in group["params"]]
+        if not found:
+            found.append(torch.cat([w.grad.flatten().cpu() for w in weights if w.grad is not None]))
+
+    hook = register_optimizer_step_pre_hook(keep)
+    try:
+        yield found
+    finally:
+        hook.remove()
+
+
+@dataclass
+class SmallRuns:
+    workload: Workload
+    folder: Path
+
+    @cached_property
+    def model(self) -> Path:
+        """Made once for the folder, so that ranks find what an earlier check wrote."""
+        folder = self.folder / "small"
+        is_made = (folder / "tokenizer_config.json").is_file()
+        return folder if is_made else write_small_model(folder, self.workload.config)
+
+    @cached_property
+    def examples(self) -> list[Example]:
+        """Some begin alike, as prompts with the same shots do."""
+        rng = random.Random(0)
+        start = "".join(rng.choices("abcdefgh 0123456789", k=40))
+        texts = [start * (n % 2) + "".join(rng.choices("abc 0123456789", k=n)) for n in _LENGTHS]
+        prompts = [text[:n] for text, n in zip(texts, _LENGTHS, strict=True)]
+        return [Example(text, f" {len(text)}", [str(len(text))], []) for text in prompts]
+
+    def compute(self, **changes: Any) -> Compute:
+        """Passes are small, so that a step takes several."""
+        small = {"micro_batch_tokens": 600, "trackers": (), "vllm_servers": (), "kernels": "eager"}
+        return self.workload.compute.model_copy(update=small | {"plain_paths": ()} | changes)
+
+    def run(
+        self, name: str, compute: Compute, model: Path | None = None, **changes: Any
+    ) -> TrainingRun:
+        (self.folder / name).mkdir(exist_ok=True)
+        run = TrainingRun(
+            name=name,
+            model=model or self.model,
+            out=self.folder / name,
+            logs=self.folder,
+            optimiser=Optimiser(warmup_share=0),
+            learning_rate=1e-3,
+            seed=0,
+            precision=compute.precision,
+            rounding=compute.rounding if compute.precision == "bf16" else "nearest",
+            compute=compute,
+            progress=lambda done, total: None,
+            lora=self.workload.lora,
+        )
+        return replace(run, **changes)
+
+    def probe(self, compute: Compute, engine: Engine = "transformers") -> list[Response]:
+        precision = "fp32" if self.workload.lora else compute.precision
+        model = load_language_model(self.model, precision, engine, compute)
+        requests = [Request(one.prompt, [one.completion, " 12", " 13"]) for one in self.examples]
+        return model.respond(requests, 6, lambda _: None)
+
+    def sft(self, run: TrainingRun, steps: int = 1) -> None:
+        posttrain(run, Schedule(10**9, None, [self.examples] * steps), Sft())
+
+    def grpo(
+        self, run: TrainingRun, steps: int = 1, replayed: list[Any] | None = None
+    ) -> list[Any]:
+        """Each step's rollouts. They are drawn, unless an earlier run's are `replayed`."""
+        examples, vocabulary = self.examples[1:], Vocabulary.load(run.model)
+        schedule = Schedule(10**9, Rollouts(_GROUP_SIZE, 1), [examples] * steps)
+        cost = schedule.cost(vocabulary)
+        settings = Grpo(problems_per_step=len(examples), group_size=_GROUP_SIZE)
+        trainer = grpo.make_trainer(run, vocabulary, schedule, cost, settings, arbitrary_reward)
+        draw = trainer._generate_single_turn
+        drawn: list[Any] = []
+
+        def noted(*arguments: Any, **options: Any) -> Any:
+            found = draw(*arguments, **options)
+            drawn.append(replayed[len(drawn)] if replayed else found)
+            return drawn[-1]
+
+        trainer._generate_single_turn = noted
+        grpo.train_grpo(trainer, run, cost)
+        return drawn

@@ -1,0 +1,54 @@
+"""The disk that a study takes, at its peak and at its end, by arithmetic on the model's shape."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from recovery.study import hardware
+from recovery.study.estimates import Estimator
+from recovery.study.graph import Study
+from recovery.study.launching import MOST_UNPROBED_MODELS
+from recovery.study.stage import Output, Stage
+from recovery.study.weights import foundations
+
+# fp32 weights and Adam's two moments, and at most a copy to compute with.
+_RESUME_BYTES = {"fp32": 16, "bf16": 14}
+
+
+def disk_needs(
+    study: Study, pending: Sequence[Stage], estimator: Estimator, keep: Literal["all", "needed"]
+) -> dict[str, int] | None:
+    """What the pending stages add. None where the model's shape is not known."""
+    if estimator.shape is None:
+        return None
+    compute = study.recipe.compute
+    sizes = {stage.name: estimator.disk_bytes(stage) or 0 for stage in pending}
+    resume = _RESUME_BYTES[compute.precision] * estimator.shape.parameters
+    pretrains = any(stage.kind == "pretrain" for stage in pending)
+    short = [stage for stage in pending if stage.kind in ("posttrain", "explore")]
+    processes = hardware.all_processes(compute)
+    if keep == "all":
+        # Two checkpoints and a third being written, or one for each stage that a signal stops.
+        checkpoints = max(3 * (pretrains or bool(short)), min(processes, len(short)))
+        return {
+            "peak_bytes": sum(sizes.values()) + checkpoints * resume,
+            "end_bytes": sum(sizes.values()),
+        }
+    model = estimator.model_bytes or 0
+    text = sum(sizes[stage.name] for stage in pending if not stage.writes_weights)
+    start = text + sum(sizes.get(name, 0) for name in foundations(study.stages))
+    methods = {m.method for m in study.models if m.role == "after" and m.training in sizes}
+    end = start + len(methods) * model
+    # Recovery pretraining comes last, and reads the transplant.
+    rescues = sum(name.startswith("rescue.") for name in sizes)
+    transplant = model * any(
+        Output("transplant", "model") in stage.inputs.values() and stage.kind == "pretrain"
+        for stage in pending
+    )
+    largest = max((1 + stage.settings.get("checkpoints", 0) for stage in short), default=0)
+    unprobed = min(processes * largest, max(MOST_UNPROBED_MODELS, largest)) * model
+    peaks = [
+        end + unprobed + transplant * bool(rescues),
+        # One checkpoint, and the next being written.
+        ((end + model) if rescues else start) + transplant + 2 * resume * pretrains,
+    ]
+    return {"peak_bytes": max(peaks), "end_bytes": end}

@@ -1,0 +1,70 @@
+"""The short form of `doctor`'s checks, before a study's first stage on a GPU."""
+
+import socket
+import tempfile
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from data_gen.errors import StageFailed
+from data_gen.files import read_json, write_json
+from data_gen.hashing import hash_value
+from recovery.compute import ranks
+from recovery.compute.devices import driver_gpus, on_gpu
+from recovery.compute.progress import Display
+from recovery.model_folders.files import CONFIG, read_config
+from recovery.selftest.checks import Check, Workload, run_apart
+from recovery.study.graph import Study
+from recovery.study.measurements import shaping_model, workload
+from recovery.study.outputs import Outputs, package_versions
+from recovery.study.stage import LOGS, Given
+
+FAST_PATH_CHECKS = {"fast probe": "probe", "fast supervised": "supervised", "fast grpo": "grpo"}
+SHORT_CHECKS = ("gpu", "plain paths", *FAST_PATH_CHECKS, "kernels")
+
+
+def check_device(study: Study, outputs: Outputs, names: Sequence[str], display: Display) -> None:
+    """Take out of the study's recipe every fast path that disagrees with its plain one here."""
+    if not any(study.stages[name].runs_on_device for name in names) or not on_gpu():
+        return
+    checks = ranks.from_main(_checks(study, outputs, display) if ranks.is_main() else [])
+    compute = study.recipe.compute
+    for check in (check for check in checks if check.status == "failed"):
+        if check.name in FAST_PATH_CHECKS:
+            off = (*compute.plain_paths, FAST_PATH_CHECKS[check.name])
+            compute = compute.model_copy(update={"plain_paths": off})
+        elif check.name == "kernels":
+            compute = compute.model_copy(update={"kernels": "eager"})
+        else:
+            raise StageFailed(f"the check `{check.name}` failed. {check.detail} {check.remedy}")
+        display.say(
+            f"`{check.name}` is not used on this GPU, and the plain path is. {check.detail}"
+        )
+    study.recipe = study.recipe.model_copy(update={"compute": compute})
+
+
+def _checks(study: Study, outputs: Outputs, display: Display) -> list[Check]:
+    recipe = study.recipe
+    if recipe.miniature:
+        config = recipe.miniature.architecture
+    else:
+        config = read_config(outputs.path(Given(shaping_model(recipe), weights=True)) / CONFIG)
+    asked: Workload = workload(study, config)
+    machine = [socket.gethostname(), driver_gpus(), package_versions()]
+    key = hash_value(
+        [machine, asked.model_dump(mode="json", include={"config", "compute", "lora", "engine"})]
+    )
+    record = outputs.root / LOGS / f"preflight-{key[:12]}.json"
+    if record.is_file():
+        saved = [Check(**one) for one in read_json(record)]
+        # A failure may have been mended since, in a way that the key does not show.
+        if all(check.status != "failed" for check in saved):
+            return saved
+    display.say("checking this GPU against the plain paths")
+    with tempfile.TemporaryDirectory() as folder:
+        checks = run_apart(SHORT_CHECKS, asked, Path(folder))
+        if study.engine == "vllm":
+            checks += run_apart(["vllm"], asked, Path(folder))
+    record.parent.mkdir(parents=True, exist_ok=True)
+    write_json(record, list(map(asdict, checks)))
+    return checks

@@ -1,0 +1,94 @@
+"""Which weights a run folder keeps, and removing the others.
+
+A stage without its weights stays finished. It runs again only once another stage needs them.
+"""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from data_gen.errors import InputError
+from data_gen.files import PathText, read_json, user_path
+from recovery.study.graph import Study
+from recovery.study.outputs import MANIFEST, Outputs, is_weights
+from recovery.study.stage import Output
+
+# What every other model is made from. They cost the most, and a GPU cannot make them again bit for
+# bit, so that losing them would mean running the whole study again.
+FOUNDATIONS = ("base", "pretrain.subject", "pretrain.comparator")
+
+
+def trim(folder: PathText) -> dict[str, Any]:
+    """Remove a finished study's weights, but for its arms and each method's best subject."""
+    from evals.report.run_folder import read_run_folder
+
+    run = read_run_folder(user_path(folder))
+    scores = {
+        model.training or "": (model.method or "", run.results(model).accuracy)
+        for model in run.models("after", arm="subject")
+    }
+    lasting = foundations(run.stages)
+    kept = {run.stages[name].folder for name in (*lasting, *_best(scores))}
+    # An earlier study's models may be the only copy of something that was shipped.
+    kept |= {s.folder for s in run.unused if s.manifest.stage in (*FOUNDATIONS, *scores)}
+    freed, left = 0, {}
+    for stage in [*run.stages.values(), *run.unused]:
+        freed += _remove(stage.folder, keeping=["model"] * (stage.folder in kept))
+        if size := sum(path.stat().st_size for path in _weights(stage.folder)):
+            left[stage.folder.name] = size
+    return {"freed_bytes": freed, "kept_bytes": sum(left.values()), "kept": list(left)}
+
+
+def foundations(stages: Collection[str]) -> list[str]:
+    bare = () if "pretrain.subject" in stages else ("transplant",)
+    return [name for name in (*FOUNDATIONS, *bare) if name in stages]
+
+
+def drop_unneeded(
+    study: Study, outputs: Outputs, due: Collection[str], asked: Collection[str]
+) -> None:
+    """As a study runs. `due` names the stages left to run, and `asked` those to leave whole."""
+    unfinished = [name for name in study.stages if name in due or not outputs.is_finished(name)]
+    needed = {source for name in unfinished for source in study.stages[name].inputs.values()}
+    scores = {}
+    for model in study.models:
+        if (model.role, model.arm) == ("after", "subject") and outputs.is_finished(model.probe):
+            found = read_json(outputs.path(Output(model.probe, "scores.json")))
+            scores[model.training or ""] = model.method or "", found["accuracy"]
+    needed |= {Output(name, "model") for name in (*foundations(study.stages), *_best(scores))}
+    for name in study.stages.keys() - {*unfinished, *asked}:
+        parts = [one.part for one in needed if isinstance(one, Output) and one.stage == name]
+        folder = outputs.folder(name)
+        assert folder is not None
+        _remove(folder, keeping=parts)
+
+
+def _best(scores: Mapping[str, tuple[str, float]]) -> list[str]:
+    """From each stage's method and accuracy, those that `export` takes. The first wins a tie."""
+    best: dict[str, str] = {}
+    for name, (method, accuracy) in scores.items():
+        if method not in best or accuracy > scores[best[method]][1]:
+            best[method] = name
+    return list(best.values())
+
+
+def _weights(folder: Path) -> Iterator[Path]:
+    """Only files that the stage itself wrote, and that lie within its folder."""
+    for name in filter(is_weights, read_json(folder / MANIFEST).get("outputs", ())):
+        if (path := folder / name).is_file() and path.resolve().is_relative_to(folder.resolve()):
+            yield path
+
+
+def _remove(folder: Path, keeping: Iterable[str]) -> int:
+    freed, kept = 0, [folder / part for part in keeping]
+    for path in _weights(folder):
+        if not any(map(path.is_relative_to, kept)):
+            try:
+                size = path.stat().st_size
+                path.unlink()
+            except FileNotFoundError:
+                continue  # Another job was quicker.
+            except OSError as error:
+                raise InputError(f"{path} cannot be removed: {error.strerror}") from None
+            freed += size
+    return freed

@@ -1,0 +1,53 @@
+"""Keeping small updates and gradient sums from being rounded away in bf16.
+
+Updates add up in fp32 master weights, but passes and the saved model use their bf16 values. A
+master that starts exactly on a bf16 value must move half a bf16 step before anything changes, and
+at a rate of 1e-6 few ever do. So each master starts at a random place among the numbers that round
+to its value. The model is then the same as before, but an update of a tenth of a step moves a tenth
+of the weights by a whole one: stochastic rounding, which keeps every update in expectation.
+"""
+
+from typing import Any
+
+import torch
+
+from recovery.compute import ranks
+from recovery.training.run import derive_seed
+
+# bf16 is the upper half of an fp32's bits.
+_LOWER_BITS, _HALF_A_STEP = 0xFFFF, 0x8000
+_AT_ONCE = 2**24
+
+
+@torch.no_grad()
+def spread_masters(trainer: Any, seed: int) -> None:
+    """Call it once the optimiser exists, and before the first step."""
+    engine = trainer.deepspeed if trainer.is_deepspeed_enabled else None
+    masters = _sharded_masters(engine.optimizer) if engine else None
+    # Ranks that each hold all the weights must draw alike.
+    seed = derive_seed(seed, "rounding", ranks.rank() if masters else 0)
+    generator = torch.Generator().manual_seed(seed)
+    for master in masters or [w for w in trainer.model.parameters() if w.requires_grad]:
+        for part in master.detach().view(-1).split(_AT_ONCE):
+            bits = part.view(torch.int32)
+            offsets = torch.randint(1 - _HALF_A_STEP, _HALF_A_STEP, part.shape, generator=generator)
+            is_rounded = (bits & _LOWER_BITS == 0) & (part != 0) & part.isfinite()
+            bits += offsets.to(bits) * is_rounded
+
+
+def _sharded_masters(optimiser: Any) -> list[torch.Tensor]:
+    # ZeRO-3's, ZeRO-1's and ZeRO-2's, and those of DeepSpeed's own bf16 optimiser.
+    names = (
+        "fp32_partitioned_groups_flat",
+        "single_partition_of_fp32_groups",
+        "fp32_groups_flat_partition",
+    )
+    return next(getattr(optimiser, name) for name in names if hasattr(optimiser, name))
+
+
+def sum_gradients_in_fp32(trainer: Any) -> None:
+    """DeepSpeed would sum them in bf16, both over a step's passes and over the ranks."""
+    plugin = trainer.accelerator.state.deepspeed_plugin
+    if plugin and plugin.zero_stage:
+        plugin.deepspeed_config.setdefault("data_types", {}).setdefault("grad_accum_dtype", "fp32")
+        plugin.deepspeed_config.setdefault("communication_data_type", "fp32")
