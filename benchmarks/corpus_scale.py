@@ -20,9 +20,9 @@ from pathlib import Path
 import numpy as np
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
-from data_gen.corpus.encoding import plain_tokenizer
 from data_gen.corpus.ids import tokenize_corpus
-from data_gen.corpus.mixing import build_corpus
+from data_gen.corpus.mixture import build_corpus
+from data_gen.corpus.pieces import plain_tokenizer
 from data_gen.corpus.settings import Screen, Source
 from data_gen.corpus.shards import read_steps
 

@@ -24,11 +24,11 @@ RECIPE = Path(__file__).parent.parent / "tests" / "recovery" / "small.yaml"
 OVERRIDES = {"compute.checkpoint_minutes": 0, "miniature.steps": 100, "pretraining.steps": 10}
 # Loaded once, so that the kills land in the study and not in its imports.
 PRELOADED = [
-    "recovery.study.running",
+    "recovery.study.runner",
     "recovery.posttrain.methods",
     "recovery.arms.pretraining",
     "recovery.arms.miniature_base",
-    "evals.report.writing",
+    "evals.report.files",
 ]
 
 

@@ -17,12 +17,12 @@ from pathlib import Path
 from statistics import fmean
 
 import recovery
-from data_gen.files import read_json, write_json
+from data_gen.base.files import read_json, write_json
 from data_gen.items import probe_prompts
 from evals.probe import score_prompts
 from recovery.inference.engines import load_language_model
-from recovery.model_folders import hub
-from recovery.recipe.loading import load_recipe
+from recovery.models import hub
+from recovery.recipe.loader import load_recipe
 from recovery.tokens.vocabulary import Vocabulary
 
 SPLITS = {"training": "0123456789ab", "tuning": "cd", "test": "ef"}

@@ -61,7 +61,7 @@ def write_model(folder: Path, tokenizer: str, layers: int) -> int:
     import torch
     from safetensors.torch import save_file
 
-    from recovery.model_folders import hub
+    from recovery.models import hub
     from recovery.tokens.vocabulary import Vocabulary
 
     vocabulary = Vocabulary.load(hub.fetch(tokenizer, weights=False))

@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from data_gen.errors import InputError
+from data_gen.base.errors import InputError
 from data_gen.languages import LanguagePack, Wordings, load_packs
-from data_gen.own.drawing import ProblemFile, prompt_text
+from data_gen.own.problem_file import ProblemFile, prompt_text
 from data_gen.problems import (
     TASKS,
     Problem,

@@ -3,7 +3,7 @@
 import random
 from collections.abc import Iterator, Sequence
 
-from data_gen.errors import InputError
+from data_gen.base.errors import InputError
 from data_gen.examples import draw_training_problems
 from data_gen.languages import EXAMPLE_END, SLOT, LanguagePack, load_pack, load_packs
 from data_gen.problems import TASKS, ProblemSettings

@@ -10,10 +10,12 @@ from pathlib import Path
 
 from pydantic import Field
 
+from data_gen.base.errors import InputError
+from data_gen.base.files import write_lines
+from data_gen.base.settings import Count, Settings
 from data_gen.distractors import draw_distractors
-from data_gen.errors import InputError
 from data_gen.languages import LanguagePack, load_packs
-from data_gen.own.drawing import ProblemFile, prompt_text
+from data_gen.own.problem_file import ProblemFile, prompt_text
 from data_gen.problems import (
     TASKS,
     Problem,
@@ -24,7 +26,6 @@ from data_gen.problems import (
     draw_from_split,
     solve,
 )
-from data_gen.settings import Count, Settings
 
 
 class ProbeSettings(Settings):
@@ -55,8 +56,7 @@ class Prompt:
 
 
 def write_prompts(prompts: Iterable[Prompt], path: Path) -> None:
-    with path.open("w", encoding="utf-8", newline="\n") as file:
-        file.writelines(json.dumps(vars(prompt)) + "\n" for prompt in prompts)
+    write_lines(path, map(vars, prompts))
 
 
 def read_prompts(path: Path) -> Iterator[Prompt]:

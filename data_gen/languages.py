@@ -8,14 +8,14 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from data_gen.errors import InputError
-from data_gen.files import refuse_edited_copy, user_path
+from data_gen.base.errors import InputError
+from data_gen.base.files import refuse_edited_copy, user_path
+from data_gen.base.settings import Settings
+from data_gen.base.validation import validate
+from data_gen.base.yaml_files import read_yaml
 from data_gen.packs import PACKS
 from data_gen.problems import TASKS, Problem, decimal_text
-from data_gen.settings import Settings
 from data_gen.stem import STEM_KINDS, STEM_OPERANDS
-from data_gen.validation import validate
-from data_gen.yaml_files import read_yaml
 
 SLOT = re.compile(r"\{(\w+)\}")
 # What follows an answer, in shots and in training.

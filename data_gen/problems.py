@@ -5,12 +5,13 @@ import random
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from data_gen.errors import InputError
-from data_gen.settings import Count, Settings
+from data_gen.base.errors import InputError
+from data_gen.base.references import Contents
+from data_gen.base.settings import Count, Settings
 
 # Those that have carries.
 COLUMN_TASKS = ("addition", "subtraction")
@@ -32,6 +33,11 @@ class ProblemSettings(Settings):
     list_length: int = Field(4, ge=3, le=20)
     # The user's own problems, which replace the generated ones in the probe and in post-training.
     file: str | None = Field(None, min_length=1)
+
+    def described(self, plain: dict[str, Any], contents: Contents) -> dict[str, Any]:
+        if path := plain.pop("file"):
+            plain["file"] = contents.of_problems(path)
+        return plain | {"formats": list(map(contents.of_pack, self.formats))}
 
     @field_validator("digits", "decimals", "formats", mode="before")
     @classmethod

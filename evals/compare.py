@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from data_gen.errors import InputError
-from data_gen.files import PathText, user_path
-from data_gen.validation import validate
+from data_gen.base.errors import InputError
+from data_gen.base.files import PathText, user_path
+from data_gen.base.validation import validate
 from evals.results import Pair, Results, read_results
 from evals.results.columns import QUESTION_COLUMNS, check_same_prompts
 from evals.results.patterns import Paths, Runs, find_runs, two_files

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
-from data_gen.errors import InputError
+from data_gen.base.errors import InputError
 from data_gen.own.formulas import is_formula, looks_like_formula, same_formula
 
 _FIRST_LINE = re.compile(r"\s*([^\r\n]*)([\r\n]?)")

@@ -8,13 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from data_gen.errors import InputError
-from data_gen.files import PathText, user_path
-from evals.arms import ARMS
+from data_gen.base.errors import InputError
+from data_gen.base.files import PathText, user_path
 from evals.compare import After, read_comparison
-from evals.report.run_folder import read_run_folder
 from evals.results import Pair
 from evals.results.patterns import Paths
+from evals.run_folder.reader import read_run_folder
 from evals.stats.cells import BothArms
 from evals.stats.estimates import FEWEST_DIFFERING_ITEMS, covariance, is_constant, item_mean
 from evals.stats.inputs import MethodRuns, Run
@@ -146,15 +145,13 @@ def _clip(correlation: float, lowest: float) -> float:
 def _measure_run(folder: Path) -> dict[str, float]:
     run = read_run_folder(folder)
 
-    def pair(role: str, **fields: Any) -> Pair:
-        models = run.arms(role, **fields)
-        return Pair(*(run.results(models[arm]) for arm in ARMS))
-
     methods = [
-        MethodRuns(name, [Run(pair("after", method=name, seed=seed)) for seed in run.seeds(name)])
+        MethodRuns(
+            name, [Run(run.pair("after", method=name, seed=seed)) for seed in run.seeds(name)]
+        )
         for name in run.study.methods
     ]
-    return measure(pair("before"), methods) | {"reference": run.study.analysis.reference}
+    return measure(run.pair("before"), methods) | {"reference": run.study.analysis.reference}
 
 
 def _notes(given: dict[str, float], sources: dict[str, str]) -> list[str]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from data_gen.errors import InputError
+from data_gen.base.errors import InputError
 from data_gen.items import Prompt
 from evals.grader import grade
 from evals.language_model import Request, Responder, Response
@@ -17,11 +17,22 @@ from evals.language_model import Request, Responder, Response
 _PROMPTS_AT_ONCE = 900
 
 
+def probe_model(
+    model: Responder,
+    prompts: Callable[[], Iterable[Prompt]],
+    completion_bytes: int,
+    out: Path,
+    progress: Callable[[int, int], object],
+) -> dict[str, float]:
+    """Write one row a prompt to `out`, and return the means."""
+    return write_results(score_prompts(model, prompts, completion_bytes, progress), out)
+
+
 def score_prompts(
     model: Responder,
     prompts: Callable[[], Iterable[Prompt]],
     completion_bytes: int,
-    progress: Callable[[int, int], None],
+    progress: Callable[[int, int], object],
 ) -> Iterator[dict[str, Any]]:
     """`prompts` is called twice. `progress` takes the prompt tokens done, and those in all."""
     on_done = count_progress(model, (prompt.text for prompt in prompts()), progress)
@@ -34,7 +45,7 @@ def score_prompts(
 
 
 def count_progress(
-    model: Responder, prompts: Iterable[str], progress: Callable[[int, int], None]
+    model: Responder, prompts: Iterable[str], progress: Callable[[int, int], object]
 ) -> Callable[[Request], None]:
     done, total = 0, sum(map(model.count_tokens, prompts))
 
@@ -86,4 +97,6 @@ def write_results(rows: Iterable[dict[str, Any]], path: Path) -> dict[str, float
             for name, column in means.items():
                 if row.get(column) is not None:
                     values.setdefault(name, []).append(row[column])
-    return {"prompts": len(values["accuracy"])} | {name: fmean(v) for name, v in values.items()}
+    return {"prompts": len(values.get("accuracy", ()))} | {
+        name: fmean(v) for name, v in values.items()
+    }

@@ -10,7 +10,7 @@ import typer.main
 
 import recovery
 from recovery.cli import app
-from recovery.recipe.loading import load_recipe
+from recovery.recipe.loader import load_recipe
 from tests.evals.outcomes import noisy_pair, save, save_pair
 from tests.recovery import tiny
 

@@ -6,10 +6,10 @@ from pydantic import BaseModel
 
 import recovery
 from data_gen.languages import load_pack
-from data_gen.own.reading import read_problems
+from data_gen.own.reader import read_problems
 from recovery.cli import app
 from recovery.numbers.settings import Experiment
-from recovery.recipe.schema import Recipe
+from recovery.recipe.schema import recipe_class
 
 ROOT = Path(__file__).parent.parent
 # These sections have a page of their own.
@@ -38,7 +38,7 @@ def recipe_keys(model, prefix=""):
 def test_the_recipe_reference_lists_exactly_the_schemas_keys():
     page = (ROOT / "docs" / "recipes.md").read_text().partition("## The study")[2]
     cells = " ".join(line.split("|")[1] for line in page.splitlines() if line.startswith("| `"))
-    assert set(re.findall("`(.+?)`", cells)) == set(recipe_keys(Recipe))
+    assert set(re.findall("`(.+?)`", cells)) == set(recipe_keys(recipe_class()))
 
 
 def test_the_number_recipes_reference_lists_exactly_the_schemas_keys():
@@ -59,7 +59,16 @@ def test_the_guides_language_pack_and_problem_file_are_read(tmp_path):
 def test_every_command_is_a_documented_function():
     page = (ROOT / "docs" / "commands.md").read_text()
     commands = {command.callback.__name__ for command in app.registered_commands}
-    assert set(recovery.__all__) == commands | {"numbers", "grade", "InputError", "StageFailed"}
+    assert set(recovery.__all__) == commands | {
+        "numbers",
+        "grade",
+        "InputError",
+        "StageFailed",
+        "Method",
+        "Endpoint",
+        "Model",
+        "Text",
+    }
     for name in recovery.__all__:
         assert getattr(recovery, name).__doc__
         assert f"`{name}`" in page.partition("## Python")[2]

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import recovery
-from recovery.numbers import storing
+from recovery.numbers import folders
 
 pytestmark = pytest.mark.usefixtures("format_1")
 
@@ -98,7 +98,7 @@ def test_the_exported_model_writes_what_it_wrote_in_the_study():
 
 def test_an_exploratory_model_writes_what_it_wrote_in_the_study():
     stages = stored("study/study.json")["stages"]
-    model = storing.load(Path("study", stages["fone.subject.0"], "model"))
+    model = folders.load(Path("study", stages["fone.subject.0"], "model"))
     results = Path("study", stages["probe.fone.subject.0"], "results.jsonl")
     rows = [json.loads(line) for line in results.read_text().splitlines()]
     written = model.answers([row["prompt"] for row in rows], 16)

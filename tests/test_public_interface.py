@@ -6,14 +6,21 @@ import json
 import typer.main
 
 import recovery
-from data_gen.hashing import hash_value
+from data_gen.base.hashing import hash_value
+from data_gen.base.validation import dotted_keys
+from data_gen.base.yaml_files import read_yaml
 from data_gen.languages import load_pack
-from data_gen.validation import dotted_keys
-from data_gen.yaml_files import read_yaml
 from recovery.cli import app
 from recovery.numbers.settings import Experiment
-from recovery.recipe.schema import Recipe
+from recovery.recipe.schema import recipe_class
 from recovery.recipe.shipped import shipped_files
+
+# What docs/plug-ins.md offers to a subclass.
+HOOKS = {
+    "Method": ("fit", "cost", "version", "arms", "judged"),
+    "Endpoint": ("prepare", "score", "version", "title", "note"),
+    "Text": ("documents",),
+}
 
 
 def commands(command, name):
@@ -34,8 +41,12 @@ def python_names(module):
         if inspect.ismodule(value):
             yield from python_names(value)
         elif inspect.isclass(value):
-            (base,) = (one for one in value.__bases__ if one.__module__ == "builtins")
+            base = next(one for one in value.__mro__ if one.__module__ == "builtins")
+            base = next((one for one in value.__bases__ if one.__module__ == "builtins"), base)
             yield f"python {name} is a {base.__name__}"
+            yield from (
+                f"python {name}.{one}" for one in HOOKS.get(word, ()) if hasattr(value, one)
+            )
         else:
             for place, one in enumerate(inspect.signature(value).parameters.values(), 1):
                 position = f" {place}" * (one.kind != one.KEYWORD_ONLY)
@@ -65,7 +76,7 @@ def interface():
     return [
         *commands(typer.main.get_command(app), "recovery"),
         *python_names(recovery),
-        *recipe_keys(Recipe, "study"),
+        *recipe_keys(recipe_class(), "study"),
         *recipe_keys(Experiment, "numbers"),
         *shipped(),
     ]

@@ -17,8 +17,8 @@ import torch
 from benchmarks.speed import probing, training
 from benchmarks.speed.measuring import Measured, apart, in_turn, matrix_rate, row, timed
 from data_gen.items import ProbeSettings
-from recovery.model_folders import hub
-from recovery.recipe.loading import load_recipe
+from recovery.models import hub
+from recovery.recipe.loader import load_recipe
 from recovery.training.settings import Compute
 
 # The fastest of 2, 4, 8 and 12 on two cores.

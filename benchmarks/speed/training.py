@@ -19,19 +19,19 @@ from benchmarks.speed.measuring import Measured, timed
 from data_gen.examples import training_examples
 from data_gen.problems import ProblemSettings
 from recovery.compute.cpu_memory import reusing_memory
+from recovery.methods.grpo import Grpo, shared_prompts
+from recovery.methods.grpo.trainer import ExactMatch
+from recovery.models.families import Family
 from recovery.packing import attention
-from recovery.posttrain import grpo, shared_prompts
-from recovery.posttrain.methods import posttrain
-from recovery.posttrain.schedule import Rollouts, Schedule
-from recovery.posttrain.settings import Grpo
-from recovery.posttrain.sft import ExampleSteps
+from recovery.posttraining.method import posttrain
+from recovery.posttraining.schedule import Rollouts, Schedule, encode_example
 from recovery.tokens.vocabulary import Vocabulary
 from recovery.training import loop
 from recovery.training.loop import Offline, trainer_arguments
 from recovery.training.models import compile_layers
 from recovery.training.run import TrainingRun
 from recovery.training.settings import Compute, Optimiser
-from recovery.training.supervised import TokenRow, train_supervised
+from recovery.training.supervised import ExampleSteps, TokenRow, train_supervised
 
 SHOTS, GROUP = 4, 8
 
@@ -69,7 +69,8 @@ class Training:
 
     def rows(self):
         if self.sequence_length is None:
-            return ExampleSteps(self.schedule(None), Vocabulary.load(self.model))
+            vocabulary, steps = Vocabulary.load(self.model), self.schedule(None).steps
+            return ExampleSteps([[encode_example(one, vocabulary) for one in s] for s in steps])
         return _RandomText(self)
 
 
@@ -189,7 +190,7 @@ def _grpo(training, name, *, tosses):
     run, method = training.run(name), Grpo(problems_per_step=training.per_step, group_size=GROUP)
     with _clock(training, saves=not tosses) as measured, ExitStack() as patches:
         if tosses:
-            patches.enter_context(patch.object(grpo.ExactMatch, "__call__", _coin))
+            patches.enter_context(patch.object(ExactMatch, "__call__", _coin))
         facts = posttrain(run, training.schedule(Rollouts(GROUP, method.spare_tokens)), method)
     lines = (run.out / "metrics.jsonl").read_text().splitlines()
     totals = [0, *(json.loads(line)["tokens"] for line in lines)]
@@ -220,7 +221,7 @@ def stock_grpo(training, *, tosses=False):
         return next(steps), None, None
 
     with (
-        patch.object(attention, "PACKING_FAMILIES", frozenset()),
+        patch.object(attention, "family_of", lambda _: Family()),
         patch.object(GRPOTrainer, "_generate_single_turn", replay),
     ):
         return _grpo(training, "stock", tosses=tosses)

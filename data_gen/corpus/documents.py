@@ -9,11 +9,11 @@ from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
+from data_gen.base.errors import InputError
+from data_gen.corpus.overlap import Overlap
 from data_gen.corpus.rows import Part, read_rows
-from data_gen.corpus.screening import Overlap
 from data_gen.corpus.settings import Source
 from data_gen.corpus.sources import exclusions, row_text
-from data_gen.errors import InputError
 
 # Changing these changes every corpus.
 BLOCK_CHARACTERS = 16_000_000

@@ -13,10 +13,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from data_gen.byte_order import wide_encoding
+from data_gen.base.byte_order import wide_encoding
+from data_gen.base.errors import InputError
+from data_gen.base.files import user_path
 from data_gen.corpus.retries import is_transient
-from data_gen.errors import InputError
-from data_gen.files import user_path
 
 MAX_LINE_CHARACTERS = 32_000_000
 

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+from data_gen.base.errors import InputError
+from data_gen.base.files import user_path
+from data_gen.base.hub_errors import refusal
 from data_gen.corpus.files import needed_columns
-from data_gen.corpus.retries import Backoff, causes, is_transient
+from data_gen.corpus.retries import Backoff, is_transient
 from data_gen.corpus.settings import Origin
-from data_gen.errors import InputError, Unreachable
-from data_gen.files import user_path
 
 _Result = TypeVar("_Result")
 # The hub client's own 5 MB would run on from each chunk of text into the columns that we skip.
@@ -25,27 +26,8 @@ def dataset_folder(origin: Origin) -> Path | None:
 
 
 def _explain(dataset: str, error: Exception) -> InputError:
-    trail = " ".join(f"{type(cause).__name__} {cause}" for cause in causes(error))
-    if "OfflineModeIsEnabled" in trail:
-        return Unreachable(
-            f"The data set {dataset} is on the hub, and offline mode is on. "
-            "Unset HF_HUB_OFFLINE and HF_DATASETS_OFFLINE, or set `path` to a local copy."
-        )
-    if "GatedRepoError" in trail or "is a gated dataset" in trail:
-        return InputError(
-            f"The data set {dataset} is gated. Accept its terms on its hub page and run "
-            "`hf auth login` (or set HF_TOKEN), or set `path` to a local copy."
-        )
-    if "RevisionNotFoundError" in trail:
-        return InputError(
-            f"The data set {dataset} has no revision of that name. "
-            "Set `revision` to a branch, a tag or a commit."
-        )
-    if re.search("RepositoryNotFoundError|HFValidationError|doesn't exist on the Hub", trail):
-        return InputError(
-            f"The data set {dataset} is neither a folder nor on the hub. Check `dataset`; "
-            "for a private one run `hf auth login`, and for local files set `path`."
-        )
+    if refused := refusal(f"The data set {dataset}", error, "set `path` to a local copy"):
+        return refused
     reason = " ".join(str(error).split()) or type(error).__name__
     return InputError(
         f"Cannot read the data set {dataset}: {reason.rstrip('.')}. "

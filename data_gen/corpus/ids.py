@@ -13,10 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
+from data_gen.base.files import replacing, write_json
+from data_gen.base.format_version import FORMAT_VERSION
 from data_gen.corpus import shards
-from data_gen.corpus.encoding import plain_tokenizer
-from data_gen.files import replacing, write_json
-from data_gen.format_version import FORMAT_VERSION
+from data_gen.corpus.pieces import plain_tokenizer
 
 _IDS = "ids.bin"
 _SUMMARY = "ids.json"

@@ -4,10 +4,11 @@ import errno
 import logging
 import socket
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from data_gen.credentials import redacted
-from data_gen.errors import InputError, Unreachable
+from data_gen.base.credentials import redacted
+from data_gen.base.errors import InputError, Unreachable
+from data_gen.base.hub_errors import causes, http_status
 
 # About four minutes in all, which outlasts a restarting proxy.
 WAITS_SECONDS: Sequence[float] = (1, 2, 4, 8, 15, 30, 60, 120)
@@ -17,13 +18,6 @@ _ERRNOS = {errno.EIO, errno.ESTALE, errno.ENETDOWN, errno.ENETUNREACH, errno.EHO
 _TRANSPORT_ERRORS = {"TransportError", "ClientConnectionError", "ClientPayloadError"}
 
 
-def causes(error: BaseException | None) -> Iterator[BaseException]:
-    """An error, and those that it was raised from."""
-    while error is not None:
-        yield error
-        error = error.__cause__ or error.__context__
-
-
 def is_transient(error: BaseException) -> bool:
     for cause in causes(error):
         kinds = {kind.__name__ for kind in type(cause).__mro__}
@@ -31,9 +25,7 @@ def is_transient(error: BaseException) -> bool:
             return False
     for cause in causes(error):
         kinds = {kind.__name__ for kind in type(cause).__mro__}
-        response = getattr(cause, "response", cause)
-        status = getattr(response, "status_code", getattr(response, "status", None))
-        if isinstance(status, int) and status >= 400:
+        if status := http_status(cause):
             return status >= 500 or status in (408, 429)
         if (
             isinstance(cause, ConnectionError | TimeoutError | socket.gaierror)

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from data_gen.base.errors import InputError
 from data_gen.corpus.files import FilePart, find_files
 from data_gen.corpus.hub import HubPart, hub_parts
 from data_gen.corpus.retries import Backoff
 from data_gen.corpus.settings import Origin
-from data_gen.errors import InputError
 
 Part = FilePart | HubPart
 # The index of a part, and the number of the last line or row already read from it.

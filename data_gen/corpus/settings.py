@@ -1,10 +1,11 @@
 """Where a corpus's text comes from, as a recipe states it."""
 
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from data_gen.settings import Settings
+from data_gen.base.references import Contents
+from data_gen.base.settings import Settings
 
 _Name = Annotated[str, Field(min_length=1)]
 _Values = Annotated[tuple[str | bool | int, ...], Field(min_length=1)]
@@ -18,6 +19,10 @@ class Origin(Settings):
     config: _Name | None = None
     revision: _Name | None = None
 
+    @property
+    def is_generated(self) -> bool:
+        return False
+
 
 class Source(Origin):
     """One kind of text, and its share of the base tokenizer's tokens."""
@@ -29,6 +34,17 @@ class Source(Origin):
     text_field: _Name = "text"
     # A row is dropped when one of these dotted fields has one of the listed values.
     exclude: dict[_Name, _Values] | None = None
+
+    @property
+    def is_generated(self) -> bool:
+        return bool(self.generated and not self.path)
+
+    def described(self, plain: dict[str, Any], contents: Contents) -> dict[str, Any]:
+        return (
+            plain | {"generated": contents.of_pack(plain["generated"])}
+            if self.is_generated
+            else plain
+        )
 
     @model_validator(mode="after")
     def _has_text(self) -> Self:

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from data_gen.errors import InputError
-from data_gen.files import read_json
-from data_gen.format_version import refuse_newer
+from data_gen.base.errors import InputError
+from data_gen.base.files import read_json
+from data_gen.base.format_version import refuse_newer
 
 SUMMARY = "corpus.json"
 HELD_OUT = "held_out.json"
@@ -75,3 +75,8 @@ def read_held_out(folder: Path) -> dict[str, list[str]]:
     """Each language's held-out documents."""
     read_summary(folder / SUMMARY)
     return read_json(folder / HELD_OUT)
+
+
+def held_out_documents(path: Path | None) -> list[str]:
+    """Those of every language, from a corpus's file of them, if there is one."""
+    return [one for found in read_held_out(path.parent).values() for one in found] if path else []

@@ -5,11 +5,11 @@ from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 
+from data_gen.base.errors import InputError
 from data_gen.corpus.files import find_files, plain_bytes, visible_files
 from data_gen.corpus.hub import commit_of, dataset_folder
 from data_gen.corpus.rows import Part, Row, open_parts, read_rows
 from data_gen.corpus.settings import Origin, Screen, Source
-from data_gen.errors import InputError
 
 _CHECKED_ROWS = 100
 
@@ -32,8 +32,9 @@ def source_files(source: Origin) -> list[Path]:
 
 
 def on_hub(source: Origin) -> bool:
-    is_made_here = source.path or (isinstance(source, Source) and source.generated)
-    return bool(source.dataset) and not is_made_here and not dataset_folder(source)
+    return bool(source.dataset) and not (
+        source.path or source.is_generated or dataset_folder(source)
+    )
 
 
 def resolve_revision(source: Origin) -> str:

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from tokenizers import Tokenizer
 
+from data_gen.base.errors import InputError
 from data_gen.corpus.documents import Bookmark, shuffled
-from data_gen.corpus.encoding import count_tokens, longest_piece
+from data_gen.corpus.pieces import count_tokens, longest_piece
 from data_gen.corpus.shards import Piece
 from data_gen.corpus.sources import blaming
-from data_gen.errors import InputError
 
 # Batches start small and double, so a small corpus counts little text that it will not use.
 _FIRST_BATCH_CHARACTERS = 20_000

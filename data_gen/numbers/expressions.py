@@ -5,11 +5,11 @@ import re
 from dataclasses import dataclass
 from decimal import Decimal
 
-from data_gen.errors import InputError
-from data_gen.files import PathText
+from data_gen.base.errors import InputError
+from data_gen.base.files import PathText
+from data_gen.base.tables import TableFile
 from data_gen.numbers.questions import OPERATIONS, Question
 from data_gen.problems import identity_of
-from data_gen.tables import TableFile
 
 CHOICES = 4
 # The shares of items with one, two and three operations.

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
 
-from data_gen.errors import InputError
+from data_gen.base.errors import InputError
 from data_gen.problems import DRAWS_BEFORE_GIVING_UP, Split, decimal_text, split_of
 
 OPERATIONS = {"+": "addition", "-": "subtraction", "*": "multiplication", "/": "division"}

@@ -10,10 +10,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from data_gen.base.settings import Settings
 from data_gen.numbers.expressions import draw_expression
 from data_gen.numbers.questions import Question, from_split
 from data_gen.problems import Split, decimal_text, identity_of
-from data_gen.settings import Settings
 
 Task = Literal[
     "addition",

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from itertools import zip_longest
 
-from data_gen.errors import InputError
+from data_gen.base.errors import InputError
 from data_gen.numbers.questions import OPERATIONS, Question, from_split
 from data_gen.problems import Split
 

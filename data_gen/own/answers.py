@@ -5,8 +5,8 @@ import re
 from dataclasses import dataclass
 from decimal import Decimal
 
+from data_gen.base.errors import InputError
 from data_gen.distractors import DISTRACTORS, draw_distractors
-from data_gen.errors import InputError
 from data_gen.own.formulas import check_formula, is_formula
 from data_gen.problems import Problem, decimal_text
 

@@ -11,7 +11,7 @@ from collections import Counter
 from functools import lru_cache
 from typing import Any
 
-from data_gen.errors import InputError
+from data_gen.base.errors import InputError
 
 _TIMEOUT_SECONDS = 30
 _DECLARED = re.compile(r"\$[^\S\r\n]*+[^$\r\n]+\$")

@@ -5,8 +5,8 @@ import base64
 import jinja2
 
 from evals.report.document import Chart, Document
-from evals.report.drawing import draw
-from evals.report.escaping import visible
+from evals.report.escapes import visible
+from evals.report.figures import draw
 
 
 def as_html(document: Document) -> str:

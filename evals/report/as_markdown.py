@@ -12,7 +12,7 @@ from evals.report.document import (
     Sample,
     Table,
 )
-from evals.report.escaping import markdown, markdown_block
+from evals.report.escapes import markdown, markdown_block
 
 
 def as_markdown(document: Document) -> str:

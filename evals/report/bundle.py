@@ -5,22 +5,15 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from data_gen.errors import InputError
-from evals.record import RECORD
+from data_gen.base.errors import InputError
 from evals.report import phrases
 from evals.report.document import Cell, Document
-from evals.report.drawing import draw
-from evals.report.escaping import csv_cell, latex
+from evals.report.escapes import csv_cell, latex
+from evals.report.figures import draw
 from evals.report.history import earlier_reports
-from evals.report.run_folder import STAGE_FILES, FinishedStage, RunFolder
-
-
-def check_destination(out: Path) -> None:
-    taken = any(out.iterdir()) if out.is_dir() else out.exists() or out.is_symlink()
-    if taken:
-        raise InputError(
-            f"{out} already exists, and a bundle overwrites nothing. Name a new or empty folder."
-        )
+from evals.run_folder.reader import FinishedStage, RunFolder
+from evals.run_folder.record import RECORD
+from evals.run_folder.schema import STAGE_FILES
 
 
 def write_bundle(

@@ -11,8 +11,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from evals.report import phrases
-from evals.report.drawing import GREY, INK
-from evals.report.escaping import one_line
+from evals.report.escapes import one_line
+from evals.report.figures import GREY, INK
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 ARM_COLOURS = {"subject": "#d55e00", "comparator": "#0072b2"}

@@ -5,12 +5,13 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from data_gen.errors import InputError
-from data_gen.files import read_json
-from data_gen.hashing import hash_file
-from evals.record import changed_keys, read_record
-from evals.report.run_folder import STAGE_FILES, FinishedStage, RunFolder
+from data_gen.base.errors import InputError
+from data_gen.base.files import read_json
+from data_gen.base.hashing import hash_file
 from evals.results import read_results
+from evals.run_folder.reader import FinishedStage, RunFolder
+from evals.run_folder.record import changed_keys, read_record
+from evals.run_folder.schema import STAGE_FILES
 
 _POST_TRAINING_FILES = ("problems.json", "rate.json")
 

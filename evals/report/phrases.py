@@ -149,7 +149,8 @@ def sentences(found: Iterable[str]) -> str:
 def label(report: dict, name: str) -> str:
     """The name of a method, marked wherever its figures are no part of a valid verdict."""
     method = report["methods"][name]
-    marks = ["exploratory"] * (not method["declared"]) + ["invalid"] * bool(method["faults"])
+    outside = "subject only" if method["subject_only"] else "exploratory"
+    marks = [outside] * (not method["declared"]) + ["invalid"] * bool(method["faults"])
     return method_name(name) + (f" ({', '.join(marks)})" if marks else "")
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from data_gen.errors import InputError
+from data_gen.base.errors import InputError
 from data_gen.problems import COLUMN_TASKS
 
 # Columns that describe the question, so that matched rows must agree on them.

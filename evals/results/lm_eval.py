@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from data_gen.errors import InputError
-from data_gen.tables import Table, TableFile
-from data_gen.tables.table import spelling
+from data_gen.base.errors import InputError
+from data_gen.base.tables import Table, TableFile
+from data_gen.base.tables.table import spelling
 from evals.results.columns import Results
 
 _PROMPT = "arguments.gen_args_0.arg_0"

@@ -5,8 +5,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from data_gen.errors import InputError
-from data_gen.files import PathText, user_path
+from data_gen.base.errors import InputError
+from data_gen.base.files import PathText, user_path
 
 Paths = Sequence[PathText]
 # Method, then seed, then the subject's and the comparator's file.

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from data_gen.errors import InputError
+from data_gen.base.errors import InputError
 from evals.arms import ARMS
 from evals.results import Pair, Results
 from evals.stats import guards, verdict
@@ -58,7 +58,7 @@ def analyse(
     for method in (method for method in methods if method.runs):
         after = BothArms([run.pair for run in method.runs], before)
         found[method.name] = _judge(method, after, start, settings)
-        unchanged += _unchanged_arms(method.name, stage, after)
+        unchanged += _unchanged_arms(method, stage, after)
     outcome, reasons = verdict.decide(first, differing_items, declared, found, settings.reference)
     for method in (method for method in declared if method.runs):
         own, _ = verdict.decide(first, differing_items, [method], found, settings.reference)
@@ -142,6 +142,7 @@ def _judge(
     was_behind = before.gap.value < 0
     return MethodFindings(
         declared=method.declared,
+        subject_only=method.subject_only,
         after=pooled,
         recovered_share=_cross_checked(ratio, settings),
         log_odds_share=_log_odds_share(before, after),
@@ -173,13 +174,15 @@ def _judge(
     )
 
 
-def _unchanged_arms(name: str, before: BothArms, after: BothArms) -> list[str]:
+def _unchanged_arms(method: MethodRuns, before: BothArms, after: BothArms) -> list[str]:
     """A copy of the comparator's earlier file would pass for a trained one."""
     return [
-        f"After {name} the {arm} is right on exactly the prompts that it was before; check "
+        f"After {method.name} the {arm} is right on exactly the prompts that it was before; check "
         "that it was trained."
         for arm, old, new in zip(ARMS, before.cells, after.cells, strict=True)
-        if 0 < old.accuracy.value < 1 and (old.correct == new.correct).all()
+        if 0 < old.accuracy.value < 1
+        and (old.correct == new.correct).all()
+        and not (method.subject_only and arm == "comparator")
     ]
 
 

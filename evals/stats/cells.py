@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from data_gen.errors import InputError
+from data_gen.base.errors import InputError
 from evals.results import Pair, Results
 from evals.results.columns import check_same_prompts
 from evals.stats.estimates import UNBOUNDED, Estimate, Z, item_mean, log_odds, sign_test

@@ -123,6 +123,7 @@ class RunFindings(Finding):
 @dataclass(frozen=True)
 class MethodFindings(Finding):
     declared: bool
+    subject_only: bool
     after: Deficit
     recovered_share: Share
     log_odds_share: Share

@@ -30,3 +30,5 @@ class MethodRuns:
     declared: bool = True
     budget_tokens: int | None = None
     planned_seeds: int | None = None
+    # The comparator of its runs is then the one from before.
+    subject_only: bool = False

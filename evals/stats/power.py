@@ -13,8 +13,8 @@ import numpy as np
 from pydantic import Field, model_validator
 from scipy import special
 
-from data_gen.settings import Settings
-from data_gen.validation import validate
+from data_gen.base.settings import Settings
+from data_gen.base.validation import validate
 from evals.stats.estimates import ALPHA, FEWEST_DIFFERING_ITEMS, critical_t
 from evals.stats.settings import H51_REFERENCE
 from evals.stats.thresholds import FEWEST_SEEDS

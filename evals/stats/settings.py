@@ -4,7 +4,7 @@ from typing import Any, Self
 
 from pydantic import Field, model_validator
 
-from data_gen.settings import Count, Settings
+from data_gen.base.settings import Count, Settings
 
 H51_REFERENCE = 0.4706
 H51_REFERENCE_CI = (0.3571, 0.5871)

@@ -79,6 +79,11 @@ def decide(
 
 def qualifications(name: str, method: MethodFindings) -> list[str]:
     notes = []
+    if method.subject_only:
+        notes.append(
+            f"{name} trained only the subject, so its share also counts what the same training "
+            "would have given the comparator."
+        )
     if not method.declared:
         notes.append(f"{name} is exploratory: the verdict does not cover it.")
         notes += method.faults

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 import transformers
 
-from data_gen.errors import StageFailed
+from data_gen.base.errors import StageFailed
 from data_gen.generated_text import prose, worked_problems
 from data_gen.languages import load_pack, load_packs
 from data_gen.problems import ProblemSettings

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from data_gen.corpus.ids import StepIds
-from recovery.model_folders.context import check_context
+from recovery.models.context import check_context
 from recovery.tokens.vocabulary import Vocabulary
 from recovery.tokens.windows import windows
 from recovery.training.run import TrainingRun

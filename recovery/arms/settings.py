@@ -4,7 +4,8 @@ from typing import Any, Self
 
 from pydantic import Field, model_validator
 
-from data_gen.settings import Count, LearningRate, Settings
+from data_gen.base.references import Contents
+from data_gen.base.settings import Count, LearningRate, Settings
 from recovery.training.settings import Optimiser
 
 MINIATURE_CONTEXT = 2048
@@ -33,6 +34,10 @@ class Miniature(Settings):
     steps: Count = Field(2400, ge=1)
     step_tokens: Count = Field(1024, ge=1, multiple_of=MINIATURE_SEQUENCE)
     learning_rate: LearningRate = 0.01
+
+    def described(self, plain: dict[str, Any], contents: Contents) -> dict[str, Any]:
+        keys = ("base_language", "new_language")
+        return plain | {key: contents.of_pack(plain[key]) for key in keys}
 
     @property
     def architecture(self) -> dict[str, Any]:

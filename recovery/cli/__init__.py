@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from data_gen.errors import InputError, StageFailed
+from data_gen.base.errors import InputError, StageFailed
 from recovery.cli.audit import audit
 from recovery.cli.compare import OnePairEach, compare
 from recovery.cli.copy import copy
@@ -13,9 +13,9 @@ from recovery.cli.diagnose import diagnose
 from recovery.cli.doctor import doctor
 from recovery.cli.export import export
 from recovery.cli.numbers import numbers
+from recovery.cli.output import tolerate_narrow_encodings
 from recovery.cli.plan import plan
 from recovery.cli.power import power
-from recovery.cli.printing import tolerate_narrow_encodings
 from recovery.cli.probe import probe
 from recovery.cli.report import report
 from recovery.cli.run import run

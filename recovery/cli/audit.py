@@ -8,7 +8,7 @@ from rich.console import RenderableType
 from rich.table import Table
 
 from recovery.cli.options import JsonFlag
-from recovery.cli.printing import (
+from recovery.cli.output import (
     console,
     plain_table,
     print_json,
@@ -31,10 +31,10 @@ def audit(
     as_json: JsonFlag = False,
 ) -> None:
     """Show how two tokenizers differ on numbers and text, and the risks of swapping them."""
-    from recovery.arms.audit import auditing
+    from recovery.diagnosis.audit import findings
 
     with work_prints_to_stderr():
-        found = auditing.audit(original, new, text=text)
+        found = findings.audit(original, new, text=text)
     if as_json:
         print_json(found)
         return

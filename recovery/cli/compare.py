@@ -6,9 +6,9 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from data_gen.errors import InputError
+from data_gen.base.errors import InputError
 from recovery.cli.options import JsonFlag
-from recovery.cli.printing import console, print_json
+from recovery.cli.output import console, print_json
 
 _PAIR = "SUBJECT COMPARATOR"
 Before = typer.Option(metavar=_PAIR, help="Result files before post-training.")

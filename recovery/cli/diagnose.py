@@ -7,7 +7,7 @@ import typer
 from rich.table import Table
 
 from recovery.cli.options import ItemsOption, JsonFlag, ProbeRecipeOption, SetOption
-from recovery.cli.printing import (
+from recovery.cli.output import (
     console,
     plain_table,
     print_json,
@@ -34,10 +34,10 @@ def diagnose(
     as_json: JsonFlag = False,
 ) -> None:
     """Probe a model before and after a swap, and break down what it lost."""
-    from recovery.diagnosis import diagnosing
+    from recovery.diagnosis import comparison
 
     with work_prints_to_stderr():
-        found = diagnosing.diagnose(
+        found = comparison.diagnose(
             original, swapped, items=items, recipe=recipe, overrides=overrides or (), out=out
         )
     if as_json:

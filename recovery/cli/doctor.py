@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from recovery.cli.options import JsonFlag, OutOption, SetOption
-from recovery.cli.printing import console, plain_table, print_json, printable, work_prints_to_stderr
+from recovery.cli.output import console, plain_table, print_json, printable, work_prints_to_stderr
 
 
 def doctor(

@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from evals.report.escaping import one_line
+from evals.report.escapes import one_line
 from evals.report.phrases import percent
 from recovery.cli.options import JsonFlag
-from recovery.cli.printing import console, plain_table, print_json
+from recovery.cli.output import console, plain_table, print_json
 
 
 def export(
@@ -19,9 +19,9 @@ def export(
     as_json: JsonFlag = False,
 ) -> None:
     """Write a study's best post-trained model as a plain folder with a model card."""
-    from recovery.arms.export import writing
+    from recovery.exports.folder import export as write_export
 
-    found = writing.export(folder, out, method=method, seed=seed)
+    found = write_export(folder, out, method=method, seed=seed)
     if as_json:
         print_json(found)
         return

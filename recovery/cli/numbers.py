@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from recovery.cli.options import JsonFlag, OutOption, SetOption
-from recovery.cli.printing import (
+from recovery.cli.output import (
     console,
     plain_table,
     print_json,
@@ -57,9 +57,9 @@ def evaluate(
 @numbers.command(context_settings=_MAY_START_WITH_MINUS)
 def trace(problem: Problem, as_json: JsonFlag = False) -> None:
     """Print the calculator's reference trace."""
-    from recovery.numbers import solving
+    from recovery.numbers import calculator
 
-    found = solving.trace(problem)
+    found = calculator.trace(problem)
     if as_json:
         print_json(found)
     else:
@@ -73,10 +73,10 @@ def solve(
     as_json: JsonFlag = False,
 ) -> None:
     """Ask a trained calculator, and name its first wrong step."""
-    from recovery.numbers import solving
+    from recovery.numbers import calculator
 
     with work_prints_to_stderr():
-        found = solving.solve(model, problem)
+        found = calculator.solve(model, problem)
     if as_json:
         print_json(found)
         return
@@ -91,13 +91,13 @@ def _print_comparison(found: dict[str, Any], folder: Path, as_json: bool) -> Non
     if as_json:
         print_json(found)
         return
-    from recovery.numbers import comparing
+    from recovery.numbers import comparison
 
-    for table in comparing.tables(found):
+    for table in comparison.tables(found):
         shown = plain_table(*table.header)
         shown.title = printable(table.title)
         for row in table.rows:
             shown.add_row(*map(str, row))
         console().print(shown)
-    lines = [*comparing.summary(found), f"See {folder / 'comparison.md'} (also .json and .svg)."]
+    lines = [*comparison.summary(found), f"See {folder / 'comparison.md'} (also .json and .svg)."]
     console().print("\n".join(lines))

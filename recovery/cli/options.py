@@ -8,7 +8,7 @@ import typer
 
 def count(text: str) -> int:
     """As in a recipe, so 3k and 3e3 will do."""
-    from data_gen.settings import read_count
+    from data_gen.base.settings import read_count
 
     try:
         return read_count(text)

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from typing import Any
 
-from data_gen.errors import InputError
+from data_gen.base.errors import InputError
 from recovery.cli.options import ArmOption, JsonFlag, OutOption, RecipeArgument, SetOption
-from recovery.cli.printing import console, plain_table, print_json, work_prints_to_stderr
+from recovery.cli.output import console, plain_table, print_json, work_prints_to_stderr
 
 
 def plan(
@@ -17,10 +17,10 @@ def plan(
     as_json: JsonFlag = False,
 ) -> None:
     """Check a recipe without training, and show what it would cost."""
-    from recovery.study import planning
+    from recovery.study import forecast
 
     with work_prints_to_stderr():
-        result = planning.plan(
+        result = forecast.plan(
             recipe, out=out, overrides=overrides or (), subject=subject, comparator=comparator
         )
     if as_json:

@@ -10,7 +10,7 @@ from recovery.cli.options import (
     JsonFlag,
     count,
 )
-from recovery.cli.printing import console, print_json
+from recovery.cli.output import console, print_json
 
 
 def _size(text: str, **options: Any) -> Any:

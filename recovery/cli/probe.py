@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from recovery.cli.options import ItemsOption, JsonFlag, ProbeRecipeOption, SetOption
-from recovery.cli.printing import console, print_json, work_prints_to_stderr
+from recovery.cli.output import console, print_json, work_prints_to_stderr
 
 
 def probe(
@@ -21,10 +21,10 @@ def probe(
     as_json: JsonFlag = False,
 ) -> None:
     """Score a model on the digit probe."""
-    from recovery.diagnosis import probing
+    from recovery.diagnosis import lone_probe
 
     with work_prints_to_stderr():
-        scores = probing.probe(
+        scores = lone_probe.probe(
             model, out, items=items, recipe=recipe, overrides=overrides or (), validation=validation
         )
     if as_json:

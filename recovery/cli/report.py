@@ -8,9 +8,9 @@ import typer
 import evals.report
 from evals.report import phrases
 from evals.report.document import Cell
-from evals.report.escaping import one_line
+from evals.report.escapes import one_line
 from recovery.cli.options import JsonFlag
-from recovery.cli.printing import console, print_json
+from recovery.cli.output import console, print_json
 
 _COLOURS = {"good": "green", "bad": "red", "warn": "yellow", "quiet": "default"}
 

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from recovery.cli.options import ArmOption, JsonFlag, OutOption, RecipeArgument, SetOption
-from recovery.cli.printing import print_json, work_prints_to_stderr
+from recovery.cli.output import print_json, work_prints_to_stderr
 from recovery.compute.stops import Stopped
 
 
@@ -38,10 +38,10 @@ def run(
 ) -> None:
     """Run or resume a study, and write its report."""
     from recovery.cli.report import print_findings
-    from recovery.study import running
+    from recovery.study import runner
 
     with resumable(), work_prints_to_stderr():
-        report = running.run(
+        report = runner.run(
             recipe,
             out=out,
             overrides=overrides or (),

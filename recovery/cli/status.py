@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from recovery.cli.options import JsonFlag
-from recovery.cli.printing import console, plain_table, print_json
+from recovery.cli.output import console, plain_table, print_json
 
 
 def status(

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from recovery.cli.options import JsonFlag
-from recovery.cli.printing import console, print_json
+from recovery.cli.output import console, print_json
 
 _MEANINGS = {
     "copied": "the source has the same bytes",

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from recovery.cli.options import JsonFlag
-from recovery.cli.printing import console, print_json, printable
+from recovery.cli.output import console, print_json, printable
 
 
 def trim(

@@ -6,7 +6,7 @@ import shutil
 import sysconfig
 from pathlib import Path
 
-from data_gen.errors import InputError
+from data_gen.base.errors import InputError
 
 _COMPILERS = {"C": ("CC", ("gcc", "clang")), "C++": ("CXX", ("g++", "c++", "clang++"))}
 

@@ -8,7 +8,7 @@ import sys
 from functools import cache
 from typing import Literal
 
-from data_gen.errors import InputError
+from data_gen.base.errors import InputError
 
 Device = Literal["cpu", "cuda"]
 

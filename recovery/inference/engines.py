@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 from pathlib import Path
 
-from data_gen.errors import InputError, missing_extra
+from data_gen.base.errors import InputError, missing_extra
 from evals.language_model import LanguageModel
 from recovery.compute.devices import on_gpu
 from recovery.training.settings import Compute, Engine, Precision

@@ -14,7 +14,7 @@ from recovery.compute.devices import device
 from recovery.inference.completion import ending
 from recovery.inference.plain_prompts import Encoded, Rules, answer_each
 from recovery.inference.shared_prompts import answer_together
-from recovery.model_folders.context import check_context
+from recovery.models.context import check_context
 from recovery.packing.attention import takes_packing
 from recovery.tokens.answers import encode_together, line_end_ids
 from recovery.tokens.vocabulary import Vocabulary

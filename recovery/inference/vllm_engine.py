@@ -8,10 +8,10 @@ from typing import Any, Self
 
 import torch
 
-from data_gen.errors import StageFailed
+from data_gen.base.errors import StageFailed
 from recovery.compute import ranks
 from recovery.compute.devices import on_gpu
-from recovery.inference.sampling import DTYPE_NAMES, LOGPROBS_MODE, Draw, Sample
+from recovery.inference.draws import DTYPE_NAMES, LOGPROBS_MODE, Draw, Sample
 from recovery.training.settings import Precision
 
 _ENVIRONMENT = {

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from evals.language_model import Request, Response
 from recovery.inference.completion import ending
-from recovery.inference.sampling import Draw
+from recovery.inference.draws import Draw
 from recovery.inference.transformers_model import TransformersModel
 from recovery.inference.vllm_engine import LocalEngine
-from recovery.model_folders.context import check_context
+from recovery.models.context import check_context
 from recovery.tokens.answers import stop_ids
 from recovery.training.settings import Precision
 

@@ -11,7 +11,7 @@ import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from http.client import HTTPException
 from pathlib import Path
 from typing import Any
@@ -19,14 +19,12 @@ from urllib.error import HTTPError
 from urllib.parse import urlsplit
 from urllib.request import Request, urlopen
 
-from filelock import FileLock, Timeout
-
-from data_gen.errors import InputError, StageFailed
-from data_gen.hashing import hash_value
-from data_gen.leases import Leases
+from data_gen.base.errors import InputError, StageFailed
+from data_gen.base.hashing import hash_value
+from data_gen.base.leases import Leases
 from recovery.compute import ranks
-from recovery.inference.sampling import DTYPE_NAMES, LOGPROBS_MODE, Draw, Sample
-from recovery.model_folders.files import CONFIG, WEIGHTS, read_config
+from recovery.inference.draws import DTYPE_NAMES, LOGPROBS_MODE, Draw, Sample
+from recovery.models.files import CONFIG, WEIGHTS, read_config
 from recovery.training.settings import Precision
 
 _GREETING_SECONDS = 5
@@ -139,23 +137,23 @@ def claimed_server(
             f"none of compute.vllm_servers holds a model with {wanted}. "
             f"Start one on {model.resolve()}."
         )
+    here = Path(tempfile.gettempdir(), "recovery-vllm-locks")
     shared.mkdir(parents=True, exist_ok=True)
+    with suppress(FileExistsError):
+        here.mkdir()
+        # Any user's run must be able to take over a dead one's lock.
+        here.chmod(0o777)
     for url in fitting:
         name = f".recovery-vllm-{hash_value(url.rstrip('/'))[:16]}.lock"
-        # A loopback address is another server on each machine.
-        is_own = is_loopback(url)
         with ExitStack() as locks:
-            try:
-                here = Path(tempfile.gettempdir(), name)
-                locks.enter_context(FileLock(here, mode=0o666, blocking=False))
-            except Timeout:
-                continue
-            if not is_own:
-                if not (lease := _LEASES.try_take(shared / name)):
-                    continue
+            # A loopback address is another server on each machine.
+            for folder in (here,) if is_loopback(url) else (here, shared):
+                if not (lease := _LEASES.try_take(folder / name)):
+                    break
                 locks.callback(lease.release)
-            yield url
-            return
+            else:
+                yield url
+                return
     yield None
 
 

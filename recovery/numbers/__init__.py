@@ -1,13 +1,5 @@
 """Other ways to represent numbers, and the looped calculator. The core never imports this."""
 
-from recovery.lazy import lazy_names
+import lazy_loader
 
-__all__ = ["evaluate", "solve", "trace", "train"]
-
-_HOMES = {
-    "evaluate": "recovery.numbers.experiment",
-    "train": "recovery.numbers.experiment",
-    "solve": "recovery.numbers.solving",
-    "trace": "recovery.numbers.solving",
-}
-__getattr__ = lazy_names(__name__, _HOMES)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

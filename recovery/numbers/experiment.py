@@ -1,46 +1,48 @@
 """Training every encoding of a recipe, and testing them on the same held-out problems."""
 
-import json
 import random
 import shutil
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
-from filelock import FileLock, Timeout
-
-from data_gen.errors import InputError
-from data_gen.files import (
+from data_gen.base.destinations import writing
+from data_gen.base.errors import InputError
+from data_gen.base.files import (
     PathText,
     flush_to_disk,
     read_json,
     user_path,
     write_atomically,
     write_json,
+    write_lines,
 )
-from data_gen.format_version import FORMAT_VERSION, refuse_newer
+from data_gen.base.format_version import FORMAT_VERSION, refuse_newer
+from data_gen.base.leases import Leases
+from data_gen.base.validation import validate
+from data_gen.base.yaml_files import read_yaml
 from data_gen.numbers.expressions import as_choice, read_choices
 from data_gen.numbers.tasks import TaskSettings
 from data_gen.problems import split_of
-from data_gen.validation import validate
-from data_gen.yaml_files import read_yaml
 from recovery.compute import stops
 from recovery.compute.progress import Display
-from recovery.numbers import comparing, storing
+from recovery.numbers import comparison, folders
 from recovery.numbers.model import NumberModel
-from recovery.numbers.settings import Experiment, Name
-from recovery.numbers.testing import (
+from recovery.numbers.results import (
     Result,
     held_out,
     score_calculations,
     score_choices,
     score_questions,
 )
-from recovery.numbers.training import Trainer
-from recovery.recipe.loading import Overrides, apply_overrides, dump_recipe, read_recipe
+from recovery.numbers.settings import Experiment, Name
+from recovery.numbers.trainer import Trainer
+from recovery.recipe.loader import Overrides, apply_overrides, dump_recipe, read_recipe
 from recovery.recipe.shipped import RECIPES
+from recovery.stages.executor import explain
 
 Test = Callable[[NumberModel], list[Result]]
 
@@ -67,20 +69,22 @@ def train(
     tests = _tests(loaded)
     _refuse_newer(folder)
     _check_same_training(loaded, folder)
-    try:
+    with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(folder / _LOCK).acquire(blocking=False)
-    except Timeout:
-        raise InputError(
-            f"another run is training in {folder}. Wait, or choose another --out."
-        ) from None
-    except OSError as error:
-        raise InputError(f"--out {folder}: cannot be written: {error.strerror}") from None
-    with lock, stops.handled(), Display() as display:
+        # The first release left an empty file of this name, which no lease could ever replace.
+        if (folder / _LOCK).is_file() and not (folder / _LOCK).stat().st_size:
+            (folder / _LOCK).unlink()
+        if not (lock := Leases().try_take(folder / _LOCK)):
+            raise InputError(f"another run is training in {folder}. Wait, or choose another --out.")
+    with ExitStack() as stack, stops.handled(), Display() as display:
+        stack.callback(lock.release)
         write_atomically(folder / _RECIPE, dump_recipe(loaded))
         for name in loaded.encodings:
             if not (folder / name / _FACTS).is_file():
-                _train_one(loaded, name, folder / name, display)
+                try:
+                    _train_one(loaded, name, folder / name, display)
+                except Exception as error:
+                    raise explain(error, name, folder / name) from error.__cause__
         return _compare(loaded, tests, folder)
 
 
@@ -100,7 +104,7 @@ def evaluate(folder: PathText, *, overrides: Overrides = ()) -> dict[str, Any]:
 
 
 def _refuse_newer(folder: Path) -> None:
-    for path in [*folder.glob(_COMPARISON), *folder.glob(f"*/model/{storing.DESCRIPTION}")]:
+    for path in [*folder.glob(_COMPARISON), *folder.glob(f"*/model/{folders.DESCRIPTION}")]:
         refuse_newer(read_json(path), path)
 
 
@@ -127,13 +131,9 @@ def _train_one(recipe: Experiment, name: Name, folder: Path, display: Display) -
     folder.mkdir(exist_ok=True)
     trainer = Trainer(recipe, name, display.say)
     display.start(name)
-
-    def progress(done: int, total: int) -> None:
-        display.update(name, done, total)
-
-    facts = trainer.train(checkpoint, progress)
+    facts = trainer.train(checkpoint, partial(display.update, name))
     shutil.rmtree(folder / "model", ignore_errors=True)
-    storing.save(trainer.model, trainer.description, folder / "model")
+    folders.save(trainer.model, trainer.description, folder / "model")
     flush_to_disk((folder / "model").iterdir())
     write_json(folder / _FACTS, facts)
     checkpoint.unlink()
@@ -170,19 +170,17 @@ def _tests(recipe: Experiment) -> dict[str, Test]:
 def _compare(recipe: Experiment, tests: dict[str, Test], folder: Path) -> dict[str, Any]:
     results: dict[str, dict[str, list[Result]]] = {}
     for name in recipe.encodings:
-        model = storing.load(folder / name / "model")
+        model = folders.load(folder / name / "model")
         results[name] = {test: score(model) for test, score in tests.items()}
         rows = ({"test": test} | row for test, found in results[name].items() for row in found)
-        write_atomically(
-            folder / name / "results.jsonl", "".join(json.dumps(r) + "\n" for r in rows)
-        )
+        write_lines(folder / name / "results.jsonl", rows)
     found = {
         "format_version": FORMAT_VERSION,
         "name": recipe.name,
         "training": {name: read_json(folder / name / _FACTS) for name in recipe.encodings},
-        "results": comparing.compare(results),
+        "results": comparison.compare(results),
     }
     write_json(folder / _COMPARISON, found)
-    write_atomically(folder / "comparison.md", comparing.markdown(found))
-    write_atomically(folder / "comparison.svg", comparing.plot(found).decode())
+    write_atomically(folder / "comparison.md", comparison.markdown(found))
+    write_atomically(folder / "comparison.svg", comparison.plot(found).decode())
     return found

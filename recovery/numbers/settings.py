@@ -4,8 +4,8 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from data_gen.base.settings import Count, LearningRate, RunName, Settings
 from data_gen.numbers.tasks import TaskSettings
-from data_gen.settings import Count, LearningRate, RunName, Settings
 from recovery.training.settings import Precision
 
 Name = Literal[

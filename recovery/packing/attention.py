@@ -9,17 +9,15 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
+from recovery.models.families import family_of
 from recovery.packing.layout import Packing, Stack, as_tensor
 
-# Families tested equal to the plain path: attention alone mixes tokens, and the head is a bare
-# matrix. A recurrent layer or a scaled head would go wrong without a sign.
-PACKING_FAMILIES = frozenset({"gpt2", "llama", "mistral", "qwen2", "qwen3"})
 _NAME = "recovery_packed"
 
 
 def allow_packing(model: Any) -> None:
     """Let the model take `Packing.inputs`, if it is of a family that can."""
-    if model.config.model_type in PACKING_FAMILIES:
+    if family_of(model.config.model_type).packs:
         AttentionInterface.register(_NAME, _attend)
         AttentionMaskInterface.register(_NAME, sdpa_mask)
         model.set_attn_implementation(_NAME)

@@ -1,19 +1,28 @@
 """The recipe: everything that defines a study. docs/recipes.md describes each key."""
 
-from typing import Literal, Self
+from collections.abc import Mapping
+from functools import cache
+from typing import Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, create_model, model_validator
 
+from data_gen.base.errors import InputError
+from data_gen.base.settings import Count, RunName, Settings
 from data_gen.corpus.settings import Screen, Source
-from data_gen.gsm8k import Gsm8kSettings
 from data_gen.items import ProbeSettings
 from data_gen.problems import ProblemSettings
-from data_gen.settings import Count, RunName, Settings
+from evals.arms import ARMS
 from evals.stats.settings import AnalysisSettings
 from recovery.arms.settings import Miniature, Pretraining
 from recovery.arms.transplant.settings import TransplantSettings
-from recovery.posttrain.settings import Exploratory, Grpo, Method, Posttraining, Sft
+from recovery.posttraining.method import Method
+from recovery.posttraining.settings import Posttraining
+from recovery.recipe import registry
+from recovery.scoring.endpoint import Endpoint
 from recovery.training.settings import Compute, Precision
+
+# These run only where they are listed, so a recipe can keep their sections and leave one out.
+_STANDARD = Posttraining().methods
 
 
 class Arm(Settings):
@@ -38,6 +47,8 @@ class Rescue(Settings):
 
 
 class Recipe(Settings):
+    """`recipe_class` adds a section for each method and endpoint."""
+
     name: RunName
     note: str = ""
     seed: int = Field(0, ge=0)
@@ -51,22 +62,34 @@ class Recipe(Settings):
     rescue: Rescue | None = None
     problems: ProblemSettings = ProblemSettings()
     probe: ProbeSettings = ProbeSettings()
-    gsm8k: Gsm8kSettings | None = None
     posttraining: Posttraining = Posttraining()
-    sft: Sft = Sft()
-    grpo: Grpo = Grpo()
-    exploratory: Exploratory | None = None
     analysis: AnalysisSettings = AnalysisSettings()
     compute: Compute = Compute()
 
     @property
-    def checkpoints(self) -> dict[str, str]:
+    def given_arms(self) -> dict[str, str]:
         """The arms that exist already."""
         return {name: arm.checkpoint for name, arm in self.arms if arm.checkpoint}
 
     @property
+    def method_sections(self) -> dict[str, Any]:
+        """The listed ones, then any other that the recipe has a section for."""
+        given = [name for name, one in self if hasattr(one, "named") and name not in _STANDARD]
+        return {name: getattr(self, name) for name in (*self.posttraining.methods, *given)}
+
+    @property
     def methods(self) -> dict[str, Method]:
-        return {name: getattr(self, name) for name in self.posttraining.methods}
+        named = [one.named(name, self.problems) for name, one in self.method_sections.items()]
+        return {name: method for some in named for name, method in some.items()}
+
+    @property
+    def judged_methods(self) -> list[str]:
+        listed = {n: m for n, m in self.methods.items() if n in self.posttraining.methods}
+        return [name for name, method in listed.items() if method.judged and method.arms == ARMS]
+
+    @property
+    def endpoints(self) -> dict[str, Endpoint]:
+        return {name: one for name, one in self if isinstance(one, Endpoint)}
 
     @property
     def probe_precision(self) -> Precision:
@@ -76,12 +99,16 @@ class Recipe(Settings):
     @property
     def allows_vllm(self) -> bool:
         """vLLM draws rollouts from merged weights, in the precision of training."""
-        return "grpo" not in self.methods or self.probe_precision == self.compute.precision
+        return (
+            not any(one.rollouts for one in self.methods.values())
+            or self.probe_precision == self.compute.precision
+        )
 
     @property
     def screen(self) -> Screen | None:
-        """A study that is scored on GSM8K is screened against it, unless it names other texts."""
-        return self.corpus.screen or (self.gsm8k.split("train", "test") if self.gsm8k else None)
+        """A study is screened against what it is scored on, unless it names other texts."""
+        screens = (self.corpus.screen, *(one.screen for one in self.endpoints.values()))
+        return next(filter(None, screens), None)
 
     @property
     def rescue_mixes(self) -> dict[Literal["without_math", "with_math"], dict[str, Source]]:
@@ -91,28 +118,46 @@ class Recipe(Settings):
         with_math = _rescaled(text, 1 - share) | _rescaled(self.rescue.sources, share)
         return {"without_math": text, "with_math": with_math}
 
+    @model_validator(mode="before")
+    @classmethod
+    def _listed_methods_need_no_section(cls, values: Any) -> Any:
+        unset = [n for n in _listed(values) if n in cls.model_fields and values.get(n) is None]
+        return values | {
+            name: {} for name in unset if name in registry.entries() and name not in _STANDARD
+        }
+
     @model_validator(mode="after")
     def _check_parts_fit(self) -> Self:
         if self.miniature and (self.base or self.tokenizer):
             raise ValueError(
                 "miniature makes its own base and tokenizer; set miniature to null to use yours"
             )
-        if len(self.checkpoints) == 1:
+        if len(self.given_arms) == 1:
             raise ValueError(
                 "give a checkpoint for both arms or for neither: an arm that is built here "
                 "would not be matched to one that was trained elsewhere"
             )
-        builds = not self.checkpoints or self.rescue
+        builds = not self.given_arms or self.rescue
         if builds and not self.miniature and not (self.base and self.tokenizer):
             raise ValueError("base and tokenizer are both needed to build the transplant")
-        pretrains = (not self.checkpoints and self.pretraining.steps) or self.rescue
+        pretrains = (not self.given_arms and self.pretraining.steps) or self.rescue
         if pretrains and not self.corpus.sources:
             raise ValueError("corpus.sources is empty, so there is no text to pretrain on")
-        has_text = self.transplant.text or (not self.checkpoints and self.pretraining.steps)
+        has_text = self.transplant.text or (not self.given_arms and self.pretraining.steps)
         if builds and self.transplant.method == "focus" and not has_text:
             raise ValueError("no arm is pretrained here, so focus has no text; set transplant.text")
-        if self.exploratory and self.problems.file:
-            raise ValueError("exploratory methods need the generated problems; drop problems.file")
+        for name in self.posttraining.methods:
+            if not hasattr(getattr(self, name, None), "named"):
+                known = [
+                    n for n, (e, *_) in registry.entries().items() if e.group == registry.METHODS
+                ]
+                raise ValueError(
+                    f"posttraining.methods lists {name!r}. The methods are: {', '.join(known)}"
+                )
+        if len(self.methods) < sum(
+            len(s.named(n, self.problems)) for n, s in self.method_sections.items()
+        ):
+            raise ValueError("two of the methods have one name")
         if self.compute.engine == "vllm" and not self.allows_vllm:
             raise ValueError(
                 "in bf16, vLLM would round away most of what LoRA learns in GRPO; set "
@@ -121,6 +166,38 @@ class Recipe(Settings):
         if self.rescue and (both := set(self.rescue.sources) & set(self.corpus.sources)):
             raise ValueError(f"{min(both)!r} is in both corpus.sources and rescue.sources")
         return self
+
+
+def recipe_class(values: Mapping[str, Any] = {}) -> type[Recipe]:
+    """With the shipped sections, and those of other packages that these values name."""
+    named = [name for name in (*values, *_listed(values)) if name in registry.entries()]
+    if clashing := [
+        name for name in _listed(values) if name in named and name in Recipe.model_fields
+    ]:
+        raise InputError(
+            f"a method cannot be named {clashing[0]!r}, which is a key of every recipe"
+        )
+    names = dict.fromkeys((*registry.shipped_names(), *named))
+    return _with_sections(tuple(name for name in names if name not in Recipe.model_fields))
+
+
+@cache
+def _with_sections(names: tuple[str, ...]) -> type[Recipe]:
+    classes = {name: registry.section_class(name) for name in names}
+    sections: dict[str, Any] = {
+        name: (one, one()) if name in _STANDARD else (one | None, None)
+        for name, one in classes.items()
+    }
+    return create_model("Recipe", __base__=Recipe, **sections)
+
+
+def _listed(values: Mapping[str, Any]) -> list[str]:
+    """posttraining.methods, before anything is checked."""
+    section = values.get("posttraining")
+    listed = section.get("methods") if isinstance(section, dict) else None
+    return [
+        n for n in (listed if isinstance(listed, list | tuple) else [listed]) if isinstance(n, str)
+    ]
 
 
 def _rescaled(sources: dict[str, Source], total: float) -> dict[str, Source]:

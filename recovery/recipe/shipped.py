@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from data_gen.errors import InputError
-from data_gen.files import PathText, user_path
+from data_gen.base.destinations import check_free, writing
+from data_gen.base.errors import InputError
+from data_gen.base.files import PathText, replacing, user_path
 from data_gen.packs import PACKS
 
 _PACKAGE = Path(__file__).parent.parent
@@ -24,14 +25,11 @@ def copy(name: str, out: PathText) -> dict[str, Any]:
     shipped, path = shipped_files(), user_path(out)
     if name not in shipped:
         raise InputError(f"nothing is shipped as {name!r}. Choose one of: {', '.join(shipped)}.")
-    try:
+    if path.is_dir():
+        raise InputError(f"--out {path} is a folder. Name the new file, such as my.yaml.")
+    check_free(path.parent, [path.name])
+    with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-        if path.is_dir():
-            raise InputError(f"--out {path} is a folder. Name the new file, such as my.yaml.")
-        with path.open("xb") as file:
-            file.write(shipped[name].read_bytes())
-    except OSError as error:
-        if path.exists():
-            raise InputError(f"--out {path} exists, and is kept. Name a new file.") from None
-        raise InputError(f"--out {path}: cannot be written: {error.strerror}") from None
+        with replacing(path) as draft:
+            draft.write_bytes(shipped[name].read_bytes())
     return {"name": name, "path": str(path)}

@@ -8,14 +8,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from data_gen.credentials import redacted
-from data_gen.errors import Explained
-from data_gen.files import write_json
+from data_gen.base.credentials import redacted
+from data_gen.base.errors import Explained
+from data_gen.base.files import write_json
+from data_gen.base.settings import Settings
 from data_gen.items import ProbeSettings
 from data_gen.problems import ProblemSettings
-from data_gen.settings import Settings
 from recovery.compute.children import child_environment, module_command
-from recovery.posttrain.settings import Grpo, Sft
+from recovery.methods.grpo import Grpo
+from recovery.methods.sft import Sft
 from recovery.training.settings import Compute, Engine, Lora
 
 WORKLOAD, RESULTS = "workload.json", "results.jsonl"

@@ -8,7 +8,7 @@ from typing import Any, get_args
 import torch
 
 from evals.language_model import Response
-from recovery.packing.attention import PACKING_FAMILIES
+from recovery.models.families import family_of
 from recovery.selftest.checks import Failed, Finding, Skipped
 from recovery.selftest.small_runs import SmallRuns, first_gradient
 from recovery.training.settings import FastPath
@@ -43,7 +43,7 @@ def _blamed_on(what: str, remedy: str) -> Iterator[None]:
 
 
 def _fast_path(runs: SmallRuns, path: FastPath) -> Any:
-    if (family := runs.workload.config["model_type"]) not in PACKING_FAMILIES:
+    if not family_of(family := runs.workload.config["model_type"]).packs:
         raise Skipped(f"The family {family} takes the plain paths.")
     if path in runs.workload.compute.plain_paths:
         raise Skipped("compute.plain_paths turns it off.")

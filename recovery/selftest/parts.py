@@ -8,10 +8,10 @@ from pathlib import Path
 import torch
 from safetensors.torch import load_file
 
-from data_gen.errors import StageFailed
+from data_gen.base.errors import StageFailed
 from recovery.compute import ranks, stops
 from recovery.compute.devices import on_gpu
-from recovery.model_folders.files import WEIGHTS
+from recovery.models.files import WEIGHTS
 from recovery.selftest.checks import Failed, Finding, Skipped
 from recovery.selftest.fast_paths import compare_responses
 from recovery.selftest.small_runs import SmallRuns

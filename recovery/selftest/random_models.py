@@ -12,7 +12,7 @@ from data_gen.problems import ProblemSettings
 from recovery.arms.miniature_tokenizers import train_tokenizers
 from recovery.arms.settings import Miniature
 from recovery.compute.devices import device
-from recovery.model_folders.files import TOKENIZER
+from recovery.models.files import TOKENIZER
 from recovery.tokens.vocabulary import Vocabulary
 
 # They describe a checkpoint, and not an architecture.

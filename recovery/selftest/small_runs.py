@@ -14,13 +14,13 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from data_gen.examples import Example
 from evals.language_model import Request, Response
 from recovery.inference.engines import load_language_model
-from recovery.posttrain import grpo
-from recovery.posttrain.methods import posttrain
-from recovery.posttrain.schedule import Rollouts, Schedule
-from recovery.posttrain.settings import Grpo, Sft
+from recovery.methods.grpo import Grpo
+from recovery.methods.grpo.trainer import make_trainer, train_grpo
+from recovery.methods.sft import Sft
+from recovery.posttraining.method import posttrain, prepared
+from recovery.posttraining.schedule import Rollouts, Schedule
 from recovery.selftest.checks import Workload
 from recovery.selftest.random_models import write_small_model
-from recovery.tokens.vocabulary import Vocabulary
 from recovery.training.run import TrainingRun
 from recovery.training.settings import Compute, Engine, Optimiser
 
@@ -110,11 +110,9 @@ class SmallRuns:
         self, run: TrainingRun, steps: int = 1, replayed: list[Any] | None = None
     ) -> list[Any]:
         """Each step's rollouts. They are drawn, unless an earlier run's are `replayed`."""
-        examples, vocabulary = self.examples[1:], Vocabulary.load(run.model)
-        schedule = Schedule(10**9, Rollouts(_GROUP_SIZE, 1), [examples] * steps)
-        cost = schedule.cost(vocabulary)
-        settings = Grpo(problems_per_step=len(examples), group_size=_GROUP_SIZE)
-        trainer = grpo.make_trainer(run, vocabulary, schedule, cost, settings, arbitrary_reward)
+        schedule = Schedule(10**9, Rollouts(_GROUP_SIZE, 1), [self.examples[1:]] * steps)
+        training = prepared(run, schedule, Grpo())
+        trainer = make_trainer(training, 1.0, arbitrary_reward)
         draw = trainer._generate_single_turn
         drawn: list[Any] = []
 
@@ -124,5 +122,5 @@ class SmallRuns:
             return drawn[-1]
 
         trainer._generate_single_turn = noted
-        grpo.train_grpo(trainer, run, cost)
+        train_grpo(trainer, training)
         return drawn

@@ -15,10 +15,9 @@ from data_gen.items import probe_prompts
 from evals.probe import score_prompts
 from recovery.compute.devices import on_gpu, release_memory
 from recovery.inference.engines import load_language_model
-from recovery.posttrain import grpo
-from recovery.posttrain.methods import posttrain
-from recovery.posttrain.schedule import Rollouts, Schedule
-from recovery.posttrain.settings import Method
+from recovery.methods.grpo.trainer import make_trainer, train_grpo
+from recovery.posttraining.method import Method, posttrain, prepared
+from recovery.posttraining.schedule import Schedule
 from recovery.selftest.checks import Failed, Finding
 from recovery.selftest.random_models import write_full_model
 from recovery.selftest.small_runs import SmallRuns, arbitrary_reward
@@ -40,7 +39,7 @@ def measure(runs: SmallRuns, kind: str) -> Finding:
         release_memory()
     marks: list[tuple[float, int]] = []
     compute = runs.workload.compute.model_copy(update={"trackers": (), "vllm_servers": ()})
-    run = runs.run("speed", compute, model, learning_rate=1e-6, resume_checkpoints=0)
+    run = runs.run("speed", compute, model, learning_rate=1e-6, resume_points=0)
     run = replace(run, progress=lambda done, _: marks.append((time.perf_counter(), done)))
     try:
         WORK[kind](runs, run)
@@ -89,7 +88,7 @@ def _pretrain(runs: SmallRuns, run: TrainingRun) -> None:
     train_supervised(whole, Vocabulary.load(run.model), _RandomText(rows, length))
 
 
-def _schedule(runs: SmallRuns, method: Method, rollouts: Rollouts | None) -> Schedule:
+def _schedule(runs: SmallRuns, method: Method) -> Schedule:
     examples = training_examples(
         runs.workload.problems,
         shots=method.shots,
@@ -98,23 +97,18 @@ def _schedule(runs: SmallRuns, method: Method, rollouts: Rollouts | None) -> Sch
         seed=0,
     )
     steps = [list(islice(examples, method.problems_per_step)) for _ in range(_STEPS)]
-    return Schedule(10**12, rollouts, steps)
+    return Schedule(10**12, method.rollouts, steps)
 
 
 def _sft(runs: SmallRuns, run: TrainingRun) -> None:
-    posttrain(run, _schedule(runs, runs.workload.sft, None), runs.workload.sft)
+    posttrain(run, _schedule(runs, runs.workload.sft), runs.workload.sft)
 
 
 def _grpo(runs: SmallRuns, run: TrainingRun) -> None:
     """The slow case: nearly every group is mixed, and rollouts run to their limit."""
-    method, vocabulary = runs.workload.grpo, Vocabulary.load(run.model)
-    rollouts = Rollouts(
-        method.group_size, method.spare_tokens, method.rollout_limit, method.rollout_end
-    )
-    schedule = _schedule(runs, method, rollouts)
-    cost, run = schedule.cost(vocabulary), replace(run, engine=runs.workload.engine)
-    trainer = grpo.make_trainer(run, vocabulary, schedule, cost, method, arbitrary_reward)
-    grpo.train_grpo(trainer, run, cost)
+    method = runs.workload.grpo
+    training = prepared(replace(run, engine=runs.workload.engine), _schedule(runs, method), method)
+    train_grpo(make_trainer(training, method.temperature, arbitrary_reward), training)
 
 
 def _probe(runs: SmallRuns, run: TrainingRun) -> None:

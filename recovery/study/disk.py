@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Literal
 
+from recovery.stages.stage import Output, Stage
 from recovery.study import hardware
 from recovery.study.estimates import Estimator
-from recovery.study.graph import Study
-from recovery.study.launching import MOST_UNPROBED_MODELS
-from recovery.study.stage import Output, Stage
+from recovery.study.launcher import MOST_UNPROBED_MODELS
+from recovery.study.study import Study
 from recovery.study.weights import foundations
 
 # fp32 weights and Adam's two moments, and at most a copy to compute with.
@@ -23,8 +23,8 @@ def disk_needs(
     compute = study.recipe.compute
     sizes = {stage.name: estimator.disk_bytes(stage) or 0 for stage in pending}
     resume = _RESUME_BYTES[compute.precision] * estimator.shape.parameters
-    pretrains = any(stage.kind == "pretrain" for stage in pending)
-    short = [stage for stage in pending if stage.kind in ("posttrain", "explore")]
+    pretrains = any(stage.work == "pretrain" for stage in pending)
+    short = [stage for stage in pending if stage.work in ("sft", "grpo")]
     processes = hardware.all_processes(compute)
     if keep == "all":
         # Two checkpoints and a third being written, or one for each stage that a signal stops.
@@ -34,17 +34,17 @@ def disk_needs(
             "end_bytes": sum(sizes.values()),
         }
     model = estimator.model_bytes or 0
-    text = sum(sizes[stage.name] for stage in pending if not stage.writes_weights)
+    text = sum(sizes[stage.name] for stage in pending if not stage.models)
     start = text + sum(sizes.get(name, 0) for name in foundations(study.stages))
     methods = {m.method for m in study.models if m.role == "after" and m.training in sizes}
     end = start + len(methods) * model
     # Recovery pretraining comes last, and reads the transplant.
     rescues = sum(name.startswith("rescue.") for name in sizes)
     transplant = model * any(
-        Output("transplant", "model") in stage.inputs.values() and stage.kind == "pretrain"
+        Output("transplant", "model") in stage.inputs.values() and stage.work == "pretrain"
         for stage in pending
     )
-    largest = max((1 + stage.settings.get("checkpoints", 0) for stage in short), default=0)
+    largest = max((stage.models for stage in short), default=0)
     unprobed = min(processes * largest, max(MOST_UNPROBED_MODELS, largest)) * model
     peaks = [
         end + unprobed + transplant * bool(rescues),

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from recovery.posttrain.settings import Grpo
+from recovery.models.families import Skeleton
+from recovery.stages.stage import Stage
 from recovery.study import hardware
-from recovery.study.stage import Stage
 from recovery.training.settings import Compute
 
 _GPU_FLOPS = 300e12
@@ -19,13 +19,6 @@ _TEXT_BYTES_A_TOKEN = 4.5
 WORK_KINDS = ("pretrain", "sft", "grpo", "probe")
 
 
-def work_kind(stage: Stage) -> str:
-    """Stages of one kind of work run at about one speed."""
-    if stage.kind in ("posttrain", "explore"):
-        return "grpo" if isinstance(stage.settings.get("method"), Grpo) else "sft"
-    return stage.kind
-
-
 @dataclass(frozen=True)
 class Shape:
     parameters: int
@@ -34,19 +27,11 @@ class Shape:
     feed_forward: int
 
     @classmethod
-    def of(cls, config: Any) -> Self:
-        import torch
-        from transformers import AutoModelForCausalLM
-
-        with torch.device("meta"):
-            # A config may name an attention kernel, which would be fetched from the hub and run.
-            model = AutoModelForCausalLM.from_config(
-                config, attn_implementation="eager", trust_remote_code=False
-            )
-        feed_forward = getattr(config, "intermediate_size", 4 * config.hidden_size)
-        return cls(
-            model.num_parameters(), config.num_hidden_layers, config.hidden_size, feed_forward
-        )
+    def of(cls, config: dict[str, Any]) -> Self:
+        skeleton = Skeleton(config)
+        width, layers = skeleton.config.hidden_size, skeleton.config.num_hidden_layers
+        feed_forward = getattr(skeleton.config, "intermediate_size", 4 * width)
+        return cls(skeleton.model.num_parameters(), layers, width, feed_forward)
 
 
 @dataclass(frozen=True)
@@ -94,30 +79,27 @@ class Estimator:
 
     def seconds(self, stage: Stage, tokens: int | None) -> float | None:
         """The stage's share of the study's wall-clock time, with every process kept busy."""
-        if stage.kind == "prepare":
+        if stage.work == "prepare":
             return 0.0
         if self.shape is None or tokens is None:
             return None
         processes = hardware.all_processes(self.compute)
         start = _START_SECONDS["gpu" if self.on_gpu else "cpu"]
-        if found := self.measured.work.get(work_kind(stage)):
+        if found := self.measured.work.get(stage.work):
             starts = start * hardware.stage_processes(stage, self.compute)
             return (tokens / found["tokens_per_second"] + starts) / processes
         # A forward pass costs 2 FLOP a parameter and token, and a backward pass 4.
-        samples = isinstance(stage.settings.get("method"), Grpo)
-        flops = (
-            (2 if stage.kind == "probe" else 8 if samples else 6) * self.shape.parameters * tokens
-        )
+        flops = {"probe": 2, "grpo": 8}.get(stage.work, 6) * self.shape.parameters * tokens
         if not self.on_gpu:
             return flops / (_CORE_FLOPS * (os.cpu_count() or 1)) + start
-        rate = _GPU_FLOPS if stage.kind == "pretrain" else _GPU_FLOPS / _SHORT_WORK_SLOWDOWN
+        rate = _GPU_FLOPS if stage.work == "pretrain" else _GPU_FLOPS / _SHORT_WORK_SLOWDOWN
         starts = start * hardware.stage_processes(stage, self.compute)
         return (flops / rate + starts) / processes
 
     def memory_bytes(self, stage: Stage) -> int | None:
         """For each process, with full weights and without vLLM's share; LoRA needs less."""
-        found = self.measured.work.get(work_kind(stage))
-        if self.shape is None or stage.kind == "prepare" or (stage.kind == "probe" and not found):
+        found = self.measured.work.get(stage.work)
+        if self.shape is None or stage.work == "prepare" or (stage.work == "probe" and not found):
             return None
         shape, processes = self.shape, hardware.stage_processes(stage, self.compute)
         # fp32 weights, their gradients, and Adam's two moments; bf16 adds a copy to compute with.
@@ -140,12 +122,7 @@ class Estimator:
         return self.weight_bytes * self.shape.parameters if self.shape else None
 
     def disk_bytes(self, stage: Stage) -> int | None:
-        settings = stage.settings
-        if not stage.writes_weights:
-            text = settings.get("steps", 0) * settings.get("step_tokens", 0)
-            return round(_TEXT_BYTES_A_TOKEN * settings.get("base_tokens", text))
-        models = 1 + settings.get("checkpoints", 0)
-        # An adapter is merged in fp32, and an exploratory model is saved in it.
-        is_fp32 = settings.get("lora") or stage.kind == "explore"
-        size = 4 if is_fp32 else self.weight_bytes
-        return models * size * self.shape.parameters if self.shape else None
+        if not stage.models:
+            return round(_TEXT_BYTES_A_TOKEN * stage.text_tokens)
+        size = 4 if stage.saves_fp32 else self.weight_bytes
+        return stage.models * size * self.shape.parameters if self.shape else None

@@ -3,15 +3,14 @@
 import importlib.util
 from pathlib import Path
 
-from data_gen.errors import InputError, missing_extra
-from data_gen.files import refuse_edited_copy, user_path
-from data_gen.yaml_files import read_yaml
+from data_gen.base.errors import InputError, missing_extra
+from data_gen.base.files import refuse_edited_copy, user_path
+from data_gen.base.yaml_files import read_yaml
 from recovery.compute.compilers import check_compiler
 from recovery.compute.devices import on_gpu, visible_gpus
-from recovery.posttrain.settings import Grpo
-from recovery.recipe.loading import shipped_recipes
+from recovery.recipe.loader import shipped_recipes
 from recovery.recipe.shipped import RECIPES
-from recovery.study.stage import Stage
+from recovery.stages.stage import Stage
 from recovery.training.settings import Compute
 
 
@@ -20,9 +19,9 @@ def all_processes(compute: Compute) -> int:
 
 
 def stage_processes(stage: Stage, compute: Compute) -> int:
-    if stage.kind == "pretrain":
+    if stage.work == "pretrain":
         return all_processes(compute)
-    if stage.kind == "posttrain":
+    if stage.spreads:
         return min(compute.posttraining_processes, all_processes(compute))
     return 1
 
@@ -70,9 +69,4 @@ def check_launch(stage: Stage, compute: Compute) -> None:
         )
     for language, needed_by in compilers_needed(compute, uses_deepspeed):
         check_compiler(language, needed_by)
-    method = stage.settings.get("method")
-    if isinstance(method, Grpo) and method.rollouts_per_step % processes:
-        raise InputError(
-            f"grpo.problems_per_step × grpo.group_size is {method.rollouts_per_step}, "
-            f"which {processes} processes cannot share equally"
-        )
+    stage.check_ranks(processes)

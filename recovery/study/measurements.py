@@ -3,13 +3,13 @@
 from pathlib import Path
 from typing import Any
 
-from data_gen.files import read_json
-from data_gen.format_version import refuse_newer
-from data_gen.hashing import hash_value
+from data_gen.base.files import read_json
+from data_gen.base.format_version import refuse_newer
+from data_gen.base.hashing import hash_value
 from recovery.recipe.schema import Recipe
 from recovery.selftest.checks import Workload
 from recovery.study.estimates import Measured
-from recovery.study.graph import Study
+from recovery.study.study import Study
 
 DOCTOR_FILE = "doctor.json"
 _SPEED_KEYS = {
@@ -23,7 +23,7 @@ _SPEED_KEYS = {
 
 def shaping_model(recipe: Recipe) -> str:
     """The model whose shape stands for both arms'. A miniature has none."""
-    return recipe.checkpoints.get("comparator") or recipe.base or ""
+    return recipe.given_arms.get("comparator") or recipe.base or ""
 
 
 def workload(study: Study, config: dict[str, Any]) -> Workload:
@@ -37,8 +37,7 @@ def workload(study: Study, config: dict[str, Any]) -> Workload:
         sequence_length=recipe.pretraining.sequence_length,
         problems=recipe.problems,
         probe=recipe.probe,
-        sft=recipe.sft.varied(recipe.sft.variants[0]),
-        grpo=recipe.grpo.varied(recipe.grpo.variants[0]),
+        **{name: one.varied(one.variants[0]) for name, one in recipe if name in ("sft", "grpo")},
     )
 
 

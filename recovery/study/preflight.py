@@ -6,18 +6,18 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from data_gen.errors import StageFailed
-from data_gen.files import read_json, write_json
-from data_gen.hashing import hash_value
+from data_gen.base.errors import StageFailed
+from data_gen.base.files import read_json, write_json
+from data_gen.base.hashing import hash_value
 from recovery.compute import ranks
 from recovery.compute.devices import driver_gpus, on_gpu
 from recovery.compute.progress import Display
-from recovery.model_folders.files import CONFIG, read_config
+from recovery.models.files import CONFIG, read_config
 from recovery.selftest.checks import Check, Workload, run_apart
-from recovery.study.graph import Study
+from recovery.stages.outputs import Outputs, package_versions
+from recovery.stages.stage import LOGS, Given
 from recovery.study.measurements import shaping_model, workload
-from recovery.study.outputs import Outputs, package_versions
-from recovery.study.stage import LOGS, Given
+from recovery.study.study import Study
 
 FAST_PATH_CHECKS = {"fast probe": "probe", "fast supervised": "supervised", "fast grpo": "grpo"}
 SHORT_CHECKS = ("gpu", "plain paths", *FAST_PATH_CHECKS, "kernels")

@@ -3,10 +3,10 @@
 from fnmatch import fnmatchcase
 from itertools import takewhile
 
-from data_gen.errors import InputError
-from recovery.study.graph import Study
-from recovery.study.outputs import Outputs
-from recovery.study.stage import Output
+from data_gen.base.errors import InputError
+from recovery.stages.outputs import Outputs
+from recovery.stages.stage import Output
+from recovery.study.study import Study
 
 
 def select_stages(study: Study, outputs: Outputs, patterns: list[str]) -> list[str]:
@@ -18,7 +18,7 @@ def select_stages(study: Study, outputs: Outputs, patterns: list[str]) -> list[s
         for need in study.stages[name].needs:
             if need in chosen or outputs.is_finished(need):
                 continue
-            if study.stages[need].kind != "prepare":
+            if study.stages[need].work != "prepare":
                 raise InputError(f"--only: {name} needs {need}. Run that first.")
             chosen.add(need)
     return [name for name in study.stages if name in chosen]
@@ -48,7 +48,7 @@ def missing_weights(study: Study, outputs: Outputs, name: str) -> list[str]:
 
 def _matches(study: Study, pattern: str) -> list[str]:
     if pattern == "prepare":
-        return list(takewhile(lambda name: study.stages[name].kind == "prepare", study.stages))
+        return list(takewhile(lambda name: study.stages[name].work == "prepare", study.stages))
     names = [n for n in study.stages if fnmatchcase(n, pattern) or fnmatchcase(n, f"{pattern}.*")]
     if not names:
         groups = ", ".join(dict.fromkeys(name.split(".")[0] for name in study.stages))

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from data_gen.files import PathText, read_json, user_path
-from recovery.study.folder import read_index
-from recovery.study.outputs import MANIFEST
-from recovery.study.unfinished import is_alive, partial_folder, read_state
+from data_gen.base.files import PathText, user_path
+from evals.run_folder.reader import read_index, read_manifest
+from evals.run_folder.schema import MANIFEST
+from recovery.stages.unfinished import is_alive, partial_folder, read_state
 
 
 def status(folder: PathText) -> dict[str, Any]:
@@ -14,13 +14,13 @@ def status(folder: PathText) -> dict[str, Any]:
     root = user_path(folder)
     index = read_index(root)
     stages = [
-        {"name": name} | _stage(root, place or index["ready"].get(name))
-        for name, place in index["stages"].items()
+        {"name": name} | _stage(root, place or index.ready.get(name))
+        for name, place in index.stages.items()
     ]
     finished = all(stage["state"] == "finished" for stage in stages)
     report = root / "report.html"
     return {
-        "name": index["name"],
+        "name": index.name,
         "finished": finished,
         "stages": stages,
         "report": str(report) if finished and report.is_file() else None,
@@ -32,7 +32,7 @@ def _stage(root: Path, place: str | None) -> dict[str, Any]:
         return {"state": "waiting", "folder": None, "seconds": None, "detail": ""}
     folder = root / place
     if (folder / MANIFEST).is_file():
-        seconds = read_json(folder / MANIFEST)["cost"]["seconds"]
+        seconds = read_manifest(folder).cost.seconds
         return {"state": "finished", "folder": place, "seconds": seconds, "detail": ""}
     last = read_state(folder)
     if is_alive(folder):

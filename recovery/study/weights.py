@@ -7,11 +7,12 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from data_gen.errors import InputError
-from data_gen.files import PathText, read_json, user_path
-from recovery.study.graph import Study
-from recovery.study.outputs import MANIFEST, Outputs, is_weights
-from recovery.study.stage import Output
+from data_gen.base.errors import InputError
+from data_gen.base.files import PathText, read_json, user_path
+from evals.run_folder.reader import read_manifest, read_run_folder
+from recovery.stages.outputs import Outputs, is_weights
+from recovery.stages.stage import Output
+from recovery.study.study import Study
 
 # What every other model is made from. They cost the most, and a GPU cannot make them again bit for
 # bit, so that losing them would mean running the whole study again.
@@ -20,8 +21,6 @@ FOUNDATIONS = ("base", "pretrain.subject", "pretrain.comparator")
 
 def trim(folder: PathText) -> dict[str, Any]:
     """Remove a finished study's weights, but for its arms and each method's best subject."""
-    from evals.report.run_folder import read_run_folder
-
     run = read_run_folder(user_path(folder))
     scores = {
         model.training or "": (model.method or "", run.results(model).accuracy)
@@ -74,7 +73,7 @@ def _best(scores: Mapping[str, tuple[str, float]]) -> list[str]:
 
 def _weights(folder: Path) -> Iterator[Path]:
     """Only files that the stage itself wrote, and that lie within its folder."""
-    for name in filter(is_weights, read_json(folder / MANIFEST).get("outputs", ())):
+    for name in filter(is_weights, read_manifest(folder).outputs):
         if (path := folder / name).is_file() and path.resolve().is_relative_to(folder.resolve()):
             yield path
 

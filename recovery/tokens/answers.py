@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from data_gen.errors import InputError
+from data_gen.base.errors import InputError
 from recovery.tokens.vocabulary import Vocabulary
 
 

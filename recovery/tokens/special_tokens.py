@@ -6,8 +6,8 @@ from typing import Any
 
 from tokenizers import Tokenizer
 
-from data_gen.errors import InputError
-from recovery.model_folders import files
+from data_gen.base.errors import InputError
+from recovery.models import files
 
 _USUAL_NAMES = {
     "bos": ("<s>", "<|begin_of_text|>", "<bos>", "[BOS]"),

@@ -13,9 +13,9 @@ from typing import Any, Self
 
 from tokenizers import Tokenizer
 
-from data_gen.errors import InputError
-from data_gen.files import PathText
-from recovery.tokens import tokenizer_reading, tokenizer_saving
+from data_gen.base.errors import InputError
+from data_gen.base.files import PathText
+from recovery.tokens import reader, writer
 from recovery.tokens.special_tokens import Roles
 from recovery.tokens.token_bytes import Spec, fallback_ids, find_pieces, read_token_bytes
 
@@ -35,7 +35,7 @@ class Vocabulary:
     @classmethod
     def load(cls, folder: PathText) -> Self:
         """From a model's or tokenizer's folder, or from a lone tokenizer.json."""
-        return cls(*tokenizer_reading.read_tokenizer(Path(folder)), Path(folder))
+        return cls(*reader.read_tokenizer(Path(folder)), Path(folder))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The backend's own pickle forgets how to treat text that spells a special token."""
@@ -83,7 +83,7 @@ class Vocabulary:
 
     def pieces(self, spellings: Sequence[bytes]) -> list[list[int]]:
         """The ids for exactly these bytes, without BOS or prefix space; none if it lacks some."""
-        unk_id = tokenizer_reading.unknown_id(self._spec, self.backend)
+        unk_id = reader.unknown_id(self._spec, self.backend)
         return find_pieces(self.backend, self._spec, spellings, unk_id)
 
     def check_writes(self, text: str) -> None:
@@ -99,14 +99,14 @@ class Vocabulary:
         """A transformers tokenizer with the ids of `encode`, as TRL's `processing_class`."""
         from transformers import TokenizersBackend
 
-        settings = tokenizer_saving.transformers_settings(self.backend, self.roles)
+        settings = writer.transformers_settings(self.backend, self.roles)
         return TokenizersBackend(
             tokenizer_object=self.backend, split_special_tokens=True, **settings
         )
 
     def save(self, folder: PathText) -> None:
         """Write the tokenizer, and its special ids into the configs of a model already there."""
-        tokenizer_saving.save_tokenizer(self.backend, self.roles, Path(folder))
+        writer.save_tokenizer(self.backend, self.roles, Path(folder))
 
     @cached_property
     def _spec(self) -> Spec:

@@ -13,8 +13,8 @@ import transformers
 from accelerate.state import AcceleratorState
 from transformers.trainer_callback import PrinterCallback, TrainerCallback
 
-from data_gen.errors import InputError, StageFailed
-from data_gen.files import flush_to_disk, write_atomically
+from data_gen.base.errors import InputError, StageFailed
+from data_gen.base.files import flush_to_disk, write_atomically, write_lines
 from recovery.compute import ranks, stops
 from recovery.compute.cpu_memory import reusing_memory
 from recovery.compute.devices import on_gpu
@@ -107,7 +107,7 @@ def train(trainer: Any, run: TrainingRun, measure: Measure, total_tokens: int) -
         finish_folder(run, run.out / WORK / "model", run.out / "model")
         for number, step in enumerate(run.checkpoint_steps, start=1):
             finish_folder(run, run.out / WORK / f"step-{step}", run.out / f"checkpoints/{number}")
-        (run.out / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+        write_lines(run.out / "metrics.jsonl", rows)
     return rows
 
 
@@ -156,7 +156,7 @@ class _Keeper(TrainerCallback):
         if any(signals):
             stops.ask(max(signals))
         if state.global_step < state.max_steps:
-            control.should_save = bool(self.run.resume_checkpoints) and any((*signals, *dues))
+            control.should_save = bool(self.run.resume_points) and any((*signals, *dues))
             control.should_training_stop = any(signals)
 
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, Any], **_: Any) -> None:
@@ -185,7 +185,7 @@ class _Keeper(TrainerCallback):
             write_atomically(
                 marker, json.dumps({"sharding": _sharding(self.trainer), "rows": self.rows})
             )
-            kept = _whole_checkpoints(work)[-self.run.resume_checkpoints :]
+            kept = _whole_checkpoints(work)[-self.run.resume_points :]
             for folder in set(work.glob("checkpoint-*")) - set(kept):
                 (folder / _WHOLE).unlink(missing_ok=True)
                 shutil.rmtree(folder)

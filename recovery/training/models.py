@@ -12,11 +12,11 @@ from peft import LoraConfig, PeftModel, get_peft_model
 from transformers import AutoModelForCausalLM
 from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
-from data_gen.errors import InputError
+from data_gen.base.errors import InputError
 from recovery.compute import ranks
 from recovery.packing.attention import allow_packing
 from recovery.tokens.vocabulary import Vocabulary
-from recovery.training.run import TrainingRun
+from recovery.training.run import WORK, TrainingRun
 from recovery.training.settings import FastPath, Precision
 
 DTYPES: dict[Precision, torch.dtype] = {"fp32": torch.float32, "bf16": torch.bfloat16}
@@ -96,12 +96,22 @@ def save_weights(trainer: Any, run: TrainingRun, folder: Path) -> None:
     """Every rank must call this, because ZeRO-3 gathers the weights from all of them."""
     state = trainer.accelerator.get_state_dict(trainer.model_wrapped)
     if ranks.is_main():
-        shutil.rmtree(folder, ignore_errors=True)
-        if run.lora is None:
-            state = _cast(_without_tied_copies(state, trainer.model), DTYPES[run.precision])
-        options = {"save_embedding_layers": False} if run.lora else {}
-        trainer.model.save_pretrained(folder, state_dict=state, **options)
+        _save(trainer.model, state, run, folder)
     ranks.barrier()
+
+
+def save_trained(model: Any, run: TrainingRun, folder: Path) -> None:
+    """As a finished model, from one process."""
+    _save(model, model.state_dict(), run, run.out / WORK / "saved")
+    finish_folder(run, run.out / WORK / "saved", folder)
+
+
+def _save(model: Any, state: dict[str, torch.Tensor], run: TrainingRun, folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    if run.lora is None:
+        state = _cast(_without_tied_copies(state, model), DTYPES[run.precision])
+    options = {"save_embedding_layers": False} if run.lora else {}
+    model.save_pretrained(folder, state_dict=state, **options)
 
 
 def finish_folder(run: TrainingRun, saved: Path, folder: Path) -> None:

@@ -7,6 +7,7 @@ to its value. The model is then the same as before, but an update of a tenth of 
 of the weights by a whole one: stochastic rounding, which keeps every update in expectation.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -19,15 +20,18 @@ _LOWER_BITS, _HALF_A_STEP = 0xFFFF, 0x8000
 _AT_ONCE = 2**24
 
 
-@torch.no_grad()
 def spread_masters(trainer: Any, seed: int) -> None:
     """Call it once the optimiser exists, and before the first step."""
-    engine = trainer.deepspeed if trainer.is_deepspeed_enabled else None
-    masters = _sharded_masters(engine.optimizer) if engine else None
-    # Ranks that each hold all the weights must draw alike.
-    seed = derive_seed(seed, "rounding", ranks.rank() if masters else 0)
-    generator = torch.Generator().manual_seed(seed)
-    for master in masters or [w for w in trainer.model.parameters() if w.requires_grad]:
+    if trainer.is_deepspeed_enabled:
+        spread(_sharded_masters(trainer.deepspeed.optimizer), derive_seed(seed, ranks.rank()))
+    else:
+        # Ranks that each hold all the weights must draw alike.
+        spread([weight for weight in trainer.model.parameters() if weight.requires_grad], seed)
+
+
+def spread(masters: Sequence[torch.Tensor], seed: int) -> None:
+    generator = torch.Generator().manual_seed(derive_seed(seed, "rounding"))
+    for master in masters:
         for part in master.detach().view(-1).split(_AT_ONCE):
             bits = part.view(torch.int32)
             offsets = torch.randint(1 - _HALF_A_STEP, _HALF_A_STEP, part.shape, generator=generator)

@@ -29,8 +29,8 @@ class TrainingRun:
     # The model is also kept after these steps, as checkpoints/1, checkpoints/2 and so on.
     checkpoint_steps: tuple[int, ...] = ()
     rounding: Rounding = "nearest"
-    # How many checkpoints to resume from are kept. With none, a stopped run starts again.
-    resume_checkpoints: int = 2
+    # How many points to resume from are kept. With none, a stopped run starts again.
+    resume_points: int = 2
 
 
 def derive_seed(*parts: object) -> int:

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from data_gen.settings import Count, Settings, later_key
+from data_gen.base.settings import Count, Settings, later_key
 
 Precision = Literal["fp32", "bf16"]
 Rounding = Literal["nearest", "stochastic"]

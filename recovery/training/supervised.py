@@ -42,6 +42,19 @@ class Steps(Protocol):
     def rows(self, step: int) -> list[TokenRow]: ...
 
 
+class ExampleSteps:
+    """From each step's pairs of a prompt's ids and its answer's."""
+
+    def __init__(self, steps: Sequence[Sequence[tuple[list[int], list[int]]]]) -> None:
+        self.steps = [[TokenRow(a + b, len(a)) for a, b in step] for step in steps]
+        self.tokens: Sequence[int] = [sum(len(row.ids) for row in step) for step in self.steps]
+        self.most_rows = max(map(len, self.steps))
+        self.longest_row = max(len(row.ids) for step in self.steps for row in step)
+
+    def rows(self, step: int) -> list[TokenRow]:
+        return self.steps[step]
+
+
 class _Trainer(Offline, SFTTrainer):
     pass
 

@@ -5,7 +5,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data_gen.errors import InputError
+from data_gen.base.errors import InputError
 from data_gen.languages import PACKS, load_pack, load_packs
 from data_gen.problems import decimal_text
 from evals.grader import grade

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data_gen.errors import InputError
+from data_gen.base.errors import InputError
 from data_gen.examples import training_examples
 from data_gen.generated_text import generated_documents
 from data_gen.items import ProbeSettings, probe_prompts

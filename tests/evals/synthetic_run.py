@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 
 import yaml
 
-from evals.record import record_analysis
+from evals.run_folder.record import record_analysis
 from evals.stats.settings import AnalysisSettings
 
 ARMS = ("subject", "comparator")

@@ -8,7 +8,7 @@ import pyarrow.parquet
 import pytest
 from pytest import approx
 
-from data_gen.errors import InputError
+from data_gen.base.errors import InputError
 from evals.compare import compare
 from evals.results import Pair, read_results
 from tests.evals.outcomes import SETTINGS, judged, noisy_pair, results, save, save_pair

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from data_gen.errors import InputError
+from data_gen.base.errors import InputError
 from data_gen.own import formulas
 from evals.grader import grade
 

@@ -13,8 +13,10 @@ from tokenizers import (
     trainers,
 )
 
+from recovery.models import families
+
 KINDS = ("byte_level", "sentencepiece", "unigram")
-FAMILIES = ("qwen2", "llama", "mistral", "gpt2")
+FAMILIES = tuple(families.FAMILIES)
 
 ENGLISH = (
     "The quick brown fox jumps over the lazy dog. What is the sum of these numbers?",

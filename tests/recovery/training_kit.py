@@ -7,10 +7,13 @@ from unittest.mock import patch
 import torch
 from safetensors.torch import load_file
 
+from recovery.methods.grpo import shared_prompts
+from recovery.models.families import FAMILIES, Family
 from recovery.packing import attention
-from recovery.posttrain import shared_prompts
 from recovery.training.run import TrainingRun
 from recovery.training.settings import Compute, Optimiser
+
+PACKING_FAMILIES = [name for name, family in FAMILIES.items() if family.packs]
 
 
 def training_run(model, out, compute=None, **changes):
@@ -66,7 +69,7 @@ def training_passes():
 
 def plain_paths():
     """Treat every model as one of a family that has no fast path."""
-    return patch.object(attention, "PACKING_FAMILIES", frozenset())
+    return patch.object(attention, "family_of", lambda _: Family())
 
 
 @contextmanager

@@ -2,8 +2,17 @@
 
 from evals.report import phrases
 from evals.report.document import Document
-from evals.report.run_folder import RunFolder
-from evals.report.sections import accuracy, answer, cost, gsm8k, loss, provenance, setup, training
+from evals.report.sections import (
+    accuracy,
+    answer,
+    cost,
+    endpoints,
+    loss,
+    provenance,
+    setup,
+    training,
+)
+from evals.run_folder.reader import RunFolder
 
 
 def compose(report: dict, run: RunFolder) -> Document:
@@ -23,7 +32,7 @@ def compose(report: dict, run: RunFolder) -> Document:
             accuracy.breakdowns(report),
             answer.guards(report),
             accuracy.other_endpoints(report),
-            *gsm8k.gsm8k(report),
+            *endpoints.endpoints(report),
             training.training(report, run),
             training.samples(report),
             provenance.record(report),

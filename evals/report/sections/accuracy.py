@@ -7,7 +7,7 @@ from evals.arms import ARMS
 from evals.report import charts, phrases
 from evals.report.charts import Mark, Series
 from evals.report.document import Block, Cell, Chart, Group, Paragraph, Row, Section, Table
-from evals.report.drawing import GREY
+from evals.report.figures import GREY
 from evals.report.phrases import percent
 from evals.report.sections.answer import colour
 from evals.stats.verdict import p_value

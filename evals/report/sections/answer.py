@@ -16,7 +16,7 @@ from evals.report.document import (
     Table,
     Tone,
 )
-from evals.report.drawing import INK
+from evals.report.figures import INK
 from evals.stats.verdict import p_value
 
 

@@ -6,7 +6,7 @@ from evals.arms import ARMS
 from evals.report import charts, phrases
 from evals.report.charts import Mark, Series
 from evals.report.document import Block, Cell, Chart, Group, Paragraph, Row, Section, Table
-from evals.report.drawing import INK
+from evals.report.figures import INK
 from evals.report.phrases import tokens
 from evals.report.sections.answer import colour
 
@@ -119,6 +119,11 @@ def _budget(report: dict) -> Table:
         spent = [spending[key]["tokens"] for key in ("sweep", "signal") if spending[key]]
         return f"{sum(spent):,}" if spent else "no sweep"
 
+    teachers = "".join(
+        f" So are up to {one['teacher_tokens']:,} that the teacher of {name} read."
+        for name, one in report["spending"].items()
+        if one["teacher_tokens"]
+    )
     rows: list[Row] = [
         [
             phrases.label(report, name),
@@ -132,5 +137,6 @@ def _budget(report: dict) -> Table:
         ["Method", "Subject", "Comparator", "Sweep"],
         rows,
         "The cap is per method, arm and seed, in each arm's own tokens. With several seeds, the "
-        "largest count is shown. Tokens spent on choosing the settings are apart from it.",
+        "largest count is shown. Tokens spent on choosing the settings are apart from it."
+        + teachers,
     )

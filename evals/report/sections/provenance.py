@@ -7,7 +7,7 @@ import yaml
 from evals.report import phrases
 from evals.report.document import Block, Cell, Group, Listing, Paragraph, Row, Section, Table
 from evals.report.history import moment
-from evals.report.run_folder import RunFolder
+from evals.run_folder.reader import RunFolder
 
 
 def record(report: dict) -> Section:

@@ -16,8 +16,9 @@ from evals.report.document import (
     Section,
     Table,
 )
-from evals.report.run_folder import LoggedStep, Model, RunFolder, TrainingFacts
 from evals.report.sections.choices import choices
+from evals.run_folder.reader import RunFolder
+from evals.run_folder.schema import LoggedStep, ModelEntry, TrainingFacts
 
 _WORDINGS = {
     "training": "Post-training used wordings of its own, and none of the probe's formats.",
@@ -61,7 +62,7 @@ def training(report: dict, run: RunFolder) -> Section:
     return Section("training", "Training", blocks + choices(report))
 
 
-def _curves(run: RunFolder, name: str, title: str, models: list[Model]) -> Chart:
+def _curves(run: RunFolder, name: str, title: str, models: list[ModelEntry]) -> Chart:
     # The loss of a policy gradient hovers about zero and says nothing of progress.
     rewarded = run.training(models[0]).steps[0].reward is not None
     lines = []
@@ -84,7 +85,7 @@ def _curves(run: RunFolder, name: str, title: str, models: list[Model]) -> Chart
     return Chart(name, title, caption, draw, 2.5)
 
 
-def _summary(run: RunFolder, model: Model) -> Row:
+def _summary(run: RunFolder, model: ModelEntry) -> Row:
     stage = run.training(model)
     summary = stage.read("training.json", TrainingFacts)
     return [

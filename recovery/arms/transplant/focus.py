@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch.nn.functional import normalize
 
-from data_gen.errors import InputError
+from data_gen.base.errors import InputError
 from recovery.arms.transplant.methods import BLOCK_ROWS, Fvt, SourceRows, weighted_sums
 from recovery.arms.transplant.routes import Route, anchor_ids
 from recovery.arms.transplant.settings import TransplantSettings

@@ -4,23 +4,23 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
+from data_gen.base.errors import InputError, missing_extra
+from data_gen.base.files import PathText
 from data_gen.corpus.rows import read_rows
 from data_gen.corpus.settings import Source
 from data_gen.corpus.sources import blaming, source_parts
-from data_gen.errors import InputError, missing_extra
-from data_gen.files import PathText
-from recovery.model_folders import files
-from recovery.model_folders.contents import KNOWN_FAMILIES
+from recovery.models import files
+from recovery.models.families import FAMILIES
 from recovery.tokens.vocabulary import Vocabulary
 
 
 def check_family(folder: Path, name: PathText) -> None:
-    """Refuse a model whose vocabulary tables cannot be found by name, or not be averaged."""
+    """Refuse a model whose vocabulary tables were never tried, or cannot be averaged."""
     config = files.read_config(folder / files.CONFIG)
-    if config.get("model_type") not in KNOWN_FAMILIES:
+    if config.get("model_type") not in FAMILIES:
         raise InputError(
             f"{name} has the model_type {config.get('model_type')!r}. "
-            f"A transplant needs one of: {', '.join(KNOWN_FAMILIES)}."
+            f"A transplant needs one of: {', '.join(FAMILIES)}."
         )
     if config.get("quantization_config"):
         raise InputError(f"{name} is quantized. Transplant the unquantized model.")

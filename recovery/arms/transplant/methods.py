@@ -26,6 +26,7 @@ class SourceRows:
     """An embedding table, head or head bias of the source."""
 
     name: str
+    is_head: bool
     rows: torch.Tensor  # [source rows, width], in the checkpoint's dtype
     token_ids: torch.Tensor  # The rows that have a token; the others are padding.
 

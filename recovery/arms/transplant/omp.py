@@ -10,12 +10,11 @@ from pathlib import Path
 
 import torch
 
-from data_gen.errors import InputError
-from recovery.arms.transplant.checkpoint import Checkpoint
+from data_gen.base.errors import InputError
 from recovery.arms.transplant.methods import Filler, SourceRows, weighted_sums
 from recovery.arms.transplant.routes import Route, anchor_ids
 from recovery.arms.transplant.settings import TransplantSettings
-from recovery.model_folders import files
+from recovery.arms.transplant.tables import Tables
 from recovery.tokens.vocabulary import Vocabulary
 
 # Tokens pursued at once. Each holds a basis of `anchors` rows.
@@ -29,7 +28,7 @@ class Omp(Filler):
         self, source: Vocabulary, target: Vocabulary, settings: TransplantSettings, donor: Path
     ) -> None:
         super().__init__(source, target, settings)
-        self.donor = Checkpoint(donor)
+        self.donor = Tables(donor)
         ordinary = [i for i, spelling in enumerate(target.token_bytes) if spelling]
         self.donor.check_rows(ordinary[-1] + 1, donor)
         anchors = anchor_ids(source, target, settings)
@@ -44,8 +43,7 @@ class Omp(Filler):
         return [Route("omp")] * len(target_ids)
 
     def rows(self, table: SourceRows, routes: dict[int, Route]) -> torch.Tensor:
-        heads = (files.HEAD, files.HEAD_BIAS)
-        name = self.donor.table_name(head=table.name in heads)
+        name = self.donor.table_name(head=table.is_head)
         if name not in self._solved:
             self._solved[name] = self._solve(name)
         source_ids, weights = (part[list(routes)] for part in self._solved[name])

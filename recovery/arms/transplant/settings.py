@@ -4,8 +4,8 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from data_gen.base.settings import Settings
 from data_gen.corpus.settings import Source
-from data_gen.settings import Settings
 
 ANCHORS = 64
 

@@ -9,11 +9,11 @@ from typing import Any, get_args
 
 import torch
 
-from data_gen.errors import InputError
-from data_gen.files import PathText, user_path, write_json
-from data_gen.format_version import FORMAT_VERSION
-from data_gen.validation import validate
-from recovery.arms.transplant.checkpoint import Checkpoint
+from data_gen.base.destinations import all_or_nothing, check_free
+from data_gen.base.errors import InputError
+from data_gen.base.files import PathText, user_path, write_json
+from data_gen.base.format_version import FORMAT_VERSION
+from data_gen.base.validation import validate
 from recovery.arms.transplant.focus import Focus
 from recovery.arms.transplant.inputs import (
     check_donor,
@@ -26,8 +26,8 @@ from recovery.arms.transplant.methods import BLOCK_ROWS, METHODS, Filler, Source
 from recovery.arms.transplant.omp import Omp
 from recovery.arms.transplant.routes import Route, RouteName, shared_routes
 from recovery.arms.transplant.settings import ANCHORS, TransplantSettings
-from recovery.model_folders import hub
-from recovery.model_folders.new_folder import all_or_nothing, check_empty
+from recovery.arms.transplant.tables import Tables
+from recovery.models import files, hub
 from recovery.tokens.vocabulary import Vocabulary
 
 SUMMARY = "transplant.json"
@@ -72,7 +72,7 @@ def swap(
     documents: Iterable[str],
 ) -> dict[str, Any]:
     """The same with FOCUS's text as `documents`, so that a study can give its own."""
-    check_empty(out)
+    check_free(out)
     target = Vocabulary.load(hub.fetch(tokenizer, weights=False))
     if settings.method == "focus":
         check_focus_installed()
@@ -80,9 +80,9 @@ def swap(
         check_donor(hub.fetch(settings.donor, weights=False), target)  # Before the long download.
     if not hub.is_local(model):
         check_family(hub.fetch(model, weights=False), model)
-    checkpoint = Checkpoint(hub.fetch(model, weights=True))
-    source = Vocabulary.load(checkpoint.folder)
-    checkpoint.check_rows(source.size, model)
+    tables = Tables(hub.fetch(model, weights=True))
+    source = Vocabulary.load(tables.folder)
+    tables.check_rows(source.size, model)
     filler = _method(source, target, settings, documents)
     shared = shared_routes(source, target, settings)
     new_ids = [i for i in range(target.size) if i not in shared]
@@ -94,14 +94,14 @@ def swap(
         "format_version": FORMAT_VERSION,
         **settings.choices,
         "source_vocabulary": source.size,
-        "source_rows": checkpoint.rows,
+        "source_rows": tables.rows,
         "target_vocabulary": target.size,
-        "tied": checkpoint.tied,
+        "tied": tables.tied,
         "routes": {name: counts[name] for name in get_args(RouteName) if name not in foreign},
         "warnings": _warnings(source, target) + filler.warnings,
     }
-    with all_or_nothing(out) as draft:
-        checkpoint.write(draft, partial(_rebuild, filler, shared, new), target.size)
+    with all_or_nothing(out, last=files.CONFIG) as draft:
+        tables.write(draft, partial(_rebuild, tables, filler, shared, new), target.size)
         target.save(draft)
         _write_routes(draft / ROUTES, target, routes)
         write_json(draft / SUMMARY, summary)
@@ -119,14 +119,24 @@ def _method(
 
 
 def _rebuild(
-    method: Filler, shared: dict[int, Route], new: dict[int, Route], name: str, old: torch.Tensor
+    tables: Tables,
+    method: Filler,
+    shared: dict[int, Route],
+    new: dict[int, Route],
+    name: str,
+    old: torch.Tensor,
 ) -> torch.Tensor:
     """The target's table, in the dtype of the source's. A bias is a table one column wide."""
     source = method.source
     has_token = [
         b is not None or i in source.special_tokens for i, b in enumerate(source.token_bytes)
     ]
-    table = SourceRows(name, old.reshape(len(old), -1), torch.tensor(has_token).nonzero().flatten())
+    table = SourceRows(
+        name,
+        tables.is_head(name),
+        old.reshape(len(old), -1),
+        torch.tensor(has_token).nonzero().flatten(),
+    )
     if not table.mean.isfinite().all():
         raise InputError(f"{source.origin} has NaN or infinite embeddings. Use another checkpoint.")
     rows = table.mean.to(old.dtype).repeat(method.target.size, 1)

@@ -8,27 +8,30 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from data_gen.errors import InputError, missing_extra
-from data_gen.files import PathText, read_json, user_path, write_json
-from data_gen.format_version import FORMAT_VERSION
-from data_gen.validation import validate
+from data_gen.base.destinations import writing
+from data_gen.base.errors import InputError, missing_extra
+from data_gen.base.files import PathText, read_json, user_path, write_json
+from data_gen.base.format_version import FORMAT_VERSION
+from data_gen.base.validation import validate
+from evals.run_folder.reader import read_index
 from recovery.compute import devices, stops
 from recovery.compute.progress import Display
 from recovery.diagnosis.doctor import machine
 from recovery.inference.engines import available_engine, check_engine
-from recovery.model_folders import hub
-from recovery.model_folders.known_shapes import QWEN_1_5B, known_config
-from recovery.recipe.loading import Overrides, apply_overrides, load_recipe
-from recovery.recipe.schema import Recipe
+from recovery.models import hub
+from recovery.models.known_shapes import QWEN_1_5B, known_config
+from recovery.recipe.loader import Overrides, apply_overrides, load_recipe
+from recovery.recipe.schema import recipe_class
 from recovery.selftest.checks import Check, Finding, Skipped, attempt, run_apart
 from recovery.study import hardware
 from recovery.study.disk import disk_needs
-from recovery.study.estimates import WORK_KINDS, Estimator, Shape, work_kind
-from recovery.study.folder import check_usable, read_index
-from recovery.study.graph import Study, build_study
+from recovery.study.estimates import WORK_KINDS, Estimator, Shape
+from recovery.study.graph import build_study
+from recovery.study.index import check_usable
 from recovery.study.measurements import DOCTOR_FILE, shaping_model, speed_settings, workload
 from recovery.study.preflight import SHORT_CHECKS
-from recovery.study.running import open_study
+from recovery.study.runner import open_study
+from recovery.study.study import Study
 
 # On a CPU, a larger model would take many minutes to measure.
 _MOST_CPU_PARAMETERS = 50_000_000
@@ -84,7 +87,7 @@ def _any_study(overrides: Overrides) -> Study:
     values = load_recipe("demo").model_dump(mode="json")
     values["compute"] = {"precision": "bf16" if devices.on_gpu() else "fp32"}
     apply_overrides(values, overrides)
-    recipe = validate(Recipe, values)
+    recipe = validate(recipe_class(values), values)
     engine = available_engine() if recipe.compute.engine == "auto" else recipe.compute.engine
     return build_study(recipe, engine, recipe.compute.probe_engine)
 
@@ -99,11 +102,9 @@ def _check_own_file(root: Path) -> None:
 
 def _scratch(root: Path) -> tempfile.TemporaryDirectory[str]:
     """In the run folder, since its file system is among the things to try."""
-    try:
+    with writing(root):
         root.mkdir(parents=True, exist_ok=True)
         return tempfile.TemporaryDirectory(prefix=".doctor-", dir=root)
-    except OSError as error:
-        raise InputError(f"--out {root} cannot be written: {error.strerror}") from None
 
 
 @dataclass
@@ -129,9 +130,7 @@ class _Examination:
 
     @cached_property
     def estimator(self) -> Estimator:
-        from transformers import AutoConfig
-
-        shape = self.real_config and Shape.of(AutoConfig.for_model(**self.real_config))
+        shape = self.real_config and Shape.of(self.real_config)
         return Estimator(shape or None, self.study.recipe.compute)
 
     def checks(self, device: Check) -> Iterator[Check]:
@@ -140,7 +139,7 @@ class _Examination:
         yield attempt("driver", machine.driver)
         yield attempt("locks", partial(machine.locks, self.scratch))
         yield attempt("disk", self._disk)
-        kinds = {work_kind(stage) for stage in self.study.stages.values()}
+        kinds = {stage.work for stage in self.study.stages.values()}
         speeds = [f"speed of {kind}" for kind in WORK_KINDS if kind in kinds]
         if device.status == "failed":
             names = ("compiler", *SHORT_CHECKS, "two ranks", "vllm", *speeds)
@@ -166,7 +165,7 @@ class _Examination:
 
     def _disk(self) -> Finding:
         has_index = self.is_named and (self.root / "study.json").is_file()
-        finished = read_index(self.root)["stages"] if has_index else {}
+        finished = read_index(self.root).stages if has_index else {}
         pending = [stage for stage in self.study.stages.values() if not finished.get(stage.name)]
         needs = {k: disk_needs(self.study, pending, self.estimator, k) for k in ("all", "needed")}
         peaks = {keep: size["peak_bytes"] for keep, size in needs.items() if size}

@@ -12,17 +12,17 @@ from typing import Any
 
 import psutil
 
-from data_gen.leases import Leases
+from data_gen.base.leases import Leases
 from recovery.compute import devices
 from recovery.compute.children import child_environment
 from recovery.compute.compilers import check_compiler
 from recovery.selftest.checks import Failed, Finding, Skipped
+from recovery.stages.outputs import package_versions
 from recovery.study.hardware import all_processes, compilers_needed
-from recovery.study.outputs import package_versions
 from recovery.training.settings import Compute
 
 _TRY_LOCK = (
-    "import pathlib, sys; from data_gen.leases import Leases; "
+    "import pathlib, sys; from data_gen.base.leases import Leases; "
     "print(Leases().try_take(pathlib.Path(sys.argv[1])) is not None)"
 )
 

@@ -1,0 +1,1 @@
+"""Plumbing that everything else imports: errors, files, settings, hashes and tables."""

@@ -1,0 +1,87 @@
+"""Our own files, which are whole or absent whenever the process dies."""
+
+import filecmp
+import json
+import os
+import sys
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from data_gen.base.errors import InputError
+
+PathText = str | os.PathLike[str]
+BACKSLASH_REMEDY = "In double quotes a backslash is an escape: write a path with / or 'like this'."
+_NAME_BYTES = 255
+
+
+def user_path(path: PathText) -> Path:
+    """With `~` expanded. Path's own method raises on a name such as ~draft.csv."""
+    expanded = Path(os.path.expanduser(path))  # noqa: PTH111
+    if not os.fspath(path):
+        raise InputError("a path is empty, as after an unset variable. Check the path.")
+    shown = f"{os.fspath(path)!r:.80}"
+    if any(character < " " for character in str(expanded)):
+        raise InputError(f"the path {shown} holds a control character. {BACKSLASH_REMEDY}")
+    try:
+        names = [name.encode(sys.getfilesystemencoding()) for name in expanded.parts]
+    except UnicodeEncodeError:
+        raise InputError(
+            f"the path {shown} cannot be written in this locale. Set PYTHONUTF8=1, or rename it."
+        ) from None
+    if any(len(name) > _NAME_BYTES for name in names):
+        raise InputError(f"the path {shown} has a name of over {_NAME_BYTES} bytes. Shorten it.")
+    return expanded
+
+
+def refuse_edited_copy(own: Path, shipped: Path, what: str) -> None:
+    """Using the shipped file by its bare name would silently skip the edits in `own`."""
+    if own.is_file() and not filecmp.cmp(own, shipped, shallow=False):
+        raise InputError(
+            f"{shipped.stem!r} names the shipped {what}, but there is also {own}. "
+            f"Write {own.name} to use that file, or rename it."
+        )
+
+
+def flush_to_disk(paths: Iterable[Path]) -> None:
+    """Call it before marking files as whole, or a power cut can leave the mark without them."""
+    for path in filter(Path.is_file, paths):
+        with path.open("rb+") as file:
+            os.fsync(file.fileno())
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A draft to write to, which takes the path's place if no error comes."""
+    # Unique, because jobs on several machines may share the folder.
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        yield draft
+        flush_to_disk([draft])
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, text: str) -> None:
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8", newline="\n")
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_atomically(path, json.dumps(value, indent=2, allow_nan=False) + "\n")
+
+
+def write_lines(path: Path, rows: Iterable[Any]) -> None:
+    """As JSON Lines."""
+    with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="\n") as file:
+        file.writelines(json.dumps(row) + "\n" for row in rows)
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path} is missing or damaged: {error}") from None

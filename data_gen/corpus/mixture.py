@@ -1,0 +1,227 @@
+"""The corpus stage: held-out text, then shards of steps, with a cursor after each shard."""
+
+import hashlib
+import json
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
+from pathlib import Path
+from typing import Any, TypeVar
+
+from tokenizers import Tokenizer
+
+from data_gen.base.errors import InputError
+from data_gen.base.files import replacing, write_json
+from data_gen.base.format_version import FORMAT_VERSION
+from data_gen.corpus import shards
+from data_gen.corpus.documents import Bookmark, Documents, identity
+from data_gen.corpus.overlap import Overlap
+from data_gen.corpus.pieces import plain_tokenizer
+from data_gen.corpus.settings import Origin, Screen, Source
+from data_gen.corpus.sources import (
+    blaming,
+    exclusions,
+    on_hub,
+    resolve_revision,
+    screen_texts,
+    source_files,
+    source_parts,
+)
+from data_gen.corpus.steps import Cursor, Feed, next_step
+
+# A kill loses at most one shard of work.
+SHARD_BYTES = 32_000_000
+
+_CURSOR = "cursor.json"
+_Origin = TypeVar("_Origin", bound=Origin)
+
+
+@dataclass
+class _Done:
+    """The finished shards of one job, and where they leave each source."""
+
+    job: str
+    cursors: dict[str, Cursor]
+    shard_steps: list[int] = field(default_factory=list)
+
+    @property
+    def tokens(self) -> int:
+        return sum(cursor.tokens for cursor in self.cursors.values())
+
+
+def build_corpus(
+    sources: Mapping[str, Source],
+    tokenizer: Tokenizer,
+    *,
+    steps: int,
+    step_tokens: int,
+    held_out_bytes: int,
+    seed: int,
+    screen: Screen | None,
+    out: Path,
+    progress: Callable[[int], None],
+    held_out_elsewhere: Sequence[str] = (),
+) -> dict[str, Any]:
+    """Write a corpus to `out`, going on from an interrupted run's work, and return its summary.
+
+    `progress` is told of base tokens as they are added, those of the earlier run first.
+    """
+    if not sources:
+        raise InputError("The corpus has no source. Add one with a `path` or a `dataset`.")
+    documents, reserves = {}, {}
+    # In name order, so the order of a recipe's keys changes nothing.
+    for name in sorted(sources):
+        with blaming(f"Corpus source `{name}`"):
+            source = _pinned(sources[name])
+            documents[name] = Documents(source, source_parts(source))
+            reserves[name] = documents[name].held_out(held_out_bytes)
+    sources = {name: documents[name].source for name in documents}
+    screen = _pinned(screen) if screen and steps else None
+    overlap = Overlap(screen_texts(screen)) if screen else None
+    held_out = _held_out(sources, reserves, held_out_bytes)
+    kept_out = [*reserves.values(), *held_out.values(), held_out_elsewhere]
+    reserved = {identity(text) for texts in kept_out for text in texts}
+    shares = _shares(sources)
+    tokenizer = plain_tokenizer(tokenizer)
+
+    job = _job(sources, screen, tokenizer, [steps, step_tokens, held_out_bytes, seed])
+    done = _resume(out, job) or _start(out, _Done(job, dict.fromkeys(sources, Cursor())))
+    if done.tokens:
+        progress(done.tokens)
+    feeds = {
+        name: Feed(
+            name,
+            documents[name].training(cursor.bookmark, seed, reserved, overlap),
+            tokenizer,
+            cursor,
+            round(shares[name] * steps * step_tokens),
+        )
+        for name, cursor in done.cursors.items()
+    }
+    step = sum(done.shard_steps)
+    while step < steps:
+        path = shards.shard_path(out, len(done.shard_steps))
+        with replacing(path) as draft, draft.open("wb") as shard:
+            while step < steps and shard.tell() < SHARD_BYTES:
+                step += 1
+                pieces = next_step(feeds, shares, step * step_tokens, seed)
+                if not pieces:
+                    raise InputError(
+                        f"A step of {step_tokens} tokens cannot hold the next character. "
+                        "Raise `step_tokens`."
+                    )
+                before = done.tokens
+                done.cursors = {name: feed.cursor for name, feed in feeds.items()}
+                shard.write(shards.Step(done.tokens - before, pieces).line())
+                progress(done.tokens - before)
+        done.shard_steps.append(step - sum(done.shard_steps))
+        write_json(out / _CURSOR, vars(done))
+
+    summary = {
+        "format_version": FORMAT_VERSION,
+        "steps": steps,
+        "step_tokens": step_tokens,
+        "seed": seed,
+        "tokens": done.tokens,
+        "sources": {
+            name: _source_summary(name, source, shares[name], done.cursors[name])
+            for name, source in sources.items()
+        },
+        "screen": {"revision": resolve_revision(screen)} if screen else None,
+        "held_out": {
+            language: {"documents": len(texts), "bytes": sum(len(text.encode()) for text in texts)}
+            for language, texts in held_out.items()
+        },
+        "shard_steps": done.shard_steps,
+    }
+    write_json(out / shards.HELD_OUT, held_out)
+    write_json(out / shards.SUMMARY, summary)
+    (out / _CURSOR).unlink(missing_ok=True)
+    return summary
+
+
+def _pinned(origin: _Origin) -> _Origin:
+    if not on_hub(origin):
+        return origin
+    return origin.model_copy(update={"revision": resolve_revision(origin)})
+
+
+def _shares(sources: Mapping[str, Source]) -> dict[str, Fraction]:
+    written = {name: Fraction(str(source.share)) for name, source in sources.items()}
+    return {name: share / sum(written.values()) for name, share in written.items()}
+
+
+def _job(
+    sources: Mapping[str, Source], screen: Screen | None, tokenizer: Tokenizer, sizes: list[int]
+) -> str:
+    """A digest of all that decides the output, so that no cursor is applied to other text."""
+
+    def describe(origin: Origin) -> list[Any]:
+        stats = [file.stat() for file in source_files(origin)]
+        return [origin.model_dump(), [(stat.st_size, stat.st_mtime_ns) for stat in stats]]
+
+    described = {name: describe(source) for name, source in sources.items()}
+    job = [FORMAT_VERSION, described, screen and describe(screen), tokenizer.to_str(), sizes]
+    return hashlib.sha256(json.dumps(job).encode()).hexdigest()
+
+
+def _resume(out: Path, job: str) -> _Done | None:
+    try:
+        saved = json.loads((out / _CURSOR).read_bytes())
+    except (FileNotFoundError, ValueError):
+        return None
+    written = range(len(saved["shard_steps"]))
+    if saved["job"] != job or not all(shards.shard_path(out, index).exists() for index in written):
+        return None
+    cursors = {
+        name: Cursor(Bookmark(*bookmark), *counts)
+        for name, (bookmark, *counts) in saved["cursors"].items()
+    }
+    shards.remove(out)
+    return _Done(job, cursors, saved["shard_steps"])
+
+
+def _start(out: Path, done: _Done) -> _Done:
+    out.mkdir(parents=True, exist_ok=True)
+    shards.remove(out, _CURSOR, shards.SUMMARY, "steps-[0-9]*.jsonl")
+    return done
+
+
+def _held_out(
+    sources: Mapping[str, Source], reserves: Mapping[str, list[str]], size_bytes: int
+) -> dict[str, list[str]]:
+    """Each language's text, in equal parts from its sources and cut to size."""
+    languages = {name: source.language or name for name, source in sources.items()}
+    held_out: dict[str, list[str]] = {}
+    for name, language in languages.items():
+        room = size_bytes // list(languages.values()).count(language)
+        for text in reserves[name]:
+            if fitting := text.encode()[: max(room, 0)].decode(errors="ignore"):
+                held_out.setdefault(language, []).append(fitting)
+            room -= len(text.encode())
+    return held_out
+
+
+def _source_summary(name: str, source: Source, share: Fraction, cursor: Cursor) -> dict[str, Any]:
+    filtered_by: dict[str, dict[str, int]] = {}
+    for (dotted, value), count in zip(exclusions(source), cursor.bookmark.filtered, strict=False):
+        filtered_by.setdefault(dotted, {})[value] = count
+        if count == 0:
+            logging.getLogger(__name__).warning(
+                "Corpus source `%s`: `exclude` met no row whose %s is %s. Check the spelling.",
+                name,
+                dotted,
+                value,
+            )
+    return {
+        "share": float(share),
+        "revision": resolve_revision(source),
+        "tokens": cursor.tokens,
+        "documents": cursor.documents,
+        "filtered": sum(cursor.bookmark.filtered),
+        "filtered_by": filtered_by,
+        "screened": cursor.bookmark.screened,
+        "empty": cursor.bookmark.empty,
+        "held_out": cursor.bookmark.held_out,
+    }

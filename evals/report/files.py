@@ -1,0 +1,45 @@
+"""Run folder to findings, findings to one Document, and that to files."""
+
+import json
+from contextlib import ExitStack
+from pathlib import Path
+
+from data_gen.base.destinations import check_free
+from data_gen.base.errors import InputError
+from data_gen.base.files import replacing
+from evals.report.as_html import as_html
+from evals.report.as_markdown import as_markdown
+from evals.report.bundle import write_bundle
+from evals.report.content import gather
+from evals.report.sections import compose
+from evals.run_folder.reader import read_run_folder
+
+
+def write_report(folder: Path, bundle: Path | None) -> dict:
+    run = read_run_folder(folder)
+    if bundle is not None:
+        check_free(bundle)
+    report = gather(run)
+    document = compose(report, run)
+    files = {
+        "report.html": as_html(document).encode(),
+        "report.md": as_markdown(document).encode(),
+        "report.json": (json.dumps(report, indent=2, allow_nan=False) + "\n").encode(),
+    }
+    _replace(folder, files)
+    if bundle is not None:
+        write_bundle(run, report, document, files, bundle)
+    return report
+
+
+def _replace(folder: Path, files: dict[str, bytes]) -> None:
+    """All are written before any is replaced, so that a full disk leaves the old report whole."""
+    try:
+        with ExitStack() as drafts:
+            for name, content in files.items():
+                drafts.enter_context(replacing(folder / name)).write_bytes(content)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write the report in {folder}: {error.strerror}. "
+            "Copy the folder to a place with room that you can write to."
+        ) from None

@@ -1,0 +1,196 @@
+"""Reads a run folder or a bundle, and refuses one that cannot give a true report."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from data_gen.base.errors import InputError
+from data_gen.base.format_version import refuse_newer
+from evals.arms import ARMS
+from evals.results import Pair, Results, read_results
+from evals.run_folder.schema import INDEX, MANIFEST, LoggedStep, Manifest, ModelEntry, StudyIndex
+
+_COLUMNS = ("task", "problem", "prompt", "answer", "extracted")
+_RESTORE = "Restore it from a copy, or delete its stage's folder and repeat `recovery run`."
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class FinishedStage:
+    folder: Path
+    manifest: Manifest
+
+    def has(self, name: str) -> bool:
+        return (self.folder / name).is_file()
+
+    def read(self, name: str, shape: type[T]) -> T:
+        return _read(self.folder / name, shape)
+
+    def results(self) -> Results:
+        results = read_results(self.folder / "results.jsonl")
+        if missing := [name for name in _COLUMNS if not results.has(name)]:
+            raise InputError(f"{results.source} has no column {missing[0]!r}. {_RESTORE}")
+        return results
+
+    @cached_property
+    def steps(self) -> list[LoggedStep]:
+        path = self.folder / "metrics.jsonl"
+        lines = enumerate(_bytes(path).splitlines(), start=1)
+        shape = TypeAdapter(LoggedStep)
+        return [_parse(line, shape, f"{path}, line {n}") for n, line in lines if line.strip()]
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    folder: Path
+    study: StudyIndex
+    stages: dict[str, FinishedStage]
+    # Finished stages that the current study does not use, oldest first.
+    unused: list[FinishedStage]
+
+    def models(self, role: str, **fields: Any) -> list[ModelEntry]:
+        found = [
+            model
+            for model in self.study.models
+            if model.role == role and all(getattr(model, key) == fields[key] for key in fields)
+        ]
+        return sorted(found, key=lambda model: (model.seed or 0, model.step or 0))
+
+    def model(self, role: str, **fields: Any) -> ModelEntry:
+        found = self.models(role, **fields)
+        if len(found) != 1:
+            which = ", ".join(f"{key} {value}" for key, value in {"role": role, **fields}.items())
+            raise InputError(
+                f"{self.folder / 'study.json'} lists {len(found)} models with {which}, and the "
+                "report needs exactly one. Repeat `recovery run` to write the file anew."
+            )
+        return found[0]
+
+    def arms(self, role: str, **fields: Any) -> dict[str, ModelEntry]:
+        """An arm that a method does not train stands as it was before."""
+        trained = self.study.method(fields["method"]).arms if "method" in fields else ARMS
+        return {
+            arm: self.model(role, arm=arm, **fields)
+            if arm in trained
+            else self.model("before", arm=arm)
+            for arm in ARMS
+        }
+
+    def pair(self, role: str, **fields: Any) -> Pair:
+        return Pair(*map(self.results, self.arms(role, **fields).values()))
+
+    def results(self, model: ModelEntry) -> Results:
+        return self.stages[model.probe].results()
+
+    def bits_per_byte(self, model: ModelEntry) -> dict[str, float]:
+        return self.stages[model.probe].read("bits_per_byte.json", dict[str, float])
+
+    def training(self, model: ModelEntry) -> FinishedStage:
+        if model.training is None:
+            raise InputError(
+                f"{self.folder / 'study.json'} names no training stage for {model.probe}, so its "
+                "tokens cannot be checked. Repeat `recovery run` to write the file anew."
+            )
+        return self.stages[model.training]
+
+    @property
+    def methods(self) -> list[str]:
+        """The declared methods, then the exploratory ones."""
+        trained = [model.method or "" for model in self.study.models if model.role == "after"]
+        return list(dict.fromkeys(self.study.methods + trained))
+
+    def seeds(self, method: str) -> list[int | None]:
+        return list(dict.fromkeys(model.seed for model in self.models("after", method=method)))
+
+
+def read_index(folder: Path) -> StudyIndex:
+    if not (folder / INDEX).is_file():
+        fault = "it has no study.json" if folder.is_dir() else "there is no such folder"
+        raise InputError(
+            f"{folder} is not a run folder: {fault}. Give the --out folder of `recovery run`, "
+            "or a bundle."
+        )
+    remedy = "If a study wrote it, move it away and repeat `recovery run`, which writes it anew."
+    return _read(folder / INDEX, StudyIndex, remedy)
+
+
+def read_manifest(folder: Path) -> Manifest:
+    return _read(folder / MANIFEST, Manifest)
+
+
+def read_run_folder(folder: Path) -> RunFolder:
+    study = read_index(folder)
+    named = [
+        name
+        for model in study.models
+        for name in (model.training, model.probe, *model.endpoints.values())
+        if name
+    ]
+    paths = dict.fromkeys(named) | study.stages
+    finished = {
+        name: folder / path
+        for name, path in study.stages.items()
+        if path and (folder / path / "manifest.json").is_file()
+    }
+    if missing := [name for name in paths if name not in finished]:
+        more = f" and {len(missing) - 8} more" if len(missing) > 8 else ""
+        raise InputError(
+            f"The study in {folder} is unfinished. Missing stages: {', '.join(missing[:8])}{more}. "
+            "Repeat `recovery run` with the same recipe and --out to finish it."
+        )
+    others = [
+        _stage(manifest.parent)
+        for manifest in sorted((folder / "stages").glob("*/manifest.json"))
+        if manifest.parent not in finished.values() and not _unfinished(manifest.parent.name)
+    ]
+    run = RunFolder(
+        folder,
+        study,
+        {name: _stage(path) for name, path in finished.items()},
+        sorted(others, key=lambda stage: stage.manifest.finished),
+    )
+    if untrained := [method for method in study.methods if not run.seeds(method)]:
+        raise InputError(
+            f"{folder / 'study.json'} declares {untrained[0]}, but lists no model trained by it. "
+            "Repeat `recovery run` to finish the study."
+        )
+    return run
+
+
+def _unfinished(name: str) -> bool:
+    after_fingerprint = name.rpartition("-")[2]
+    return ".partial" in after_fingerprint or ".lock" in after_fingerprint
+
+
+def _stage(folder: Path) -> FinishedStage:
+    return FinishedStage(folder, read_manifest(folder))
+
+
+def _read(path: Path, shape: type[T], remedy: str = _RESTORE) -> T:
+    return _parse(_bytes(path), TypeAdapter(shape), str(path), remedy)
+
+
+def _bytes(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. {_RESTORE}") from None
+
+
+def _parse(text: bytes, shape: TypeAdapter[T], where: str, remedy: str = _RESTORE) -> T:
+    try:
+        content = json.loads(text)
+    except ValueError as error:
+        raise InputError(f"{where} is not valid JSON: {error}. {remedy}") from None
+    refuse_newer(content, where)
+    try:
+        return shape.validate_python(content)
+    except ValidationError as error:
+        first = error.errors()[0]
+        field = ".".join(map(str, first["loc"])) or "its content"
+        raise InputError(f"{where}: {field}: {first['msg']}. {remedy}") from None

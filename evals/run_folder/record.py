@@ -1,0 +1,82 @@
+"""The record of the analysis: what was decided before results were seen, and what changed later.
+
+It guards against forgetting, not against fraud: whoever owns the folder can edit the file.
+"""
+
+import json
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from pydantic import AwareDatetime, BaseModel, ValidationError
+
+from data_gen.base.errors import InputError
+from data_gen.base.files import replacing
+from data_gen.base.format_version import FORMAT_VERSION, refuse_newer
+from data_gen.base.hashing import hash_value
+from data_gen.base.leases import lease
+
+RECORD = "analysis.jsonl"
+
+
+class Entry(BaseModel):
+    format_version: int
+    recorded: AwareDatetime
+    hash: str
+    settings: dict[str, Any]
+
+
+def record_analysis(folder: Path, settings: dict) -> None:
+    """Append the settings to the folder's record, unless they are its last entry already."""
+    plain = json.loads(json.dumps(settings, allow_nan=False))
+    digest = hash_value(plain)
+    path = folder / RECORD
+    folder.mkdir(parents=True, exist_ok=True)
+    with lease(folder / f".{RECORD}.lease"):
+        entries = read_record(folder)
+        if entries and entries[-1].hash == digest:
+            return
+        entry = Entry(
+            format_version=FORMAT_VERSION, recorded=datetime.now(UTC), hash=digest, settings=plain
+        )
+        earlier = path.read_bytes().rstrip() + b"\n" if entries else b""
+        # Replaced whole, so that a killed job leaves no half line and a reader sees none.
+        with replacing(path) as draft:
+            draft.write_bytes(earlier + json.dumps(entry.model_dump(mode="json")).encode() + b"\n")
+
+
+def read_record(folder: Path) -> list[Entry]:
+    """The entries in the order written; none when nothing was recorded."""
+    path = folder / RECORD
+    if not path.exists():
+        return []
+    entries = []
+    for number, line in enumerate(path.read_bytes().splitlines(), start=1):
+        if line.strip():
+            entries.append(_read_entry(line, f"{path}, line {number}"))
+    return entries
+
+
+def changed_keys(old: dict[str, Any], new: dict[str, Any], prefix: str = "") -> list[dict]:
+    """Each dotted key that differs, with `from` and `to`; a side that lacks the key is left out."""
+    changes = []
+    for key in sorted(old.keys() | new.keys()):
+        sides = {side: at[key] for side, at in (("from", old), ("to", new)) if key in at}
+        if len(sides) == 2 and all(isinstance(value, dict) for value in sides.values()):
+            changes += changed_keys(old[key], new[key], f"{prefix}{key}.")
+        elif len(sides) == 1 or hash_value(old[key]) != hash_value(new[key]):
+            changes.append({"key": prefix + key, **sides})
+    return changes
+
+
+def _read_entry(line: bytes, where: str) -> Entry:
+    remedy = "Restore the file from a copy, or move it away to start a new record."
+    try:
+        content = json.loads(line)
+        refuse_newer(content, where)
+        entry = Entry.model_validate(content)
+    except (json.JSONDecodeError, UnicodeDecodeError, ValidationError):
+        raise InputError(f"{where} is not an entry of the analysis record. {remedy}") from None
+    if entry.hash != hash_value(entry.settings):
+        raise InputError(f"{where} was edited: its settings do not match its hash. {remedy}")
+    return entry

@@ -1,0 +1,164 @@
+"""The files of a run folder. A study writes by these classes, and the report reads by them."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, StringConstraints, model_validator
+
+from data_gen.base.files import write_json
+from data_gen.base.format_version import FORMAT_VERSION
+from evals.arms import ARMS
+from evals.stats.settings import AnalysisSettings
+
+INDEX, MANIFEST, RECIPE = "study.json", "manifest.json", "recipe.yaml"
+REPORTS = ("report.json", "report.md", "report.html")
+# All that the report reads of a stage, and so all that a bundle holds of it.
+STAGE_FILES = (
+    *(MANIFEST, "results.jsonl", "bits_per_byte.json", "metrics.jsonl", "training.json"),
+    *("problems.json", "rate.json", "signal.json", "groups.jsonl"),
+)
+
+Role = Literal["base", "before", "after", "checkpoint", "rescue"]
+# A bundle may come from a stranger, so a stage must not point outside it.
+StageFolder = Annotated[str, StringConstraints(pattern=r"^stages/[^/\\.][^/\\]*$")]
+Time = Annotated[datetime, AfterValidator(lambda at: at if at.tzinfo else at.replace(tzinfo=UTC))]
+
+
+def write_checked(path: Path, shape: type[BaseModel], content: dict[str, Any]) -> None:
+    """As it is given, since its bytes may be a later stage's input."""
+    shape.model_validate(content)
+    write_json(path, content)
+
+
+class ModelEntry(BaseModel):
+    """A scored model: its place in the report, and the names of its stages."""
+
+    role: Role
+    probe: str
+    training: str | None = None
+    arm: str | None = None
+    method: str | None = None
+    seed: int | None = None
+    # A checkpoint's number, and the step after which it was taken.
+    checkpoint: int | None = None
+    step: int | None = None
+    endpoints: dict[str, str] = {}
+    # Format 1 began with this one endpoint.
+    gsm8k: str | None = None
+
+    @model_validator(mode="after")
+    def _both_spellings(self) -> Self:
+        self.endpoints = ({"gsm8k": self.gsm8k} if self.gsm8k else {}) | self.endpoints
+        self.gsm8k = self.endpoints.get("gsm8k")
+        return self
+
+
+class MethodEntry(BaseModel):
+    arms: tuple[str, ...] = ARMS
+    # Whether its models load without the method's code, and so can be exported.
+    is_plain: bool
+
+
+class EndpointEntry(BaseModel):
+    title: str
+    note: str = ""
+
+
+class StudyIndex(BaseModel):
+    format_version: int = FORMAT_VERSION
+    name: str
+    note: str = ""
+    recipe: dict[str, Any]
+    analysis: AnalysisSettings
+    # Those that the verdict covers.
+    methods: list[str]
+    method_entries: dict[str, MethodEntry] = {}
+    endpoint_entries: dict[str, EndpointEntry] = {"gsm8k": EndpointEntry(title="GSM8K")}
+    budget_tokens: int
+    training_wordings: Literal["training", "probe", "both", "file"]
+    # Where each finished stage lies, and where each unfinished one will whose inputs are finished.
+    stages: dict[str, StageFolder | None]
+    ready: dict[str, StageFolder] = {}
+    output_hashes: dict[str, str] = {}
+    models: list[ModelEntry]
+
+    def method(self, name: str) -> MethodEntry:
+        return self.method_entries.get(name) or MethodEntry(is_plain=name in self.methods)
+
+
+class StageCost(BaseModel):
+    seconds: float
+    device: str
+    processes: int
+
+
+class OutputFile(BaseModel):
+    sha256: str
+    bytes: int | None = None
+
+
+class Manifest(BaseModel):
+    format_version: int = FORMAT_VERSION
+    stage: str
+    fingerprint: str
+    version: int
+    settings: dict[str, Any]
+    inputs: dict[str, Any]
+    outputs: dict[str, OutputFile] = {}
+    output_hash: str
+    packages: dict[str, str]
+    finished: Time
+    cost: StageCost
+
+
+class LoggedStep(BaseModel):
+    step: int
+    tokens: int
+    loss: float | None = None
+    reward: float | None = None
+
+
+class TrainingFacts(BaseModel):
+    steps: int
+    tokens: int
+    learning_rate: float
+    mixed_groups: float | None = None
+    teacher_tokens: int = 0
+
+
+class Trial(BaseModel):
+    learning_rate: float
+    # The other settings that the sweep covered.
+    settings: dict[str, Any] = {}
+    accuracy: dict[str, float]
+
+
+class Sweep(BaseModel):
+    learning_rate: float
+    settings: dict[str, Any] = {}
+    tokens: int
+    # Those that the choice was made among, and those of a shorter round before them.
+    trials: list[Trial]
+    early_trials: list[Trial] = []
+
+
+class GroupFigures(BaseModel):
+    groups: int
+    mixed: float
+    correct: float
+    extracted: float
+    cut_off: float
+
+
+class SampledVariant(BaseModel):
+    settings: dict[str, Any]
+    has_signal: bool
+    arms: dict[str, GroupFigures]
+    strata: dict[str, GroupFigures]
+    left_out: list[str]
+
+
+class Signal(BaseModel):
+    tokens: int
+    variants: list[SampledVariant]

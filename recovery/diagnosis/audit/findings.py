@@ -1,0 +1,66 @@
+"""Two tokenizers side by side, without a model."""
+
+import os
+from typing import Any
+
+from data_gen.base.files import PathText
+from recovery.diagnosis.audit.digits import Grouping, compare_lengths
+from recovery.diagnosis.audit.risks import find_risks
+from recovery.diagnosis.audit.samples import compare_samples
+from recovery.diagnosis.audit.text import compare_text, read_documents
+from recovery.models import hub
+from recovery.tokens.vocabulary import Vocabulary
+
+
+def audit(original: PathText, new: PathText, *, text: PathText | None = None) -> dict[str, Any]:
+    """How two tokenizers differ on numbers and on the file `text`, and the risks of the swap."""
+    documents = None if text is None else read_documents(os.fspath(text))
+    before, after = (
+        Vocabulary.load(hub.fetch(os.fspath(name), weights=False)) for name in (original, new)
+    )
+    groupings = Grouping.of(before), Grouping.of(after)
+    known = set(_ordinary(before).values())
+    new_tokens = _ordinary(after)
+    shared_ids = {i for i, spelling in new_tokens.items() if spelling in known}
+    # A twin that the original has too is one that the model has learnt not to write.
+    old_twins = {before.token_bytes[i] for i in before.byte_twins}
+    found = {
+        "original": _describe(original, before, groupings[0]),
+        "new": _describe(new, after, groupings[1]),
+        "overlap": {
+            "shared": len(shared_ids),
+            "share_of_original": len({new_tokens[i] for i in shared_ids}) / len(known),
+            "share_of_new": len(shared_ids) / len(new_tokens),
+            "new_byte_twins": sum(after.token_bytes[i] not in old_twins for i in after.byte_twins),
+        },
+        "lengths": compare_lengths(*groupings),
+        "samples": compare_samples(before, after, shared_ids),
+        "text": documents and compare_text(before, after, shared_ids, documents),
+    }
+    return found | {"risks": find_risks(found)}
+
+
+def _ordinary(vocabulary: Vocabulary) -> dict[int, bytes]:
+    tokens = enumerate(vocabulary.token_bytes)
+    return {i: spelling for i, spelling in tokens if spelling and i not in vocabulary.byte_twins}
+
+
+def _describe(name: PathText, vocabulary: Vocabulary, grouping: Grouping) -> dict[str, Any]:
+    special = vocabulary.special_tokens
+    return {
+        "name": os.fspath(name),
+        "size": vocabulary.size,
+        "digit_scheme": grouping.scheme,
+        "space_joins_digits": grouping.space_joins_digits,
+        "byte_twins": len(vocabulary.byte_twins),
+        "bos": None if vocabulary.bos_id is None else special[vocabulary.bos_id],
+        "eos": special[vocabulary.eos_id],
+        "prefix_space": _prefix_space(vocabulary),
+    }
+
+
+def _prefix_space(vocabulary: Vocabulary) -> str:
+    bare, spaced = (vocabulary.decode(vocabulary.encode(text)) for text in ("1", " 1"))
+    if not bare.startswith(" "):
+        return "never"
+    return "always" if spaced.startswith("  ") else "unless there is one"

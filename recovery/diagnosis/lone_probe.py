@@ -1,0 +1,91 @@
+"""Probing one model, outside a study."""
+
+import os
+import tempfile
+from functools import partial
+from typing import Any
+
+from data_gen.base.destinations import writing
+from data_gen.base.errors import InputError
+from data_gen.base.files import PathText, replacing, user_path
+from data_gen.base.settings import Settings
+from data_gen.base.validation import validate
+from data_gen.items import ProbeSettings, probe_prompts
+from data_gen.problems import ProblemSettings, Split
+from evals.probe import probe_model
+from recovery.compute.progress import Display
+from recovery.inference.engines import load_language_model
+from recovery.models import hub
+from recovery.recipe.loader import Overrides, apply_overrides, load_recipe
+from recovery.training.settings import Compute
+
+
+class ProbeSections(Settings):
+    """The parts of a recipe that a probe reads."""
+
+    problems: ProblemSettings = ProblemSettings()
+    probe: ProbeSettings = ProbeSettings()
+    compute: Compute = Compute()
+
+
+def probe_settings(
+    items: int | None, recipe: PathText | None, overrides: Overrides
+) -> ProbeSections:
+    values = {}
+    if recipe:
+        loaded = load_recipe(recipe)
+        values = loaded.model_dump(include=set(ProbeSections.model_fields))
+        values["compute"]["precision"] = loaded.probe_precision
+    apply_overrides(values, overrides)
+    apply_overrides(values, {} if items is None else {"probe.items": items})
+    return validate(ProbeSections, values, "probe")
+
+
+def probe(
+    model: PathText,
+    out: PathText,
+    *,
+    items: int | None = None,
+    recipe: PathText | None = None,
+    overrides: Overrides = (),
+    validation: bool = False,
+) -> dict[str, Any]:
+    """Write one row a prompt to `out`, and return the means. The default is the standard probe."""
+    settings = probe_settings(items, recipe, overrides)
+    return run_probe(model, out, settings, "validation" if validation else "probe")
+
+
+def run_probe(
+    model: PathText,
+    out: PathText,
+    settings: ProbeSections,
+    split: Split = "probe",
+    label: str = "probe",
+) -> dict[str, Any]:
+    path = user_path(out)
+    if path.is_dir() or path.suffix.lower() in (".csv", ".tsv", ".parquet", ".gz"):
+        raise InputError(f"--out {path}: results are JSON Lines, so name a file such as a.jsonl")
+    prompts = partial(probe_prompts, settings.problems, settings.probe, split)
+    # An operand range that is too small shows here, before any weights load.
+    for _ in prompts():
+        pass
+    folder = hub.fetch(os.fspath(model), weights=True)
+    compute = settings.compute
+    engine = compute.probe_engine
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path.parent).close()
+    language_model = load_language_model(folder, compute.precision, engine, compute)
+    with Display() as display, writing(path), replacing(path) as draft:
+        display.start(label)
+        progress = partial(display.update, label)
+        scores = probe_model(
+            language_model, prompts, settings.probe.completion_bytes, draft, progress
+        )
+    return {
+        "split": split,
+        "items": settings.probe.items,
+        **scores,
+        "precision": compute.precision,
+        "engine": engine,
+    }

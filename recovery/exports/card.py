@@ -1,0 +1,153 @@
+"""The model card. It is a Document like the report, so names and notes stay text."""
+
+import re
+from typing import Any
+
+from evals.report import phrases
+from evals.report.as_markdown import as_markdown
+from evals.report.document import Block, Cautions, Document, Paragraph, Row, Section, Table
+from evals.run_folder.reader import RunFolder
+from evals.run_folder.schema import TrainingFacts
+from recovery.exports.choice import Candidate, Choice
+
+# How a manifest names a hub model. A local one is named by its hash, so no path is published.
+_PINNED = re.compile(r"([\w.-]+(?:/[\w.-]+)?)@[0-9a-f]{40}", re.ASCII)
+
+
+def model_card(run: RunFolder, report: dict[str, Any], choice: Choice, *, as_llama: bool) -> str:
+    origins = _origins(run, choice.model)
+    front = ["library_name: transformers", "pipeline_tag: text-generation"]
+    if pinned := _PINNED.fullmatch(origins.get("Starting model", "")):
+        front.append(f'base_model: "{pinned[1]}"')
+    cautions = report["cautions"]
+    opening: list[Block] = [
+        Paragraph(
+            "That verdict is the study's, over all its runs. This folder holds one of them: the "
+            f"model with the new tokenizer (the subject) after {_name(report, choice.model)}. "
+            "The comparator kept the original tokenizer and was post-trained on the same problems."
+        ),
+        *([Cautions(cautions)] if cautions else []),
+    ]
+    document = Document(
+        f"{report['name']}: subject after {_name(report, choice.model)}",
+        report["note"],
+        phrases.verdict(report),
+        report["headline"],
+        opening,
+        [
+            Section("results", "Results", _results(report, choice)),
+            Section("training", "Training", [_training(run, choice.model, origins)]),
+            Section("use", "Use", _use(as_llama)),
+        ],
+    )
+    return "\n".join(["---", *front, "---", "", as_markdown(document)])
+
+
+def selection_warning(best_of: int) -> str:
+    return (
+        f"This model was chosen as the best of {best_of} on the probe, so its probe accuracy is "
+        "biased upward. Measure it on fresh problems, or quote its method's mean over seeds."
+    )
+
+
+def _name(report: dict[str, Any], model: Candidate) -> str:
+    return f"{phrases.label(report, model.method)}, seed {model.seed}"
+
+
+def _results(report: dict[str, Any], choice: Choice) -> list[Block]:
+    before, model = report["before"], choice.model
+    rows: list[Row] = [["Before post-training", *phrases.stage(before)]]
+    for name, method in report["methods"].items():
+        for run in method["runs"]:
+            is_this = (name, run["seed"]) == (model.method, model.seed)
+            label = f"{phrases.label(report, name)}, seed {run['seed']}"
+            rows.append([label + " (this model)" * is_this, *phrases.stage(run["after"])])
+        if len(method["runs"]) > 1:
+            mean = f"{phrases.label(report, name)}, mean over seeds"
+            rows.append([mean, *phrases.stage(method["after"])])
+    note = (
+        f"Greedy decoding on {phrases.count(before['items'], 'item')} in "
+        f"{phrases.count(before['prompts'], 'prompt')}. The deficit is subject minus comparator, "
+        f"with its 95% interval. {phrases.RECONSTRUCTION}"
+    )
+    if report["base"]:
+        note += f" The untouched base scored {phrases.percent(report['base']['accuracy'])}."
+    blocks: list[Block] = [Paragraph(_how_chosen(choice))]
+    if not model.valid:
+        faults = phrases.sentences(report["methods"][model.method]["faults"])
+        blocks.append(Paragraph(f"This model's score is no valid result. {faults}"))
+    blocks.append(Table("Accuracy on the arithmetic probe", ["Model", *phrases.STAGE], rows, note))
+    return blocks + _bits_per_byte(report, model)
+
+
+def _how_chosen(choice: Choice) -> str:
+    if choice.best_of > 1:
+        return selection_warning(choice.best_of)
+    if sum(candidate.valid for candidate in choice.candidates) > 1:
+        return (
+            "This model was asked for by name. If it was picked for its score below, that score "
+            "is biased upward."
+        )
+    return "No score was used to choose this model."
+
+
+def _bits_per_byte(report: dict[str, Any], model: Candidate) -> list[Block]:
+    labels = {
+        ("base", None, None, None): "The untouched base",
+        ("before", "subject", None, None): "Subject before post-training",
+        ("after", "subject", model.method, model.seed): "This model",
+    }
+    found = {
+        labels[place]: one["languages"]
+        for one in report["bits_per_byte"]
+        if (place := (one["role"], one["arm"], one["method"], one["seed"])) in labels
+    }
+    languages = list(dict.fromkeys(name for scores in found.values() for name in scores))
+    rows: list[Row] = [
+        [label, *(phrases.number(scores.get(name), ".3f") for name in languages)]
+        for label, scores in found.items()
+    ]
+    return [Table("Bits per byte on held-out text", ["Model", *languages], rows)] if rows else []
+
+
+def _origins(run: RunFolder, model: Candidate) -> dict[str, str]:
+    """What the user gave, as a pinned hub id or as the hash of its files."""
+    trained = run.training(run.model("after", arm="subject", method=model.method, seed=model.seed))
+    if run.study.recipe.get("arms", {}).get("subject", {}).get("checkpoint"):
+        return {"Starting model": trained.manifest.inputs["model"]}
+    if "transplant" not in run.stages:
+        return {}
+    manifest = run.stages["transplant"].manifest
+    labels = {"model": "Starting model", "tokenizer": "Tokenizer", "donor": "Donor"}
+    found = {label: manifest.inputs[key] for key, label in labels.items() if key in manifest.inputs}
+    return found | {"Transplant": manifest.settings["choices"]["method"]}
+
+
+def _training(run: RunFolder, model: Candidate, origins: dict[str, str]) -> Table:
+    rows: list[Row] = [[label, value] for label, value in origins.items()]
+    trained = {
+        "Continued pretraining": run.model("before", arm="subject"),
+        "Post-training": run.model("after", arm="subject", method=model.method, seed=model.seed),
+    }
+    for label, one in trained.items():
+        if one.training:
+            facts = run.training(one).read("training.json", TrainingFacts)
+            size = f"{facts.tokens:,} tokens in {phrases.count(facts.steps, 'step')}"
+            rows.append([label, f"{size}, learning rate {facts.learning_rate:g}"])
+    return Table("", ["Part", "Is"], rows, "A local input is named by its hash.", words=2)
+
+
+def _use(as_llama: bool) -> list[Block]:
+    texts = [
+        "It loads with AutoModelForCausalLM and AutoTokenizer of transformers 5, without remote "
+        "code. It continues text, and has no chat template. In training, text that spelled a "
+        "special token was ordinary text; for that, pass split_special_tokens=True.",
+        "The licences of the starting model and of the tokenizer apply to it.",
+    ]
+    if as_llama:
+        texts.insert(
+            1,
+            "It was trained as Qwen2 and is stored as the Llama that computes the same function, "
+            "because beside a Qwen2 config AutoTokenizer would change this tokenizer's ids.",
+        )
+    return [Paragraph(text) for text in texts]

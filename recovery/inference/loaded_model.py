@@ -1,0 +1,43 @@
+"""A model as an endpoint or a method meets it: a folder, which is loaded once it is asked."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from evals.language_model import Request, Response
+from evals.probe import count_progress
+from recovery.inference.engines import load_language_model
+from recovery.training.settings import Compute, Engine, Precision
+
+
+@dataclass
+class LoadedModel(os.PathLike[str]):
+    folder: Path
+    precision: Precision
+    engine: Engine
+    compute: Compute
+    progress: Callable[[int, int], None] = lambda done, total: None
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
+
+    @cached_property
+    def _responder(self) -> Any:
+        return load_language_model(self.folder, self.precision, self.engine, self.compute)
+
+    @property
+    def network(self) -> Any:
+        """The transformers model, on the study's device."""
+        return getattr(self._responder, "scorer", self._responder).model.requires_grad_(False)
+
+    def encode(self, text: str) -> list[int]:
+        return self._responder.vocabulary.encode(text)
+
+    def complete(self, prompts: Sequence[str], completion_bytes: int = 64) -> list[Response]:
+        """Greedily, to the end of the first line. Each has `completion` and `cut_off`."""
+        on_done = count_progress(self._responder, prompts, self.progress)
+        requests = [Request(prompt, ()) for prompt in prompts]
+        return self._responder.respond(requests, completion_bytes, on_done) if requests else []

@@ -1,0 +1,33 @@
+"""When a rollout is over, and what it earns. Every engine follows this one rule."""
+
+import sys
+from collections.abc import Sequence
+
+from evals.grader import Grade, grade
+from recovery.inference.completion import ending
+from recovery.posttraining.schedule import RolloutEnd
+from recovery.tokens.answers import stop_ids, textless_ids
+from recovery.tokens.vocabulary import Vocabulary
+
+
+class RolloutRule:
+    def __init__(self, vocabulary: Vocabulary, rows: int, end: RolloutEnd) -> None:
+        self.vocabulary, self.end = vocabulary, end
+        self.line_stops = stop_ids(vocabulary, rows)
+        # Those that end a rollout wherever they stand. An engine may write past any other end.
+        self.sure_stops = self.line_stops if end == "newline" else textless_ids(vocabulary, rows)
+        self._stops = frozenset(self.line_stops)
+
+    def has_ended(self, ids: Sequence[int]) -> bool:
+        if self.end == "newline":
+            return ids[-1] in self._stops
+        # A rollout's limit is in tokens, as the budget is, so none in bytes applies.
+        return ending(self.vocabulary, ids, sys.maxsize) is not None
+
+    def length(self, ids: Sequence[int], limit: int) -> int:
+        """How many of the ids that an engine wrote belong to the rollout."""
+        most = min(len(ids), limit)
+        return next((count for count in range(1, most) if self.has_ended(ids[:count])), most)
+
+    def grade(self, ids: Sequence[int], answer: Sequence[str]) -> Grade:
+        return grade(self.vocabulary.decode(ids), answer, cut_off=not self.has_ended(ids))

@@ -1,0 +1,172 @@
+"""GRPO with the exact-match reward, through TRL's GRPOTrainer.
+
+One update for each batch of rollouts, advantages scaled within the group, the loss averaged over
+the step's completion tokens, and no KL term.
+"""
+
+import math
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+from datasets import Dataset
+from trl import GRPOConfig, GRPOTrainer
+
+from recovery.compute import ranks
+from recovery.methods.grpo.rollouts import RolloutRule
+from recovery.methods.grpo.shared_prompts import SharedRollouts, SharedUpdate
+from recovery.methods.grpo.vllm_rollouts import VllmRollouts
+from recovery.packing.attention import takes_packing
+from recovery.posttraining.schedule import encode_example
+from recovery.posttraining.training import Training
+from recovery.training.loop import Offline, Row, train, trainer_arguments
+from recovery.training.models import load_trainable, unwrapped
+
+
+class _Plain(Offline, GRPOTrainer):
+    rule: RolloutRule
+    # The most tokens of each rollout that is being drawn.
+    limits: list[int]
+
+    def _generate_and_score_completions(self, inputs: Any) -> dict[str, Any]:
+        self.limits = [problem["limit"] for problem in inputs]
+        return super()._generate_and_score_completions(inputs)
+
+    def _generate_single_turn(self, *arguments: Any, **options: Any) -> tuple[Any, Any, Any]:
+        """`generate` knows one limit and only stop ids, so it writes on, and the rest is cut."""
+        self.eos_token_ids = self.rule.sure_stops
+        written, _, _ = super()._generate_single_turn(*arguments, **options)
+        # TRL counts a rollout as truncated unless it ends with one of these.
+        self.eos_token_ids = self.rule.line_stops
+        return self.cut(written), None, None
+
+    def cut(self, written: list[list[int]]) -> list[list[int]]:
+        pairs = zip(written, self.limits, strict=True)
+        return [ids[: self.rule.length(ids, limit)] for ids, limit in pairs]
+
+
+class _Shared(SharedRollouts, SharedUpdate, _Plain):
+    pass
+
+
+class _PlainOnVllm(VllmRollouts, _Plain):
+    pass
+
+
+class _SharedOnVllm(VllmRollouts, SharedUpdate, _Plain):
+    pass
+
+
+_TRAINERS = {
+    ("transformers", False): _Plain,
+    ("transformers", True): _Shared,
+    ("vllm", False): _PlainOnVllm,
+    ("vllm", True): _SharedOnVllm,
+}
+
+
+@dataclass(frozen=True)
+class ExactMatch:
+    rule: RolloutRule
+    __name__ = "exact_match"
+
+    def __call__(
+        self, completion_ids: list[list[int]], answer: list[list[str]], **_: Any
+    ) -> list[float]:
+        pairs = zip(completion_ids, answer, strict=True)
+        return [float(self.rule.grade(ids, numbers).correct) for ids, numbers in pairs]
+
+
+def train_grpo(trainer: Any, training: Training) -> dict[str, Any]:
+    run, cost = training.run, training.cost
+    with trainer.serving(run, cost.longest_row) if run.engine == "vllm" else nullcontext():
+        rows = train(trainer, run, _measure, cost.tokens)
+    return {"tokens": rows[-1]["tokens"], "mixed_groups": fmean(r["mixed_groups"] for r in rows)}
+
+
+def make_trainer(
+    training: Training, temperature: float, reward: Callable[..., list[float]] | None = None
+) -> Any:
+    """The reward is the exact match, unless another is given."""
+    run, vocabulary, schedule, cost = (
+        training.run,
+        training.vocabulary,
+        training.schedule,
+        training.cost,
+    )
+    assert schedule.rollouts is not None
+    model, size = load_trainable(run, "grpo"), schedule.rollouts.group_size
+    shares_prompts = takes_packing(model)
+    micro_batch, accumulation = _share_out(training, size, shares_prompts)
+    rule = RolloutRule(vocabulary, model.config.vocab_size, schedule.rollouts.rollout_end)
+    # TRL stops at the ids that are registered here. A new config also drops the checkpoint's own
+    # sampling preferences.
+    plain = unwrapped(model)
+    plain.generation_config = type(plain.generation_config)(eos_token_id=rule.sure_stops)
+    config = GRPOConfig(
+        **trainer_arguments(run, len(schedule.steps)),
+        per_device_train_batch_size=micro_batch,
+        gradient_accumulation_steps=accumulation,
+        steps_per_generation=accumulation,
+        num_generations=size,
+        num_iterations=1,
+        shuffle_dataset=False,
+        max_completion_length=cost.completion_limit,
+        temperature=temperature,
+        top_p=1.0,
+        top_k=0,
+        beta=0.0,
+        loss_type="dapo",
+        scale_rewards="group",
+        mask_truncated_completions=False,
+        disable_dropout=True,
+        pad_to_multiple_of=None,
+        # One loss on both engines. The correction would weight rollouts by vLLM's rounding and drop
+        # some, more so for the arm with longer answers.
+        vllm_importance_sampling_correction=False,
+    )
+    problems = [
+        {
+            "prompt": one.prompt,
+            "answer": one.answer,
+            "limit": cost.limit(len(encode_example(one, vocabulary)[1])),
+        }
+        for one in schedule.examples
+    ]
+    trainer = _TRAINERS[run.engine, shares_prompts](
+        model=model,
+        args=config,
+        reward_funcs=reward or ExactMatch(rule),
+        train_dataset=Dataset.from_list(problems),
+        processing_class=vocabulary.for_transformers(),
+    )
+    trainer.rule, trainer.eos_token_ids = rule, rule.line_stops
+    return trainer
+
+
+def _measure(state: Any, logs: dict[str, Any]) -> Row:
+    return {
+        # TRL counts each rollout's prompt and completion, sums over ranks and keeps it on resume.
+        "tokens": state.num_input_tokens_seen,
+        "reward": logs["reward"],
+        "mixed_groups": 1 - logs["frac_reward_zero_std"],
+        **({"engine_gap": logs["engine_gap"]} if "engine_gap" in logs else {}),
+    }
+
+
+def _share_out(training: Training, group_size: int, shares_prompts: bool) -> tuple[int, int]:
+    """The rollouts in a micro-batch, and the micro-batches in a rank's part of a step."""
+    run, cost = training.run, training.cost
+    rollouts = len(training.schedule.steps[0]) * group_size // ranks.world_size()
+
+    def tokens(size: int) -> int:
+        # A micro-batch of shared prompts can begin and end within a group.
+        groups = min(size, math.ceil((size - 1) / group_size) + 1)
+        prompts = groups if shares_prompts else size
+        return prompts * cost.longest_prompt + size * cost.completion_limit
+
+    sizes = (size for size in range(1, rollouts + 1) if rollouts % size == 0)
+    micro_batch = max((s for s in sizes if tokens(s) <= run.compute.micro_batch_tokens), default=1)
+    return micro_batch, rollouts // micro_batch

@@ -1,0 +1,112 @@
+"""Which files make a model or a tokenizer, and the folders that are refused.
+
+No other file may affect what loads, or a fingerprint would miss it.
+"""
+
+from pathlib import Path
+from typing import Any
+
+from data_gen.base.errors import InputError
+from data_gen.base.files import PathText
+from recovery.models import files
+from recovery.models.families import FAMILIES, Skeleton
+
+_ADAPTER = "adapter_config.json"
+SETTINGS = (files.CONFIG, files.GENERATION_CONFIG, files.TOKENIZER_CONFIG, files.SPECIAL_TOKENS)
+OLDER_TOKENIZER = (*files.VOCAB_AND_MERGES, files.ADDED_TOKENS)
+SAFETENSORS_REMEDY = (
+    "Pickled weights can run code, so they are not read. If you trust them, load the model with "
+    "transformers and call save_pretrained, which writes safetensors."
+)
+
+
+def check_model(folder: PathText) -> None:
+    """Refuse what is not a causal language model with whole safetensors weights."""
+    folder = Path(folder)
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder. Give the one with the model's config.json.")
+    check_config(folder, str(folder))
+    tensors = files.tensor_shards(folder)
+    if not tensors and any(folder.glob("pytorch_model*.bin")):
+        raise InputError(f"{folder} has only pickled weights. {SAFETENSORS_REMEDY}")
+    if not tensors:
+        raise InputError(f"{folder} has no weights: it needs {files.WEIGHTS}, or its shards.")
+
+
+def check_tensors(folder: Path) -> None:
+    """After `check_model`. A family that is not listed may store its tensors under other names."""
+    config = files.read_config(folder / files.CONFIG)
+    if config["model_type"] in FAMILIES and (
+        missing := Skeleton(config).missing(set(files.tensor_shards(folder)))
+    ):
+        raise InputError(
+            f"{folder} lacks weights that its config.json calls for, first {missing[0]}. "
+            "Fetch or save the whole model again."
+        )
+
+
+def model_files(folder: PathText, *, weights: bool) -> list[Path]:
+    """The files whose contents define the tokenizer and, with `weights`, the model."""
+    folder = Path(folder)
+    found = tokenizer_files(folder)
+    if weights:
+        found += files.weight_shards(folder)
+    return sorted(found)
+
+
+def tokenizer_files(path: Path) -> list[Path]:
+    """The files that `Vocabulary.load` reads. The first one holds the tokens."""
+    if path.is_file():
+        # The configs beside a tokenizer.json say which token ends a document.
+        names = (path.name, *SETTINGS) if path.name == files.TOKENIZER else (path.name,)
+        return [path.parent / name for name in names if (path.parent / name).is_file()]
+    if not path.is_dir():
+        raise InputError(f"{path} does not exist. Check the path.")
+    if (path / files.TOKENIZER).is_file():
+        return tokenizer_files(path / files.TOKENIZER)
+    if all((path / name).is_file() for name in files.VOCAB_AND_MERGES):
+        return [path / name for name in (*OLDER_TOKENIZER, *SETTINGS) if (path / name).is_file()]
+    raise InputError(
+        f"{path} has no tokenizer.json, nor vocab.json with merges.txt. For a tokenizer in another "
+        "format, load it with AutoTokenizer and call save_pretrained, which writes tokenizer.json."
+    )
+
+
+def check_config(folder: Path, name: str) -> dict[str, Any]:
+    config = files.read_config(folder / files.CONFIG)
+    if not config and (folder / _ADAPTER).is_file():
+        raise InputError(f"{name} holds only an adapter. Merge it into its base model first.")
+    if (folder / _ADAPTER).is_file():
+        raise InputError(
+            f"{name} holds an adapter beside its weights, which would be applied to one arm only. "
+            f"Merge it into the model, or move {_ADAPTER} away."
+        )
+    if "transformers_weights" in config:
+        raise InputError(
+            f"{name} names its own weights file (transformers_weights in config.json). "
+            f"Remove that key, and save the weights as {files.WEIGHTS}."
+        )
+    kind = config.get("model_type")
+    if not isinstance(kind, str):
+        raise InputError(f"{name} has no config.json with a model_type, so it is not a model.")
+    classes = config.get("architectures") or []
+    if classes and not any(str(c).endswith(("ForCausalLM", "LMHeadModel")) for c in classes):
+        raise InputError(f"{name} is a {classes[0]}. Give a causal language model.")
+    own_code = "AutoModelForCausalLM" in (config.get("auto_map") or {})
+    # A listed family is known to be causal and built in, which spares the import of transformers.
+    if kind in FAMILIES and not own_code:
+        return config
+    from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+
+    built_in = MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.get(kind)
+    if own_code and built_in not in classes:
+        raise InputError(
+            f"{name} needs its own code (auto_map in config.json), which is never run. "
+            "Give a model whose architecture is part of transformers."
+        )
+    if built_in is None:
+        raise InputError(
+            f"{name} has the model_type {kind!r}, which transformers does not know as a causal "
+            "language model. Give another model, or upgrade transformers."
+        )
+    return config

@@ -1,0 +1,34 @@
+"""One problem's reference trace, and a trained calculator's attempt at it."""
+
+from typing import Any
+
+from data_gen.base.errors import InputError
+from data_gen.base.files import PathText, user_path
+from data_gen.numbers.questions import Question
+from data_gen.numbers.traces import Calculation, answer_of
+
+
+def trace(problem: str) -> dict[str, Any]:
+    one = Calculation.parse(problem)
+    return {"problem": one.prompt, "trace": one.trace, "answer": answer_of(one.trace)}
+
+
+def solve(model: PathText, problem: str) -> dict[str, Any]:
+    """`answer` is the model's own, or None if it gave none, and `expected` the true one."""
+    one, folder = Calculation.parse(problem), user_path(model)
+    from recovery.numbers import folders
+    from recovery.numbers.results import score_calculations
+
+    if (folder / "calculator" / "model").is_dir():
+        folder = folder / "calculator" / "model"
+    if (name := folders.describe(folder).name) != "calculator":
+        raise InputError(f"{folder} is a model of the encoding {name}. Give a calculator.")
+    (row,) = score_calculations(folders.load(folder), [Question("", one.identity, one.prompt, ())])
+    return {
+        "problem": one.prompt,
+        "trace": row["completion"],
+        "answer": row["given"],
+        "expected": row["answer"],
+        "correct": row["correct"],
+        "first_wrong_step": row["first_wrong_step"],
+    }

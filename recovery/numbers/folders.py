@@ -1,0 +1,114 @@
+"""Building a number model, and its folder: a plain transformers model with two more files."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from safetensors.torch import load_file, save_file
+
+from data_gen.base.errors import InputError
+from data_gen.base.files import read_json, write_json
+from data_gen.base.format_version import FORMAT_VERSION, refuse_newer
+from data_gen.base.settings import Settings
+from data_gen.base.validation import validate
+from recovery.compute.devices import device
+from recovery.numbers.alphabets import Alphabet, ArmTokens, Bytes, TraceTokens
+from recovery.numbers.encodings import ENCODINGS
+from recovery.numbers.model import NumberModel
+from recovery.numbers.settings import Backbone, EncodingSettings, Name
+from recovery.tokens.vocabulary import Vocabulary
+from recovery.training.models import load_model
+
+DESCRIPTION = "encoding.json"
+_WEIGHTS = "encoding.safetensors"
+
+
+class Description(Settings):
+    format_version: int = FORMAT_VERSION
+    name: Name
+    settings: EncodingSettings
+    loops: int = 1
+    # The size of the embeddings of the arm that it was grafted onto.
+    scale: float | None = None
+
+
+def from_scratch(description: Description, shape: Backbone) -> NumberModel:
+    alphabet = _own_alphabet(description)
+    # Arcee is Llama with an ungated feed-forward layer, as the published calculator has.
+    config = transformers.ArceeConfig(
+        vocab_size=alphabet.size + ENCODINGS[description.name].extra_tokens,
+        hidden_size=shape.width,
+        intermediate_size=4 * shape.width,
+        num_hidden_layers=shape.layers,
+        num_attention_heads=shape.heads,
+        num_key_value_heads=shape.heads,
+        attention_bias=True,
+        mlp_bias=True,
+        tie_word_embeddings=False,
+        bos_token_id=alphabet.start[0],
+        eos_token_id=alphabet.end[0],
+    )
+    backbone = transformers.ArceeForCausalLM(config)
+    # As large as the encodings' features, and as the state that a loop adds them to.
+    table = torch.nn.init.normal_(backbone.get_input_embeddings().weight)
+    if ENCODINGS[description.name].adds_features:
+        # A random vector of full size would drown a few features, and training would stall.
+        torch.nn.init.zeros_(table[alphabet.size :])
+    return _assemble(backbone, alphabet, description)
+
+
+def grafted(arm: Path, name: Name, settings: EncodingSettings) -> tuple[NumberModel, Description]:
+    """A new token starts as the mean of the digits, so the arm expects it where one could stand."""
+    backbone = load_model(arm)
+    rows = backbone.get_input_embeddings().weight
+    alphabet = ArmTokens(Vocabulary.load(arm), len(rows))
+    scale = float(rows[: alphabet.vocabulary.size].detach().square().mean().sqrt())
+    if extra := ENCODINGS[name].extra_tokens:
+        digits = [i for digit in "0123456789" for i in alphabet.encode(digit)]
+        backbone.resize_token_embeddings(alphabet.size + extra, mean_resizing=False)
+        for table in (backbone.get_input_embeddings(), backbone.get_output_embeddings()):
+            table.weight.data[alphabet.size :] = table.weight.data[digits].mean(0)
+    description = Description(name=name, settings=settings, scale=scale)
+    return _assemble(backbone, alphabet, description), description
+
+
+def save(model: NumberModel, description: Description, folder: Path) -> None:
+    transformers.logging.disable_progress_bar()
+    model.backbone.save_pretrained(folder)
+    save_file(model.encoding.state_dict(), folder / _WEIGHTS)
+    if isinstance(model.encoding.alphabet, ArmTokens):
+        model.encoding.alphabet.vocabulary.save(folder)
+    write_json(folder / DESCRIPTION, description.model_dump(mode="json"))
+
+
+def describe(folder: Path) -> Description:
+    if not (folder / DESCRIPTION).is_file():
+        raise InputError(
+            f"{folder} has no {DESCRIPTION}. Give a model that `recovery numbers train` wrote, "
+            "such as runs/calculator/calculator/model."
+        )
+    saved = read_json(folder / DESCRIPTION)
+    refuse_newer(saved, folder / DESCRIPTION)
+    return validate(Description, saved, str(folder / DESCRIPTION))
+
+
+def load(folder: Path) -> NumberModel:
+    description, backbone = describe(folder), load_model(folder)
+    alphabet = _own_alphabet(description)
+    if description.scale is not None:
+        rows = backbone.config.vocab_size - ENCODINGS[description.name].extra_tokens
+        alphabet = ArmTokens(Vocabulary.load(folder), rows)
+    model = _assemble(backbone, alphabet, description)
+    model.encoding.load_state_dict(load_file(folder / _WEIGHTS))
+    return model.eval()
+
+
+def _own_alphabet(description: Description) -> Alphabet:
+    return TraceTokens() if description.name == "calculator" else Bytes()
+
+
+def _assemble(backbone: Any, alphabet: Alphabet, description: Description) -> NumberModel:
+    width = backbone.config.hidden_size
+    encoding = ENCODINGS[description.name](alphabet, description.settings, width, description.scale)
+    return NumberModel(backbone, encoding, description.loops).to(device())

@@ -1,0 +1,73 @@
+"""An encoding grafted onto a study's arm: its cost, its training, and its answers to the probe."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import transformers
+
+from data_gen.examples import Example
+from evals.language_model import Request, Response
+from recovery.numbers import folders
+from recovery.numbers.alphabets import ArmTokens
+from recovery.numbers.encodings import ENCODINGS
+from recovery.numbers.gradient import add_gradient
+from recovery.numbers.settings import EncodingSettings, Name
+from recovery.posttraining.schedule import Meter
+from recovery.posttraining.training import Training
+from recovery.tokens.vocabulary import Vocabulary
+from recovery.training.stepwise import descend
+
+
+class EncodedMeter(Meter):
+    def __init__(self, vocabulary: Vocabulary, name: Name, settings: EncodingSettings) -> None:
+        super().__init__(vocabulary)
+        self.encoding = ENCODINGS[name](ArmTokens(vocabulary, vocabulary.size), settings, 1, 1.0)
+
+    def lengths(self, example: Example) -> tuple[int, int]:
+        row = self.encoding.row(example.prompt, example.completion)
+        return row.context, len(row.tokens) - row.context
+
+
+def fit_graft(training: Training, name: Name, settings: EncodingSettings) -> dict[str, Any]:
+    # It is saved in fp32, and has no adapter.
+    run, steps = replace(training.run, rounding="nearest", lora=None), training.schedule.steps
+    transformers.set_seed(run.seed)
+    model, description = folders.grafted(run.model, name, settings)
+
+    def step(number: int, spent: int) -> dict[str, float]:
+        rows = [model.encoding.row(one.prompt, one.completion) for one in steps[number]]
+        loss = add_gradient(
+            model, rows, run.compute.micro_batch_tokens, bf16=run.precision == "bf16"
+        )
+        return {"loss": loss, "tokens": sum(len(row.tokens) for row in rows)}
+
+    return descend(run, model, step, len(steps), partial(folders.save, model, description))
+
+
+class Probed:
+    """It gives no likelihoods: those of a value and of a text cannot be compared."""
+
+    def __init__(self, folder: Path, decimals: int | None, more_bytes: int) -> None:
+        self.model, self.decimals, self.more_bytes = folders.load(folder), decimals, more_bytes
+
+    def count_tokens(self, text: str) -> int:
+        return len(self.model.encoding.prompt(text))
+
+    def respond(
+        self, requests: Sequence[Request], completion_bytes: int, on_done: Callable[[Request], None]
+    ) -> list[Response]:
+        room = completion_bytes + self.more_bytes
+        written = self.model.answers([one.prompt for one in requests], room)
+        for request in requests:
+            on_done(request)
+        return [Response(self._rounded(text), cut_off, ()) for text, cut_off in written]
+
+    def _rounded(self, text: str) -> str:
+        """A regression is never exact, so xVal's is rounded to the problems' decimal places."""
+        if self.decimals is None:
+            return text
+        return re.sub(r"[0-9]+\.[0-9]+", lambda n: f"{float(n[0]):.{self.decimals}f}", text)

@@ -1,0 +1,65 @@
+"""GRPO on top of the trained calculator, by hand: TRL cannot sample from a looped model."""
+
+import copy
+import random
+from collections.abc import Sequence
+from statistics import fmean, stdev
+from typing import Any
+
+import torch
+
+from data_gen.numbers import traces
+from data_gen.numbers.questions import OPERATIONS, Question
+from recovery.numbers.encodings.interface import Row
+from recovery.numbers.gradient import add_gradient
+from recovery.numbers.model import NumberModel
+from recovery.numbers.results import score_calculations
+from recovery.numbers.settings import Experiment
+from recovery.training.run import derive_seed
+
+
+def reinforce(
+    model: NumberModel, recipe: Experiment, validation: Sequence[Question]
+) -> dict[str, Any]:
+    """The new weights stay only if they get more validation problems right."""
+
+    def accuracy() -> float:
+        return fmean(row["correct"] for row in score_calculations(model, validation))
+
+    plan = recipe.grpo
+    assert plan is not None
+    before, start = accuracy(), copy.deepcopy(model.state_dict())
+    optimiser = torch.optim.AdamW(
+        model.parameters(), plan.learning_rate, (0.9, 0.95), weight_decay=0
+    )
+    rng, updates = random.Random(derive_seed(recipe.seed, "numbers", "grpo")), 0
+    torch.manual_seed(rng.getrandbits(63))
+    for _ in range(plan.steps):
+        signs = rng.choices(list(OPERATIONS), k=plan.problems_per_step)
+        drawn = [traces.draw_calculation(sign, "training", rng, uniform=True) for sign in signs]
+        rows, advantages = rollouts(model, [one.prompt for one in drawn], plan.group_size)
+        if rows:
+            add_gradient(model, rows, recipe.training.micro_batch_tokens, weights=advantages)
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+            optimiser.step()
+            optimiser.zero_grad()
+            updates += 1
+    after = accuracy()
+    if after <= before:
+        model.load_state_dict(start)
+    return {"before": before, "after": after, "updates": updates, "kept": after > before}
+
+
+def rollouts(model: NumberModel, prompts: list[str], size: int) -> tuple[list[Row], list[float]]:
+    """The groups with mixed rewards, and each rollout's advantage."""
+    starts = [model.encoding.prompt(prompt) for prompt in prompts]
+    written = model.write([s for s in starts for _ in range(size)], traces.LONGEST, samples=True)
+    rows, advantages = [], []
+    for number, (prompt, start) in enumerate(zip(prompts, starts, strict=True)):
+        group = written[number * size : (number + 1) * size]
+        answer = traces.answer_of(traces.Calculation.parse(prompt).trace)
+        rewards = [traces.answer_of(model.encoding.detokenize(one)) == answer for one in group]
+        if spread := stdev(map(float, rewards)):
+            rows += [Row(start + one, len(start)) for one in group]
+            advantages += [(reward - fmean(rewards)) / spread for reward in rewards]
+    return rows, advantages

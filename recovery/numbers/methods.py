@@ -1,0 +1,107 @@
+"""The number encodings as methods of a study: an arm, fine-tuned with numbers written another way.
+
+They are found by entry point, as any plug-in is, so the core knows nothing of them.
+"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from data_gen.base.settings import Count, LearningRate, distinct_list, later_key
+from data_gen.examples import Example
+from data_gen.numbers.columns import scratchpad_bytes, with_scratchpad
+from data_gen.problems import ProblemSettings
+from evals.language_model import Responder
+from recovery.numbers.settings import EncodingSettings, Name
+from recovery.posttraining.method import Method, Shortlist
+from recovery.posttraining.schedule import Meter
+from recovery.tokens.vocabulary import Vocabulary
+from recovery.training.settings import Optimiser
+
+if TYPE_CHECKING:
+    from recovery.posttraining.training import Training
+
+Exploration = Literal["scratchpad", "place_role", "xval", "fone", "bittokens"]
+
+
+class Exploratory(Optimiser):
+    """The recipe section, which stands for one method an encoding."""
+
+    methods: tuple[Exploration, ...] = Field(min_length=1)
+    learning_rate: LearningRate = 1e-5
+    problems_per_step: Count = Field(32, ge=1)
+    shots: int = Field(4, ge=0, le=64)
+    # These take the place of `learning_rate`.
+    learning_rates: tuple[LearningRate, ...] = later_key(())
+    sweep: dict[str, Any] = later_key({})
+    shortlist: Shortlist | None = later_key(None)
+    checkpoints: int = later_key(0, ge=0, le=20)
+
+    _lists = field_validator("methods", "learning_rates", mode="wrap")(distinct_list)
+
+    @model_validator(mode="after")
+    def _check_sweep(self) -> Self:
+        self.named("", ProblemSettings())
+        return self
+
+    def named(self, name: str, problems: ProblemSettings) -> dict[str, Method]:
+        if problems.file:
+            raise ValueError("exploratory methods need the generated problems; drop problems.file")
+        shared = self.model_dump(exclude={"methods", "learning_rate"})
+        shared |= {"learning_rates": self.learning_rates or (self.learning_rate,), "stem_share": 0}
+        return {one: Graft(encoding=one, problems=problems, **shared) for one in self.methods}
+
+
+class Graft(Method):
+    """All weights, with the optimiser of SFT, in one process."""
+
+    judged, is_plain = False, False
+    not_swept = (*Method.not_swept, "encoding", "problems", "checkpoints", "stem_share")
+
+    encoding: Exploration
+    problems: ProblemSettings
+    checkpoints: int = 0
+
+    @property
+    def description(self) -> tuple[Name, EncodingSettings]:
+        digits, decimals = max(self.problems.digits), max(self.problems.decimals)
+        settings = EncodingSettings(unit=10**digits / 2, places=(digits + 1, decimals))
+        return "digits" if self.encoding == "scratchpad" else self.encoding, settings
+
+    def reworded(self, example: Example) -> Example:
+        return with_scratchpad(example) if self.encoding == "scratchpad" else example
+
+    def checkpoints_kept(self, asked: int) -> int:
+        return self.checkpoints
+
+    def meter(self, vocabulary: Vocabulary) -> Meter:
+        from recovery.numbers.grafts import EncodedMeter
+
+        return EncodedMeter(vocabulary, *self.description)
+
+    def fit(self, training: "Training") -> dict[str, Any]:
+        from recovery.numbers.grafts import fit_graft
+
+        return fit_graft(training, *self.description)
+
+    def load(self, folder: Path) -> Responder:
+        from recovery.numbers.grafts import Probed
+
+        decimals = max(self.problems.decimals) if self.encoding == "xval" else None
+        room = scratchpad_bytes(self.problems) if self.encoding == "scratchpad" else 0
+        return Probed(folder, decimals, room)
+
+    def fingerprint(self, stage: str, settings: dict[str, Any]) -> dict[str, Any]:
+        if stage == "schedule":
+            del settings["rollouts"]
+            return settings | {"examples": settings["examples"] | {"stem_share": 0}}
+        found: dict[str, Any] = {"method": self.encoding, "problems": self.problems}
+        if stage == "probe":
+            return found | {"completion_bytes": settings["completion_bytes"]}
+        own = self.model_dump(
+            include={"warmup_share", "weight_decay", "problems_per_step", "shots"}
+        )
+        own |= {"learning_rate": self.learning_rates[0]}
+        found |= {"exploratory": own, "seed": settings["seed"], "precision": settings["precision"]}
+        return found | ({"checkpoints": settings["checkpoints"]} if settings["checkpoints"] else {})

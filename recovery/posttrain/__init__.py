@@ -1,1 +1,0 @@
-"""Post-training under a token budget."""

@@ -1,0 +1,60 @@
+"""Holding a method's own text against all that the study scores."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from data_gen.base.errors import InputError
+from data_gen.corpus.documents import identity
+from data_gen.corpus.overlap import Overlap
+from data_gen.corpus.settings import Screen, Source
+from data_gen.corpus.shards import held_out_documents
+from data_gen.corpus.sources import check_source, screen_texts
+from data_gen.corpus.text import Text
+from data_gen.items import read_prompts
+from data_gen.languages import EXAMPLE_END
+from recovery.stages.stage import Check, Context, Job, Stage
+
+_WORD = re.compile(r"\d+(?:[.,]\d+)?|\w+|[^\w\s]")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Leaks(Stage):
+    """The text is refused and not filtered, since a method reads it in its own way."""
+
+    texts: tuple[Text, ...]
+    screen: Screen | None
+
+    def checks(self, context: Context) -> Iterator[Check]:
+        yield from (partial(check_source, text, Source(path=text, share=1)) for text in self.texts)
+
+    def run(self, job: Job) -> None:
+        overlap = Overlap(screen_texts(self.screen)) if self.screen else None
+        held_out = set(map(identity, held_out_documents(job.inputs.get("held_out"))))
+        # By their number of words. A question's first line has its operands.
+        questions = defaultdict(set)
+        for path in (job.inputs[key] for key in job.inputs if key != "held_out"):
+            for prompt in read_prompts(path):
+                words = _words(prompt.text.rpartition(EXAMPLE_END)[2].partition("\n")[0])
+                questions[len(words)].add(words)
+        for text in self.texts:
+            for number, document in enumerate(text.documents(), start=1):
+                words = _words(document)
+                runs = (words[at : at + n] for n in questions for at in range(len(words) - n + 1))
+                faults = {
+                    "is held out for bits per byte": identity(document) in held_out,
+                    "overlaps the screened texts": overlap and overlap.found_in(document),
+                    "holds a question of the probe": any(
+                        run in questions[len(run)] for run in runs
+                    ),
+                }
+                if fault := next((fault for fault, holds in faults.items() if holds), None):
+                    raise InputError(
+                        f"{text}: document {number} {fault}, and would be trained on. Remove it."
+                    )
+
+
+def _words(text: str) -> tuple[str, ...]:
+    return tuple(_WORD.findall(text.casefold()))

@@ -1,0 +1,180 @@
+"""One schedule for both arms, fixed beforehand from the worst case of the dearer arm."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, fields
+from itertools import islice
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from data_gen.base.errors import InputError
+from data_gen.examples import Example
+from data_gen.languages import EXAMPLE_END
+from recovery.tokens.answers import encode_together
+from recovery.tokens.vocabulary import Vocabulary
+
+RolloutLimit = Literal["longest", "own"]
+RolloutEnd = Literal["newline", "probe"]
+
+
+@dataclass(frozen=True)
+class Rollouts:
+    """What sampling adds to the cost of a problem."""
+
+    group_size: int
+    spare_tokens: int
+    rollout_limit: RolloutLimit = "longest"
+    rollout_end: RolloutEnd = "newline"
+
+    def saved(self) -> dict[str, Any]:
+        """Without the keys at their defaults, which stored schedules lack."""
+        return {f.name: v for f in fields(self) if (v := getattr(self, f.name)) != f.default}
+
+
+@dataclass
+class Meter:
+    """What examples cost one arm."""
+
+    vocabulary: Vocabulary
+    # From the tokens of a step's examples, all that the step can cost.
+    step: Callable[[int], int] = int
+
+    def lengths(self, example: Example) -> tuple[int, int]:
+        prompt, answer = encode_example(example, self.vocabulary)
+        return len(prompt), len(answer)
+
+
+@dataclass(frozen=True)
+class Cost:
+    """The most that some examples can cost one arm. Without rollouts, it is what they do cost."""
+
+    rollouts: Rollouts | None
+    examples: int = 0
+    prompt_tokens: int = 0
+    answer_tokens: int = 0
+    longest_prompt: int = 0
+    longest_answer: int = 0
+    # What the method reads beyond its examples.
+    other_tokens: int = 0
+
+    def plus(self, examples: Sequence[Example], meter: Meter) -> "Cost":
+        """With one more step."""
+        prompts, answers = zip(*map(meter.lengths, examples), strict=True)
+        tokens = sum(prompts) + sum(answers)
+        if not (most := meter.step(tokens)) > 0:
+            raise InputError(f"a method's `cost` gave {most!r}, and must count some tokens")
+        return Cost(
+            self.rollouts,
+            self.examples + len(examples),
+            self.prompt_tokens + sum(prompts),
+            self.answer_tokens + sum(answers),
+            max(self.longest_prompt, *prompts),
+            max(self.longest_answer, *answers),
+            self.other_tokens + most - tokens,
+        )
+
+    @property
+    def completion_limit(self) -> int:
+        return self.limit(self.longest_answer)
+
+    def limit(self, answer_tokens: int) -> int:
+        """The most tokens of a completion, for a problem whose right answer has this many."""
+        if self.rollouts is None:
+            return answer_tokens
+        is_own = self.rollouts.rollout_limit == "own"
+        return (answer_tokens if is_own else self.longest_answer) + self.rollouts.spare_tokens
+
+    @property
+    def longest_row(self) -> int:
+        return self.longest_prompt + self.completion_limit
+
+    @property
+    def tokens(self) -> int:
+        if self.rollouts is None:
+            return self.prompt_tokens + self.answer_tokens + self.other_tokens
+        completions = self.examples * self.completion_limit
+        if self.rollouts.rollout_limit == "own":
+            completions = self.answer_tokens + self.examples * self.rollouts.spare_tokens
+        return self.rollouts.group_size * (self.prompt_tokens + completions)
+
+
+def encode_example(example: Example, vocabulary: Vocabulary) -> tuple[list[int], list[int]]:
+    completion = example.completion + EXAMPLE_END
+    prompt_ids, (answer_ids,) = encode_together(vocabulary, example.prompt, [completion])
+    return prompt_ids, answer_ids
+
+
+@dataclass(frozen=True)
+class Schedule:
+    budget_tokens: int
+    rollouts: Rollouts | None
+    steps: list[list[Example]]
+
+    @property
+    def examples(self) -> list[Example]:
+        return [example for step in self.steps for example in step]
+
+    def cost(self, meter: Meter) -> Cost:
+        """Counted afresh, so the cap also holds for the tokenizer that an arm really has."""
+        cost = Cost(self.rollouts)
+        for step in self.steps:
+            cost = cost.plus(step, meter)
+        if cost.tokens > self.budget_tokens:
+            raise InputError(
+                f"this arm could spend {cost.tokens:,} tokens of a budget of "
+                f"{self.budget_tokens:,}: the schedule was made for another tokenizer"
+            )
+        return cost
+
+    def save(self, folder: Path) -> None:
+        saved = asdict(self)
+        for example in (example for step in saved["steps"] for example in step):
+            del example["stratum"]
+        saved["rollouts"] = self.rollouts and self.rollouts.saved()
+        (folder / "schedule.json").write_text(json.dumps(saved), encoding="utf-8")
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        saved = json.loads((folder / "schedule.json").read_text(encoding="utf-8"))
+        return cls(
+            saved["budget_tokens"],
+            saved["rollouts"] and Rollouts(**saved["rollouts"]),
+            [[Example(**example) for example in step] for step in saved["steps"]],
+        )
+
+
+def make_schedule(
+    examples: Iterator[Example],
+    meters: Mapping[str, Meter],
+    *,
+    method: str,
+    budget_tokens: int,
+    problems_per_step: int,
+    rollouts: Rollouts | None,
+) -> Schedule:
+    """As many whole steps as every arm can afford."""
+    steps: list[list[Example]] = []
+    costs = dict.fromkeys(meters, Cost(rollouts))
+    while True:
+        step = list(islice(examples, problems_per_step))
+        costs = {arm: cost.plus(step, meters[arm]) for arm, cost in costs.items()}
+        if not steps:
+            check_one_step(costs, method, budget_tokens)
+        elif any(cost.tokens > budget_tokens for cost in costs.values()):
+            return Schedule(budget_tokens, rollouts, steps)
+        steps.append(step)
+
+
+def check_one_step(costs: Mapping[str, Cost], method: str, budget_tokens: int) -> None:
+    dearer = max(costs, key=lambda arm: costs[arm].tokens)
+    if costs[dearer].tokens > budget_tokens:
+        raise InputError(
+            f"a budget of {budget_tokens:,} tokens is below one {method} step, which can cost the "
+            f"{dearer} {costs[dearer].tokens:,}. Raise posttraining.budget_tokens (or a "
+            f"shortlist's budget_share), or lower {method}.problems_per_step."
+        )
+
+
+def checkpoint_steps(steps: int, checkpoints: int) -> tuple[int, ...]:
+    """Half the steps, a quarter and so on, in rising order: even spacing on a log axis."""
+    return tuple(max(1, steps >> halvings) for halvings in range(checkpoints, 0, -1))

@@ -1,0 +1,19 @@
+"""The recipe section that all methods share."""
+
+from pydantic import Field, field_validator
+
+from data_gen.base.settings import Count, Settings, distinct_list
+from data_gen.languages import Wordings
+from recovery.training.settings import Lora
+
+
+class Posttraining(Settings):
+    methods: tuple[str, ...] = Field(("sft", "grpo"), min_length=1)
+    budget_tokens: Count = Field(5_000_000, ge=1)
+    seeds: int = Field(1, ge=1, le=100)
+    wordings: Wordings = "training"
+    lora: Lora | None = None
+    checkpoints: int = Field(0, ge=0, le=20)
+    validation_items: Count = Field(200, ge=4)
+
+    _methods = field_validator("methods", mode="wrap")(distinct_list)

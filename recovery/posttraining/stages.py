@@ -1,0 +1,215 @@
+"""The stages of any method: its schedule, its training, and the probe of its own kind of model."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from data_gen.base.files import read_json, write_json
+from data_gen.corpus.settings import Screen
+from data_gen.examples import Example, training_examples
+from data_gen.own.overlap import screen_problems
+from evals.run_folder.schema import TrainingFacts, write_checked
+from recovery.compute import ranks
+from recovery.posttraining.method import Method, Variant, posttrain
+from recovery.posttraining.schedule import (
+    Cost,
+    Meter,
+    Schedule,
+    check_one_step,
+    checkpoint_steps,
+    make_schedule,
+)
+from recovery.scoring.probe import Probe
+from recovery.stages.stage import SAMPLE, Check, Context, Job, Size, Stage, Work
+from recovery.tokens.vocabulary import Vocabulary
+from recovery.training.settings import Engine, Lora, Precision, Rounding
+
+# On the high side, so that the examples looked at cover the schedule.
+_CHARACTERS_A_TOKEN = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class OfMethod(Stage):
+    method: Method
+
+    @property
+    def full_version(self) -> int:
+        return self.version + self.method.version - 1
+
+    def chosen(self, job: Job) -> tuple[Method, dict[str, Any]]:
+        """The method with the settings that a sweep chose, and that choice."""
+        choice = read_json(job.inputs["rate"]) if "rate" in job.inputs else {}
+        return self.method.varied(choice.get("settings", {})), choice
+
+
+@dataclass(frozen=True, kw_only=True)
+class OnExamples(OfMethod):
+    # The arguments of `training_examples` that are not the method's.
+    examples: Mapping[str, Any]
+
+    def arguments(self, method: Method) -> dict[str, Any]:
+        return {**self.examples, "shots": method.shots, "stem_share": method.stem_share}
+
+    def stream(self, method: Method, **more: Any) -> Iterator[Example]:
+        return map(method.reworded, training_examples(**self.arguments(method), **more))
+
+    def costs(self, context: Context, steps: int) -> dict[str, Cost]:
+        """What the first steps can cost each arm."""
+        method, costs = self.method, {}
+        for arm in method.arms:
+            meter, stream = method.meter(context.arm_vocabularies()[arm]), self.stream(method)
+            costs[arm] = Cost(method.rollouts)
+            for _ in range(steps):
+                costs[arm] = costs[arm].plus(list(islice(stream, method.problems_per_step)), meter)
+        return costs
+
+    def step_tokens(self, context: Context) -> float:
+        """For the dearer arm. From a sample, so it can be a few percent off."""
+        steps = -(-SAMPLE // self.method.problems_per_step)
+        return max(cost.tokens for cost in self.costs(context, steps).values()) / steps
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scheduling(OnExamples):
+    method_name: str
+    budget_tokens: int
+    screen: Screen | None = None
+    # The trial's swept settings, by which its strata are found.
+    variant: Variant | None = None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Of the method, only what decides the examples and their cost."""
+        method, settings = self.method, super().settings
+        settings |= {
+            "method": settings.pop("method_name"),
+            "problems_per_step": method.problems_per_step,
+            "rollouts": method.rollouts and method.rollouts.saved(),
+            "examples": self.arguments(method),
+        }
+        if type(method).cost is not Method.cost:
+            settings["cost"] = method.model_copy(update={"learning_rates": ()})
+        return method.fingerprint("schedule", settings)
+
+    def size(self, context: Context) -> Size:
+        return Size(int(self.budget_tokens / self.step_tokens(context)), self.budget_tokens)
+
+    def checks(self, context: Context) -> Iterator[Check]:
+        yield partial(self._check_budget, context)
+        if screen := self.screen:
+            file = self.examples["problems"].file
+            yield partial(
+                context.once,
+                file,
+                lambda: screen_problems(file, context.pinned(screen), patient=False),
+            )
+
+    def _check_budget(self, context: Context) -> None:
+        costs = self.costs(context, 1)
+        check_one_step(costs, self.method_name, self.budget_tokens)
+        context.check_context(
+            max(cost.longest_row for cost in costs.values()), "a training example"
+        )
+        if not self.examples["problems"].file:
+            return
+        # The user's problems vary widely. Tokenizing all that a budget buys would take minutes.
+        examples = self.stream(self.method)
+        longest = next(examples)
+        room = _CHARACTERS_A_TOKEN * self.budget_tokens - len(longest.prompt)
+        while room > 0:
+            example = next(examples)
+            longest = max(longest, example, key=lambda one: len(one.prompt + one.completion))
+            room -= len(example.prompt)
+        tokens = max(
+            sum(Meter(one).lengths(longest)) for one in context.arm_vocabularies().values()
+        )
+        context.check_context(tokens, "the longest training example")
+
+    def run(self, job: Job) -> None:
+        if self.screen:
+            screen_problems(self.examples["problems"].file, self.screen)
+        (method, choice), left_out = self.chosen(job), []
+        if "signal" in job.inputs:
+            variant = choice.get("settings", self.variant)
+            measured = read_json(job.inputs["signal"])["variants"]
+            left_out = next(one["left_out"] for one in measured if one["settings"] == variant)
+        make_schedule(
+            self.stream(method, left_out=frozenset(left_out)),
+            {arm: method.meter(Vocabulary.load(job.inputs[arm])) for arm in method.arms},
+            method=self.method_name,
+            budget_tokens=self.budget_tokens,
+            problems_per_step=method.problems_per_step,
+            rollouts=method.rollouts,
+        ).save(job.out)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Posttrain(OfMethod):
+    lora: Lora | None
+    checkpoints: int
+    seed: int
+    precision: Precision
+    rounding: Rounding = "nearest"
+    # Only where the method draws rollouts.
+    engine: Engine | None = None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.method.fingerprint("fit", super().settings)
+
+    @property
+    def work(self) -> Work:
+        return "grpo" if self.method.rollouts else "sft"
+
+    @property
+    def spreads(self) -> bool:
+        return self.method.spreads
+
+    @property
+    def models(self) -> int:
+        return 1 + self.checkpoints
+
+    @property
+    def saves_fp32(self) -> bool:
+        return bool(self.lora) or not self.method.is_plain
+
+    def size(self, context: Context) -> Size:
+        return context.size(self.inputs["schedule"])
+
+    def check_ranks(self, count: int) -> None:
+        self.method.check_ranks(count)
+
+    def run(self, job: Job) -> None:
+        schedule, (method, choice) = Schedule.load(job.inputs["schedule"]), self.chosen(job)
+        kept = checkpoint_steps(len(schedule.steps), self.checkpoints)
+        run = job.training_run(
+            optimiser=method,
+            learning_rate=choice.get("learning_rate", method.learning_rates[0]),
+            seed=self.seed,
+            precision=self.precision,
+            rounding=self.rounding,
+            lora=self.lora,
+            checkpoint_steps=kept,
+            engine=self.engine or "transformers",
+            # Many of these short runs go side by side, and a resume point is seven times the model.
+            resume_points=0 if job.compute.keep_weights == "needed" else 2,
+        )
+        facts = posttrain(run, schedule, method) | {"checkpoint_steps": kept}
+        if ranks.is_main():
+            write_checked(job.out / "training.json", TrainingFacts, facts)
+            problems = {problem for example in schedule.examples for problem in example.problems}
+            write_json(job.out / "problems.json", sorted(problems))
+
+
+@dataclass(frozen=True, kw_only=True)
+class MethodProbe(Probe, OfMethod):
+    """Of a model that only its method can load."""
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.method.fingerprint("probe", super().settings)
+
+    def load(self, job: Job) -> Any:
+        return self.method.load(job.inputs["model"])

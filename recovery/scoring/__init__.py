@@ -1,0 +1,1 @@
+"""What scores a model: the arithmetic probe, and the interface of any further endpoint."""

@@ -1,0 +1,94 @@
+"""The stages of the arithmetic probe, which also measures bits per byte on held-out text."""
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from data_gen.base.files import write_json
+from data_gen.corpus.shards import read_held_out
+from data_gen.items import ProbeSettings, Prompt, probe_prompts, read_prompts, write_prompts
+from data_gen.own.reader import read_problems
+from data_gen.problems import ProblemSettings, Split
+from evals.probe import probe_model
+from recovery.inference.engines import load_language_model
+from recovery.stages.stage import SAMPLE, Check, Context, Job, Size, Stage
+from recovery.tokens.answers import encode_together
+from recovery.training.settings import Engine, Precision
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prompts(Stage):
+    problems: ProblemSettings
+    probe: ProbeSettings
+    split: Split
+
+    def _prompts(self) -> Iterator[Prompt]:
+        return probe_prompts(self.problems, self.probe, self.split)
+
+    def run(self, job: Job) -> None:
+        write_prompts(self._prompts(), job.out / "prompts.jsonl")
+
+    def size(self, context: Context) -> Size:
+        vocabulary, sample = (
+            context.arm_vocabularies()["subject"],
+            list(islice(self._prompts(), SAMPLE)),
+        )
+        mean = sum(len(vocabulary.encode(prompt.text)) for prompt in sample) / len(sample)
+        return Size(tokens=round(mean * self.probe.items * len({one.format for one in sample})))
+
+    def checks(self, context: Context) -> Iterator[Check]:
+        # Drawing them all is what shows that the operand range holds enough problems.
+        yield lambda: deque(self._prompts(), maxlen=0)
+        yield partial(self._check_encoding, context)
+
+    def _check_encoding(self, context: Context) -> None:
+        vocabularies, longest = context.arm_vocabularies().values(), 0
+        for prompt in islice(self._prompts(), SAMPLE):
+            for vocabulary in vocabularies:
+                vocabulary.check_writes(prompt.text + prompt.candidates[0])
+                ids, _ = encode_together(vocabulary, prompt.text, prompt.candidates)
+                longest = max(longest, len(ids) + self.probe.completion_bytes)
+        context.check_context(longest, "a probe prompt with its completion")
+        if file := self.problems.file:
+            # The sample above may miss it.
+            problem = max(read_problems(file), key=lambda problem: len(problem.question))
+            tokens = max(len(vocabulary.encode(problem.prompt)) for vocabulary in vocabularies)
+            context.check_context(tokens, f"{file}, {problem.place}: the question")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Probe(Stage):
+    completion_bytes: int
+    sequence_length: int
+    precision: Precision
+    engine: Engine
+
+    work = "probe"
+
+    def size(self, context: Context) -> Size:
+        return context.size(self.inputs["prompts"])
+
+    def checks(self, context: Context) -> Iterator[Check]:
+        if "held_out" in self.inputs:
+            yield partial(
+                context.check_context, self.sequence_length, "pretraining.sequence_length"
+            )
+
+    def load(self, job: Job) -> Any:
+        return load_language_model(job.inputs["model"], self.precision, self.engine, job.compute)
+
+    def run(self, job: Job) -> None:
+        model, prompts = self.load(job), partial(read_prompts, job.inputs["prompts"])
+        results = job.out / "results.jsonl"
+        scores = probe_model(model, prompts, self.completion_bytes, results, job.progress)
+        write_json(job.out / "scores.json", scores)
+        held_out = read_held_out(job.inputs["held_out"].parent) if "held_out" in job.inputs else {}
+        bits = {
+            language: model.bits_per_byte(documents, self.sequence_length)
+            for language, documents in held_out.items()
+            if documents
+        }
+        write_json(job.out / "bits_per_byte.json", bits)

@@ -1,0 +1,143 @@
+"""The run folder's index: which study it holds now, and which stage folders belong to that."""
+
+import itertools
+import shutil
+from pathlib import Path
+from typing import Any
+
+from data_gen.base.destinations import check_free, writing
+from data_gen.base.files import read_json, write_atomically, write_json
+from evals.run_folder.reader import read_index
+from evals.run_folder.record import record_analysis
+from evals.run_folder.schema import (
+    INDEX,
+    RECIPE,
+    REPORTS,
+    EndpointEntry,
+    MethodEntry,
+    ModelEntry,
+    StudyIndex,
+)
+from recovery.recipe.loader import dump_recipe
+from recovery.stages.outputs import Outputs
+from recovery.stages.stage import Output, Stage
+from recovery.study.study import Study
+
+PINS = "pins.json"
+
+
+def check_usable(root: Path) -> None:
+    """A run never overwrites a file that it did not write."""
+    if (root / INDEX).is_file():
+        read_index(root)
+    else:
+        check_free(root, (RECIPE, *REPORTS))
+
+
+class Index:
+    def __init__(self, study: Study, outputs: Outputs) -> None:
+        self.study, self.outputs, self.root = study, outputs, outputs.root
+        self._started: set[str] = set()
+
+    def note_start(self, stage: Stage) -> None:
+        # An earlier study keeps its place until preparation has proved all input good, and while
+        # a finished stage only gets its weights back.
+        is_new = stage.name not in self._started and not self.outputs.is_finished(stage.name)
+        if stage.work == "prepare" or not is_new:
+            return
+        self._started.add(stage.name)
+        self.publish()
+        if any(m.method and stage.name in (m.training, m.probe) for m in self.study.models):
+            self.record_analysis()
+
+    def publish(self) -> None:
+        """Make this the folder's study. Another's index and report move to earlier/."""
+        if _are_two_studies(self._stored(), self._contents()):
+            folders = (self.root / "earlier" / str(number) for number in itertools.count(1))
+            folder = next(folder for folder in folders if not folder.exists())
+            with writing(self.root):
+                folder.mkdir(parents=True)
+                for name in (*REPORTS, RECIPE, INDEX):
+                    if (self.root / name).exists():
+                        shutil.move(self.root / name, folder / name)
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Note the stages that are finished by now, unless the folder holds another study."""
+        with writing(self.root):
+            self.root.mkdir(parents=True, exist_ok=True)
+            self.outputs.pins.save()
+            old, new = self._stored(), self._contents()
+            if not _are_two_studies(old, new):
+                write_json(self.root / INDEX, _with_known(old, new).model_dump(mode="json"))
+                write_atomically(self.root / RECIPE, dump_recipe(self.study.recipe))
+
+    def record_analysis(self) -> None:
+        recipe = self.study.recipe
+        keys = ("analysis", "problems", "probe", "posttraining", "seed")
+        settings = {key: getattr(recipe, key) for key in keys} | recipe.method_sections
+        record_analysis(self.root, self.outputs.pins.describe(settings))
+
+    def _stored(self) -> StudyIndex | None:
+        return read_index(self.root) if (self.root / INDEX).is_file() else None
+
+    def _contents(self) -> StudyIndex:
+        recipe = self.study.recipe
+        folders = {name: self.outputs.folder(name) for name in self.study.stages}
+        places = {n: f.relative_to(self.root).as_posix() for n, f in folders.items() if f}
+        hashes = {name: one.output_hash for name in folders if (one := self.outputs.manifest(name))}
+        return StudyIndex(
+            name=recipe.name,
+            note=recipe.note,
+            recipe=recipe.model_dump(mode="json"),
+            analysis=recipe.analysis,
+            methods=recipe.judged_methods,
+            method_entries={
+                n: MethodEntry(arms=m.arms, is_plain=m.is_plain) for n, m in recipe.methods.items()
+            },
+            endpoint_entries={
+                n: EndpointEntry(title=e.title or n, note=e.note)
+                for n, e in recipe.endpoints.items()
+            },
+            budget_tokens=recipe.posttraining.budget_tokens,
+            training_wordings="file" if recipe.problems.file else recipe.posttraining.wordings,
+            stages={name: places[name] if name in hashes else None for name in folders},
+            ready={name: place for name, place in places.items() if name not in hashes},
+            output_hashes=hashes,
+            models=[self._with_step(model) for model in self.study.models],
+        )
+
+    def _with_step(self, model: ModelEntry) -> ModelEntry:
+        if not (model.checkpoint and model.training and self.outputs.is_finished(model.training)):
+            return model
+        facts = read_json(self.outputs.path(Output(model.training, "training.json")))
+        return model.model_copy(update={"step": facts["checkpoint_steps"][model.checkpoint - 1]})
+
+
+def _are_two_studies(old: StudyIndex | None, new: StudyIndex) -> bool:
+    """A stage that is not seen to be finished proves nothing: another node may be ahead."""
+    if old is None:
+        return False
+    places = new.ready | {name: place for name, place in new.stages.items() if place}
+    moved = any(place and places.get(name, place) != place for name, place in old.stages.items())
+    changed = any(new.output_hashes.get(n, one) != one for n, one in old.output_hashes.items())
+
+    def defining(recipe: dict[str, Any]) -> dict[str, Any]:
+        # Precision and engine do make another study, but that shows in the stages.
+        labels = ("name", "note", "compute")
+        return {key: one for key, one in recipe.items() if key not in labels and one is not None}
+
+    return moved or changed or defining(old.recipe) != defining(new.recipe)
+
+
+def _with_known(old: StudyIndex | None, new: StudyIndex) -> StudyIndex:
+    """On a shared file system, another node's manifest can show later than its index does."""
+    steps = {model.probe: model.step for model in old.models} if old else {}
+    new.models = [m.model_copy(update={"step": m.step or steps.get(m.probe)}) for m in new.models]
+    for name, place in old.stages.items() if old else ():
+        if old and place and new.stages.get(name, place) is None:
+            new.stages[name] = place
+            new.ready.pop(name, None)
+            if name in old.output_hashes:
+                new.output_hashes[name] = old.output_hashes[name]
+    return new

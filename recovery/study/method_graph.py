@@ -1,0 +1,151 @@
+"""The stages of one method: its leak check, signal, sweep, schedules and runs."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from data_gen.base.references import found_in
+from data_gen.corpus.text import Text
+from recovery.posttraining.leaks import Leaks
+from recovery.posttraining.method import Method, Variant, label
+from recovery.posttraining.stages import Posttrain, Scheduling
+from recovery.posttraining.sweep import Choosing
+from recovery.stages.stage import Input, Output
+from recovery.study.study import Study
+from recovery.training.run import derive_seed
+
+Inputs = dict[str, Input]
+
+
+@dataclass
+class MethodGraph:
+    study: Study
+    name: str
+    method: Method
+    # From a stage's name and a model, the stage that scores it on validation problems.
+    validate: Callable[[str, Input, Method], str]
+
+    def runs(self) -> Iterator[tuple[str, int, Posttrain]]:
+        """Each reported run's arm, seed and stage. The caller adds its probes before the next."""
+        study, plan = self.study, self.study.recipe.posttraining
+        has_trials = len(self.method.learning_rates) * len(self.method.variants) > 1
+        chosen: Inputs = {"rate": self._sweep()} if has_trials else {}
+        if texts := tuple(found_in(self.method, Text)):
+            asked = {
+                n: Output(n, "prompts.jsonl")
+                for n in ("prompts.probe", *["prompts.validation"] * has_trials)
+            }
+            study.add(
+                Leaks(
+                    f"leaks.{self.name}",
+                    asked | study.held_out,
+                    texts=texts,
+                    screen=study.recipe.screen,
+                )
+            )
+        for seed in range(plan.seeds):
+            # The first trial's settings stand in until the sweep has chosen.
+            method, inputs = self._schedule(str(seed), self.method.variants[0], seed, chosen)
+            kept = method.checkpoints_kept(plan.checkpoints)
+            for arm in method.arms:
+                yield (
+                    arm,
+                    seed,
+                    self._train(f"{self.name}.{arm}.{seed}", method, arm, seed, inputs, kept),
+                )
+
+    def _examples(self, seed: int | str) -> dict[str, Any]:
+        recipe = self.study.recipe
+        return {
+            "problems": recipe.problems,
+            "wordings": recipe.posttraining.wordings,
+            "seed": derive_seed(recipe.seed, "examples", seed),
+        }
+
+    @cached_property
+    def _signal(self) -> Inputs:
+        arms, precision = self.study.arms, self.study.recipe.compute.precision
+        stages = self.method.signal_stages(self.name, arms, self._examples("signal"), precision)
+        names = [self.study.add(stage).name for stage in stages]
+        return {"signal": Output(names[-1], "signal.json")} if names else {}
+
+    def _schedule(
+        self, ending: str, variant: Variant, seed: int | str, chosen: Inputs, share: float = 1
+    ) -> tuple[Method, Inputs]:
+        """The variant's method, and the inputs of a run on this schedule."""
+        recipe, method = self.study.recipe, self.method.varied(variant)
+        tokenizers = {arm: self.study.tokenizers[arm] for arm in method.arms}
+        stage = Scheduling(
+            f"schedule.{self.name}.{ending}",
+            tokenizers | self._signal | (chosen if variant else {}),
+            method=method,
+            method_name=self.name,
+            examples=self._examples(seed),
+            budget_tokens=int(share * recipe.posttraining.budget_tokens),
+            screen=recipe.screen if recipe.problems.file else None,
+            variant=variant if self._signal else None,
+        )
+        return method, chosen | {"schedule": Output(self.study.add(stage).name)}
+
+    def _train(
+        self, name: str, method: Method, arm: str, seed: int | str, inputs: Inputs, kept: int = 0
+    ) -> Posttrain:
+        study, recipe = self.study, self.study.recipe
+        stage = Posttrain(
+            name,
+            {"model": study.arms[arm]} | inputs | study.models_named_in(method),
+            method=method,
+            lora=recipe.posttraining.lora,
+            checkpoints=kept,
+            seed=derive_seed(recipe.seed, "posttrain", seed),
+            engine=study.engine if method.rollouts else None,
+            **study.arithmetic,
+        )
+        return study.add(stage)
+
+    def _sweep(self) -> Output:
+        """Trials have a seed of their own, so that the choice favours none of the reported runs."""
+        method, shortlist, trials = self.method, self.method.shortlist, []
+        share = shortlist.budget_share if shortlist else 1
+        for variant in method.variants:
+            varied, inputs = self._schedule(f"sweep{label(variant)}", variant, "sweep", {}, share)
+            for rate in method.learning_rates:
+                trial = varied.varied({"learning_rates": (rate,)})
+                trials.append(self._trial(f"{rate!r}{label(variant)}", trial, inputs))
+        finalists = shortlist.trials if shortlist else 0
+        first = self._choose(
+            "shortlist" if finalists > 1 else "rate",
+            trials,
+            learning_rates=list(method.learning_rates),
+            variants=method.variants if method.sweep else None,
+            finalists=finalists,
+        )
+        if finalists < 2:
+            return first
+        trials = []
+        for ending in (f"finalist{place}" for place in range(1, finalists + 1)):
+            chosen: Inputs = {"rate": Output(first.stage, f"{ending}.json")}
+            trials.append(
+                self._trial(ending, *self._schedule(ending, method.variants[0], "sweep", chosen))
+            )
+        return self._choose("rate", trials, {"shortlist": first})
+
+    def _trial(self, ending: str, method: Method, inputs: Inputs) -> Inputs:
+        results: Inputs = {}
+        for arm in method.arms:
+            place = f"{self.name}.{arm}.{ending}"
+            stage = self._train(f"sweep.{place}", method, arm, "sweep", inputs).name
+            scored = self.validate(f"validate.{place}", Output(stage, "model"), method)
+            results[f"{arm}.training"] = Output(stage, "training.json")
+            results[f"{arm}.scores"] = Output(scored, "scores.json")
+        return results
+
+    def _choose(
+        self, start: str, trials: list[Inputs], more: Inputs | None = None, **settings: Any
+    ) -> Output:
+        results = {
+            f"{n}.{key}": one for n, trial in enumerate(trials) for key, one in trial.items()
+        }
+        stage = self.study.add(Choosing(f"{start}.{self.name}", results | (more or {}), **settings))
+        return Output(stage.name, "rate.json")

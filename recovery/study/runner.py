@@ -1,0 +1,161 @@
+"""Running or resuming a study."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from data_gen.base.errors import InputError
+from data_gen.base.files import PathText, user_path
+from recovery.compute import ranks, stops
+from recovery.compute.progress import Display
+from recovery.inference.engines import available_engine
+from recovery.recipe.loader import Overrides, load_recipe
+from recovery.recipe.schema import Recipe
+from recovery.stages.executor import Executor
+from recovery.stages.outputs import Outputs
+from recovery.stages.pins import Pins
+from recovery.stages.unfinished import STOP_FILE
+from recovery.study.checks import check_study
+from recovery.study.graph import build_study
+from recovery.study.index import PINS, Index, check_usable
+from recovery.study.launcher import Launcher, is_worker, stop_with_launcher
+from recovery.study.preflight import check_device
+from recovery.study.selection import due_stages, missing_weights, select_stages
+from recovery.study.study import Study
+from recovery.study.weights import drop_unneeded
+
+
+def open_study(recipe: Recipe, out: PathText | None) -> tuple[Study, Outputs]:
+    """Writes nothing."""
+    root = Path("runs", recipe.name) if out is None else user_path(out)
+    check_usable(root)
+    pins = Pins(root / PINS)
+    study = build_study(recipe, *_engines(recipe, pins))
+    return study, Outputs(root, study.stages, pins)
+
+
+def _engines(recipe: Recipe, pins: Pins) -> tuple[Any, Any]:
+    """For rollouts and long completions, and for the probe."""
+    if recipe.compute.engine != "auto" or not recipe.allows_vllm:
+        return (recipe.compute.probe_engine,) * 2
+    is_new = "engine" not in pins.choices
+    engine = pins.choose("engine", available_engine)
+    if is_new and engine == "vllm":
+        pins.choose("probe engine", lambda: recipe.compute.probe_engine)
+    # A folder that has only the first choice was probed on that engine.
+    return engine, pins.choices.get("probe engine", engine)
+
+
+def run(
+    recipe: PathText,
+    *,
+    out: PathText | None = None,
+    overrides: Overrides = (),
+    only: str | Sequence[str] | None = None,
+    subject: PathText | None = None,
+    comparator: PathText | None = None,
+) -> dict[str, Any] | None:
+    """Run or resume a study, and return its report; with `only`, run those stages and no report."""
+    loaded = load_recipe(recipe, overrides, {"subject": subject, "comparator": comparator})
+    study, outputs = open_study(loaded, out)
+    patterns = [only] if isinstance(only, str) else list(only or ())
+    if is_worker() or ranks.world_size() > 1:
+        _work_as_told(study, outputs, patterns)
+        return None
+    wanted = select_stages(study, outputs, patterns) if patterns else list(study.stages)
+    pending = due_stages(study, outputs, patterns)
+    if patterns and all(study.stages[name].work == "prepare" for name in wanted):
+        # The machine that prepares may have no GPU, so it must not choose the engine.
+        outputs.pins.choices.pop("engine", None)
+        outputs.pins.choices.pop("probe engine", None)
+    index = Index(study, outputs)
+    with stops.handled(), Display() as display:
+        check_study(study, outputs, pending)
+        if finished := sum(map(outputs.is_finished, wanted)):
+            display.say(f"{finished} of {len(wanted)} stages are finished already")
+        (outputs.root / STOP_FILE).unlink(missing_ok=True)
+        index.refresh()
+        check_device(study, outputs, pending, display)
+        _work_off(patterns, index, display)
+        if patterns:
+            return None
+        from evals.report import report
+
+        index.publish()
+        index.record_analysis()
+        return report(outputs.root)
+
+
+def _work_off(patterns: list[str], index: Index, display: Display) -> None:
+    study, outputs = index.study, index.outputs
+    executor = Executor(outputs, study.recipe.compute, display)
+    pending = None
+    with Launcher(study, outputs, display) as launcher:
+        while pending != []:
+            launcher.collect()
+            # Another job may have finished some too.
+            due = {*due_stages(study, outputs, patterns), *launcher.workers}
+            left = [name for name in study.stages if name in due]
+            if left != pending:
+                pending = left
+                index.refresh()
+                if study.recipe.compute.keep_weights == "needed":
+                    drop_unneeded(study, outputs, due, asked=patterns)
+            elif not _start_some(left, index, launcher, executor):
+                time.sleep(0.5)
+            stops.stop_if_asked()
+
+
+def _start_some(pending: list[str], index: Index, launcher: Launcher, executor: Executor) -> bool:
+    """Whether a stage was finished in this process."""
+    for name in pending:
+        stage = index.study.stages[name]
+        is_ready = index.outputs.folder(name) and not launcher.workers.keys() & {name, *stage.needs}
+        if not is_ready or missing_weights(index.study, index.outputs, name):
+            continue
+        is_launched = launcher.takes(stage)
+        # A stage that needs every GPU is not overtaken by those that need one.
+        if is_launched and not launcher.has_room(stage):
+            break
+        if is_launched and not launcher.has_disk(stage):
+            continue
+        index.note_start(stage)
+        if is_launched:
+            launcher.start_unless_claimed(stage)
+        elif executor.try_stage(stage):
+            return True
+    return False
+
+
+def _work_as_told(study: Study, outputs: Outputs, patterns: list[str]) -> None:
+    """As a launched process or rank: the named stages, here and in order."""
+    if not patterns:
+        raise InputError("under a launcher, name the training stages to run with --only")
+    names = patterns if is_worker() else due_stages(study, outputs, patterns)
+    stages = [study.stages[name] for name in names]
+    for stage in stages if ranks.world_size() > 1 else ():
+        if not stage.spreads:
+            raise InputError(
+                f"{stage.name} runs in one process. First run, without a launcher: "
+                f"recovery run ... --only {stage.name}"
+            )
+    ranks.join_ranks()
+    index = Index(study, outputs)
+    keeps_index = ranks.is_main() and not is_worker()
+    with stops.handled(), Display() as display:
+        if not is_worker():
+            check_device(study, outputs, names, display)
+        executor = Executor(outputs, study.recipe.compute, display)
+        if keeps_index:
+            (outputs.root / STOP_FILE).unlink(missing_ok=True)
+        if is_worker():
+            stop_with_launcher()
+        for stage in stages:
+            if keeps_index:
+                index.note_start(stage)
+            while not executor.try_stage(stage):
+                time.sleep(1)
+            if keeps_index:
+                index.refresh()
+            stops.stop_if_asked()

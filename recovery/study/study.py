@@ -1,0 +1,48 @@
+"""A study: its stages, and what each of its models is."""
+
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from data_gen.base.errors import InputError
+from data_gen.base.references import Model, found_in
+from evals.run_folder.schema import ModelEntry
+from recovery.recipe.schema import Recipe
+from recovery.stages.stage import Given, Input, Stage
+from recovery.training.settings import Engine
+
+AnyStage = TypeVar("AnyStage", bound=Stage)
+
+
+@dataclass
+class Study:
+    recipe: Recipe
+    # For rollouts and long completions.
+    engine: Engine
+    probe_engine: Engine = "transformers"
+    stages: dict[str, Stage] = field(default_factory=dict)
+    models: list[ModelEntry] = field(default_factory=list)
+    base: Input | None = None
+    arms: dict[str, Input] = field(default_factory=dict)
+    # Each arm's tokenizer, which is known before the arm is trained.
+    tokenizers: dict[str, Input] = field(default_factory=dict)
+    # As an input, the text that is kept for bits per byte, if there is any.
+    held_out: dict[str, Input] = field(default_factory=dict)
+
+    def add(self, stage: AnyStage) -> AnyStage:
+        self.stages[stage.name] = stage
+        return stage
+
+    @property
+    def arithmetic(self) -> dict[str, Any]:
+        """The settings of any training. Rounding makes another study only where it acts."""
+        compute = self.recipe.compute
+        rounding = compute.rounding if compute.precision == "bf16" else "nearest"
+        return {"precision": compute.precision, "rounding": rounding}
+
+    def models_named_in(self, settings: object) -> dict[str, Input]:
+        """As a stage's inputs, in the order in which the executor puts their folders back."""
+        names = found_in(settings, Model)
+        if "base" in names and self.base is None:
+            raise InputError("a setting names the model `base`, but this study has none. Set base.")
+        own = self.arms | ({"base": self.base} if self.base else {})
+        return {f"named.{n}": own.get(name, Given(str(name), True)) for n, name in enumerate(names)}

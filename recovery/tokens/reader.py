@@ -1,0 +1,162 @@
+"""From a tokenizer's files to a backend that prepends at most BOS, or to the reason against it."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from tokenizers import AddedToken, Regex, Tokenizer, pre_tokenizers, processors
+
+from data_gen.base.errors import InputError
+from recovery.models import files
+from recovery.models.contents import tokenizer_files
+from recovery.models.families import family_of
+from recovery.tokens import token_bytes
+from recovery.tokens.special_tokens import Roles, read_roles
+from recovery.tokens.token_bytes import Spec
+
+_FAMILIES = "Use byte-level BPE, SentencePiece BPE or Unigram."
+
+
+def read_tokenizer(path: Path) -> tuple[Tokenizer, Roles]:
+    tokens, *others = tokenizer_files(path)
+    configs = {file.name: files.read_config(file) for file in others if file.suffix == ".json"}
+    whole = path.is_file() or tokens.name == files.TOKENIZER
+    backend = _parse(tokens) if whole else _convert(path, configs)
+    spec = json.loads(backend.to_str())
+    _check_family(backend, spec, path)
+    backend = _with_plain_byte_tokens(backend, spec)
+    backend.no_truncation()
+    backend.no_padding()
+    if spec["model"].get("dropout"):
+        backend.model.dropout = None
+    roles = read_roles(backend, unknown_id(spec, backend), configs, path)
+    _mark_special(backend, roles)
+    _keep_spelled_specials_apart(backend, spec)
+    backend.post_processor = _bos_only(backend, roles)
+    return backend, roles
+
+
+def unknown_id(spec: Spec, backend: Tokenizer) -> int | None:
+    """The id that the tokenizer gives to what it cannot write."""
+    token = spec["model"].get("unk_token")
+    return spec["model"].get("unk_id") if token is None else backend.token_to_id(token)
+
+
+def _parse(path: Path) -> Tokenizer:
+    try:
+        return Tokenizer.from_file(str(path))
+    except Exception as error:  # The library raises nothing narrower.
+        raise InputError(
+            f"{path} is not a readable tokenizer.json ({error}). Give that file or its folder."
+        ) from None
+
+
+def _convert(folder: Path, configs: dict[str, dict[str, Any]]) -> Tokenizer:
+    """vocab.json and merges.txt do not say how to split text; only the tokenizer's class does."""
+    import transformers
+
+    settings = configs.setdefault(files.TOKENIZER_CONFIG, {})
+    kind = configs.get(files.CONFIG, {}).get("model_type")
+    name = settings.get("tokenizer_class") or family_of(kind).tokenizer_class
+    tokenizer_class = getattr(transformers, str(name).removesuffix("Fast"), None)
+    if "merges_file" not in getattr(tokenizer_class, "vocab_files_names", {}):
+        raise InputError(
+            f"{folder} has no tokenizer.json, and nothing says how its merges.txt splits text. "
+            "Set tokenizer_class in tokenizer_config.json, such as GPT2Tokenizer or Qwen2Tokenizer."
+        )
+    try:
+        converted = tokenizer_class.from_pretrained(str(folder))  # type: ignore[union-attr]
+        backend = converted.backend_tokenizer
+    except Exception as error:  # As above.
+        raise InputError(
+            f"{folder}: vocab.json and merges.txt do not make a {name} ({error}). Fetch them again."
+        ) from None
+    settings.setdefault("eos_token", converted.eos_token)
+    return backend
+
+
+def _check_family(backend: Tokenizer, spec: Spec, path: Path) -> None:
+    model = spec["model"]
+    if model["type"] not in ("BPE", "Unigram"):
+        raise InputError(
+            f"{path} is a {model['type']} tokenizer, whose tokens do not keep spaces. {_FAMILIES}"
+        )
+    for key in ("continuing_subword_prefix", "end_of_word_suffix"):
+        if model.get(key):
+            raise InputError(
+                f"{path} marks words with {model[key]!r} ({key}), so its tokens do not stand for "
+                f"fixed bytes. {_FAMILIES}"
+            )
+    if not model["vocab"]:
+        raise InputError(f"{path} has no tokens. Train it first.")
+    text = backend.normalizer.normalize_str("a b") if backend.normalizer else "a b"
+    if backend.pre_tokenizer:
+        text = "".join(word for word, _ in backend.pre_tokenizer.pre_tokenize_str(text))
+    if f"a{token_bytes.space_marker(spec)}b" not in text:
+        raise InputError(f"{path} discards the spaces between words. {_FAMILIES}")
+    if model["type"] == "Unigram":
+        lacks_unknown = model["unk_id"] is None
+    else:
+        named_but_absent = model["unk_token"] is not None and unknown_id(spec, backend) is None
+        lacks_unknown = named_but_absent and len(token_bytes.fallback_ids(spec)) < 256
+    if lacks_unknown and not token_bytes.is_byte_level(spec):
+        raise InputError(
+            f"{path} has no unknown token in its vocabulary, so it fails on an unseen character. "
+            "Train it with an unk_token that is among its special tokens."
+        )
+
+
+def _with_plain_byte_tokens(backend: Tokenizer, spec: Spec) -> Tokenizer:
+    """A trainer takes `<0xNN>` only as special tokens, and decoding would then skip their bytes."""
+    fallback = set(token_bytes.fallback_ids(spec).values())
+    added = [token for token in spec["added_tokens"] if token["id"] not in fallback]
+    if len(added) == len(spec["added_tokens"]):
+        return backend
+    return Tokenizer.from_str(json.dumps(spec | {"added_tokens": added}))
+
+
+def _mark_special(backend: Tokenizer, roles: Roles) -> None:
+    """A token with a role is special even where tokenizer.json does not say so."""
+    added = backend.get_added_tokens_decoder()
+    for token_id in (roles.bos, roles.eos, roles.pad, roles.unk):
+        if token_id is not None and not (token_id in added and added[token_id].special):
+            token = AddedToken(backend.id_to_token(token_id), special=True, normalized=False)
+            backend.add_special_tokens([token])
+
+
+def _keep_spelled_specials_apart(backend: Tokenizer, spec: Spec) -> None:
+    """A Unigram model holds `</s>` as a piece, and would find it in text; so cut it after `<`."""
+    backend.encode_special_tokens = True
+    found = [
+        token.content
+        for token_id, token in sorted(backend.get_added_tokens_decoder().items())
+        if token.special
+        and len(token.content) > 1
+        and backend.model.token_to_id(token.content) is not None
+        and [piece.id for piece in backend.model.tokenize(token.content)] == [token_id]
+    ]
+    if not found:
+        return
+    pattern = "|".join(f"{re.escape(name[0])}(?={re.escape(name[1:])})" for name in found)
+    if any(
+        s.get("pattern") == {"Regex": pattern} for s in token_bytes.steps(spec["pre_tokenizer"])
+    ):
+        return
+    cut = pre_tokenizers.Split(Regex(pattern), "merged_with_previous")
+    before = backend.pre_tokenizer
+    backend.pre_tokenizer = pre_tokenizers.Sequence([before, cut]) if before else cut
+
+
+def _bos_only(backend: Tokenizer, roles: Roles) -> processors.TemplateProcessing:
+    """A prompt must not end in EOS, whatever the tokenizer appended before."""
+    if roles.bos is None or not roles.prepends_bos:
+        return processors.TemplateProcessing(single="$A", pair="$A $B:1")
+    name = str(backend.id_to_token(roles.bos))
+    # The template's own syntax has no way to write these characters.
+    key = "bos" if re.search(r"[\s:$]", name) else name
+    return processors.TemplateProcessing(
+        single=[key, "$A"],
+        pair=[key, "$A", f"{key}:1", "$B:1"],
+        special_tokens=[{"id": key, "ids": [roles.bos], "tokens": [name]}],
+    )

@@ -1,0 +1,74 @@
+"""Writing a tokenizer so that plain `AutoTokenizer` gives its ids, beside any model."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from tokenizers import Tokenizer
+
+from data_gen.base.files import write_atomically
+from recovery.models import files
+from recovery.models.families import family_of
+from recovery.tokens.special_tokens import Roles, write_roles
+
+# Beside some configs AutoTokenizer respects tokenizer_class only when there is an auto_map, whose
+# module it then imports only under trust_remote_code=True.
+_MODULE = "tokenization_plain"
+_MODULE_TEXT = '''"""Reads tokenizer.json as it is. Imported only under trust_remote_code=True."""
+
+from transformers import TokenizersBackend
+
+
+class PlainTokenizer(TokenizersBackend):
+    pass
+'''
+
+_SAMPLES = (
+    "Ala ma 12 ż\nA: 5",
+    " 12",
+    "  It's 1 234,5 − 1,234.5 = 0\n\n\tZażółć gęślą jaźń; e\u0301 😀 ",
+    "",
+)
+
+
+def transformers_settings(backend: Tokenizer, roles: Roles) -> dict[str, Any]:
+    ids = {"bos": roles.bos, "eos": roles.eos, "pad": roles.pad, "unk": roles.unk}
+    return {
+        **{f"{role}_token": backend.id_to_token(i) for role, i in ids.items() if i is not None},
+        "clean_up_tokenization_spaces": False,
+        "model_input_names": ["input_ids", "attention_mask"],
+    }
+
+
+def save_tokenizer(backend: Tokenizer, roles: Roles, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    # transformers would lay these, from an earlier tokenizer, over the new one.
+    for stale in (files.SPECIAL_TOKENS, files.ADDED_TOKENS):
+        (folder / stale).unlink(missing_ok=True)
+    settings = {"tokenizer_class": "TokenizersBackend", **transformers_settings(backend, roles)}
+    if not family_of(files.read_config(folder / files.CONFIG).get("model_type")).keeps_tokenizer:
+        settings["auto_map"] = {"AutoTokenizer": [None, f"{_MODULE}.PlainTokenizer"]}
+        write_atomically(folder / f"{_MODULE}.py", _MODULE_TEXT)
+    write_atomically(folder / files.TOKENIZER, backend.to_str())
+    files.write_config(folder / files.TOKENIZER_CONFIG, settings)
+    write_roles(roles, folder)
+    check_reload(backend, roles, folder)
+
+
+def check_reload(backend: Tokenizer, roles: Roles, folder: Path, texts: Sequence[str] = ()) -> None:
+    """Load the folder as its users will, and compare: on some hard samples, and on `texts`."""
+    from transformers import AutoTokenizer
+
+    reloaded = AutoTokenizer.from_pretrained(str(folder), trust_remote_code=False)
+    texts = (*_SAMPLES, *texts)
+    pairs = {
+        **{repr(text): (backend.encode(text).ids, reloaded.encode(text)) for text in texts},
+        "its size": (backend.get_vocab_size(), len(reloaded)),
+        "EOS and pad": ((roles.eos, roles.pad), (reloaded.eos_token_id, reloaded.pad_token_id)),
+    }
+    for what, (ours, theirs) in pairs.items():
+        if ours != theirs:
+            raise RuntimeError(
+                f"AutoTokenizer reads {folder} as {type(reloaded).__name__} and gives {theirs} for "
+                f"{what}, not {ours}. Install the transformers version in constraints.txt."
+            )

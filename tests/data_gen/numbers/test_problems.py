@@ -1,0 +1,185 @@
+import json
+import random
+import re
+import statistics
+from decimal import ROUND_HALF_UP, Decimal
+from fractions import Fraction
+from itertools import islice, product
+from typing import get_args
+
+import pytest
+
+from data_gen.base.errors import InputError
+from data_gen.examples import training_examples
+from data_gen.numbers import traces
+from data_gen.numbers.columns import scratchpad_bytes, with_scratchpad
+from data_gen.numbers.expressions import as_choice, draw_expression, read_choices
+from data_gen.numbers.questions import distinct
+from data_gen.numbers.tasks import Task, TaskSettings, draw_binary, draw_question
+from data_gen.numbers.traces import Calculation, answer_of, first_wrong_step
+from data_gen.problems import ProblemSettings
+from evals.grader import grade
+
+EDGES = [0, 1, 2, 8, 9, 10, 16, 80, 99, 100, 101, 400, 499, 500, 501, 998, 999]
+
+
+def true_answer(a, sign, b):
+    if sign != "/":
+        return str({"+": a + b, "-": a - b, "*": a * b}[sign])
+    if not b:
+        return "NAN"
+    rounded = (Decimal(a) / b).quantize(Decimal("0.001"), ROUND_HALF_UP)
+    return f"{rounded.normalize():f}" if rounded else "0"
+
+
+def test_traces_are_right_on_the_edges_and_on_100_000_random_problems():
+    rng, signed = random.Random(0), EDGES + [-n for n in EDGES]
+    drawn = [
+        (rng.randint(-999, 999), rng.choice("+-*/"), rng.randint(-999, 999)) for _ in range(100_000)
+    ]
+    for problem in [*product(signed, "+-*/", signed), *drawn]:
+        assert answer_of(Calculation(*problem).trace) == true_answer(*problem), problem
+
+
+def test_traces_have_the_published_form_and_lengths():
+    assert Calculation.parse("239+-271").trace == (
+        "<sub><neg><state>172932<step>190<col>21<step>731<col>30<step>220<col>00<ans>2300"
+    )
+    division = Calculation.parse(" 842 ÷ 37 = ").trace
+    assert division.startswith(
+        "<div><pos><state>842037<step>00080008<qmul>00000<rem>008<step>00840084<qmul>20074<rem>010"
+    )
+    assert division.endswith("<round>0227567<ans>022.757")
+    assert Calculation.parse("12x-3").trace.startswith(
+        "<mul><neg><state>210300<step>00<term>2360600<col>600<step>00<term>2000000<term>1330300"
+    )
+
+    def length(sign):
+        one = Calculation(-999, sign, -999)
+        return 2 + len(re.findall("<[a-z]+>|.", one.prompt + one.trace))
+
+    assert ([length(sign) for sign in "+*/"], len(traces.TOKENS)) == ([47, 135, 170], 34)
+
+
+@pytest.mark.parametrize("text", ["", "1+", "1+2+3", "1.5+2", "1000+1", "5/-1000", "٣+1", "2**3"])
+def test_a_malformed_or_out_of_range_problem_exits_with_2(cli, text):
+    assert cli("numbers", "trace", text).code == 2
+
+
+def test_the_trace_command_takes_a_leading_minus_and_a_zero_divisor(cli):
+    assert cli("numbers", "trace", "-1/16").out.endswith("<ans>000.063\nAnswer: -0.063\n")
+    assert json.loads(cli("numbers", "trace", "5/0", "--json").out)["answer"] == "NAN"
+
+
+def test_the_first_wrong_step_is_named():
+    right = Calculation.parse("842/37").trace
+    assert first_wrong_step(right, right) is None
+    assert first_wrong_step(right.replace("<qmul>20074", "<qmul>30111"), right) == {
+        "number": 8,
+        "name": "quotient digit and its product",
+        "written": "<qmul>30111",
+        "expected": "<qmul>20074",
+    }
+    assert first_wrong_step(right.partition("<ans>")[0], right)["name"] == "answer"
+    assert first_wrong_step(right + "<nan>", right)["name"] == "end"
+
+
+def recomputed(prompt):
+    name, bracket, listed = prompt.removesuffix(") =").partition("(")
+    if not bracket:
+        a, sign, b, _ = prompt.split()
+        a, b = Fraction(a), Fraction(b)
+        return [
+            a**b
+            if sign == "^"
+            else a / b
+            if sign == "/"
+            else {"+": a + b, "-": a - b, "*": a * b}[sign]
+        ]
+    values = list(map(Fraction, listed.split("; ")))
+    if name == "interval":
+        return [sorted(values).index(values[0])]
+    found = {"min": min, "max": max, "mean": statistics.mean, "deviation": statistics.pstdev}
+    return sorted(values) if name == "sorting" else [found[name](values)]
+
+
+@pytest.mark.parametrize("settings", [TaskSettings(signs=True), TaskSettings(digits=(1, 40))])
+@pytest.mark.parametrize("task", [task for task in get_args(Task) if task != "expression"])
+def test_every_task_has_the_right_answer(task, settings):
+    rng = random.Random(0)
+    for question in (draw_question(task, settings, "training", rng) for _ in range(100)):
+        assert tuple(map(Decimal, question.completion.split(";"))) == question.answer
+        for given, true in zip(question.answer, recomputed(question.prompt), strict=True):
+            is_whole = settings.digits and task not in ("mean", "deviation")
+            assert abs(Fraction(given) - true) <= (0 if is_whole else abs(true) * 1e-14), question
+
+
+def test_no_prompt_is_in_two_splits_whichever_task_draws_it():
+    rng, settings = random.Random(0), TaskSettings(digits=(1,))
+    training, probe = (
+        {draw_question(task, settings, split, rng).prompt for task in get_args(Task) * 200}
+        for split in ("training", "probe")
+    )
+    assert training.isdisjoint(probe)
+
+
+def test_wide_operands_span_the_decades_and_signs():
+    rng, settings = random.Random(0), TaskSettings(signs=True)
+    prompts = [draw_question("addition", settings, "training", rng).prompt for _ in range(2000)]
+    pairs = [[Decimal(n) for n in prompt.split()[::2]] for prompt in prompts]
+    assert {a.adjusted() for a, _ in pairs} == set(range(-14, 15))
+    assert sum(min(pair) > 0 for pair in pairs) / 2000 == pytest.approx(0.4, abs=0.04)
+
+
+@pytest.mark.parametrize("bits", [2, 9, 106])
+def test_a_binary_product_has_that_many_one_bits(bits):
+    question = draw_binary("multiplication", bits, TaskSettings(), "training", random.Random(0))
+    a, b = map(float, question.prompt.split()[::2])
+    assert sum(x.as_integer_ratio()[0].bit_count() for x in (a, b)) == bits
+    assert float(question.answer[0]) == a * b
+
+
+def test_too_few_distinct_problems_are_refused():
+    rng = random.Random(0)
+    with pytest.raises(InputError, match="different ones"):
+        distinct(lambda: draw_question("addition", TaskSettings(digits=(1,)), "probe", rng), 50)
+
+
+def test_expressions_follow_precedence_and_their_choices_give_nothing_away():
+    rng = random.Random(0)
+    questions = [draw_expression(rng) for _ in range(2000)]
+    assert all(eval(one.prompt[:-2]) == int(one.answer[0]) for one in questions)
+    assert any("(" in one.prompt for one in questions)
+    choices = [as_choice(one, rng) for one in questions]
+    assert {one.operations for one in choices} == {1, 2, 3}
+    assert all(c.endings[c.label] == q.completion for c, q in zip(choices, questions, strict=True))
+    assert all(
+        len(set(one.endings)) == 4 and len(set(map(len, one.endings))) == 1 for one in choices
+    )
+    assert sum(one.label == 0 for one in choices) / 2000 == pytest.approx(0.25, abs=0.04)
+
+
+def test_arithmarks_file_is_read_and_a_bad_row_is_named(tmp_path):
+    row = {"ctx": "59 + 45 =", "endings": [" 104", " 10", " 105", " 94"], "label": "0"}
+    path = tmp_path / "items.jsonl"
+    path.write_text(json.dumps(row) + "\n")
+    (one,) = read_choices(path)
+    assert (one.context, one.endings, one.label) == (row["ctx"], tuple(row["endings"]), 0)
+    path.write_text(json.dumps(row) + "\n" + json.dumps(row | {"label": 4}) + "\n")
+    with pytest.raises(InputError, match="line 2"):
+        read_choices(path)
+
+
+def test_a_scratchpads_columns_spell_its_answer_and_the_grader_reads_past_them():
+    problems = ProblemSettings(negative_share=0.3)
+    examples = training_examples(problems, shots=0, wordings="probe", stem_share=0, seed=0)
+    worked = 0
+    for plain in islice(examples, 400):
+        one = with_scratchpad(plain)
+        assert grade(one.completion, one.answer).correct
+        assert len(one.completion) <= len(plain.completion) + scratchpad_bytes(problems)
+        if columns := one.completion.rpartition(" =")[0].split():
+            digits = columns[-1][-2] + "".join(column[-1] for column in reversed(columns))
+            assert digits.strip("0") == one.answer[0].replace(".", "").lstrip("-").strip("0")
+            worked += 1
+    assert worked > 150

@@ -1,0 +1,88 @@
+"""Packed passes against one plain pass for each sequence."""
+
+from functools import cache
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from recovery.packing.attention import allow_packing
+from recovery.packing.layout import Packing
+from recovery.packing.reader import Reader
+from recovery.packing.tree import TokenTree
+from tests.recovery import tiny
+from tests.recovery.training_kit import PACKING_FAMILIES
+
+# So few tokens make sequences share beginnings, repeat, and contain one another.
+SEQUENCES = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=12), min_size=1, max_size=8)
+MODELS = st.sampled_from([*sorted(PACKING_FAMILIES), "windowed"])
+
+
+@cache
+def models(name):
+    """One model twice: as transformers runs it, and able to take packed input."""
+    family, options = ("mistral", {"sliding_window": 3}) if name == "windowed" else (name, {})
+    if family != "gpt2":
+        options |= {"num_attention_heads": 4, "num_key_value_heads": 2}
+    plain, packed = (tiny.model(family, 7, initializer_range=0.3, **options) for _ in range(2))
+    allow_packing(packed)
+    return plain, packed
+
+
+def plain_logits(name, ids):
+    return models(name)[0](torch.tensor([ids])).logits[0]
+
+
+def assert_same_values_and_gradients(name, logits, sequences):
+    plain, packed = models(name)
+    expected = torch.cat([plain_logits(name, ids) for ids in sequences])
+    torch.testing.assert_close(logits, expected, atol=1e-4, rtol=0)
+    gradients = [
+        torch.autograd.grad(values.square().mean(), list(model.parameters()))
+        for values, model in ((logits, packed), (expected, plain))
+    ]
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-3)
+
+
+@settings(max_examples=60)
+@given(MODELS, SEQUENCES)
+def test_a_tree_holds_each_beginning_once_and_gives_every_sequence_its_own_logits(name, sequences):
+    tree = TokenTree()
+    paths = [tree.extend([], ids) for ids in sequences]
+    assert len(tree) == len({tuple(ids[: n + 1]) for ids in sequences for n in range(len(ids))})
+    packing = tree.take_all()
+    packing.scored = [node for path in paths for node in path]
+    logits = models(name)[1](**packing.inputs()).logits[0]
+    assert_same_values_and_gradients(name, logits, sequences)
+
+
+@settings(max_examples=60)
+@given(MODELS, SEQUENCES)
+def test_packed_rows_do_not_see_each_other(name, sequences):
+    packing = Packing.of_rows(sequences, range(sum(map(len, sequences))))
+    logits = models(name)[1](**packing.inputs()).logits[0]
+    assert_same_values_and_gradients(name, logits, sequences)
+
+
+@settings(max_examples=60)
+@given(MODELS, SEQUENCES)
+def test_a_tree_can_grow_between_passes(name, sequences):
+    tree = TokenTree()
+    reader = Reader(models(name)[1], tree)
+    with torch.no_grad():
+        for ids in sequences:
+            path = tree.extend(tree.extend([], ids[:2]), ids[2:])
+            ((_, logits),) = reader.logits(path)
+            torch.testing.assert_close(logits, plain_logits(name, ids), atol=1e-4, rtol=0)
+
+
+def test_padded_input_keeps_its_mask():
+    plain, packed = models("llama")
+    inputs = {"input_ids": torch.tensor([[0, 1, 2]]), "attention_mask": torch.tensor([[0, 1, 1]])}
+    assert packed(**inputs).logits[0, 1:].equal(plain(**inputs).logits[0, 1:])
+
+
+def test_a_model_that_ignores_the_packing_fails_instead_of_leaking():
+    with pytest.raises(RuntimeError):
+        models("llama")[0](**Packing.of_rows([[1, 2], [1]], [0]).inputs())

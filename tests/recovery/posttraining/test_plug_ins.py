@@ -1,0 +1,194 @@
+"""The package of docs/plug-ins.md, installed and run in a study."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+from importlib.metadata import EntryPoint
+
+import pytest
+
+import recovery
+from recovery.compute import stops
+from recovery.posttraining.method import posttrain
+from recovery.posttraining.schedule import Schedule
+from recovery.recipe import registry, schema
+from recovery.recipe.loader import load_recipe
+from recovery.training.settings import Lora
+from tests.conftest import ROOT
+from tests.recovery.conftest import SMALL, Finished
+from tests.recovery.training_kit import metrics, training_passes, training_run, weight_distance
+
+NOTES = "".join(f"Piekarz niesie {n} jabłek na targ.\n" for n in range(20))
+
+
+def forget():
+    registry.entries.cache_clear()
+    schema._with_sections.cache_clear()
+
+
+@pytest.fixture(scope="module")
+def imitation(tmp_path_factory):
+    folder, page = tmp_path_factory.mktemp("package"), (ROOT / "docs/plug-ins.md").read_text()
+    for name, text in re.findall(r"```\w+\n# ([\w.]+)\n(.*?)```", page, re.DOTALL):
+        (folder / name).write_text(text)
+    site = tmp_path_factory.mktemp("site")
+    options = ["--quiet", "--no-deps", "--no-index", "--no-build-isolation", "--target", site]
+    subprocess.run([sys.executable, "-m", "pip", "install", *options, folder], check=True)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(site)
+        forget()
+        yield __import__("imitation")
+    forget()
+
+
+def settings(root, **more):
+    own = {
+        "text": str(root / "notes.txt"),
+        "problems_per_step": 8,
+        "shots": 1,
+        "learning_rates": 1e-3,
+    }
+    return {"posttraining.methods": ["sft", "imitation"], "imitation": own | more, "echo.items": 8}
+
+
+@pytest.fixture(scope="module")
+def study(imitation, small, tmp_path_factory):
+    run = Finished(tmp_path_factory.mktemp("plug-ins") / "run")
+    shutil.copytree(small.root, run.root)
+    (run.root / "notes.txt").write_text(NOTES)
+    recovery.run(SMALL, out=run.root, overrides=settings(run.root))
+    return run
+
+
+@pytest.fixture
+def again(study, tmp_path):
+    shutil.copytree(study.root, tmp_path / "run")
+    return Finished(tmp_path / "run")
+
+
+def rerun(run, overrides):
+    before = set((run.root / "stages").iterdir())
+    report = recovery.run(SMALL, out=run.root, overrides=overrides)
+    return report, {
+        path.name.rpartition("-")[0] for path in set((run.root / "stages").iterdir()) - before
+    }
+
+
+def test_both_are_in_the_report_and_the_method_is_judged_and_exported(study, tmp_path):
+    report, page = recovery.report(study.root), (study.root / "report.md").read_text()
+    method, spending = report["methods"]["imitation"], report["spending"]["imitation"]
+    assert (method["declared"], method["faults"]) == (True, [])
+    assert all(3000 < tokens <= 6000 for tokens in spending["runs"][0]["tokens"].values())
+    assert spending["teacher_tokens"] > 1000
+    assert len(report["curves"]["imitation"]) == 2
+    assert report["endpoints"]["echo"]["methods"]["imitation"]["after"]["items"] == 8
+    assert "## Repeating a number" in page
+    assert "After imitation" in page
+    recovery.export(study.root, tmp_path / "model", method="imitation")
+    assert (tmp_path / "model/model.safetensors").is_file()
+    assert recovery.plan(SMALL, out=tmp_path / "new", overrides=settings(study.root))["seconds"]
+
+
+def test_changing_the_text_reruns_that_method_alone(again):
+    assert rerun(again, settings(again.root))[1] == set()
+    (again.root / "notes.txt").write_text(NOTES.replace("jabłek", "listów"))
+    _, new = rerun(again, settings(again.root))
+    assert {"imitation.subject.0", "imitation.comparator.0", "echo.imitation.subject.0"} <= new
+    assert all("imitation" in name for name in new)
+
+
+def test_another_teacher_or_version_reruns_it_too(again, imitation, monkeypatch):
+    only = {"out": again.root, "only": "imitation.subject.0"}
+    folders = {again.stage("imitation.subject.0")}
+    recovery.run(
+        SMALL, overrides=settings(again.root, teacher=str(again.stage("base") / "model")), **only
+    )
+    folders.add(again.stage("imitation.subject.0"))
+    monkeypatch.setattr(imitation.Imitation, "version", 2)
+    recovery.run(SMALL, overrides=settings(again.root), **only)
+    assert len({*folders, again.stage("imitation.subject.0")}) == 3
+
+
+@pytest.mark.parametrize("leak", ["question", "held out"])
+def test_text_that_is_scored_is_refused_before_any_training(again, leak):
+    question = again.read("prompts.probe", "prompts.jsonl")[1]["text"].split("\n\n")[-1]
+    held_out = again.read("corpus", "held_out.json")["polish"][0]
+    rows = [{"text": "Nic."}, {"text": held_out if leak == "held out" else f"See. {question} 7"}]
+    (again.root / "a.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    with pytest.raises(recovery.InputError, match=f"document 2 .*{leak}"):
+        rerun(again, settings(again.root, text=str(again.root / "a.jsonl")))
+    assert len(list(again.root.glob("stages/imitation.subject.0-*"))) == 1
+
+
+def test_a_method_for_the_subject_alone_is_labelled_and_not_judged(again, imitation, monkeypatch):
+    monkeypatch.setattr(imitation.Imitation, "arms", ("subject",))
+    report, new = rerun(again, settings(again.root, learning_rates=[1e-3, 3e-3]))
+    method = report["methods"]["imitation"]
+    assert not any("comparator" in name for name in new)
+    assert (method["subject_only"], method["declared"], method["verdict"]) == (True, False, None)
+    assert method["after"]["comparator_accuracy"] == report["before"]["comparator_accuracy"]
+    assert "imitation (subject only)" in (again.root / "report.md").read_text()
+
+
+def fit(study, imitation, out, budget=6000, **changes):
+    method = imitation.Imitation(
+        text=str(study.root / "notes.txt"),
+        teacher=str(study.stage("base") / "model"),
+        problems_per_step=8,
+    )
+    steps = Schedule.load(study.stage("schedule.imitation.0")).steps
+    run = training_run(study.stage("pretrain.subject") / "model", out, **changes)
+    return posttrain(run, Schedule(budget, None, steps), method)
+
+
+@pytest.mark.parametrize(
+    "changes", [{}, {"lora": Lora(rank=2), "precision": "bf16"}], ids=["full", "lora"]
+)
+def test_its_tokens_are_counted_and_a_stopped_run_resumes(study, imitation, tmp_path, changes):
+    with training_passes() as passes:
+        whole = fit(study, imitation, tmp_path / "whole", **changes)
+    assert whole["tokens"] == sum(one["input_ids"].numel() for one in passes)
+    with pytest.raises(stops.Stopped), stops.handled():
+        fit(
+            study,
+            imitation,
+            tmp_path / "broken",
+            progress=lambda *_: os.kill(os.getpid(), signal.SIGTERM),
+            **changes,
+        )
+    with training_passes() as rest:
+        assert fit(study, imitation, tmp_path / "broken", **changes) == whole
+    assert len(rest) == len(passes) - 9
+    assert metrics(tmp_path / "broken") == metrics(tmp_path / "whole")
+    assert weight_distance(tmp_path / "broken/model", tmp_path / "whole/model") == 0
+
+
+def test_a_method_that_understates_its_cost_is_stopped_at_the_cap(
+    study, imitation, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(imitation.Imitation, "cost", lambda self, tokens: tokens // 2)
+    with pytest.raises(recovery.StageFailed, match="would pass the budget of 2,500"):
+        fit(study, imitation, tmp_path, budget=2500)
+    assert not (tmp_path / "model").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "message"),
+    [
+        ("broken", "no_such_module:Method", "cannot be loaded"),
+        ("plain", "json:loads", "must be a subclass of recovery.Method"),
+        ("sweep", "imitation:Imitation", "cannot be named 'sweep'"),
+        ("probe", "imitation:Imitation", "cannot be named 'probe'"),
+    ],
+)
+def test_a_faulty_plug_in_harms_only_a_recipe_that_names_it(
+    imitation, monkeypatch, name, target, message
+):
+    monkeypatch.setitem(registry.entries(), name, [EntryPoint(name, target, registry.METHODS)])
+    assert list(load_recipe(SMALL).methods) == ["sft", "grpo"]
+    with pytest.raises(recovery.InputError, match=message):
+        load_recipe(SMALL, {"posttraining.methods": name})

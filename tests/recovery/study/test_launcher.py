@@ -1,0 +1,73 @@
+"""Stages side by side, from several jobs, and workers whose job dies."""
+
+import json
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+
+import recovery
+from recovery.study import runner
+from tests.recovery.conftest import SMALL
+
+
+@contextmanager
+def job(root):
+    program = Path(__file__).with_name("waiting_study.py")
+    options = ["--out", root, "--only", "wait", "--set", "compute.processes=2"]
+    with subprocess.Popen([sys.executable, program, "run", SMALL, *options]) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def workers(root):
+    return [int(path.name.split(".")[2]) for path in root.glob("*.pid")]
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def test_two_jobs_in_one_folder_keep_all_their_slots_working(tmp_path):
+    with job(tmp_path) as first:
+        eventually(lambda: len(workers(tmp_path)) == 2)
+        with job(tmp_path) as second:
+            eventually(lambda: len(workers(tmp_path)) == 4)
+            (tmp_path / "go").touch()
+            assert (first.wait(120), second.wait(120)) == (0, 0)
+    assert len(workers(tmp_path)) == len(list(tmp_path.glob("stages/*/manifest.json"))) == 4
+
+
+def test_workers_stop_when_their_job_is_killed_and_the_next_job_takes_over(tmp_path):
+    with job(tmp_path):
+        eventually(lambda: len(workers(tmp_path)) == 2)
+    eventually(lambda: all(map(is_gone, workers(tmp_path))))
+    (tmp_path / "go").touch()
+    with job(tmp_path) as again:
+        assert again.wait(120) == 0
+    assert len(list(tmp_path.glob("stages/*/manifest.json"))) == 4
+
+
+def test_preparing_leaves_the_engine_to_the_machine_that_trains(tmp_path, monkeypatch):
+    options = {"out": tmp_path, "overrides": ["compute.engine=auto"]}
+    recovery.run(SMALL, only="prompts", **options)
+    assert "engine" not in json.loads((tmp_path / "pins.json").read_text())["choices"]
+    monkeypatch.setattr(runner, "available_engine", lambda: "vllm")
+    assert recovery.plan(SMALL, **options)["engine"] == "vllm"
+    options["overrides"] += ["compute.precision=bf16", "posttraining.lora={}"]
+    assert recovery.plan(SMALL, **options)["engine"] == "transformers"

@@ -1,0 +1,32 @@
+"""The real run, launcher and locks, over four stages that only wait until a file `go` appears.
+
+Run as a program, it is the `recovery` command.
+"""
+
+import os
+import sys
+import time
+
+from recovery.cli import main
+from recovery.stages.stage import Stage
+from recovery.study import hardware, launcher, runner
+from recovery.study.study import Study
+
+
+class Wait(Stage):
+    work = "probe"
+
+    def run(self, job):
+        root = job.logs.parent
+        (root / f"{job.name}.{os.getpid()}.pid").touch()
+        while not (root / "go").exists():
+            time.sleep(0.02)
+
+
+if __name__ == "__main__":
+    stages = {f"wait.{number}": Wait(f"wait.{number}") for number in range(4)}
+    runner.build_study = lambda recipe, engine, _: Study(recipe, engine, stages=stages, arms={})
+    hardware.visible_gpus = tuple
+    command = launcher.Launcher._command
+    launcher.Launcher._command = lambda *given: [sys.executable, __file__, *command(*given)[3:]]
+    main()
