@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 import recovery
 from data_gen.languages import load_pack
-from data_gen.own.reader import read_problems
+from data_gen.own.reading import read_problems
 from recovery.cli import app
 from recovery.numbers.settings import Experiment
 from recovery.recipe.schema import recipe_class

@@ -3,7 +3,7 @@
 from data_gen.corpus.overlap import OVERLAP_WORDS, Overlap
 from data_gen.corpus.settings import Screen
 from data_gen.corpus.sources import screen_texts
-from data_gen.own.reader import read_problems, refuse_rows
+from data_gen.own.reading import read_problems, refuse_rows
 
 
 def screen_problems(path: str, screen: Screen, *, patient: bool = True) -> None:

@@ -7,7 +7,7 @@ from itertools import groupby
 
 from data_gen.base.errors import InputError
 from data_gen.languages import EXAMPLE_END
-from data_gen.own.reader import OwnProblem, read_problems
+from data_gen.own.reading import OwnProblem, read_problems
 from data_gen.problems import SPLIT_PERCENT, Split
 
 _ITEM_KEYS = {"probe": "probe.items", "validation": "--items or posttraining.validation_items"}

@@ -10,7 +10,7 @@ from typing import Any
 from data_gen.base.files import write_json
 from data_gen.corpus.shards import read_held_out
 from data_gen.items import ProbeSettings, Prompt, probe_prompts, read_prompts, write_prompts
-from data_gen.own.reader import read_problems
+from data_gen.own.reading import read_problems
 from data_gen.problems import ProblemSettings, Split
 from evals.probe import probe_model
 from recovery.inference.engines import load_language_model

@@ -18,7 +18,7 @@ from data_gen.corpus.settings import Origin
 from data_gen.corpus.text import Text
 from data_gen.generated_text import WORKSHEETS
 from data_gen.languages import load_pack
-from data_gen.own.reader import problem_file
+from data_gen.own.reading import problem_file
 from recovery.models import contents, hub
 from recovery.stages.stage import Given
 

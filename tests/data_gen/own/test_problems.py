@@ -13,7 +13,7 @@ from data_gen.examples import training_examples
 from data_gen.items import ProbeSettings, probe_prompts
 from data_gen.own.answers import read_answer
 from data_gen.own.overlap import screen_problems
-from data_gen.own.reader import read_problems
+from data_gen.own.reading import read_problems
 from data_gen.problems import ProblemSettings, decimal_places, decimal_text
 from evals.grader import grade
 from tests.data_gen.own.kit import products, write_problems

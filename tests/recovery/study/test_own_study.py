@@ -5,7 +5,7 @@ import json
 import pytest
 
 import recovery
-from data_gen.own.reader import read_problems
+from data_gen.own.reading import read_problems
 from data_gen.problems import ProblemSettings
 from recovery.methods.grpo.trainer import ExactMatch
 from recovery.stages.pins import Pins
