@@ -1,13 +1,16 @@
 PYTHON ?= python3
 INSTALL := .venv/bin/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test test-distributed test-wheel test-vllm lint install bench bench-gpu
+.PHONY: demo test test-fast test-distributed test-wheel test-vllm lint install bench bench-gpu
 
 demo: .venv/installed
 	.venv/bin/recovery run demo --out runs/demo
 
 test: .venv/installed
 	.venv/bin/pytest -m 'not distributed and not wheel'
+
+test-fast: .venv/installed
+	.venv/bin/pytest -m 'not slow and not distributed and not wheel'
 
 test-distributed: .venv/installed-deepspeed
 	.venv/bin/pytest -m distributed

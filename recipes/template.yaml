@@ -37,11 +37,16 @@ posttraining:
   budget_tokens: 5M
   seeds: 3
 
-# Several rates start a sweep on validation problems.
+# Several values start a sweep on validation problems.
 sft:
   learning_rates: [3e-6, 1e-5, 3e-5]
 grpo:
-  learning_rates: [1e-6, 3e-6]
+  learning_rates: [3e-6, 1e-5]
+  # Every rollout pays for its shots, and unused room is budget left unspent.
+  shots: 1
+  spare_tokens: 0
+  rollout_limit: own
+  rollout_end: probe
 
 # The share that post-training must beat. The default is H51's, which was measured on another swap.
 analysis:
@@ -50,3 +55,4 @@ analysis:
 compute:
   # fp32 on a CPU.
   precision: bf16
+  rounding: stochastic

@@ -17,7 +17,7 @@ from tests.recovery import tiny
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
-ONLY_PARSED = re.compile(r"(run|plan) (demo|h51|smollm2|RECIPE)|compare .*samples_gsm8k")
+ONLY_PARSED = re.compile(r"(run|plan|doctor) (demo|h51|smollm2|RECIPE)|compare .*samples_gsm8k")
 _PROBE = ["probe.shots=0", "probe.completion_bytes=36"]
 _STUDY = [
     *_PROBE,
