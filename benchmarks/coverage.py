@@ -45,15 +45,23 @@ class World:
     on_item: float = 0.7
     # Of the difficulty's variance; 0.92 in common gives H51's 13% of discordant prompts.
     parts: tuple[float, float, float, float] = (0.92, 0.03, 0.03, 0.02)
+    # The prompts of the first items. The others have one a format.
+    large_items: tuple[int, ...] = ()
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return (*self.large_items, *[len(FORMATS)] * (self.items - len(self.large_items)))
 
     def study(
         self, generator: np.random.Generator, methods: int = 1
     ) -> tuple[Pair, list[MethodRuns]]:
+        sizes = self.sizes
+
         def noise(variance: float) -> np.ndarray:
-            item = generator.standard_normal((self.items, 1), np.float32)
-            prompt = generator.standard_normal((self.items, len(FORMATS)), np.float32)
+            item = generator.standard_normal(self.items, np.float32).repeat(sizes)
+            prompt = generator.standard_normal(len(item), np.float32)
             mixed = math.sqrt(self.on_item) * item + math.sqrt(1 - self.on_item) * prompt
-            return math.sqrt(variance) * mixed.ravel()
+            return math.sqrt(variance) * mixed
 
         common, of_arm, of_stage, of_seed = self.parts
         difficulty = noise(common)
@@ -61,7 +69,7 @@ class World:
 
         def scored(stage: list[np.ndarray], *accuracies: float) -> Pair:
             pairs = zip(stage, accuracies, strict=True)
-            return Pair(*(_results(arm + noise(of_seed) < ndtri(p)) for arm, p in pairs))
+            return Pair(*(_results(arm + noise(of_seed) < ndtri(p), sizes) for arm, p in pairs))
 
         def trained(name: str) -> MethodRuns:
             stage = [arm + noise(of_stage) for arm in arms]
@@ -77,15 +85,14 @@ class World:
 
 
 @cache
-def _probe(prompts: int) -> Results:
-    items = np.arange(prompts) // len(FORMATS)
-    return Results.from_columns(
-        "simulated", item=items.astype(str), format=np.resize(FORMATS, prompts)
-    )
+def _probe(sizes: tuple[int, ...]) -> Results:
+    formats = [FORMATS[n] if n < len(FORMATS) else str(n) for size in sizes for n in range(size)]
+    items = np.arange(len(sizes)).repeat(sizes)
+    return Results.from_columns("simulated", item=items.astype(str), format=formats)
 
 
-def _results(correct: np.ndarray) -> Results:
-    probe = _probe(len(correct))
+def _results(correct: np.ndarray, sizes: tuple[int, ...]) -> Results:
+    probe = _probe(sizes)
     return probe.with_table(probe.table.append_column("correct", pa.array(correct)))
 
 
@@ -120,6 +127,8 @@ def simulate(world: World, studies: int, seed: int = 0, methods: int = 1) -> dic
 
 
 FIVE_SEEDS = World(items=3000, seeds=5, seed_sd=0.01)
+UNEQUAL = World(items=100, deficit=-0.2)
+_ZIPF = tuple(300 // n for n in range(1, 101))
 # The last entry says whether the rules promise anything for the row.
 SCENARIOS = [
     ("300 items, independent formats", World(on_item=0.0), True),
@@ -129,6 +138,9 @@ SCENARIOS = [
     ("3,000 items, 5 seeds of 1-point SD", FIVE_SEEDS, True),
     ("3,000 items, 3 seeds of 1-point SD", replace(FIVE_SEEDS, seeds=3), False),
     ("3,000 items, 1 seed of 1-point SD", replace(FIVE_SEEDS, seeds=1), False),
+    ("100 items, one of 2,000 prompts", replace(UNEQUAL, large_items=(2000,)), True),
+    ("100 items, five of 200 prompts", replace(UNEQUAL, large_items=(200,) * 5), True),
+    ("100 items, sizes 300/n down to 3", replace(UNEQUAL, large_items=_ZIPF), True),
 ]
 
 
@@ -142,7 +154,9 @@ def main() -> None:
         if not index:
             print(f"| Scenario | {' | '.join(rates)} |\n|---{'|--:' * len(rates)}|")
         print(f"| {name} | {' | '.join(f'{rate:.1%}' for rate in rates.values())} |", flush=True)
-        covers = all(0.93 <= rates[interval] <= 0.97 for interval in ("deficit", "Fieller"))
+        # With unequal items the intervals may be too wide, but never too narrow.
+        most = 1 if world.large_items else 0.97
+        covers = all(0.93 <= rates[interval] <= most for interval in ("deficit", "Fieller"))
         if promised and not (covers and rates["supported"] <= 0.035):
             missed.append(name)
     if missed:

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from data_gen.base.errors import InputError
 from data_gen.base.files import PathText, user_path
 from data_gen.base.validation import validate
@@ -14,7 +16,8 @@ from evals.stats.analysis import analyse
 from evals.stats.inputs import MethodRuns, Run
 from evals.stats.settings import H51_REFERENCE, AnalysisSettings
 
-_USED = ("extracted", "choice_correct", "answer_logprob", *QUESTION_COLUMNS)
+_OUTCOMES = ("extracted", "choice_correct", "answer_logprob")
+_USED = (*_OUTCOMES, "prompt", "problem")
 
 # One pair of files or patterns, or for each method a list with a pair of files for each seed.
 After = Paths | Mapping[str, Sequence[Paths]]
@@ -62,9 +65,42 @@ def read_comparison(
 
     start = Pair(first, read(before[1]))
     return start, [
-        MethodRuns(name, [Run(Pair(*map(read, files)), seed) for seed, files in seeds.items()])
+        _without_copies(name, [Run(Pair(*map(read, f)), seed) for seed, f in seeds.items()], start)
         for name, seeds in runs.items()
     ]
+
+
+def _without_copies(name: str, runs: list[Run], before: Pair) -> MethodRuns:
+    """Nothing else shows that files from elsewhere come from separate models."""
+    kept: list[Run] = []
+    notes, doubts = [], []
+    for run in runs:
+        subject, comparator = run.pair.subject, run.pair.comparator
+        alike = [one.pair for one in kept if _are_alike(one.pair.subject, subject)]
+        if same := next((one for one in alike if _are_alike(one.comparator, comparator)), None):
+            notes.append(
+                f"{subject.source} and its comparator repeat {same.subject.source} and its own, "
+                f"so they count as one seed of {name}."
+            )
+            continue
+        kept.append(run)
+        for other in (before.comparator, *(one.pair.comparator for one in runs)):
+            if _are_alike(subject, other):
+                doubts.append(
+                    f"{subject.source} has the same outcome on every prompt as {other.source}, as "
+                    "a copy would. Check that they are two models."
+                )
+                break
+    return MethodRuns(name, kept, notes=tuple(notes), doubts=tuple(doubts))
+
+
+def _are_alike(one: Results, other: Results) -> bool:
+    """Two models that are right on everything, or on nothing, agree without being copies."""
+    return 0 < one.accuracy < 1 and all(
+        np.array_equal(one.column(name)[one.keys.order], other.column(name)[other.keys.order])
+        for name in ("correct", *_OUTCOMES)
+        if one.has(name) and other.has(name)
+    )
 
 
 def _runs(after: After | None, before: Paths) -> Runs:

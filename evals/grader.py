@@ -12,9 +12,30 @@ from decimal import Decimal
 from data_gen.base.errors import InputError
 from data_gen.own.formulas import is_formula, looks_like_formula, same_formula
 
+# Raise it when some completion comes to get another grade. Stored ones are then graded again.
+GRADER = 2
+
 _FIRST_LINE = re.compile(r"\s*([^\r\n]*)([\r\n]?)")
 _PLAIN_EQUALS = re.compile(r"(?<![<>!=~])=(?![<>=])")
 _NOT_PLAIN = re.compile(r"[0-9][eE][-+−]?[0-9]|[×x*·]\s*10\s*\^|(?<!\w)—[0-9]")
+_MINUS = "[-−‐‑‒–－﹣]"
+_SIGNED_MONEY = re.compile(rf"(?<!\w)({_MINUS})[A-Z]{{0,2}}\\?[$¢-¥\u20a0-\u20c0] ?(?=[0-9.])")
+# What gives a number another value than its digits have. The grader works none of it out.
+_OTHER_VALUE = re.compile(
+    rf"""
+    [√∛∜π±∓∞] | \\(?:sqrt|pi|pm|mp|infty|[cdt]?frac|overline|binom)(?![a-z])
+    | (?<!\w){_MINUS}(?:[^\w\s.,>]+[ ]?|[A-Z]{{3}}[ ]?)[0-9]         # -(6), --6, -USD 6
+    | [0-9][)}}]?[ ]?\^(?!\{{?\\circ) | \b[a-ln-rt-z]\^[ ]?[({{]*[0-9]
+    | (?<![0-9])(?<![0-9][ ])(?:[≠≤≥]|!=|\\[nlg]eq?(?![a-z])) | \b[a-z][ ]?[<>]=?[ ]?-?[0-9]
+    | (?i:\b(?:minus|negative|not|sqrt|root[ ]of|log|ln|exp|sin|cos|tan))[ ]?[({{$]?[ ]?[0-9]
+    | (?:[负負]|マイナス|ลบ|根号|分之|分の)[ ]?[0-9]
+    | [0-9](?:k|[ ]?\*?[ ]?pi|[ ]?(?i:squared|cubed|hundred|thousand|[mb]illion|dozen
+        |tys\w*|mln|mld|milion\w*|miliard\w*|and[ ]a[ ]half))\b
+    """,
+    re.VERBOSE,
+)
+# Thai, Lao, Tibetan, Burmese, Khmer, Japanese, Chinese and Korean put no space before a number.
+_UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u3005-\u30ff\u3400-\u9fff\uac00-\ud7a3\uff66-\uff9f"
 _ANSWER = re.compile(r"[-+]?(?:[0-9]+(?:\.[0-9]+)?|\.[0-9]+)")
 # Later in a line, such a comma may be a list's.
 _BARE_COMMA = re.compile(r"^\s*([-+−‐‑‒–－﹣]?),(?=[0-9])")
@@ -24,7 +45,7 @@ _BESIDE_DIGIT = re.compile(r"(?<=[0-9])[^\x00-\x7f]|[^\x00-\x7f](?=[0-9])")
 def _reading(thousands: str, mark: str) -> re.Pattern[str]:
     return re.compile(
         rf"""
-        (?<=[^\W\d_])[0-9]+(?:[.,][0-9]+)*              # after a letter, as in cm3: no number
+        (?<=[^\W\d_{_UNSPACED}])[0-9]+(?:[.,][0-9]+)*   # after a letter, as in cm3: no number
         | (?P<sign>(?<![0-9])[-+−‐‑‒–－﹣])?
           (?:
             (?P<whole>[1-9][0-9]{{0,2}}(?:{thousands}[0-9]{{3}}(?![0-9]))+|[0-9]+)
@@ -66,6 +87,7 @@ def grade(completion: str, answer: str | Sequence[str], *, cut_off: bool = False
 def read_numbers(line: str) -> list[list[Decimal]]:
     """The line's numbers as each locale reads them; no reading if they are not plain."""
     line = _BARE_COMMA.sub(r"\1.", _PLAIN_EQUALS.split(line)[-1])
+    line = _SIGNED_MONEY.sub(r"\1", line)
     return [] if _is_not_plain(line) else [_numbers(line, reading) for reading in _READINGS]
 
 
@@ -91,9 +113,10 @@ def _expected(answer: str | Sequence[str]) -> list[Decimal]:
 
 
 def _is_not_plain(line: str) -> bool:
-    """Scientific notation, 10², 4½ and —5, whose plain digits may not be their value."""
+    """Scientific notation, 10², 4½, √3 and —5, whose plain digits may not be their value."""
     touching = _BESIDE_DIGIT.findall(line)
-    return bool(_NOT_PLAIN.search(line)) or any(char.isnumeric() for char in touching)
+    is_marked = _NOT_PLAIN.search(line) or _OTHER_VALUE.search(line)
+    return bool(is_marked) or any(char.isnumeric() for char in touching)
 
 
 def _numbers(line: str, reading: re.Pattern[str]) -> list[Decimal]:

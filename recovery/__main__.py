@@ -1,6 +1,5 @@
 import signal
 import sys
-from pathlib import Path
 
 
 def main() -> None:
@@ -14,10 +13,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    # `python -m` puts the working folder first, where the user's own evals.py would hide ours.
-    if (
-        not sys.flags.safe_path
-        and Path(sys.path[0]).resolve() != Path(__file__).resolve().parents[1]
-    ):
-        del sys.path[0]
+    from recovery.compute.children import put_working_folder_last
+
+    put_working_folder_last()
     main()

@@ -31,6 +31,9 @@ def commands(command, name):
         form = "switch" if option.is_flag else f"values={option.nargs}"
         traits = " repeats" * option.multiple + " required" * option.required
         yield from (f"flag {name} {flag} {form}{traits}" for flag in option.opts)
+        if name in ("recovery audit", "recovery transplant") and option.opts == ["--text"]:
+            # A flag that has come to repeat still takes one value.
+            yield f"flag {name} --text {form}"
     for word, inner in getattr(command, "commands", {}).items():
         yield from commands(inner, f"{name} {word}")
 

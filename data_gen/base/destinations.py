@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from data_gen.base.errors import InputError
+from data_gen.base.files import give_usual_mode
 
 
 def nearest_existing(path: Path) -> Path:
@@ -48,6 +49,7 @@ def all_or_nothing(out: Path, last: str) -> Iterator[Path]:
         with writing(out):
             draft.mkdir(parents=True)
             yield draft
+            give_usual_mode(draft)
             if not exists:
                 draft.rename(out)
                 return

@@ -6,7 +6,7 @@ import os
 import sys
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +50,14 @@ def flush_to_disk(paths: Iterable[Path]) -> None:
     for path in filter(Path.is_file, paths):
         with path.open("rb+") as file:
             os.fsync(file.fileno())
+
+
+def give_usual_mode(folder: Path) -> None:
+    """safetensors writes files that only their owner can read. These follow the folder instead."""
+    for path in folder.rglob("*.safetensors"):
+        # Some file systems have no modes.
+        with suppress(OSError):
+            path.chmod(folder.stat().st_mode & 0o666)
 
 
 @contextmanager

@@ -10,12 +10,13 @@ import re
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from data_gen.base.byte_order import wide_encoding
 from data_gen.base.errors import InputError
-from data_gen.base.files import user_path
+from data_gen.base.files import read_json, user_path
 from data_gen.corpus.retries import is_transient
 
 MAX_LINE_CHARACTERS = 32_000_000
@@ -62,6 +63,8 @@ def visible_files(folder: Path) -> list[Path]:
 def find_files(pattern: str) -> list[Path]:
     """The files that a file name, folder or glob stands for, in name order."""
     path = user_path(pattern)
+    if saved_splits(path):
+        raise InputError(f"{path} was written by save_to_disk. Name it as `dataset`, not `path`.")
     if path.is_dir():
         files = [file for file in visible_files(path) if _format(file)]
         if not files:
@@ -81,6 +84,29 @@ def find_files(pattern: str) -> list[Path]:
         if not _format(file):
             raise InputError(f"Cannot tell the format of {file}. Its name must end in {_KNOWN}.")
     return _distinct(files)
+
+
+def saved_splits(folder: Path) -> dict[str, list[Path]]:
+    """Each split's files, if save_to_disk wrote the folder. Any others there are caches."""
+    is_whole = (folder / "dataset_dict.json").is_file()
+    places = {one.name: one for one in folder.iterdir()} if is_whole else {"train": folder}
+    found = {}
+    for split, place in places.items():
+        if (state := place / "state.json").is_file() and (place / "dataset_info.json").is_file():
+            try:
+                found[split] = [place / one["filename"] for one in read_json(state)["_data_files"]]
+            except (KeyError, TypeError):
+                raise InputError(f"{state} lists no files. Save the data set again.") from None
+    return found
+
+
+def is_misnamed(path: Path) -> bool:
+    """Whether its start cannot be read in the way that its ending says."""
+    try:
+        next(FilePart(path, ["text"]).rows(0), None)
+    except InputError:
+        return True
+    return False
 
 
 def _matches(pattern: Path) -> list[Path]:
@@ -159,9 +185,21 @@ class FilePart:
 
     def _line_rows(self, after: int) -> Iterator[tuple[int, dict[str, Any]]]:
         is_text = _format(self.path) == "text"
+        if is_text and self._holds_json():
+            raise InputError(
+                f"{self} holds JSON Lines, whose keys and braces would be trained on as text. "
+                "Give it the ending .jsonl."
+            )
         for number, line in self._lines(after):
             if line.strip():
                 yield number, {self.fields[0]: line} if is_text else self._parse(line, number)
+
+    def _holds_json(self) -> bool:
+        first = list(islice(((n, line) for n, line in self._lines(0) if line.strip()), 2))
+        try:
+            return bool([self._parse(line, number) for number, line in first])
+        except InputError:
+            return False
 
     def _lines(self, after: int) -> Iterator[tuple[int, str]]:
         decompress = _DECOMPRESSORS.get(self.path.suffix.lower())

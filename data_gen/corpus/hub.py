@@ -1,5 +1,6 @@
 """Rows of a `datasets` id, streamed from one commit."""
 
+import glob
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,7 +11,7 @@ from typing import Any, TypeVar
 from data_gen.base.errors import InputError
 from data_gen.base.files import user_path
 from data_gen.base.hub_errors import refusal
-from data_gen.corpus.files import needed_columns
+from data_gen.corpus.files import needed_columns, saved_splits
 from data_gen.corpus.retries import Backoff, is_transient
 from data_gen.corpus.settings import Origin
 
@@ -99,7 +100,12 @@ def hub_parts(origin: Origin, split: str, fields: Sequence[str], *, patient: boo
     dataset = str(folder or origin.dataset)
     revision = None if folder else commit_of(dataset, origin.revision, patient=patient)
 
+    saved = saved_splits(folder) if folder else {}
+
     def load_builder(**options: Any) -> Any:
+        if saved:
+            files = {name: [glob.escape(str(one)) for one in saved[name]] for name in saved}
+            return datasets.load_dataset_builder("arrow", data_files=files)
         builder = datasets.load_dataset_builder(
             dataset, origin.config, revision=revision, **options
         )

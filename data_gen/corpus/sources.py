@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import Path
 
 from data_gen.base.errors import InputError
-from data_gen.corpus.files import find_files, plain_bytes, visible_files
+from data_gen.corpus.files import find_files, plain_bytes, saved_splits, visible_files
 from data_gen.corpus.hub import commit_of, dataset_folder
 from data_gen.corpus.rows import Part, Row, open_parts, read_rows
 from data_gen.corpus.settings import Origin, Screen, Source
@@ -28,7 +28,11 @@ def source_files(source: Origin) -> list[Path]:
     if source.path:
         return find_files(source.path)
     folder = dataset_folder(source)
-    return visible_files(folder) if folder else []
+    if folder is None:
+        return []
+    listed = {file for files in saved_splits(folder).values() for file in files}
+    files = visible_files(folder)
+    return [one for one in files if not listed or one in listed or one.suffix != ".arrow"]
 
 
 def on_hub(source: Origin) -> bool:

@@ -11,7 +11,7 @@ from data_gen.corpus.sources import source_parts
 class Text(Reference):
     """A setting that names text: a file, folder or glob, read as a corpus source is.
 
-    Its contents enter the fingerprint, and a study refuses it if it holds anything that is scored.
+    Its contents enter the fingerprint, and a study refuses it if it holds a question of the probe.
     """
 
     def documents(self) -> Iterator[str]:

@@ -51,7 +51,9 @@ def read_answer(text: str) -> Answer:
         raise InputError(f"the answer is longer than {MAX_ANSWER_CHARACTERS:,} characters.")
     if is_formula(text):
         inner = text[1:-1].strip()
-        if not _NUMBER.fullmatch(inner):
+        # In a formula, -4,7 may as well be a list.
+        may_be_list = "," in inner and not _READS_TWO_WAYS.fullmatch(inner)
+        if may_be_list or not _NUMBER.fullmatch(inner):
             check_formula(text)
             return Answer((text,))
         text = inner

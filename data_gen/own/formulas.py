@@ -28,8 +28,20 @@ _EXPONENT = re.compile(r"\^([0-9]{2,})")
 _COMMAND = re.compile(r"\\[a-zA-Z]+")
 _WORD = re.compile(r"(?<![\\a-zA-Z])[^\W\d_]{3,}")
 _TYPED = str.maketrans(
-    {"−": "-", "×": r"\times ", "·": r"\cdot ", "π": r"\pi ", "²": "^2", "³": "^3"}
+    {"−": "-", "×": r"\times ", "·": r"\cdot ", "⋅": r"\cdot ", "÷": r"\div ", "π": r"\pi "}
+    | {"≠": r"\neq ", "≤": r"\leq ", "≥": r"\geq ", "±": r"\pm ", "∞": r"\infty ", "∪": r"\cup "}
+    | {"°": r"^\circ ", "α": r"\alpha ", "β": r"\beta ", "θ": r"\theta "}
 )
+_RAISED = "⁰¹²³⁴⁵⁶⁷⁸⁹⁻"
+# Other ways to write one thing, each with the way that math-verify is given.
+_SYNONYMS = {
+    r"\\ne(?![a-zA-Z])|!=": r"\\neq ",
+    r"\\([lg])eqslant": r"\\\1eq",
+    r"\\cfrac": r"\\frac",
+    r"\\degree": r"^\\circ",
+    r"√\s*(?:\(([^()]*)\)|\{([^{}]*)\}|([0-9.]+|[a-zA-Z]))": r"\\sqrt{\1\2\3}",
+    r"\\(?:text|textbf|mathbf|mbox)\{\s*(\(?[a-zA-Z]\)?|[0-9.]+)\s*\}": r"{\1}",
+}
 
 
 def is_formula(answer: object) -> bool:
@@ -76,6 +88,10 @@ def same_formula(text: str, answer: str) -> bool:
 
 def _latex(text: str) -> str:
     text = _WRAPPING.sub(" ", text.translate(_TYPED).replace("**", "^"))
+    lowered = str.maketrans(_RAISED, "0123456789-")
+    text = re.sub(f"[{_RAISED}]+", lambda power: f"^{{{power[0].translate(lowered)}}}", text)
+    for written, usual in _SYNONYMS.items():
+        text = re.sub(written, usual, text)
     text = _EXPONENT.sub(r"^{\1}", text)
     return _FUNCTION.sub(r"\\\1", _ROOT.sub(r"\\sqrt{\1}", text)).strip()
 

@@ -13,9 +13,10 @@ from data_gen.items import ProbeSettings
 from data_gen.problems import ProblemSettings
 from evals.arms import ARMS
 from evals.report import phrases
+from evals.report.cautions import cautions
 from evals.report.history import history
 from evals.report.sections.loss import describe
-from evals.results import Pair, Results, read_results
+from evals.results import Pair, Results
 from evals.run_folder.reader import RunFolder
 from evals.run_folder.schema import ModelEntry, Signal, Sweep, TrainingFacts
 from evals.stats.analysis import analyse, deficit, gap, recovered_share, rescue_fraction
@@ -71,10 +72,29 @@ def gather(run: RunFolder) -> dict[str, Any]:
         ],
         "samples": _samples(before, methods),
         "record": history(run),
+        "warnings": [*study.warnings, *_grader_warnings(run)],
     }
-    report["cautions"] = phrases.cautions(report)
+    report["cautions"] = cautions(report)
     # Diverged training gives NaN or Infinity, which JSON does not have.
     return json.loads(json.dumps(report), parse_constant=lambda _: None)
+
+
+def _grader_warnings(run: RunFolder) -> list[str]:
+    found = []
+    if changed := sum(len(run.stages[model.probe].regraded) for model in run.study.models):
+        found.append(
+            f"The grader was corrected since this study was scored, and {changed:,} of the stored "
+            "completions now have another grade."
+        )
+    for name in run.methods:
+        stages = [run.training(model) for model in run.models("after", method=name)]
+        rewarded = [s for s in stages if any(step.reward is not None for step in s.steps)]
+        if len({stage.manifest.grader for stage in rewarded}) > 1:
+            found.append(
+                f"Some runs of {phrases.method_name(name)} were rewarded by an earlier grader than "
+                "the others. Delete their stages to train them again."
+            )
+    return found
 
 
 def _pair(run: RunFolder, arms: dict[str, ModelEntry]) -> Pair:
@@ -223,7 +243,7 @@ def _rescue(run: RunFolder, base: Results) -> dict[str, Any] | None:
 
 def _endpoint(run: RunFolder, name: str) -> dict[str, Any]:
     def results(model: ModelEntry) -> Results:
-        return read_results(run.stages[model.endpoints[name]].folder / "results.jsonl")
+        return run.stages[model.endpoints[name]].rows()
 
     def pair(role: str, **fields: Any) -> Pair:
         return Pair(*map(results, run.arms(role, **fields).values()))

@@ -1,6 +1,7 @@
 """Run folder to findings, findings to one Document, and that to files."""
 
 import json
+import logging
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -26,9 +27,17 @@ def write_report(folder: Path, bundle: Path | None) -> dict:
         "report.md": as_markdown(document).encode(),
         "report.json": (json.dumps(report, indent=2, allow_nan=False) + "\n").encode(),
     }
-    _replace(folder, files)
     if bundle is not None:
         write_bundle(run, report, document, files, bundle)
+    try:
+        _replace(folder, files)
+    except InputError:
+        if bundle is None:
+            raise
+        logging.getLogger(__name__).warning(
+            "%s cannot be written, so its report stays as it was. The bundle has the new one.",
+            folder,
+        )
     return report
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from data_gen.base.errors import InputError
 from data_gen.base.files import read_json
 from data_gen.base.hashing import hash_file
+from evals.arms import ARMS
 from evals.results import read_results
 from evals.run_folder.reader import FinishedStage, RunFolder
 from evals.run_folder.record import changed_keys, read_record
@@ -75,6 +76,9 @@ def _unrecorded(run: RunFolder, recorded: dict[str, Any]) -> list[dict]:
     """Where study.json, which the verdict follows, has left the last entry of the record."""
     used = run.study.analysis.model_dump(mode="json")
     plan = recorded.get("posttraining", {})
+    if "methods" in plan:
+        listed = {name: run.study.method(name) for name in plan["methods"]}
+        plan = plan | {"methods": [n for n, m in listed.items() if m.judged and m.arms == ARMS]}
     in_force = {"methods": run.study.methods, "budget_tokens": run.study.budget_tokens}
     return [
         *changed_keys(recorded.get("analysis", used), used, "analysis."),

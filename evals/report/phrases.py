@@ -8,10 +8,6 @@ from evals.report.document import Cell, Table, Tone
 
 NONE = "–"
 STAGE = ("Subject", "Comparator", "Deficit, points")
-RECONSTRUCTION = (
-    "The probe and the protocol are our reconstruction of those behind H51: "
-    "we found neither the original code nor its items."
-)
 GUARD_EFFECTS = {
     "blocks": "blocks support",
     "cannot_refute": "cannot refute",
@@ -134,7 +130,23 @@ def verdict(found: dict) -> Cell:
     """Of a report, or of one of its methods."""
     if found["verdict"] is None:
         return Cell("not judged", tone="quiet")
-    return Cell(found["verdict"].replace("_", " "), tone=_VERDICT_TONES[found["verdict"]])
+    return Cell(verdict_words(found["verdict"]), tone=_VERDICT_TONES[found["verdict"]])
+
+
+def verdict_words(name: str) -> str:
+    """A wide interval shows no deficit, and does not show that there is none."""
+    return "no deficit shown" if name == "no_deficit" else name
+
+
+def is_about_h51(report: dict) -> bool:
+    return "h51" in f"{report['name']} {report['note']}".lower()
+
+
+def reconstruction(report: dict) -> str:
+    return is_about_h51(report) * (
+        " The probe and the protocol are our reconstruction of those behind H51: we found neither "
+        "the original code nor its items."
+    )
 
 
 def method_name(name: str) -> str:
@@ -172,11 +184,15 @@ def headline(report: dict) -> str:
             "included probe problems."
         )
     if report["verdict"] == "no_deficit":
+        low = before["ci"][0]
+        size = "any size" if low is None else f"up to {number(-100 * low)} points"
         return (
             "No loss was shown, so no recovery can be measured: the subject scored "
             f"{percent(before['subject_accuracy'])} and the comparator "
             f"{percent(before['comparator_accuracy'])}, a difference of "
             f"{points(before['deficit'])} points (95% interval: {interval(before['ci'])})."
+            + f" A loss of {size} is not ruled out."
+            * (low is None or low < 0)
         )
     lost = f"{-100 * before['deficit']:.1f} points"
     kind = "accuracy" if report["training_wordings"] == "file" else "arithmetic accuracy"
@@ -236,33 +252,3 @@ def _conclusion(report: dict, methods: dict[str, dict]) -> str:
     if passing and rest:
         return f"so {listed(passing)} beat {bar}, while for {listed(rest)} that stays open"
     return f"which leaves open whether {'each' if several else 'it'} beats {bar}"
-
-
-def cautions(report: dict) -> list[str]:
-    """What a reader must know before quoting the headline."""
-    found = [sentences([text]) for text in report["qualifications"]]
-    if report["arms_given"]:
-        found.append("The arms were given as checkpoints, and may differ in more than a tokenizer.")
-    if report["training_wordings"] != "training":
-        found.append("Post-training used the probe's own wordings, so a gain may be one of format.")
-    if report["fixed_shots"]:
-        found.append("The probe's shots were fixed, which makes its intervals too narrow.")
-    entries, attempts = report["record"]["entries"], report["record"]["attempts"]
-    if not entries or entries[0]["probes_seen"]:
-        found.append("The analysis was not recorded before the first post-training result.")
-    if len(entries) > 1:
-        times = "once" if len(entries) == 2 else f"{len(entries) - 1} times"
-        late = " Results had been seen by then." * bool(entries[-1]["probes_seen"])
-        found.append(f"The analysis changed {times} after it was first recorded.{late}")
-    if earlier := report["record"]["earlier_verdicts"]:
-        verdicts = listed(one["verdict"].replace("_", " ") for one in earlier)
-        found.append(f"Earlier studies in this folder gave: {verdicts}.")
-    if report["record"]["unrecorded_changes"]:
-        found.append("The analysis differs from the last one that was recorded.")
-    if altered := report["record"]["altered_files"]:
-        found.append(
-            f"{count(len(altered), 'file')} changed after being written, first {altered[0]}."
-        )
-    if attempts:
-        found.append(f"The study leaves out {count(len(attempts), 'finished stage')}.")
-    return found

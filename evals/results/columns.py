@@ -11,8 +11,9 @@ import pyarrow.compute as pc
 from data_gen.base.errors import InputError
 from data_gen.problems import COLUMN_TASKS
 
-# Columns that describe the question, so that matched rows must agree on them.
-QUESTION_COLUMNS = ("prompt", "problem")
+# Columns that describe the question, so that matched rows must agree on them. All but the first two
+# come from lm-evaluation-harness logs.
+QUESTION_COLUMNS = ("prompt", "problem", "prompt_hash", "request", "target", "metric", "filter")
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,7 +183,7 @@ def _check_same_text(first: Results, second: Results, name: str) -> None:
             raise InputError(
                 f"{first.place(one)} and {second.place(other)}: the {name} of {first.name(one)} "
                 f"differs ({quoted[0]} against {quoted[1]}). "
-                "Score every model on the same prompts, with the same shots."
+                "Score every model on the same prompts, with the same shots and settings."
             )
 
 

@@ -3,6 +3,7 @@
 They hold a line for each document and answer filter, with each metric under its own key.
 """
 
+import json
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import pyarrow.compute as pc
 
 from data_gen.base.errors import InputError
 from data_gen.base.tables import Table, TableFile
+from data_gen.base.tables.records import as_text
 from data_gen.base.tables.table import spelling
 from evals.results.columns import Results
 
@@ -30,18 +32,27 @@ def read_sample_log(
     doc = first.get("doc")
     clustered = isinstance(doc, dict) and {"item", "format"} <= doc.keys()
     keys = ["doc.item", "doc.format"] if clustered else ["doc_id"]
-    # Where the arguments are lists, only the hash is at a fixed place.
-    prompt = _PROMPT if isinstance(first.get("arguments"), dict) else "prompt_hash"
-    table = _one_filter(file.read([*keys, metric], ["filter", "doc_hash", prompt]), filter)
+    asked = {"prompt": _PROMPT, "problem": "doc_hash", "request": "arguments"}
+    asked |= {name: name for name in ("prompt_hash", "target", "filter")}
+    table = _one_filter(file.read([*keys, metric], list(asked.values())), filter)
     columns = {
         "item": table.labels(keys[0]),
         "format": table.labels(keys[1]) if clustered else pa.repeat("default", len(table)),
         "correct": table.booleans(metric),
+        "metric": pa.repeat(metric, len(table)),
     }
-    for name, key in (("prompt", prompt), ("problem", "doc_hash")):
-        if table.has_values(key):
-            columns[name] = table.text(key)
+    columns |= {name: table.text(key) for name, key in asked.items() if table.has_values(key)}
+    if isinstance(first.get("arguments"), dict):
+        columns["request"] = pa.array(map(_as_lists, columns["request"].to_pylist()), pa.string())
     return Results(table.source, pa.table(columns), table.rows, table.row_word)
+
+
+def _as_lists(arguments: str) -> str:
+    """Every choice and generation setting, as they read in older logs, which hold them in lists."""
+    try:
+        return as_text([list(one.values()) for one in json.loads(arguments).values()]) or ""
+    except (ValueError, AttributeError):
+        return arguments
 
 
 def _only_metric(source: str, first: dict[str, Any]) -> str:

@@ -13,6 +13,7 @@ Paths = Sequence[PathText]
 Runs = dict[str, dict[int | None, Paths]]
 
 UNNAMED_METHOD = "after"
+_ENDINGS = (".csv", ".tsv", ".jsonl", ".json", ".ndjson", ".parquet")
 _WILDCARD = re.compile(r"(\{method\}|\{seed\}|\*)")
 
 
@@ -49,6 +50,11 @@ def find_runs(after: Paths, before: Paths) -> Runs:
     return runs
 
 
+def _key(match: re.Match[str]) -> tuple[str, int | None]:
+    named = match.groupdict()
+    return named.get("method", UNNAMED_METHOD), int(named["seed"]) if "seed" in named else None
+
+
 def _is_pattern(text: str) -> bool:
     return bool(_WILDCARD.search(text)) and not Path(text).exists()
 
@@ -75,14 +81,25 @@ def _matches(pattern: str, taken: set[Path]) -> dict[tuple[str, int | None], str
                 f"{path} lies among the files of {pattern}, but does not fit it: {{seed}} stands "
                 "for a whole number. Rename it, or move it away to leave that run out."
             )
-        named = match.groupdict()
-        key = named.get("method", UNNAMED_METHOD), int(named["seed"]) if "seed" in named else None
-        if key in found:
+        if (key := _key(match)) in found:
             raise InputError(
                 f"{found[key]} and {path} are the same method and seed under {pattern}. "
                 "Tell them apart with {method} or {seed}, or remove one."
             )
         found[key] = path
+    # A run whose files differ only in letter case or ending would be left out without a word.
+    root, ending = Path(parts[0] + "x").parent, Path(parts[-1] or "x").suffix or parts[-1]
+    ending = ending if ending.lower() in _ENDINGS else ""
+    rest = str(Path(wide.removesuffix(ending)).relative_to(glob.escape(str(root))))
+    loose = re.sub("[a-zA-Z]", lambda letter: f"[{letter[0].lower()}{letter[0].upper()}]", rest)
+    alike = expression.removesuffix(re.escape(ending)) + f"({'|'.join(_ENDINGS)})" * bool(ending)
+    for path in sorted(map(str, root.glob(loose + ".*" * bool(ending)))):
+        match = re.fullmatch(alike, path, re.IGNORECASE)
+        if match and _key(match) not in found and Path(path).resolve() not in taken:
+            raise InputError(
+                f"{path} differs from {pattern} only in letter case or in its ending. Rename it, "
+                "or move it away to leave that run out."
+            )
     if not found:
         raise InputError(
             f"No file of results after post-training matches {pattern}. Check the pattern; "

@@ -10,7 +10,9 @@ from pydantic import TypeAdapter, ValidationError
 
 from data_gen.base.errors import InputError
 from data_gen.base.format_version import refuse_newer
+from data_gen.own.formulas import is_formula
 from evals.arms import ARMS
+from evals.grader import GRADER, Grade, grade
 from evals.results import Pair, Results, read_results
 from evals.run_folder.schema import INDEX, MANIFEST, LoggedStep, Manifest, ModelEntry, StudyIndex
 
@@ -31,11 +33,46 @@ class FinishedStage:
     def read(self, name: str, shape: type[T]) -> T:
         return _read(self.folder / name, shape)
 
+    def rows(self) -> Results:
+        """results.jsonl as it was stored."""
+        path = self.folder / "results.jsonl"
+        try:
+            results = read_results(path)
+        except InputError as error:
+            raise InputError(f"{path} is missing or damaged. {_RESTORE} ({error})") from None
+        stored = self.manifest.outputs.get(path.name)
+        if stored and path.stat().st_size < (stored.bytes or 0) and self.has("scores.json"):
+            prompts = self.read("scores.json", dict[str, Any]).get("prompts", 0)
+            if len(results) < prompts:
+                raise InputError(f"{path} has {len(results):,} of its {prompts:,} rows. {_RESTORE}")
+        return results
+
     def results(self) -> Results:
-        results = read_results(self.folder / "results.jsonl")
+        """Of a probe, under today's grader, so that one study never mixes two."""
+        results = self.rows()
         if missing := [name for name in _COLUMNS if not results.has(name)]:
             raise InputError(f"{results.source} has no column {missing[0]!r}. {_RESTORE}")
-        return results
+        table = results.table
+        for name in ("correct", "extracted") if self.regraded else ():
+            column = results.column(name).copy()
+            column[list(self.regraded)] = [getattr(one, name) for one in self.regraded.values()]
+            table = table.set_column(table.column_names.index(name), name, [column])
+        return results.with_table(table) if self.regraded else results
+
+    @cached_property
+    def regraded(self) -> dict[int, Grade]:
+        """The rows whose grade has changed since an earlier grader scored them."""
+        if self.manifest.grader >= GRADER or not (results := self.rows()).has("completion"):
+            return {}
+        limit, changed = self.manifest.settings.get("completion_bytes", 0), {}
+        for index, row in enumerate(results.table.to_pylist()):
+            text, answer = row["completion"], row["answer"]
+            # Whether the limit ended a line is not stored, but such a line was never extracted.
+            cut_off = not row["extracted"] and len(text.encode()) >= limit
+            new = grade(text, answer if is_formula(answer) else answer.split("; "), cut_off=cut_off)
+            if new != Grade(row["correct"], row["extracted"]):
+                changed[index] = new
+        return changed
 
     @cached_property
     def steps(self) -> list[LoggedStep]:
@@ -144,14 +181,14 @@ def read_run_folder(folder: Path) -> RunFolder:
             "Repeat `recovery run` with the same recipe and --out to finish it."
         )
     others = [
-        _stage(manifest.parent)
+        read_stage(manifest.parent)
         for manifest in sorted((folder / "stages").glob("*/manifest.json"))
         if manifest.parent not in finished.values() and not _unfinished(manifest.parent.name)
     ]
     run = RunFolder(
         folder,
         study,
-        {name: _stage(path) for name, path in finished.items()},
+        {name: read_stage(path) for name, path in finished.items()},
         sorted(others, key=lambda stage: stage.manifest.finished),
     )
     if untrained := [method for method in study.methods if not run.seeds(method)]:
@@ -167,7 +204,7 @@ def _unfinished(name: str) -> bool:
     return ".partial" in after_fingerprint or ".lock" in after_fingerprint
 
 
-def _stage(folder: Path) -> FinishedStage:
+def read_stage(folder: Path) -> FinishedStage:
     return FinishedStage(folder, read_manifest(folder))
 
 

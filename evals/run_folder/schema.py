@@ -58,11 +58,21 @@ class MethodEntry(BaseModel):
     arms: tuple[str, ...] = ARMS
     # Whether its models load without the method's code, and so can be exported.
     is_plain: bool
+    # Whether listing it puts it into the verdict.
+    judged: bool = True
 
 
 class EndpointEntry(BaseModel):
     title: str
     note: str = ""
+
+
+# The one endpoint of the folders that list none.
+GSM8K = EndpointEntry(
+    title="GSM8K",
+    note="Worked solutions stand on one line, so these scores compare the arms, and not with other "
+    "tools'.",
+)
 
 
 class StudyIndex(BaseModel):
@@ -74,7 +84,7 @@ class StudyIndex(BaseModel):
     # Those that the verdict covers.
     methods: list[str]
     method_entries: dict[str, MethodEntry] = {}
-    endpoint_entries: dict[str, EndpointEntry] = {"gsm8k": EndpointEntry(title="GSM8K")}
+    endpoint_entries: dict[str, EndpointEntry] = {"gsm8k": GSM8K}
     budget_tokens: int
     training_wordings: Literal["training", "probe", "both", "file"]
     # Where each finished stage lies, and where each unfinished one will whose inputs are finished.
@@ -82,6 +92,8 @@ class StudyIndex(BaseModel):
     ready: dict[str, StageFolder] = {}
     output_hashes: dict[str, str] = {}
     models: list[ModelEntry]
+    # On its inputs, for the report's cautions.
+    warnings: list[str] = []
 
     def method(self, name: str) -> MethodEntry:
         return self.method_entries.get(name) or MethodEntry(is_plain=name in self.methods)
@@ -110,6 +122,8 @@ class Manifest(BaseModel):
     packages: dict[str, str]
     finished: Time
     cost: StageCost
+    # The version of the grader that scored or rewarded, if the stage did either.
+    grader: int = 1
 
 
 class LoggedStep(BaseModel):
@@ -141,6 +155,8 @@ class Sweep(BaseModel):
     # Those that the choice was made among, and those of a shorter round before them.
     trials: list[Trial]
     early_trials: list[Trial] = []
+    # Set where even the deciding trials had only a share of the budget.
+    finalists: int = 0
 
 
 class GroupFigures(BaseModel):

@@ -77,6 +77,8 @@ def analyse(
         qualifications=(
             *(n for name, method in found.items() for n in verdict.qualifications(name, method)),
             *unchanged,
+            *(note for method in methods for note in method.notes),
+            *_impossible_answers(first, found),
         ),
         plain_reading=all(readings) if readings and None not in readings else None,
     )
@@ -186,6 +188,16 @@ def _unchanged_arms(method: MethodRuns, before: BothArms, after: BothArms) -> li
     ]
 
 
+def _impossible_answers(first: Deficit, methods: dict[str, MethodFindings]) -> list[str]:
+    stages = {"Before post-training": first} | {f"After {n}": m.after for n, m in methods.items()}
+    return [
+        f"{when}, {count:,} of {found.items:,} items have an answer whose log-probability is not "
+        "finite. The log-probability deficit leaves them out, and so may be too small."
+        for when, found in stages.items()
+        if found.likelihood and (count := found.likelihood.logprob_items_left_out)
+    ]
+
+
 def _cross_checked(ratio: GapRatio, settings: AnalysisSettings) -> Share:
     resampled = ratio.bootstrap(settings.bootstrap_draws, settings.bootstrap_seed)
     return replace(ratio.fieller(), ci_bootstrap=resampled)
@@ -201,7 +213,9 @@ def _log_odds_share(before: BothArms, after: BothArms) -> Share:
 
 
 def _logprob_share(before: BothArms, after: BothArms) -> Share | None:
-    first, second = before.logprob_gap, after.logprob_gap
+    if not (before.has("answer_logprob") and after.has("answer_logprob")):
+        return None
+    first, second = (s.logprob_gap(before.impossible | after.impossible) for s in (before, after))
     if first is None or second is None or not first.test().shows(-1):
         return None
     return GapRatio(first, second).fieller()

@@ -66,14 +66,18 @@ class BothArms:
         return item_mean(subject - comparator, self.item_index)
 
     @cached_property
-    def logprob_gap(self) -> Estimate | None:
-        if not self.has("answer_logprob"):
+    def impossible(self) -> np.ndarray:
+        """For each item, whether some model gave its answer a probability of zero."""
+        values = np.concatenate([cell.values("answer_logprob") for cell in self.cells])
+        return np.bincount(self.item_index, weights=~np.isfinite(values).all(axis=0)) > 0
+
+    def logprob_gap(self, left_out: np.ndarray) -> Estimate | None:
+        """Without the items that are `left_out`, among which are the impossible ones."""
+        if not (kept := ~left_out[self.item_index]).any():
             return None
-        subject, comparator = (cell.values("answer_logprob") for cell in self.cells)
-        # An answer of probability zero leaves the mean undefined.
-        if not (np.isfinite(subject).all() and np.isfinite(comparator).all()):
-            return None
-        return item_mean(subject - comparator, self.item_index, is_accuracy=False)
+        subject, comparator = (cell.values("answer_logprob")[:, kept] for cell in self.cells)
+        items = (np.cumsum(~left_out) - 1)[self.item_index[kept]]
+        return item_mean(np.ascontiguousarray(subject - comparator), items, is_accuracy=False)
 
     @cached_property
     def log_odds_gap(self) -> Estimate:
@@ -107,7 +111,8 @@ class BothArms:
         )
 
     def _likelihood(self) -> Likelihood | None:
-        logprob = self.logprob_gap
+        has_logprobs = self.has("answer_logprob")
+        logprob = self.logprob_gap(self.impossible) if has_logprobs else None
         if self.choice_gap is None and logprob is None:
             return None
         return Likelihood(
@@ -115,6 +120,7 @@ class BothArms:
             comparator_choice_accuracy=self.comparator.rate("choice_correct"),
             choice_deficit=self.choice_gap.difference() if self.choice_gap else None,
             logprob_deficit=logprob.difference() if logprob else None,
+            logprob_items_left_out=int(self.impossible.sum()) if has_logprobs else 0,
         )
 
 

@@ -29,6 +29,8 @@ class Estimate:
     seed_deviations: np.ndarray
     # Whether the values are accuracies, whose range limits what unseen items could do.
     is_accuracy: bool = True
+    # Set where items differ in size: as many equal ones would tell as much about the variance.
+    worth: float | None = None
 
     def __sub__(self, other: "Estimate") -> "Estimate":
         return Estimate(
@@ -36,11 +38,16 @@ class Estimate:
             self.item_deviations - other.item_deviations,
             self.seed_deviations - other.seed_deviations,
             self.is_accuracy and other.is_accuracy,
+            min(filter(None, (self.worth, other.worth)), default=None),
         )
 
     @property
     def items(self) -> int:
         return len(self.item_deviations)
+
+    @property
+    def effective_items(self) -> float:
+        return self.worth or self.items
 
     @property
     def seeds(self) -> int:
@@ -78,7 +85,8 @@ class Estimate:
         return (reach / critical_t(self.items - 1)) ** 2
 
     def test(self) -> "TTest":
-        return t_test(self.value, self.item_variance, self.items, self.seed_variance, self.seeds)
+        items = self.effective_items
+        return t_test(self.value, self.item_variance, items, self.seed_variance, self.seeds)
 
     def difference(self) -> Difference:
         return Difference(self.value, self.test().ci)
@@ -127,7 +135,7 @@ class TTest:
 def t_test(
     value: float,
     item_variance: float,
-    items: int,
+    items: float,
     seed_variance: float,
     seeds: int,
     known_variance: float = 0.0,
@@ -157,15 +165,31 @@ def item_mean(values: np.ndarray, item_index: np.ndarray, is_accuracy: bool = Tr
     """The mean of values[seed, prompt].
 
     When every item has as many prompts, the deviations are those of the item means. Otherwise they
-    are the cluster-robust ones, so that the value stays the accuracy over all prompts.
+    are the jackknife's, so that the value stays the accuracy over all prompts. A large item pulls
+    the mean towards itself, and only leaving it out shows how far it lies from the others.
     """
     seeds, prompts = values.shape
     sizes = np.bincount(item_index)
     sums = np.bincount(item_index, weights=values.sum(axis=0)) / seeds
     value = float(values.sum()) / values.size
     seed_means = values.sum(axis=1) / prompts
-    deviations = (sums - value * sizes) * (len(sizes) / prompts)
-    return Estimate(value, deviations, seed_means - value, is_accuracy)
+    residuals, items = sums - value * sizes, len(sizes)
+    if sizes.min() == sizes.max():
+        return Estimate(value, residuals * (items / prompts), seed_means - value, is_accuracy)
+    deviations = residuals * (items - 1) / (prompts - sizes)
+    worth = 1 + _jackknife_freedom(sizes / prompts)
+    return Estimate(value, deviations, seed_means - value, is_accuracy, worth)
+
+
+def _jackknife_freedom(shares: np.ndarray) -> float:
+    """Satterthwaite's degrees of freedom, were the item means independent and equally variable.
+
+    Their residuals then have the covariance δ + u_g + u_h, and the jackknife weighs squares by b.
+    """
+    b, u = (shares / (1 - shares)) ** 2, (shares @ shares) / 2 - shares
+    trace = b @ (1 + 2 * u)
+    squares = b**2 @ (1 + 4 * u) + 2 * b.sum() * (b @ u**2) + 2 * (b @ u) ** 2
+    return max(float(trace**2 / squares), 1.0)
 
 
 def log_odds(accuracy: Estimate, prompts: int) -> Estimate:
@@ -177,6 +201,7 @@ def log_odds(accuracy: Estimate, prompts: int) -> Estimate:
         accuracy.item_deviations * slope,
         accuracy.seed_deviations * slope,
         is_accuracy=False,
+        worth=accuracy.worth,
     )
 
 

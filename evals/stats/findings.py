@@ -45,6 +45,8 @@ class Likelihood(Finding):
     comparator_choice_accuracy: float | None
     choice_deficit: Difference | None
     logprob_deficit: Difference | None
+    # Those whose answer had a probability of zero for some model.
+    logprob_items_left_out: int = 0
 
 
 @dataclass(frozen=True)

@@ -32,3 +32,6 @@ class MethodRuns:
     planned_seeds: int | None = None
     # The comparator of its runs is then the one from before.
     subject_only: bool = False
+    # Sentences on its files. A note qualifies the verdict, and a doubt stands against `supported`.
+    notes: tuple[str, ...] = ()
+    doubts: tuple[str, ...] = ()

@@ -51,7 +51,7 @@ class GapRatio:
         return t_test(
             self.after.value - left * self.before.value,
             variance,
-            self.before.items,
+            self.before.effective_items,
             self._seed_variance,
             self.after.seeds,
             known_variance=(share_error * self.before.value) ** 2,
@@ -83,6 +83,9 @@ class GapRatio:
             return UNBOUNDED
         if is_constant(self.before.item_deviations) or is_constant(self.after.item_deviations):
             return None
+        if self.before.worth:
+            # The jackknife's deviations do not add up to zero.
+            deviations -= deviations.mean()
         # Items fall into few patterns of outcomes. Drawing how often each pattern occurs is the
         # same as drawing items, at a cost that does not grow with their number.
         patterns, counts = np.unique(deviations, return_counts=True)

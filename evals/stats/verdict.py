@@ -66,6 +66,7 @@ def decide(
         for method in declared
         if not is_finished(method)
     ]
+    obstacles += [doubt for method in declared for doubt in method.doubts]
     for name, method in finished.items():
         obstacles += _obstacles(name, method, reference)
     if obstacles:

@@ -22,6 +22,7 @@ from recovery.cli.run import run
 from recovery.cli.status import status
 from recovery.cli.transplant import transplant
 from recovery.cli.trim import trim
+from recovery.compute.standard_error import forgiving_stderr
 
 app = typer.Typer(
     help="Measure what a tokenizer swap costs in arithmetic, and how much post-training wins back.",
@@ -46,6 +47,7 @@ app.command(cls=OnePairEach)(power)
 app.add_typer(numbers, name="numbers")
 
 
+@forgiving_stderr()
 def main() -> None:
     tolerate_narrow_encodings()
     try:

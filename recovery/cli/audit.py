@@ -25,8 +25,8 @@ def audit(
     ],
     new: Annotated[str, typer.Argument(metavar="NEW", help="The tokenizer to swap in.")],
     text: Annotated[
-        str | None,
-        typer.Option(metavar="FILE", help="A sample of your language: text, JSONL or Parquet."),
+        list[str] | None,
+        typer.Option(metavar="FILE", help="Text, JSONL or Parquet in your language. Repeatable."),
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:

@@ -31,6 +31,10 @@ def diagnose(
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Keep both models' results here.")
     ] = None,
+    text: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FILE", help="Also compare bits per byte on this text. Repeatable."),
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Probe a model before and after a swap, and break down what it lost."""
@@ -38,7 +42,13 @@ def diagnose(
 
     with work_prints_to_stderr():
         found = comparison.diagnose(
-            original, swapped, items=items, recipe=recipe, overrides=overrides or (), out=out
+            original,
+            swapped,
+            items=items,
+            recipe=recipe,
+            overrides=overrides or (),
+            out=out,
+            text=text,
         )
     if as_json:
         print_json(found)
@@ -79,7 +89,15 @@ def _summary(found: dict[str, Any]) -> str:
         lines.append(
             f"forced choice  {_points(choice['estimate'])} points (95%: {_interval(choice['ci'])})"
         )
-    return "\n".join([*lines, reading])
+    lines.append(reading)
+    lines += [
+        f"On {printable(name)}, bits per byte went from {bits['original']:.2f} to "
+        f"{bits['swapped']:.2f} ({bits['gap']:+.2f})."
+        for name, bits in found["bits_per_byte"].items()
+    ]
+    if not found["bits_per_byte"]:
+        lines.append("Language was not measured; --text gives the gap in bits per byte.")
+    return "\n".join(lines)
 
 
 def _breakdowns(found: dict[str, Any]) -> Table:

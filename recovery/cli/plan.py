@@ -66,7 +66,7 @@ def _print(result: dict[str, Any]) -> None:
         ),
         f"Time:    {'unknown' if seconds is None else f'about {duration(seconds)}'}, "
         f"assuming {result['time_assumption']}",
-        f"Power:   {result['power']['power']:.0%} for complete recovery of a deficit of H51's size",
+        f"Power:   {result['power']['power']:.0%} for complete recovery of a deficit of 4.1 points",
         *(f"Warning: {warning}" for warning in result["warnings"]),
         *(f"Not checked: {reason}" for reason in result["unchecked"]),
     ]

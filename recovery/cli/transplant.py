@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from data_gen.base.errors import InputError
 from recovery.cli.options import JsonFlag
 from recovery.cli.output import console, print_json
 
@@ -32,7 +33,8 @@ def transplant(
     ] = "mean",
     seed: Annotated[int, typer.Option(help="For focus and random.")] = 0,
     text: Annotated[
-        str | None, typer.Option(help="For focus: a file, folder or glob of text to learn from.")
+        list[str] | None,
+        typer.Option(help="For focus: a file, folder or glob of text to learn from."),
     ] = None,
     donor: Annotated[
         str | None, typer.Option(help="For omp: a model that was trained with the new tokenizer.")
@@ -43,6 +45,8 @@ def transplant(
     """Give a model another tokenizer."""
     from recovery.arms.transplant import swap
 
+    if text and len(text) > 1:
+        raise InputError("--text is given twice. Give one folder, or a glob in quotes.")
     summary = swap.transplant(
         model,
         tokenizer,
@@ -50,7 +54,7 @@ def transplant(
         method=method,
         byte_twins=byte_twins,
         seed=seed,
-        text=text,
+        text=text[0] if text else None,
         donor=donor,
         anchors=anchors,
     )

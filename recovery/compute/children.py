@@ -5,6 +5,7 @@ import socket
 import sys
 from pathlib import Path
 
+_HOME = Path(__file__).resolve().parents[2]
 # What a launcher tells a rank. A child that is no rank must not inherit it.
 _OF_A_RANK = (
     "RANK",
@@ -35,9 +36,8 @@ def child_environment(threads: int | None = None) -> dict[str, str]:
     environment = ({"OMP_NUM_THREADS": str(threads)} if threads else {}) | inherited
     # `python -m` would import from the working folder first, which may hold the user's evals.py.
     environment["PYTHONSAFEPATH"] = "1"
-    home = Path(__file__).resolve().parents[2]
-    if home == Path.cwd().resolve():
-        paths = [str(home), os.environ.get("PYTHONPATH")]
+    if Path.cwd().resolve() == _HOME:
+        paths = [str(_HOME), os.environ.get("PYTHONPATH")]
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     # DeepSpeed looks for ninja on the path, also when our environment is not activated.
     scripts = str(Path(sys.executable).parent)
@@ -45,6 +45,12 @@ def child_environment(threads: int | None = None) -> dict[str, str]:
     # Colocated vLLM engines would otherwise all meet at one default port.
     environment["MASTER_PORT"] = str(free_port())
     return environment
+
+
+def put_working_folder_last() -> None:
+    """`python -m` and `accelerate launch` put it first, where a user's evals.py would hide ours."""
+    if (here := Path.cwd().resolve()) != _HOME:
+        sys.path.sort(key=lambda entry: Path(entry).resolve() == here)
 
 
 def free_port() -> int:

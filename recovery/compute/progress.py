@@ -2,6 +2,7 @@
 
 import time
 from collections import deque
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Self
@@ -10,6 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn
 
 from recovery.compute import ranks
+from recovery.compute.standard_error import forgiving_stderr
 
 _SECONDS_BETWEEN_LINES = 30
 
@@ -64,8 +66,10 @@ class Display:
             disable=not self.console.is_terminal,
         )
         self.bars: dict[str, _Bar] = {}
+        self._open = ExitStack()
 
     def __enter__(self) -> Self:
+        self._open.enter_context(forgiving_stderr())
         if self.console.is_terminal:
             self.progress.start()
         return self
@@ -73,6 +77,7 @@ class Display:
     def __exit__(self, *_: object) -> None:
         if self.console.is_terminal:
             self.progress.stop()
+        self._open.close()
 
     def say(self, text: str) -> None:
         self.console.print(text, soft_wrap=True)

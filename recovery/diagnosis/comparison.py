@@ -20,6 +20,7 @@ from evals.stats.estimates import item_mean
 from recovery.compute.devices import release_memory
 from recovery.diagnosis.lone_probe import ProbeSections, probe_settings, run_probe
 from recovery.diagnosis.mistakes import KINDS, mistake
+from recovery.diagnosis.text_samples import Texts, read_samples
 from recovery.diagnosis.token_splits import compare_splitting
 from recovery.models import hub
 from recovery.models.context import check_context
@@ -32,6 +33,8 @@ CAVEAT = (
     "the tokenizer alone. To tell the two apart, `recovery run` trains a matched comparator."
 )
 _FILES = {"original": "original.jsonl", "swapped": "swapped.jsonl"}
+# Of each text, for bits per byte.
+_MOST_CHARACTERS = 20_000
 _SUMMARY = "diagnosis.json"
 _STRATA = (*breakdowns.STRATA, "number_splitting", "operator_splitting")
 
@@ -44,12 +47,15 @@ def diagnose(
     recipe: PathText | None = None,
     overrides: Overrides = (),
     out: PathText | None = None,
+    text: Texts | None = None,
 ) -> dict[str, Any]:
     """The swapped model's accuracy minus the original's, by kind of prompt and of mistake.
 
-    The folder `out` gets both models' results, one row a prompt, and what this returns.
+    The folder `out` gets both models' results, one row a prompt, and what this returns. Each
+    file in `text` gives both models' bits per byte.
     """
     settings = probe_settings(items, recipe, overrides)
+    samples, scores = read_samples(text, _MOST_CHARACTERS), {}
     if kept := None if out is None else user_path(out):
         check_free(kept, (*_FILES.values(), _SUMMARY))
     models = {"original": os.fspath(original), "swapped": os.fspath(swapped)}
@@ -58,12 +64,16 @@ def diagnose(
     with _scratch(kept) as scratch:
         files = {role: Path(scratch) / name for role, name in _FILES.items()}
         for role, folder in folders.items():
-            run_probe(folder, files[role], settings, label=f"probe {role}")
+            scores[role] = run_probe(
+                folder, files[role], settings, "probe", f"probe {role}", samples
+            )
             # The first model must have left the GPU before the second loads.
             release_memory()
         found = break_down(files["original"], files["swapped"], splitting)
         for file in files.values() if kept else ():
             file.rename(file.parent.parent / file.name)
+    bits = {n: {role: scores[role]["bits_per_byte"][n] for role in models} for n in samples}
+    found["bits_per_byte"] = {n: b | {"gap": b["swapped"] - b["original"]} for n, b in bits.items()}
     used = {"engine": settings.compute.probe_engine, "precision": settings.compute.precision}
     result = {"format_version": FORMAT_VERSION} | models | used | found | {"caveat": CAVEAT}
     if kept:

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -16,8 +17,13 @@ from evals.probe import probe_model
 from recovery.compute.progress import Display
 from recovery.inference.engines import load_language_model
 from recovery.models import hub
-from recovery.recipe.loader import Overrides, apply_overrides, load_recipe
+from recovery.posttraining.settings import Posttraining
+from recovery.recipe.loader import Overrides, apply_overrides, read_recipe
+from recovery.recipe.schema import recipe_class
 from recovery.training.settings import Compute
+
+# For bits per byte. Any model has this much context.
+WINDOW = 256
 
 
 class ProbeSections(Settings):
@@ -33,9 +39,13 @@ def probe_settings(
 ) -> ProbeSections:
     values = {}
     if recipe:
-        loaded = load_recipe(recipe)
-        values = loaded.model_dump(include=set(ProbeSections.model_fields))
-        values["compute"]["precision"] = loaded.probe_precision
+        # The rest need not make a whole study, so that settings can be tried before there is one.
+        written = read_recipe(recipe)
+        if unknown := written.keys() - recipe_class(written).model_fields.keys():
+            raise InputError(f"recipe {recipe}: {min(map(str, unknown))} is not a recipe key")
+        values = {key: written[key] for key in ProbeSections.model_fields if key in written}
+        if validate(Posttraining, written.get("posttraining") or {}, f"recipe {recipe}").lora:
+            apply_overrides(values, {"compute.precision": "fp32"})
     apply_overrides(values, overrides)
     apply_overrides(values, {} if items is None else {"probe.items": items})
     return validate(ProbeSections, values, "probe")
@@ -61,6 +71,7 @@ def run_probe(
     settings: ProbeSections,
     split: Split = "probe",
     label: str = "probe",
+    samples: Mapping[str, list[str]] | None = None,
 ) -> dict[str, Any]:
     path = user_path(out)
     if path.is_dir() or path.suffix.lower() in (".csv", ".tsv", ".parquet", ".gz"):
@@ -82,7 +93,8 @@ def run_probe(
         scores = probe_model(
             language_model, prompts, settings.probe.completion_bytes, draft, progress
         )
-    return {
+    bits = {n: language_model.bits_per_byte(d, WINDOW) for n, d in (samples or {}).items()}
+    return ({"bits_per_byte": bits} if bits else {}) | {
         "split": split,
         "items": settings.probe.items,
         **scores,

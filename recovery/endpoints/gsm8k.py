@@ -16,6 +16,7 @@ from data_gen.base.settings import Count
 from data_gen.corpus.overlap import CALCULATOR_NOTE
 from data_gen.corpus.settings import Origin, Screen
 from data_gen.corpus.sources import screen_texts
+from evals.run_folder.schema import GSM8K
 from recovery.inference.loaded_model import LoadedModel
 from recovery.scoring.endpoint import Endpoint
 from recovery.stages.stage import Context
@@ -28,11 +29,7 @@ _ITEMS, _TOKENS = 1319, 200
 class Gsm8k(Endpoint, Origin):
     """`path` is a folder whose files begin with `train` and `test`."""
 
-    title = "GSM8K"
-    note = (
-        "Worked solutions stand on one line, so these scores compare the arms, and not with "
-        "other tools'."
-    )
+    title, note = GSM8K.title, GSM8K.note
 
     dataset: str | None = "openai/gsm8k"
     config: str | None = "main"

@@ -20,11 +20,13 @@ def model_card(run: RunFolder, report: dict[str, Any], choice: Choice, *, as_lla
     if pinned := _PINNED.fullmatch(origins.get("Starting model", "")):
         front.append(f'base_model: "{pinned[1]}"')
     cautions = report["cautions"]
+    is_alone = report["methods"][choice.model.method]["subject_only"]
+    treatment = "not post-trained" if is_alone else "post-trained on the same problems"
     opening: list[Block] = [
         Paragraph(
             "That verdict is the study's, over all its runs. This folder holds one of them: the "
             f"model with the new tokenizer (the subject) after {_name(report, choice.model)}. "
-            "The comparator kept the original tokenizer and was post-trained on the same problems."
+            f"The comparator kept the original tokenizer and was {treatment}."
         ),
         *([Cautions(cautions)] if cautions else []),
     ]
@@ -68,7 +70,7 @@ def _results(report: dict[str, Any], choice: Choice) -> list[Block]:
     note = (
         f"Greedy decoding on {phrases.count(before['items'], 'item')} in "
         f"{phrases.count(before['prompts'], 'prompt')}. The deficit is subject minus comparator, "
-        f"with its 95% interval. {phrases.RECONSTRUCTION}"
+        f"with its 95% interval.{phrases.reconstruction(report)}"
     )
     if report["base"]:
         note += f" The untouched base scored {phrases.percent(report['base']['accuracy'])}."

@@ -1,6 +1,7 @@
 """vLLM inside this process, on this process's device."""
 
 import gc
+import logging
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -16,11 +17,21 @@ from recovery.training.settings import Precision
 
 _ENVIRONMENT = {
     "VLLM_NO_USAGE_STATS": "1",
-    # Its warnings concern what we switch off, such as chat templates, and come at every step.
-    "VLLM_LOGGING_LEVEL": "ERROR",
+    # Among its warnings is that some weights were not loaded.
+    "VLLM_LOGGING_LEVEL": "WARNING",
     # Standard output carries our results.
     "VLLM_LOGGING_STREAM": "ext://sys.stderr",
 }
+
+
+_said: set[str] = set()
+
+
+def _is_new(record: logging.LogRecord) -> bool:
+    """Most of vLLM's warnings would come again at every step."""
+    is_new = record.levelno != logging.WARNING or record.getMessage() not in _said
+    _said.add(record.getMessage())
+    return is_new
 
 
 class LocalEngine:
@@ -33,6 +44,8 @@ class LocalEngine:
         os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
         from vllm import LLM
 
+        for handler in logging.getLogger("vllm").handlers:
+            handler.addFilter(_is_new)
         # An earlier engine that is collected later would take the new one's process groups along.
         gc.collect()
 

@@ -20,6 +20,7 @@ from urllib.parse import urlsplit
 from urllib.request import Request, urlopen
 
 from data_gen.base.errors import InputError, StageFailed
+from data_gen.base.files import give_usual_mode
 from data_gen.base.hashing import hash_value
 from data_gen.base.leases import Leases
 from recovery.compute import ranks
@@ -60,6 +61,7 @@ class ServerEngine:
             # A new file each time: the server may still have the last one mapped.
             (self.scratch / WEIGHTS).unlink(missing_ok=True)
             save_file(copies, self.scratch / WEIGHTS)
+            give_usual_mode(self.scratch)
             reload = {"method": "reload_weights", "kwargs": {"weights_path": str(self.scratch)}}
             try:
                 _call(self.url, "/collective_rpc", reload)

@@ -56,9 +56,13 @@ def model_files(folder: PathText, *, weights: bool) -> list[Path]:
 
 def tokenizer_files(path: Path) -> list[Path]:
     """The files that `Vocabulary.load` reads. The first one holds the tokens."""
+    if path.is_file() and path.suffix == ".model":
+        raise InputError(f"{path}: give the folder that holds it, as {files.SENTENCEPIECE}.")
     if path.is_file():
         # The configs beside a tokenizer.json say which token ends a document.
-        names = (path.name, *SETTINGS) if path.name == files.TOKENIZER else (path.name,)
+        names: tuple[str, ...] = (
+            (path.name, *SETTINGS) if path.name == files.TOKENIZER else (path.name,)
+        )
         return [path.parent / name for name in names if (path.parent / name).is_file()]
     if not path.is_dir():
         raise InputError(f"{path} does not exist. Check the path.")
@@ -66,9 +70,12 @@ def tokenizer_files(path: Path) -> list[Path]:
         return tokenizer_files(path / files.TOKENIZER)
     if all((path / name).is_file() for name in files.VOCAB_AND_MERGES):
         return [path / name for name in (*OLDER_TOKENIZER, *SETTINGS) if (path / name).is_file()]
+    if (path / files.SENTENCEPIECE).is_file():
+        names = (files.SENTENCEPIECE, files.ADDED_TOKENS, *SETTINGS)
+        return [path / name for name in names if (path / name).is_file()]
     raise InputError(
-        f"{path} has no tokenizer.json, nor vocab.json with merges.txt. For a tokenizer in another "
-        "format, load it with AutoTokenizer and call save_pretrained, which writes tokenizer.json."
+        f"{path} has no tokenizer.json, tokenizer.model, or vocab.json with merges.txt. For "
+        "another format, load it with AutoTokenizer and call save_pretrained."
     )
 
 

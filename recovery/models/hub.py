@@ -87,7 +87,7 @@ def _snapshot(name: str, revision: str, *, weights: bool) -> Path:
     index = [files.WEIGHTS_INDEX] if weights else []
     folder = download(*SETTINGS, files.TOKENIZER, *index)
     if not (folder / files.TOKENIZER).is_file():
-        download(*OLDER_TOKENIZER)
+        download(*OLDER_TOKENIZER, files.SENTENCEPIECE)
     if not weights:
         return folder
     check_config(folder, name)

@@ -84,7 +84,7 @@ def train(
                 try:
                     _train_one(loaded, name, folder / name, display)
                 except Exception as error:
-                    raise explain(error, name, folder / name) from error.__cause__
+                    raise explain(error, name, folder / name, "training") from error.__cause__
         return _compare(loaded, tests, folder)
 
 

@@ -8,7 +8,7 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from data_gen.base.errors import InputError
-from data_gen.base.files import read_json, write_json
+from data_gen.base.files import give_usual_mode, read_json, write_json
 from data_gen.base.format_version import FORMAT_VERSION, refuse_newer
 from data_gen.base.settings import Settings
 from data_gen.base.validation import validate
@@ -77,6 +77,7 @@ def save(model: NumberModel, description: Description, folder: Path) -> None:
     transformers.logging.disable_progress_bar()
     model.backbone.save_pretrained(folder)
     save_file(model.encoding.state_dict(), folder / _WEIGHTS)
+    give_usual_mode(folder)
     if isinstance(model.encoding.alphabet, ArmTokens):
         model.encoding.alphabet.vocabulary.save(folder)
     write_json(folder / DESCRIPTION, description.model_dump(mode="json"))

@@ -1,4 +1,4 @@
-"""Holding a method's own text against all that the study scores."""
+"""Holding a method's own text against the probe, held-out text and screened text."""
 
 import re
 from collections import defaultdict
@@ -18,6 +18,8 @@ from data_gen.languages import EXAMPLE_END
 from recovery.stages.stage import Check, Context, Job, Stage
 
 _WORD = re.compile(r"\d+(?:[.,]\d+)?|\w+|[^\w\s]")
+# What stands round a question in a prompt: `Q:` before it, and its last mark and `A:` after it.
+_CUES = re.compile(r"^\w+:\s|[\s?.:=]*(\n\w+:)?$")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,11 +35,11 @@ class Leaks(Stage):
     def run(self, job: Job) -> None:
         overlap = Overlap(screen_texts(self.screen)) if self.screen else None
         held_out = set(map(identity, held_out_documents(job.inputs.get("held_out"))))
-        # By their number of words. A question's first line has its operands.
+        # By their number of words.
         questions = defaultdict(set)
         for path in (job.inputs[key] for key in job.inputs if key != "held_out"):
             for prompt in read_prompts(path):
-                words = _words(prompt.text.rpartition(EXAMPLE_END)[2].partition("\n")[0])
+                words = _words(_CUES.sub("", prompt.text.rpartition(EXAMPLE_END)[2]))
                 questions[len(words)].add(words)
         for text in self.texts:
             for number, document in enumerate(text.documents(), start=1):

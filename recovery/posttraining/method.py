@@ -182,7 +182,10 @@ def prepared(run: TrainingRun, schedule: Schedule, method: Method) -> "Training"
 
 def posttrain(run: TrainingRun, schedule: Schedule, method: Method) -> dict[str, Any]:
     """Leaves the model in `run.out`, and returns `tokens` and whatever else the report shows."""
-    facts = method.fit(prepared(run, schedule, method))
-    if not (isinstance(facts, dict) and "tokens" in facts):
+    facts = method.fit(training := prepared(run, schedule, method))
+    # Only a shipped `fit` counts its own tokens.
+    is_counted = training.totals or type(method).fit.__module__.startswith("recovery.")
+    if not (is_counted and isinstance(facts, dict)):
         raise InputError(f"{type(method).__name__}.fit must return what `training.minimise` does")
+    facts |= training.totals or {}
     return {"steps": len(schedule.steps), "learning_rate": run.learning_rate} | facts

@@ -89,6 +89,9 @@ class Scheduling(OnExamples):
             "rollouts": method.rollouts and method.rollouts.saved(),
             "examples": self.arguments(method),
         }
+        if self.examples["problems"].file:
+            # Stored schedules have this key even where there is no screen.
+            settings["screen"] = self.screen
         if type(method).cost is not Method.cost:
             settings["cost"] = method.model_copy(update={"learning_rates": ()})
         return method.fingerprint("schedule", settings)

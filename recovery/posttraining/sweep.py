@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from data_gen.base.files import read_json, write_json
 from evals.arms import ARMS
+from evals.run_folder.reader import read_stage
 from evals.run_folder.schema import Sweep, write_checked
 from recovery.posttraining.method import Variant
 from recovery.stages.stage import Job, Stage
@@ -21,6 +23,12 @@ def ranked(trials: Sequence[Trial]) -> list[Trial]:
         return -round(fmean(trial["accuracy"].values()), 12), trial["learning_rate"]
 
     return sorted(trials, key=shortfall)
+
+
+def _accuracy(scores: Path) -> float:
+    """An earlier grader may have scored some of the trials."""
+    stage = read_stage(scores.parent)
+    return stage.results().accuracy if stage.regraded else read_json(scores)["accuracy"]
 
 
 def _choice(trial: Trial) -> dict[str, Any]:
@@ -53,7 +61,7 @@ class Choosing(Stage):
             tried = [_choice(one) for one in ranked(shortlist["trials"])[: shortlist["finalists"]]]
         arms, trials = [arm for arm in ARMS if f"0.{arm}.scores" in job.inputs], []
         for index, trial in enumerate(tried):
-            accuracy = {a: read_json(job.inputs[f"{index}.{a}.scores"])["accuracy"] for a in arms}
+            accuracy = {arm: _accuracy(job.inputs[f"{index}.{arm}.scores"]) for arm in arms}
             tokens += sum(read_json(job.inputs[f"{index}.{a}.training"])["tokens"] for a in arms)
             trials.append(trial | {"accuracy": accuracy})
         best = [_choice(trial) for trial in ranked(trials)]

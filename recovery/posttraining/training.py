@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from data_gen.base.errors import StageFailed
+from data_gen.base.errors import InputError, StageFailed
 from data_gen.examples import Example
 from recovery.compute.devices import device
 from recovery.inference.loaded_model import LoadedModel
@@ -28,6 +28,8 @@ class Training:
     schedule: Schedule
     vocabulary: Vocabulary
     cost: Cost
+    # What `minimise` counted.
+    totals: dict[str, Any] | None = None
     # The tokens that the arm and its teachers have read since the last step.
     _read: dict[str, int] = field(default_factory=lambda: {"tokens": 0})
 
@@ -43,6 +45,8 @@ class Training:
 
     def minimise(self, losses: Losses) -> dict[str, Any]:
         """Train step by step, counting every token that the arm reads. A stopped run resumes."""
+        if self.totals is not None:
+            raise InputError("a method's `fit` may call `training.minimise` only once")
         model = load_trainable(self.run, "supervised").to(device())
         self._count(unwrapped(model), "tokens")
 
@@ -64,9 +68,10 @@ class Training:
             return {"loss": total} | read
 
         steps = len(self.schedule.steps)
-        return descend(
+        self.totals = descend(
             self.run, model, add_gradient, steps, lambda out: save_trained(model, self.run, out)
         )
+        return dict(self.totals)
 
     def _count(self, network: Any, key: str) -> None:
         def note(_: Any, arguments: Any, named: dict[str, Any]) -> None:

@@ -15,7 +15,8 @@ METHODS, ENDPOINTS = "recovery.methods", "recovery.endpoints"
 # Stages are named after methods and endpoints, and these words begin or fill other stages' names.
 _RESERVED = {
     *("prompts", "tokenizers", "tokenize", "pretrain", "schedule", "sweep", "validate", "rate"),
-    *("shortlist", "groups", "signal", "leaks", "extends", "with_math", "without_math", *ARMS),
+    *("shortlist", "groups", "signal", "leaks", "extends", "with_math", "without_math"),
+    *("validation", *ARMS),
 }
 
 

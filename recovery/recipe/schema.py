@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 from functools import cache
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, create_model, model_validator
+from pydantic import AfterValidator, Field, create_model, model_validator
 
 from data_gen.base.errors import InputError
 from data_gen.base.settings import Count, RunName, Settings
@@ -188,7 +188,14 @@ def _with_sections(names: tuple[str, ...]) -> type[Recipe]:
         name: (one, one()) if name in _STANDARD else (one | None, None)
         for name, one in classes.items()
     }
+    for name in classes.keys() - registry.shipped_names():
+        sections[name] = Annotated[sections[name][0], AfterValidator(_with_defaults_read)], None
     return create_model("Recipe", __base__=Recipe, **sections)
+
+
+def _with_defaults_read(section: Settings | None) -> Settings | None:
+    """pydantic leaves a default as it is written, so that a `Text` would stay a plain string."""
+    return section and section.model_validate(section.model_dump(by_alias=True, warnings=False))
 
 
 def _listed(values: Mapping[str, Any]) -> list[str]:

@@ -15,6 +15,7 @@ from data_gen.base.settings import Settings
 from data_gen.items import ProbeSettings
 from data_gen.problems import ProblemSettings
 from recovery.compute.children import child_environment, module_command
+from recovery.compute.devices import visible_gpus
 from recovery.methods.grpo import Grpo
 from recovery.methods.sft import Sft
 from recovery.training.settings import Compute, Engine, Lora
@@ -96,11 +97,17 @@ def run_apart(
 
     `ranks` is their number and their accelerate config.
     """
+    # A trainer takes one GPU a process, and only the check `gpu` looks at all of them.
+    gpus = () if ranks or list(names) == ["gpu"] else visible_gpus()
+    if len(gpus) > 1 and "gpu" in names:
+        parts = ["gpu"], [name for name in names if name != "gpu"]
+        return [check for part in parts for check in run_apart(part, workload, folder)]
     write_json(folder / WORKLOAD, workload.model_dump(mode="json"))
     (folder / RESULTS).write_bytes(b"")
     command = [*module_command("recovery.selftest", *ranks or ()), str(folder.resolve()), *names]
     with (folder / "output.log").open("w+", encoding="utf-8", errors="replace") as log:
         environment = child_environment(1 if ranks else None) | {"HF_HUB_OFFLINE": "1"}
+        environment |= {"CUDA_VISIBLE_DEVICES": gpus[0]} if gpus else {}
         streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
         with subprocess.Popen(command, env=environment, **streams) as process:
             try:

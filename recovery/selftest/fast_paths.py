@@ -91,6 +91,8 @@ def supervised(runs: SmallRuns) -> Finding:
 
 def grpo(runs: SmallRuns) -> Finding:
     with _fast_path(runs, "grpo"):
+        # Rollouts are decoded as the probe's completions are, and replaying them would hide that.
+        compare_responses(runs, *(runs.probe(runs.compute(plain_paths=off)) for off in ((), _ALL)))
         with first_gradient() as fast:
             rollouts = runs.grpo(runs.run("grpo", runs.compute()))
         with first_gradient() as slow:

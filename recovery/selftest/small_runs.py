@@ -94,6 +94,8 @@ class SmallRuns:
             compute=compute,
             progress=lambda done, total: None,
             lora=self.workload.lora,
+            # Clipping would hide a gradient of the wrong scale.
+            longest_gradient=1e9,
         )
         return replace(run, **changes)
 

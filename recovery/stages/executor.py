@@ -8,6 +8,7 @@ from pathlib import Path
 from filelock import SoftFileLease
 
 from data_gen.base.credentials import redacted
+from data_gen.base.destinations import writing
 from data_gen.base.errors import InputError, StageFailed
 from data_gen.base.leases import Leases
 from data_gen.base.references import Model, replaced
@@ -30,7 +31,8 @@ class Executor:
         """Finish the stage or restore its weights, or return False because another job holds it."""
         folder = self.outputs.folder(stage.name)
         assert folder is not None
-        lock = self.leases.try_take(lock_file(folder)) if ranks.is_main() else None
+        with writing(self.outputs.root):
+            lock = self.leases.try_take(lock_file(folder)) if ranks.is_main() else None
         if not ranks.from_main(lock is not None):
             return False
         try:
@@ -59,6 +61,7 @@ class Executor:
         try:
             (partial / WORK).mkdir(parents=True, exist_ok=True)
             state.write()
+            self.outputs.check_unchanged(stage.name)
             inputs = {key: self.outputs.path(source) for key, source in stage.inputs.items()}
             logs = self.outputs.root / LOGS
             job = Job(stage.name, inputs, partial, logs, self.compute, state.progress)
@@ -69,6 +72,7 @@ class Executor:
             )
             if ranks.is_main():
                 state.check_lock()
+                self._check_inputs(stage, partial)
                 self.outputs.finish(stage.name, partial, state.seconds)
             ranks.barrier()
             seconds = state.seconds
@@ -83,8 +87,16 @@ class Executor:
         finally:
             self.display.end(stage.name, seconds)
 
+    def _check_inputs(self, stage: Stage, partial: Path) -> None:
+        """Work that may rest on another file is dropped, or a later run would resume from it."""
+        try:
+            self.outputs.check_unchanged(stage.name)
+        except InputError:
+            shutil.rmtree(partial)
+            raise
 
-def explain(error: Exception, name: str, partial: Path) -> Exception:
+
+def explain(error: Exception, name: str, partial: Path, section: str = "compute") -> Exception:
     """The failure of work in the folder `partial`, in words where its cause is known."""
     if isinstance(error, StageFailed):
         return StageFailed(f"{name}: {error}")
@@ -96,9 +108,11 @@ def explain(error: Exception, name: str, partial: Path) -> Exception:
     )
     if is_full:
         return StageFailed(f"{name}: the disk is full under {partial.parent}. Free some room.")
+    if getattr(error, "errno", None) == errno.EROFS:
+        return StageFailed(f"{name}: {partial.parent} is read-only. Copy it to another disk.")
     if type(error).__name__ == "OutOfMemoryError":
         return StageFailed(
-            f"{name}: out of GPU memory. Lower compute.micro_batch_tokens, or set "
-            "compute.activation_checkpointing=true."
+            f"{name}: out of GPU memory. Lower {section}.micro_batch_tokens"
+            + (", or set compute.activation_checkpointing=true." if section == "compute" else ".")
         )
     return error

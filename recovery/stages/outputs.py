@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from data_gen.base.errors import InputError
-from data_gen.base.files import flush_to_disk, write_json
+from data_gen.base.files import flush_to_disk, give_usual_mode, write_json
 from data_gen.base.hashing import hash_file, hash_value
+from evals.grader import GRADER
 from evals.run_folder.reader import read_manifest
 from evals.run_folder.schema import MANIFEST, Manifest, OutputFile, StageCost
 from recovery.compute import ranks
 from recovery.compute.devices import device_in_use
-from recovery.stages.pins import Pins
+from recovery.stages.pins import CHANGED_REMEDY, Pins
 from recovery.stages.stage import Given, Input, Output, Stage
 from recovery.training.run import WORK
 
@@ -37,6 +38,7 @@ class Outputs:
         self._manifests: dict[str, Manifest] = {}
         self._given: dict[Given, str] = {}
         self._fetched: dict[Given, Path] = {}
+        self._hashes: dict[tuple[Any, ...], str] = {}
 
     def folder(self, name: str) -> Path | None:
         """Where the stage's output belongs; unknown until its inputs are finished."""
@@ -77,9 +79,19 @@ class Outputs:
         assert folder is not None
         for name, file in self._files(source).items():
             path = folder / name
-            if not path.is_file() or path.stat().st_size != file["bytes"]:
+            if not path.is_file() or self._hash(path) != file["sha256"]:
                 raise InputError(f"{path} is missing or changed. Delete {folder} to make it again.")
         return folder / source.part
+
+    def check_unchanged(self, name: str) -> None:
+        """Refuse if the user's files are no longer those in the stage's fingerprint."""
+        stage, identity = self.stages[name], self._identity(name)
+        assert identity is not None
+        for key, source in stage.inputs.items():
+            if isinstance(source, Given) and self.pins.content(source) != identity["inputs"][key]:
+                raise InputError(f"{source.name} changed while the study ran. {CHANGED_REMEDY}")
+        if self.pins.describe(stage.settings) != identity["settings"]:
+            raise InputError(f"a folder that {name} reads has other files now. {CHANGED_REMEDY}")
 
     def finish(self, name: str, partial: Path, seconds: float) -> None:
         identity, folder = self._identity(name), self.folder(name)
@@ -101,11 +113,13 @@ class Outputs:
             outputs={key: OutputFile.model_validate(file) for key, file in outputs.items()},
             output_hash=hash_value(outputs),
             packages=package_versions(),
+            grader=GRADER,
             finished=datetime.now(UTC).replace(microsecond=0),
             cost=StageCost(
                 seconds=round(seconds, 2), device=device_in_use(), processes=ranks.world_size()
             ),
         )
+        give_usual_mode(partial)
         flush_to_disk(files.values())
         if (earlier := self.manifest(name)) and _take_back(earlier, manifest, partial, folder):
             return
@@ -113,6 +127,13 @@ class Outputs:
         partial.rename(folder)
         # Last, so that until the stage is complete there is a checkpoint to resume from.
         shutil.rmtree(folder / WORK, ignore_errors=True)
+
+    def _hash(self, path: Path) -> str:
+        """Read once by each process, since damage need not show in a file's size or times."""
+        stat = path.stat()
+        if (key := (path, stat.st_ino, stat.st_mtime_ns, stat.st_ctime_ns)) not in self._hashes:
+            self._hashes[key] = hash_file(path)
+        return self._hashes[key]
 
     def _identity(self, name: str) -> dict[str, Any] | None:
         if name not in self._identities:

@@ -1,19 +1,20 @@
 """What a study takes from outside, held still: hub revisions, and the contents of local files."""
 
+import json
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter
 
 from data_gen.base.errors import InputError
-from data_gen.base.files import read_json, user_path, write_json
+from data_gen.base.files import user_path, write_json
 from data_gen.base.format_version import FORMAT_VERSION, refuse_newer
 from data_gen.base.hashing import hash_file, hash_value
 from data_gen.base.references import Model, Value, replaced
 from data_gen.base.settings import Settings
 from data_gen.corpus import sources
-from data_gen.corpus.files import find_files, visible_files
+from data_gen.corpus.files import find_files, is_misnamed, visible_files
 from data_gen.corpus.settings import Origin
 from data_gen.corpus.text import Text
 from data_gen.generated_text import WORKSHEETS
@@ -21,6 +22,8 @@ from data_gen.languages import load_pack
 from data_gen.own.reading import problem_file
 from recovery.models import contents, hub
 from recovery.stages.stage import Given
+
+CHANGED_REMEDY = "Put it back to resume, or run again for a study of the new one."
 
 
 class Pins:
@@ -32,6 +35,9 @@ class Pins:
         self.choices: dict[str, str] = saved.get("choices", {})
         self.file_hashes: dict[str, str] = saved.get("file_hashes", {})
         self._packs: dict[str, str] = {}
+        # The first hash that this run saw of each file.
+        self._seen: dict[Path, str] = {}
+        self._misnamed: dict[Path, bool] = {}
 
     def save(self) -> None:
         saved = self._read()
@@ -79,7 +85,7 @@ class Pins:
         if isinstance(value, Model):
             return "a model among the inputs"
         if isinstance(value, Text):
-            return self.of_files(find_files(value))
+            return self._of_texts(find_files(value))
         if isinstance(value, Path):
             return self._of_path(user_path(value))
         if isinstance(value, Mapping):
@@ -96,7 +102,7 @@ class Pins:
         dumped = value.model_dump(mode="json")
         plain = {key: self._described(getattr(value, key), one) for key, one in dumped.items()}
         if isinstance(value, Origin) and not sources.on_hub(value) and not value.is_generated:
-            files = self.of_files(sources.source_files(value))
+            files = (self._of_texts if value.path else self.of_files)(sources.source_files(value))
             plain |= {"path": files, "dataset": None, "revision": None}
         return value.described(plain, self) if isinstance(value, Settings) else plain
 
@@ -104,6 +110,8 @@ class Pins:
         if name != WORKSHEETS and name not in self._packs:
             pack = load_pack(name)
             self._packs[name] = f"{pack.name} sha256:{hash_value(pack.model_dump(mode='json'))}"
+        if (path := user_path(name)).is_file():
+            self.of_file(path)  # It refuses one that has changed since.
         return self._packs.get(name, name)
 
     def of_problems(self, path: str) -> str:
@@ -118,7 +126,14 @@ class Pins:
         key = hash_value([str(path.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns])
         if key not in self.file_hashes:
             self.file_hashes[key] = hash_file(path)
+        if self._seen.setdefault(path, self.file_hashes[key]) != self.file_hashes[key]:
+            raise InputError(f"{path} changed while the study ran. {CHANGED_REMEDY}")
         return self.file_hashes[key]
+
+    def _of_texts(self, files: Sequence[Path]) -> str:
+        """An ending decides how a file is read, and at most one way can read it."""
+        self._misnamed |= {one: is_misnamed(one) for one in files if one not in self._misnamed}
+        return self.of_files(files) + " misnamed" * any(self._misnamed[one] for one in files)
 
     def _of_path(self, path: Path) -> dict[str, str]:
         """With the names, since nothing is known of how they are read."""
@@ -132,6 +147,15 @@ class Pins:
         return self.choose(f"model {given.name}", lambda: hub.resolve_revision(given.name))
 
     def _read(self) -> dict[str, Any]:
-        saved = read_json(self.path) if self.path.is_file() else {}
-        refuse_newer(saved, self.path)
+        try:
+            saved = json.loads(self.path.read_bytes()) if self.path.is_file() else {}
+            refuse_newer(saved, self.path)
+            for key in ("choices", "file_hashes"):
+                TypeAdapter(dict[str, str]).validate_python(saved.get(key, {}))
+        except (OSError, ValueError, AttributeError):
+            raise InputError(
+                f"{self.path} is damaged. Restore it from a copy, or delete it and run again. Hub "
+                "revisions and the engine are then chosen anew, and finished stages stay finished "
+                "if those are the same as before."
+            ) from None
         return saved

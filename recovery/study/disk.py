@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from recovery.stages.stage import Output, Stage
+from recovery.stages.stage import Stage
 from recovery.study import hardware
 from recovery.study.estimates import Estimator
 from recovery.study.launcher import MOST_UNPROBED_MODELS
@@ -38,17 +38,11 @@ def disk_needs(
     start = text + sum(sizes.get(name, 0) for name in foundations(study.stages))
     methods = {m.method for m in study.models if m.role == "after" and m.training in sizes}
     end = start + len(methods) * model
-    # Recovery pretraining comes last, and reads the transplant.
-    rescues = sum(name.startswith("rescue.") for name in sizes)
-    transplant = model * any(
-        Output("transplant", "model") in stage.inputs.values() and stage.work == "pretrain"
-        for stage in pending
-    )
     largest = max((stage.models for stage in short), default=0)
     unprobed = min(processes * largest, max(MOST_UNPROBED_MODELS, largest)) * model
     peaks = [
-        end + unprobed + transplant * bool(rescues),
-        # One checkpoint, and the next being written.
-        ((end + model) if rescues else start) + transplant + 2 * resume * pretrains,
+        end + unprobed,
+        # One checkpoint, and the next being written. Recovery pretraining comes last.
+        (end if "rescue.with_math" in sizes else start) + 2 * resume * pretrains,
     ]
     return {"peak_bytes": max(peaks), "end_bytes": end}

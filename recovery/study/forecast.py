@@ -51,8 +51,10 @@ def plan(
     disk = (disks[loaded.compute.keep_weights] or {}).get("peak_bytes", None if left else 0)
     nearest = nearest_existing(outputs.root)
     free = shutil.disk_usage(nearest).free
+    warnings = list(planner.attempt(lambda: study.warnings) or ())
     if disk and disk > free:
-        planner.errors.append(
+        # Without the hub, the size rests on a shape that could not be confirmed.
+        (warnings if planner.unchecked else planner.errors).append(
             f"the study needs about {disk / 1e9:,.0f} GB of disk, but {nearest} has "
             f"{free / 1e9:,.0f} GB free. Choose another --out"
             + (
@@ -76,7 +78,12 @@ def plan(
         "seconds": _total(pending, "seconds"),
         "time_assumption": estimator.assumption,
         "power": chances,
-        "warnings": _power_warnings(chances) + _server_warnings(loaded, stages, estimator),
+        "warnings": [
+            *warnings,
+            *_power_warnings(chances),
+            *_rounding_warnings(loaded),
+            *_server_warnings(loaded, stages, estimator),
+        ],
         "errors": list(dict.fromkeys(planner.errors)),
         "unchecked": list(dict.fromkeys(planner.unchecked)),
     }
@@ -132,6 +139,17 @@ def _total(stages: list[dict[str, Any]], key: str) -> Any:
     return None if None in values else sum(values)
 
 
+def _rounding_warnings(recipe: Recipe) -> list[str]:
+    rates = [rate for method in recipe.methods.values() for rate in method.learning_rates]
+    is_rounded = recipe.probe_precision == "bf16" and recipe.compute.rounding == "nearest"
+    if not (is_rounded and min(rates) < 1e-5):
+        return []
+    return [
+        f"in bf16, most updates at a learning rate of {min(rates):g} are rounded away. Set "
+        "compute.rounding=stochastic."
+    ]
+
+
 def _server_warnings(
     recipe: Recipe, stages: list[dict[str, Any]], estimator: Estimator
 ) -> list[str]:
@@ -167,7 +185,7 @@ def _power_warnings(chances: dict[str, Any]) -> list[str]:
         return warnings
     return [
         *warnings,
-        "underpowered: with a deficit of H51's size, even complete recovery would pass every "
+        "underpowered: with a deficit of 4.1 points, even complete recovery would pass every "
         f"method's test only {chances['power']:.0%} of the time. {_sizes_needed(chances)} "
         "`recovery power` takes other assumptions, or a pilot.",
     ]

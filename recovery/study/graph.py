@@ -141,7 +141,9 @@ class _Builder:
 
     def _method(self, name: str, method: Method) -> None:
         validate = partial(self._probe, split="validation")
-        for arm, seed, stage in MethodGraph(self.study, name, method, validate).runs():
+        for arm, seed, stage in MethodGraph(
+            self.study, name, method, validate, self._prompts
+        ).runs():
             place: dict[str, Any] = {"arm": arm, "method": name, "seed": seed, "of": stage.method}
             self._report_on(stage.name, Output(stage.name, "model"), "after", stage.name, **place)
             for number in range(1, stage.checkpoints + 1):

@@ -2,15 +2,20 @@
 
 import itertools
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from data_gen.base.destinations import check_free, writing
-from data_gen.base.files import read_json, write_atomically, write_json
-from evals.run_folder.reader import read_index
-from evals.run_folder.record import record_analysis
+from data_gen.base.files import write_atomically, write_json
+from data_gen.base.leases import lease
+from data_gen.base.references import Model, found_in
+from evals.run_folder.reader import read_index, read_stage
+from evals.run_folder.record import read_record, record_analysis
 from evals.run_folder.schema import (
     INDEX,
+    MANIFEST,
     RECIPE,
     REPORTS,
     EndpointEntry,
@@ -20,7 +25,7 @@ from evals.run_folder.schema import (
 )
 from recovery.recipe.loader import dump_recipe
 from recovery.stages.outputs import Outputs
-from recovery.stages.stage import Output, Stage
+from recovery.stages.stage import Given, Stage
 from recovery.study.study import Study
 
 PINS = "pins.json"
@@ -30,6 +35,9 @@ def check_usable(root: Path) -> None:
     """A run never overwrites a file that it did not write."""
     if (root / INDEX).is_file():
         read_index(root)
+    elif (root / PINS).is_file() or any(root.glob(f"stages/*/{MANIFEST}")):
+        # A run folder whose index was lost, or moved away because it was damaged.
+        check_free(root, ())
     else:
         check_free(root, (RECIPE, *REPORTS))
 
@@ -38,6 +46,16 @@ class Index:
     def __init__(self, study: Study, outputs: Outputs) -> None:
         self.study, self.outputs, self.root = study, outputs, outputs.root
         self._started: set[str] = set()
+        self._has_replaced_another = False
+        self._lease = lease(self.root / f".{INDEX}.lease")
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Within this, no job with other settings can make the folder its own."""
+        with writing(self.root):
+            self.root.mkdir(parents=True, exist_ok=True)
+            with self._lease:
+                yield
 
     def note_start(self, stage: Stage) -> None:
         # An earlier study keeps its place until preparation has proved all input good, and while
@@ -46,26 +64,26 @@ class Index:
         if stage.work == "prepare" or not is_new:
             return
         self._started.add(stage.name)
-        self.publish()
-        if any(m.method and stage.name in (m.training, m.probe) for m in self.study.models):
-            self.record_analysis()
+        with self.held():
+            self.publish()
+            if any(m.method and stage.name in (m.training, m.probe) for m in self.study.models):
+                self.record_analysis()
 
     def publish(self) -> None:
-        """Make this the folder's study. Another's index and report move to earlier/."""
+        """Make this the folder's study, while it is held. Another's files move to earlier/."""
         if _are_two_studies(self._stored(), self._contents()):
             folders = (self.root / "earlier" / str(number) for number in itertools.count(1))
             folder = next(folder for folder in folders if not folder.exists())
-            with writing(self.root):
-                folder.mkdir(parents=True)
-                for name in (*REPORTS, RECIPE, INDEX):
-                    if (self.root / name).exists():
-                        shutil.move(self.root / name, folder / name)
+            folder.mkdir(parents=True)
+            for name in (*REPORTS, RECIPE, INDEX):
+                if (self.root / name).exists():
+                    shutil.move(self.root / name, folder / name)
+            self._has_replaced_another = True
         self.refresh()
 
     def refresh(self) -> None:
         """Note the stages that are finished by now, unless the folder holds another study."""
-        with writing(self.root):
-            self.root.mkdir(parents=True, exist_ok=True)
+        with self.held():
             self.outputs.pins.save()
             old, new = self._stored(), self._contents()
             if not _are_two_studies(old, new):
@@ -76,7 +94,34 @@ class Index:
         recipe = self.study.recipe
         keys = ("analysis", "problems", "probe", "posttraining", "seed")
         settings = {key: getattr(recipe, key) for key in keys} | recipe.method_sections
-        record_analysis(self.root, self.outputs.pins.describe(settings))
+        described, arms = (self.outputs.pins.describe(one) for one in (settings, self._arms()))
+        # A record from before the arms were part of it stays as it is while the study does.
+        is_older = [entry.settings for entry in read_record(self.root)[-1:]] == [described]
+        if self._has_replaced_another or not is_older:
+            record_analysis(self.root, described | arms)
+
+    def _arms(self) -> dict[str, Any]:
+        """How the models came about, by the recipe's keys."""
+        recipe, stages = self.study.recipe, self.study.stages
+        given = {
+            f"{name}.{key}": source
+            for name, stage in stages.items()
+            for key, source in stage.inputs.items()
+            if isinstance(source, Given)
+            and name in ("transplant", "probe.subject", "probe.comparator")
+        }
+        named = found_in(recipe.method_sections, Model)
+        teachers = zip(named, self.study.models_named_in(named).values(), strict=True)
+        content = self.outputs.pins.content
+        return {
+            "miniature": recipe.miniature,
+            "transplant": recipe.transplant.choices if "transplant" in stages else None,
+            "pretraining": recipe.pretraining if "pretrain.subject" in stages else None,
+            "corpus": stages["corpus"].settings if "pretrain.subject" in stages else None,
+            "compute": self.study.arithmetic,
+            "models": {place: content(source) for place, source in given.items()},
+            "teachers": [content(s) if isinstance(s, Given) else str(name) for name, s in teachers],
+        }
 
     def _stored(self) -> StudyIndex | None:
         return read_index(self.root) if (self.root / INDEX).is_file() else None
@@ -93,7 +138,8 @@ class Index:
             analysis=recipe.analysis,
             methods=recipe.judged_methods,
             method_entries={
-                n: MethodEntry(arms=m.arms, is_plain=m.is_plain) for n, m in recipe.methods.items()
+                n: MethodEntry(arms=m.arms, is_plain=m.is_plain, judged=m.judged)
+                for n, m in recipe.methods.items()
             },
             endpoint_entries={
                 n: EndpointEntry(title=e.title or n, note=e.note)
@@ -105,12 +151,15 @@ class Index:
             ready={name: place for name, place in places.items() if name not in hashes},
             output_hashes=hashes,
             models=[self._with_step(model) for model in self.study.models],
+            warnings=self.study.warnings,
         )
 
     def _with_step(self, model: ModelEntry) -> ModelEntry:
         if not (model.checkpoint and model.training and self.outputs.is_finished(model.training)):
             return model
-        facts = read_json(self.outputs.path(Output(model.training, "training.json")))
+        folder = self.outputs.folder(model.training)
+        assert folder is not None
+        facts = read_stage(folder).read("training.json", dict[str, Any])
         return model.model_copy(update={"step": facts["checkpoint_steps"][model.checkpoint - 1]})
 
 

@@ -161,6 +161,7 @@ class Launcher:
             is_whole = not (worker.restores_weights and self.outputs.lacks_weights(Output(name)))
             if not (is_whole and self.outputs.is_finished(name)):
                 self.display.end(name)
+                self.outputs.check_unchanged(name)
                 raise _failure(name, worker)
             # The last count that the worker wrote down may be a second old, so none is shown.
             self.display.end(name, time.monotonic() - worker.started, with_tokens=False)

@@ -7,6 +7,7 @@ from typing import Any
 
 from data_gen.base.references import found_in
 from data_gen.corpus.text import Text
+from data_gen.problems import Split
 from recovery.posttraining.leaks import Leaks
 from recovery.posttraining.method import Method, Variant, label
 from recovery.posttraining.stages import Posttrain, Scheduling
@@ -25,25 +26,12 @@ class MethodGraph:
     method: Method
     # From a stage's name and a model, the stage that scores it on validation problems.
     validate: Callable[[str, Input, Method], str]
+    prompts: Callable[[Split], Output]
 
     def runs(self) -> Iterator[tuple[str, int, Posttrain]]:
         """Each reported run's arm, seed and stage. The caller adds its probes before the next."""
-        study, plan = self.study, self.study.recipe.posttraining
-        has_trials = len(self.method.learning_rates) * len(self.method.variants) > 1
-        chosen: Inputs = {"rate": self._sweep()} if has_trials else {}
-        if texts := tuple(found_in(self.method, Text)):
-            asked = {
-                n: Output(n, "prompts.jsonl")
-                for n in ("prompts.probe", *["prompts.validation"] * has_trials)
-            }
-            study.add(
-                Leaks(
-                    f"leaks.{self.name}",
-                    asked | study.held_out,
-                    texts=texts,
-                    screen=study.recipe.screen,
-                )
-            )
+        plan = self.study.recipe.posttraining
+        chosen: Inputs = {"rate": self._sweep()} if self._has_trials else {}
         for seed in range(plan.seeds):
             # The first trial's settings stand in until the sweep has chosen.
             method, inputs = self._schedule(str(seed), self.method.variants[0], seed, chosen)
@@ -54,6 +42,21 @@ class MethodGraph:
                     seed,
                     self._train(f"{self.name}.{arm}.{seed}", method, arm, seed, inputs, kept),
                 )
+
+    @property
+    def _has_trials(self) -> bool:
+        return len(self.method.learning_rates) * len(self.method.variants) > 1
+
+    @cached_property
+    def _leaks(self) -> Inputs:
+        """The check writes nothing, but as an input it comes before any training."""
+        if not (texts := tuple(found_in(self.method, Text))):
+            return {}
+        splits: list[Split] = ["probe", "validation"] if self._has_trials else ["probe"]
+        asked: Inputs = {split: self.prompts(split) for split in splits}
+        name, screen = f"leaks.{self.name}", self.study.recipe.screen
+        self.study.add(Leaks(name, asked | self.study.held_out, texts=texts, screen=screen))
+        return {"leaks": Output(name)}
 
     def _examples(self, seed: int | str) -> dict[str, Any]:
         recipe = self.study.recipe
@@ -94,7 +97,7 @@ class MethodGraph:
         study, recipe = self.study, self.study.recipe
         stage = Posttrain(
             name,
-            {"model": study.arms[arm]} | inputs | study.models_named_in(method),
+            {"model": study.arms[arm]} | inputs | self._leaks | study.models_named_in(method),
             method=method,
             lora=recipe.posttraining.lora,
             checkpoints=kept,

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from data_gen.base.destinations import writing
 from data_gen.base.errors import InputError
 from data_gen.base.files import PathText, user_path
 from recovery.compute import ranks, stops
@@ -74,7 +75,10 @@ def run(
         check_study(study, outputs, pending)
         if finished := sum(map(outputs.is_finished, wanted)):
             display.say(f"{finished} of {len(wanted)} stages are finished already")
-        (outputs.root / STOP_FILE).unlink(missing_ok=True)
+        for warning in study.warnings:
+            display.say(f"warning: {warning}")
+        with writing(outputs.root):
+            (outputs.root / STOP_FILE).unlink(missing_ok=True)
         index.refresh()
         check_device(study, outputs, pending, display)
         _work_off(patterns, index, display)
@@ -82,23 +86,29 @@ def run(
             return None
         from evals.report import report
 
-        index.publish()
-        index.record_analysis()
-        return report(outputs.root)
+        with index.held():
+            index.publish()
+            index.record_analysis()
+            return report(outputs.root)
 
 
 def _work_off(patterns: list[str], index: Index, display: Display) -> None:
     study, outputs = index.study, index.outputs
     executor = Executor(outputs, study.recipe.compute, display)
     pending = None
+    restoring: set[str] = set()
     with Launcher(study, outputs, display) as launcher:
         while pending != []:
             launcher.collect()
             # Another job may have finished some too.
             due = {*due_stages(study, outputs, patterns), *launcher.workers}
             left = [name for name in study.stages if name in due]
-            if left != pending:
-                pending = left
+            if restoring - due:
+                # Weights that another job made again may differ, which moves all that follows them.
+                outputs.forget()
+                restoring &= due
+            elif left != pending:
+                pending, restoring = left, set(filter(outputs.is_finished, left))
                 index.refresh()
                 if study.recipe.compute.keep_weights == "needed":
                     drop_unneeded(study, outputs, due, asked=patterns)
@@ -111,8 +121,12 @@ def _start_some(pending: list[str], index: Index, launcher: Launcher, executor: 
     """Whether a stage was finished in this process."""
     for name in pending:
         stage = index.study.stages[name]
-        is_ready = index.outputs.folder(name) and not launcher.workers.keys() & {name, *stage.needs}
-        if not is_ready or missing_weights(index.study, index.outputs, name):
+        is_ready = index.outputs.folder(name) and set(pending).isdisjoint(stage.needs)
+        if (
+            not is_ready
+            or name in launcher.workers
+            or missing_weights(index.study, index.outputs, name)
+        ):
             continue
         is_launched = launcher.takes(stage)
         # A stage that needs every GPU is not overtaken by those that need one.
@@ -122,7 +136,9 @@ def _start_some(pending: list[str], index: Index, launcher: Launcher, executor: 
             continue
         index.note_start(stage)
         if is_launched:
-            launcher.start_unless_claimed(stage)
+            index.outputs.check_unchanged(name)
+            with writing(index.root):
+                launcher.start_unless_claimed(stage)
         elif executor.try_stage(stage):
             return True
     return False

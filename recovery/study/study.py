@@ -1,10 +1,12 @@
 """A study: its stages, and what each of its models is."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, TypeVar
 
 from data_gen.base.errors import InputError
 from data_gen.base.references import Model, found_in
+from data_gen.own.translations import translation_warnings
 from evals.run_folder.schema import ModelEntry
 from recovery.recipe.schema import Recipe
 from recovery.stages.stage import Given, Input, Stage
@@ -31,6 +33,10 @@ class Study:
     def add(self, stage: AnyStage) -> AnyStage:
         self.stages[stage.name] = stage
         return stage
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        return translation_warnings(file) if (file := self.recipe.problems.file) else []
 
     @property
     def arithmetic(self) -> dict[str, Any]:

@@ -14,13 +14,16 @@ from recovery.stages.outputs import Outputs, is_weights
 from recovery.stages.stage import Output
 from recovery.study.study import Study
 
-# What every other model is made from. They cost the most, and a GPU cannot make them again bit for
-# bit, so that losing them would mean running the whole study again.
-FOUNDATIONS = ("base", "pretrain.subject", "pretrain.comparator")
+# What every other model is made from, and what costs the most. Another machine cannot make them
+# again bit for bit, so that losing one would mean running the whole study again.
+FOUNDATIONS = (
+    *("base", "transplant", "pretrain.subject", "pretrain.comparator"),
+    *("rescue.with_math", "rescue.without_math"),
+)
 
 
 def trim(folder: PathText) -> dict[str, Any]:
-    """Remove a finished study's weights, but for its arms and each method's best subject."""
+    """Remove a finished study's post-trained weights, but for each method's best subject."""
     run = read_run_folder(user_path(folder))
     scores = {
         model.training or "": (model.method or "", run.results(model).accuracy)
@@ -39,8 +42,7 @@ def trim(folder: PathText) -> dict[str, Any]:
 
 
 def foundations(stages: Collection[str]) -> list[str]:
-    bare = () if "pretrain.subject" in stages else ("transplant",)
-    return [name for name in (*FOUNDATIONS, *bare) if name in stages]
+    return [name for name in FOUNDATIONS if name in stages]
 
 
 def drop_unneeded(

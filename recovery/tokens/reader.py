@@ -11,21 +11,29 @@ from data_gen.base.errors import InputError
 from recovery.models import files
 from recovery.models.contents import tokenizer_files
 from recovery.models.families import family_of
-from recovery.tokens import token_bytes
+from recovery.tokens import added_tokens, token_bytes
 from recovery.tokens.special_tokens import Roles, read_roles
 from recovery.tokens.token_bytes import Spec
 
 _FAMILIES = "Use byte-level BPE, SentencePiece BPE or Unigram."
+_SENTENCEPIECE_SAMPLES = ("the cat is 12, or 3.5 in a box", "Ala ma 1 234 koty.")
 
 
 def read_tokenizer(path: Path) -> tuple[Tokenizer, Roles]:
     tokens, *others = tokenizer_files(path)
     configs = {file.name: files.read_config(file) for file in others if file.suffix == ".json"}
     whole = path.is_file() or tokens.name == files.TOKENIZER
-    backend = _parse(tokens) if whole else _convert(path, configs)
+    if whole:
+        backend = _parse(tokens)
+        added_tokens.add_from_config(backend, configs.get(files.TOKENIZER_CONFIG, {}), path)
+    elif tokens.name == files.SENTENCEPIECE:
+        backend = _convert_sentencepiece(tokens, configs)
+    else:
+        backend = _convert(path, configs)
+    added_tokens.check_unique_ids(backend, path)
     spec = json.loads(backend.to_str())
     _check_family(backend, spec, path)
-    backend = _with_plain_byte_tokens(backend, spec)
+    backend = added_tokens.tidied(backend, spec)
     backend.no_truncation()
     backend.no_padding()
     if spec["model"].get("dropout"):
@@ -45,11 +53,14 @@ def unknown_id(spec: Spec, backend: Tokenizer) -> int | None:
 
 def _parse(path: Path) -> Tokenizer:
     try:
-        return Tokenizer.from_file(str(path))
+        backend = Tokenizer.from_file(str(path))
     except Exception as error:  # The library raises nothing narrower.
         raise InputError(
             f"{path} is not a readable tokenizer.json ({error}). Give that file or its folder."
         ) from None
+    for token in files.read_config(path).get("added_tokens", ()):
+        added_tokens.check_id(backend, token["content"], token["id"], path)
+    return backend
 
 
 def _convert(folder: Path, configs: dict[str, dict[str, Any]]) -> Tokenizer:
@@ -76,6 +87,36 @@ def _convert(folder: Path, configs: dict[str, dict[str, Any]]) -> Tokenizer:
     return backend
 
 
+def _convert_sentencepiece(path: Path, configs: dict[str, dict[str, Any]]) -> Tokenizer:
+    """By the class that reads the file's own settings. A family's class would impose its own."""
+    import sentencepiece
+    from transformers import TokenizersBackend
+
+    settings = configs.setdefault(files.TOKENIZER_CONFIG, {})
+    try:
+        original = sentencepiece.SentencePieceProcessor(model_file=str(path))
+        backend = TokenizersBackend.from_pretrained(str(path.parent)).backend_tokenizer
+    except Exception as error:  # As above.
+        raise InputError(
+            f"{path} is not a SentencePiece model that transformers can convert ({error}). Give a "
+            "tokenizer.json instead."
+        ) from None
+    for text in _SENTENCEPIECE_SAMPLES:
+        if backend.encode(text, add_special_tokens=False).ids != original.encode(text):
+            raise InputError(
+                f"{path}: transformers' conversion splits {text!r} otherwise than SentencePiece "
+                "does. Give the tokenizer.json that its makers published."
+            )
+    for role, token_id in (("bos", original.bos_id()), ("eos", original.eos_id())):
+        if token_id >= 0:
+            settings.setdefault(f"{role}_token", original.id_to_piece(token_id))
+    # The file does not say whether to prepend BOS. These classes do so unless told otherwise.
+    is_usual = str(settings.get("tokenizer_class")).startswith(("Llama", "Gemma"))
+    if settings.get("add_bos_token", is_usual) and (bos := original.bos_id()) >= 0:
+        backend.post_processor = _bos_only(backend, Roles(bos, bos, bos, None, prepends_bos=True))
+    return backend
+
+
 def _check_family(backend: Tokenizer, spec: Spec, path: Path) -> None:
     model = spec["model"]
     if model["type"] not in ("BPE", "Unigram"):
@@ -90,10 +131,7 @@ def _check_family(backend: Tokenizer, spec: Spec, path: Path) -> None:
             )
     if not model["vocab"]:
         raise InputError(f"{path} has no tokens. Train it first.")
-    text = backend.normalizer.normalize_str("a b") if backend.normalizer else "a b"
-    if backend.pre_tokenizer:
-        text = "".join(word for word, _ in backend.pre_tokenizer.pre_tokenize_str(text))
-    if f"a{token_bytes.space_marker(spec)}b" not in text:
+    if not token_bytes.space_marker(spec):
         raise InputError(f"{path} discards the spaces between words. {_FAMILIES}")
     if model["type"] == "Unigram":
         lacks_unknown = model["unk_id"] is None
@@ -105,15 +143,6 @@ def _check_family(backend: Tokenizer, spec: Spec, path: Path) -> None:
             f"{path} has no unknown token in its vocabulary, so it fails on an unseen character. "
             "Train it with an unk_token that is among its special tokens."
         )
-
-
-def _with_plain_byte_tokens(backend: Tokenizer, spec: Spec) -> Tokenizer:
-    """A trainer takes `<0xNN>` only as special tokens, and decoding would then skip their bytes."""
-    fallback = set(token_bytes.fallback_ids(spec).values())
-    added = [token for token in spec["added_tokens"] if token["id"] not in fallback]
-    if len(added) == len(spec["added_tokens"]):
-        return backend
-    return Tokenizer.from_str(json.dumps(spec | {"added_tokens": added}))
 
 
 def _mark_special(backend: Tokenizer, roles: Roles) -> None:

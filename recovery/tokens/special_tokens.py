@@ -97,6 +97,11 @@ def _prepended(backend: Tokenizer, origin: Path) -> int | None:
             f"{origin} puts the ids {before} before every text. Edit its post_processor to "
             "prepend one token of its vocabulary, or none."
         )
+    if before and (name := encoding.tokens[0]) != backend.id_to_token(before[0]):
+        raise InputError(
+            f"{origin} puts {name!r} before every text, but under the id {before[0]}, which is "
+            f"that of {backend.id_to_token(before[0])!r}. Correct the id in its post_processor."
+        )
     return before[0] if before else None
 
 

@@ -44,15 +44,20 @@ def is_byte_level(spec: Spec) -> bool:
 
 
 def space_marker(spec: Spec) -> str:
-    """What a space is written as inside the tokens."""
-    if is_byte_level(spec):
-        return _LETTER_OF_BYTE[0x20]
-    for step in _encoding_steps(spec):
-        if step["type"] == "Metaspace":
-            return step["replacement"]
-        if step["type"] == "Replace" and step["pattern"] == {"String": " "} and step["content"]:
-            return step["content"]
-    return " "
+    """What a space is written as inside the tokens; nothing, if it is discarded."""
+    shell = _shell(spec["normalizer"], spec["pre_tokenizer"])
+    text = shell.normalizer.normalize_str("a b") if shell.normalizer else "a b"
+    if shell.pre_tokenizer:
+        text = "".join(word for word, _ in shell.pre_tokenizer.pre_tokenize_str(text))
+    between = text.partition("a")[2].rpartition("b")[0]
+    # A doubled space is a fault that the check of spelling names.
+    return between[:1] if len(set(between)) == 1 else between
+
+
+def _shell(normalizer: Spec | None, pre_tokenizer: Spec | None) -> Tokenizer:
+    model = {"type": "BPE", "vocab": {}, "merges": []}
+    parts = {"model": model, "normalizer": normalizer, "pre_tokenizer": pre_tokenizer}
+    return Tokenizer.from_str(json.dumps(parts))
 
 
 def model_tokens(spec: Spec) -> dict[int, str]:
@@ -83,24 +88,37 @@ def read_token_bytes(spec: Spec, special_ids: frozenset[int]) -> list[bytes | No
             return token.encode()
 
     found = {token_id: spelled(token) for token_id, token in model_tokens(spec).items()}
+    normalizer = _shell(spec["normalizer"], None).normalizer
+    maps_bytes = any(step["type"] == "ByteLevel" for step in steps(spec["normalizer"]))
     for added in spec["added_tokens"]:
-        # Added tokens are matched in the text, before the byte alphabet applies.
-        content = added["content"]
-        found.setdefault(added["id"], content.encode() if byte_level else spelled(content))
+        # Added tokens are matched in the text, before the pre-tokenizer applies. A normalized one
+        # is matched as the normalizer writes it, with any space that this puts before it.
+        is_normalized = added["normalized"] and normalizer is not None
+        content = normalizer.normalize_str(added["content"]) if is_normalized else added["content"]
+        is_text = byte_level and not (is_normalized and maps_bytes)
+        found.setdefault(added["id"], content.encode() if is_text else spelled(content))
     found |= {token_id: bytes([byte]) for byte, token_id in fallback_ids(spec).items()}
     return [None if i in special_ids else found.get(i) for i in range(max(found) + 1)]
 
 
 def find_pieces(
-    backend: Tokenizer, spec: Spec, spellings: Sequence[bytes], unk_id: int | None
+    backend: Tokenizer,
+    spec: Spec,
+    spellings: Sequence[bytes],
+    unk_id: int | None,
+    table: Sequence[bytes | None] | None,
 ) -> list[list[int]]:
-    """The ids that the tokenizer gives each spelling in mid-text; none where it cannot write it."""
+    """The ids that the tokenizer gives each spelling in mid-text; none where it cannot write it.
+
+    With the `table` of its tokens' bytes, they spell exactly that: where its pipeline would change
+    the spelling, in whatever way, its bare model splits it.
+    """
     tokenizer = _without_prefix_space(backend, spec)
     byte_level, fallback, marker = is_byte_level(spec), fallback_ids(spec), space_marker(spec)
     letters = {token for token in model_tokens(spec).values() if len(token) == 1}
     drops_unknown = unk_id is None and len(fallback) < 256
 
-    def pieces(spelling: bytes) -> list[int | None]:
+    def pieces(spelling: bytes, is_bare: bool) -> list[int | None]:
         text = spelling.decode(errors="surrogateescape")
         written = (
             spelling.decode("latin-1").translate(_LETTER_OF_BYTE)
@@ -110,26 +128,39 @@ def find_pieces(
         runs = _STRAY_BYTE.split(text)
         if (byte_level or drops_unknown) and not letters.issuperset(written):
             return []
-        if byte_level and len(runs) > 1:
+        if byte_level and (is_bare or len(runs) > 1):
             return [token.id for token in tokenizer.model.tokenize(written)]
         ids: list[int | None] = []
         for place, run in enumerate(runs):
             if place % 2:
                 ids.append(fallback.get(ord(run) - 0xDC00))
+            elif is_bare:
+                ids += [token.id for token in tokenizer.model.tokenize(run.replace(" ", marker))]
             else:
                 ids += tokenizer.encode(run, add_special_tokens=False).ids
         return ids
 
-    def whole(ids: list[int | None]) -> list[int]:
-        known = [i for i in ids if i is not None and i != unk_id]
-        return known if len(known) == len(ids) else []
+    def exact(spelling: bytes) -> list[int]:
+        for is_bare in (False, True):
+            ids = pieces(spelling, is_bare)
+            known = [i for i in ids if i is not None and i != unk_id]
+            if table is None:
+                return known if len(known) == len(ids) else []
+            parts = list(filter(None, (table[i] for i in known)))
+            if len(parts) == len(ids) and b"".join(parts) == spelling:
+                return known
+        return []
 
-    return [whole(pieces(spelling)) for spelling in spellings]
+    return list(map(exact, spellings))
 
 
 def _without_prefix_space(backend: Tokenizer, spec: Spec) -> Tokenizer:
     """The same tokenizer, but neither adding nor removing space at the ends of a text."""
-    normalizers = [s for s in steps(spec["normalizer"]) if s["type"] not in ("Prepend", "Strip")]
+    normalizers = [
+        step
+        for step in steps(spec["normalizer"])
+        if step["type"] != "Strip" and len(_shell(step, None).normalizer.normalize_str("a")) == 1
+    ]
     changes: dict[str, Spec] = {
         "Metaspace": {"prepend_scheme": "never"},
         "ByteLevel": {"add_prefix_space": False},
@@ -139,12 +170,10 @@ def _without_prefix_space(backend: Tokenizer, spec: Spec) -> Tokenizer:
         for step in steps(spec["pre_tokenizer"])
         if step["type"] != "WhitespaceSplit"
     ]
-    shell = {
-        "model": {"type": "BPE", "vocab": {}, "merges": []},
-        "normalizer": {"type": "Sequence", "normalizers": normalizers},
-        "pre_tokenizer": {"type": "Sequence", "pretokenizers": splitters},
-    }
-    tokenizer = Tokenizer.from_str(json.dumps(shell))
+    tokenizer = _shell(
+        {"type": "Sequence", "normalizers": normalizers},
+        {"type": "Sequence", "pretokenizers": splitters},
+    )
     tokenizer.model = backend.model
     # Added in the order of their ids, the tokens get those ids again.
     tokenizer.add_tokens([token for _, token in sorted(backend.get_added_tokens_decoder().items())])

@@ -6,6 +6,7 @@ of a study reads and writes tokenizers through `Vocabulary`.
 """
 
 import json
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +18,7 @@ from data_gen.base.errors import InputError
 from data_gen.base.files import PathText
 from recovery.tokens import reader, writer
 from recovery.tokens.special_tokens import Roles
+from recovery.tokens.spelling import check_spelling
 from recovery.tokens.token_bytes import Spec, fallback_ids, find_pieces, read_token_bytes
 
 
@@ -33,9 +35,21 @@ class Vocabulary:
         self.pad_id: int = roles.pad
 
     @classmethod
-    def load(cls, folder: PathText) -> Self:
+    def load(cls, folder: PathText, *, checks_spelling: bool = True) -> Self:
         """From a model's or tokenizer's folder, or from a lone tokenizer.json."""
-        return cls(*reader.read_tokenizer(Path(folder)), Path(folder))
+        try:
+            loaded = cls(*reader.read_tokenizer(Path(folder)), Path(folder))
+            if checks_spelling:
+                check_spelling(loaded.backend, loaded.decode, loaded.origin)
+        except BaseException as error:
+            # The library's panics are no Exception, and their class cannot be imported.
+            if type(error).__name__ != "PanicException":
+                raise
+            raise InputError(
+                f"{folder} makes the tokenizers library fail on plain text ({error}). A Replace "
+                "normalizer whose pattern matches no character is a known cause."
+            ) from None
+        return loaded
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The backend's own pickle forgets how to treat text that spells a special token."""
@@ -58,15 +72,23 @@ class Vocabulary:
 
     @cached_property
     def byte_twins(self) -> dict[int, int]:
-        """Each byte-fallback token that is never produced, and the ordinary token it repeats."""
+        """Each token that is never produced, and the one with its bytes that is.
+
+        `<0x31>` repeats `1`, and an added word can take the place of an ordinary token.
+        """
         fallback = set(fallback_ids(self._spec).values())
-        ordinary = {
-            spelling: i
-            for i, spelling in enumerate(self.token_bytes)
-            if spelling and i not in fallback
-        }
-        spellings = {i: self.token_bytes[i] for i in sorted(fallback)}
-        return {i: ordinary[s] for i, s in spellings.items() if s is not None and s in ordinary}
+        added = self.backend.get_added_tokens_decoder()
+        alike = defaultdict(list)
+        for i, spelling in enumerate(self.token_bytes):
+            # A token for whole words only leaves the rest to the ordinary one.
+            if spelling and not (i in added and added[i].single_word):
+                alike[spelling].append(i)
+        repeated = {spelling: ids for spelling, ids in alike.items() if len(ids) > 1}
+        twins = {}
+        for ids, made in zip(repeated.values(), self.pieces(list(repeated)), strict=True):
+            used = max(ids, key=lambda i: (i not in fallback, i in added, [i] == made))
+            twins |= {i: used for i in ids if i != used}
+        return dict(sorted(twins.items()))
 
     def encode(self, text: str) -> list[int]:
         """The ids, after BOS where the tokenizer prepends it. Never EOS."""
@@ -81,10 +103,15 @@ class Vocabulary:
         joined = b"".join(table[i] or b"" for i in ids if 0 <= i < len(table))
         return joined.decode(errors="replace")
 
-    def pieces(self, spellings: Sequence[bytes]) -> list[list[int]]:
-        """The ids for exactly these bytes, without BOS or prefix space; none if it lacks some."""
+    def pieces(self, spellings: Sequence[bytes], *, exact: bool = True) -> list[list[int]]:
+        """The ids for exactly these bytes, without BOS or prefix space; none if it lacks some.
+
+        Without `exact`, its normalizer may change them as it would any text.
+        """
         unk_id = reader.unknown_id(self._spec, self.backend)
-        return find_pieces(self.backend, self._spec, spellings, unk_id)
+        return find_pieces(
+            self.backend, self._spec, spellings, unk_id, self.token_bytes if exact else None
+        )
 
     def check_writes(self, text: str) -> None:
         """Refuse a tokenizer that loses or changes part of the text, but for a prefix space."""

@@ -51,7 +51,7 @@ def trainer_arguments(run: TrainingRun, steps: int) -> dict[str, Any]:
         "adam_beta1": 0.9,
         "adam_beta2": 0.95,
         "weight_decay": run.optimiser.weight_decay,
-        "max_grad_norm": 1.0,
+        "max_grad_norm": run.longest_gradient,
         "seed": run.seed,
         "bf16": run.precision == "bf16",
         "use_cpu": not on_gpu(),

@@ -31,6 +31,7 @@ class TrainingRun:
     rounding: Rounding = "nearest"
     # How many points to resume from are kept. With none, a stopped run starts again.
     resume_points: int = 2
+    longest_gradient: float = 1.0
 
 
 def derive_seed(*parts: object) -> int:

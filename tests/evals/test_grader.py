@@ -68,3 +68,58 @@ def test_an_answer_that_is_no_decimal_string_is_refused(answer):
 def test_no_kind_of_minus_is_dropped(text, is_negative):
     assert not grade(text, "5").correct
     assert grade(text, "-5").correct == is_negative
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("-$6", "-€6", "-US$ 6", r"-\$6", "-USD 6", "-(6)", "-**6**", "minus 6", "负6"),
+        *(
+            "√6",
+            r"\sqrt{6}",
+            "sqrt(6)",
+            r"6\pi",
+            "6π",
+            "6 pi",
+            "6^x",
+            "e^6",
+            "ln 6",
+            r"\frac{6}{x}",
+        ),
+        *("±6", "x ≠ 6", "x > 6", "not 6", "6 million", "6k", "6 tys.", "6万"),
+    ],
+)
+def test_another_value_with_the_answers_digits_earns_nothing(text):
+    assert not grade(text, "6").correct
+
+
+@pytest.mark.parametrize(
+    ("text", "answer"),
+    [
+        *(
+            (text, "27")
+            for text in ("共有27个", "合計は27です", "รวม27", "답은27", "$27", "**27**")
+        ),
+        *(
+            (text, "27")
+            for text in ("-> 27", "27!", "27 km", "27 kg", r"27^\circ", "27°", "x = 27")
+        ),
+        ("-$8.40", "-8.4"),
+        ("1 < 2 ≤ 3", ["1", "2", "3"]),
+        *((text, r"$y \neq 4$") for text in (r"y \ne 4", "y ≠ 4", "y != 4")),
+        ("y ≤ 4", r"$y \le 4$"),
+        ("√7", r"$\sqrt{7}$"),
+        ("2√(x+1)", r"$2\sqrt{x+1}$"),
+        ("40°", r"$40^\circ$"),
+        ("x⁴", "$x^4$"),
+        (r"\cfrac{2}{7}", "$2/7$"),
+        ("B", r"$\text{B}$"),
+    ],
+)
+def test_the_right_value_is_right_in_any_script_or_notation(text, answer):
+    assert grade(text, answer).correct
+
+
+@pytest.mark.parametrize("text", ["y ≥ 4", "y ≠ 4", "y < 4"])
+def test_another_relation_is_wrong(text):
+    assert not grade(text, r"$y \le 4$").correct

@@ -28,6 +28,7 @@ class Header:
     end: int
     # "a, b, c": the space belongs to the delimiter and not to the cell.
     spaced: bool
+    required: list[str]
 
 
 def read_delimited(
@@ -53,7 +54,8 @@ def find_header(
                 positions = locate(cells, [*required, *optional], f"{source}, row {row}")
                 _refuse_data_above(source, lines, row, delimiter, [positions[n] for n in required])
                 spaced = f"{delimiter} " in line
-                return Header(delimiter, len(cells), positions, row, matches[row - 1].end(), spaced)
+                end = matches[row - 1].end()
+                return Header(delimiter, len(cells), positions, row, end, spaced, sorted(needed))
             if (found, len(cells)) > closest[:2]:
                 closest = found, len(cells), cells
     raise missing_columns(source, required, closest[2])
@@ -63,7 +65,9 @@ def _read_rows(source: str, data: bytes, header: Header) -> Table:
     stream = io.BytesIO(data)
     stream.seek(header.end)
     # Latin-1 passes every byte through, so that only the columns in use have to be UTF-8.
-    lines = io.TextIOWrapper(stream, encoding="latin-1", newline="")
+    text = io.TextIOWrapper(stream, encoding="latin-1", newline="")
+    # Joining files leaves their byte-order marks and their headers among the rows.
+    lines = (line.removeprefix("\xef\xbb\xbf") for line in text)
     reader = csv.reader(
         lines, delimiter=header.delimiter, strict=True, skipinitialspace=header.spaced
     )
@@ -73,6 +77,8 @@ def _read_rows(source: str, data: bytes, header: Header) -> Table:
     try:
         for row, cells in enumerate(reader, header.row + 1):
             if not "".join(cells).strip(" \t\r\n"):
+                continue
+            if _is_header(cells, header, f"{source}, row {row}"):
                 continue
             if len(cells) != header.width:
                 if "".join(cells[header.width :]).strip():
@@ -94,6 +100,20 @@ def _read_rows(source: str, data: bytes, header: Header) -> Table:
         for name, position in header.positions.items()
     }
     return Table(source, columns, np.array(rows, dtype=np.int64), "row")
+
+
+def _is_header(cells: list[str], header: Header, place: str) -> bool:
+    if header.required[0] not in "".join(cells).lower():
+        return False
+    names = [spelling(cell.encode("latin-1").decode(errors="replace")) for cell in cells]
+    if not set(header.required) <= set(names):
+        return False
+    if any(names[at : at + 1] != [spelling(name)] for name, at in header.positions.items()):
+        raise InputError(
+            f"{place}: a second header, with its columns in another order than the first. Give the "
+            "joined files the same columns."
+        )
+    return True
 
 
 def _cells(line: str, delimiter: str) -> list[str]:

@@ -46,7 +46,9 @@ def _read_rows(source: str, data: bytes, wanted: Sequence[str]) -> Table:
             layouts[layout] = {name: _find(record, name, place)[0][0] for name in wanted}
         for name, key in layouts[layout].items():
             value = _find(record, name, place)[1] if "." in name else record.get(key)
-            values[name].append(_as_text(value))
+            if isinstance(value, dict) and _REPEATED in value:
+                raise InputError(f"{place}: {name} holds a key twice. Keep one of them.")
+            values[name].append(as_text(value))
     # As bytes, so that a lone surrogate is refused later like any other broken text.
     columns = {
         name: pa.chunked_array(
@@ -113,13 +115,15 @@ def _find(record: Any, name: str, place: str) -> tuple[tuple[str, ...], Any]:
     return tuple(path), record
 
 
-def _as_text(value: Any) -> str | None:
+def as_text(value: Any) -> str | None:
     if value is None or isinstance(value, str):
         return value
     if isinstance(value, bool):
         return "true" if value else "false"
     if isinstance(value, list):
-        return "; ".join(_as_text(entry) or "" for entry in value)
+        return "; ".join(as_text(entry) or "" for entry in value)
+    if isinstance(value, float) and 1e-6 <= abs(value) < 1e-4:
+        return np.format_float_positional(value)
     if isinstance(value, float):
         return None if value != value else repr(value).removesuffix(".0")
     return json.dumps(value, ensure_ascii=False) if isinstance(value, dict) else str(value)

@@ -30,9 +30,14 @@ def opening(report: dict) -> list[Block]:
         Paragraph(
             "The subject is the model with the new tokenizer; the comparator kept its own. The "
             "deficit is subject minus comparator on the same prompts, in percentage points. "
-            "Intervals are 95% intervals, with the item as the unit. Hypothesis H51 holds that "
-            "brief post-training wins back a larger share of the deficit than long recovery "
-            f"pretraining does; the reference is the share to beat. {phrases.RECONSTRUCTION}",
+            "Intervals are 95% intervals, with the item as the unit. The reference is the share "
+            "of the deficit that a method has to beat."
+            + phrases.is_about_h51(report)
+            * (
+                " Hypothesis H51 holds that "
+                "brief post-training wins back a larger share than long recovery pretraining does."
+            )
+            + phrases.reconstruction(report),
             "quiet",
         )
     )
@@ -70,7 +75,7 @@ def _readings(report: dict, methods: dict[str, dict]) -> Table:
         f"Is the share above the reference of {phrases.percent(report['reference'])}?",
         ["Method", "Recovered share", "Plain reading", "Tested reading", "Verdict"],
         rows,
-        "The plain reading follows the wording of H51, and asks only whether the estimate is "
+        "The plain reading asks only whether the estimate is "
         "above the reference. The tested reading asks whether it is so beyond chance, one-sided "
         "at 2.5%; with the guards, it gives each method's verdict. The overall verdict is "
         "supported only if every method's is, and refuted if any is. All are about the models "
@@ -87,8 +92,8 @@ def shares(report: dict) -> Section:
     blocks: list[Block] = [
         Paragraph(
             "The recovered share is 1 − deficit after / deficit before, with both arms "
-            "post-trained. It is never clipped: below 0% the gap widened, and above 100% the "
-            "subject overtook the comparator."
+            "post-trained unless a method is marked subject only. It is never clipped: below 0% "
+            "the gap widened, and above 100% the subject overtook the comparator."
         )
     ]
     if not phrases.has_deficit(report):

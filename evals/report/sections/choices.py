@@ -13,7 +13,8 @@ def choices(report: dict) -> list[Block]:
         label, sweep = phrases.label(report, name), spending["sweep"]
         if sweep:
             rows += [[Cell(label, "early round"), *_trial(one)] for one in sweep["early_trials"]]
-            rows += [[label, *_trial(one, sweep)] for one in sweep["trials"]]
+            last = Cell(label, "early round" * bool(sweep["finalists"]))
+            rows += [[last, *_trial(one, sweep)] for one in sweep["trials"]]
         if spending["signal"]:
             blocks += _signal(label, spending["signal"], sweep["settings"] if sweep else {})
     note = (

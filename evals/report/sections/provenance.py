@@ -31,7 +31,8 @@ def record(report: dict) -> Section:
         blocks.append(Paragraph("It has not changed since."))
     if earlier := report["record"]["earlier_verdicts"]:
         rows = [
-            [one["folder"], one["verdict"].replace("_", " "), one["headline"]] for one in earlier
+            [one["folder"], phrases.verdict_words(one["verdict"]), one["headline"]]
+            for one in earlier
         ]
         blocks.append(Table("Earlier reports", ["Folder", "Verdict", "Answer"], rows, words=3))
     if attempts:

@@ -17,6 +17,13 @@ def shared_routes(
     source: Vocabulary, target: Vocabulary, settings: TransplantSettings
 ) -> dict[int, Route]:
     """Routes of one source row, or of the mean row. Ids left out are the method's to fill."""
+    kept = ("token_bytes", "special_tokens", "roles")
+    if all(getattr(source, key) == getattr(target, key) for key in kept):
+        # Its own tokenizer: even a row without a token counts in the softmax.
+        specials = target.special_tokens
+        return {
+            i: Route("special" if i in specials else "copied", (i,)) for i in range(target.size)
+        }
     source_id = {
         spelling: i
         for i, spelling in enumerate(source.token_bytes)

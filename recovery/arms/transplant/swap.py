@@ -28,6 +28,7 @@ from recovery.arms.transplant.routes import Route, RouteName, shared_routes
 from recovery.arms.transplant.settings import ANCHORS, TransplantSettings
 from recovery.arms.transplant.tables import Tables
 from recovery.models import files, hub
+from recovery.tokens.spelling import added_token_warnings
 from recovery.tokens.vocabulary import Vocabulary
 
 SUMMARY = "transplant.json"
@@ -154,7 +155,7 @@ def _blocks(routes: dict[int, Route]) -> Iterator[dict[int, Route]]:
 
 
 def _warnings(source: Vocabulary, target: Vocabulary) -> list[str]:
-    found = []
+    found = added_token_warnings(target.backend, target.decode)
     if source.bos_id is not None and target.bos_id is None:
         found.append(
             "The model was trained with BOS before each text; the new tokenizer adds none."

@@ -24,7 +24,7 @@ class Grouping:
 
     @classmethod
     def of(cls, vocabulary: Vocabulary) -> Self:
-        pieces = vocabulary.pieces([f" {number}".encode() for number in _numbers()])
+        pieces = vocabulary.pieces([f" {number}".encode() for number in _numbers()], exact=False)
         split = [[vocabulary.token_bytes[i] or b"" for i in ids] for ids in pieces]
         groups = [tuple(len(part.strip()) for part in parts if part.strip()) for parts in split]
         return cls(groups, any(parts and parts[0] != b" " for parts in split))

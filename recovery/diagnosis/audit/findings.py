@@ -3,20 +3,25 @@
 import os
 from typing import Any
 
+from data_gen.base.errors import InputError
 from data_gen.base.files import PathText
 from recovery.diagnosis.audit.digits import Grouping, compare_lengths
 from recovery.diagnosis.audit.risks import find_risks
 from recovery.diagnosis.audit.samples import compare_samples
-from recovery.diagnosis.audit.text import compare_text, read_documents
+from recovery.diagnosis.audit.text import MOST_CHARACTERS, compare_text
+from recovery.diagnosis.text_samples import Texts, read_samples
 from recovery.models import hub
+from recovery.tokens.spelling import added_token_warnings, check_spelling
 from recovery.tokens.vocabulary import Vocabulary
 
 
-def audit(original: PathText, new: PathText, *, text: PathText | None = None) -> dict[str, Any]:
-    """How two tokenizers differ on numbers and on the file `text`, and the risks of the swap."""
-    documents = None if text is None else read_documents(os.fspath(text))
+def audit(original: PathText, new: PathText, *, text: Texts | None = None) -> dict[str, Any]:
+    """How two tokenizers differ on numbers and on the files `text`, and the risks of the swap."""
+    samples = read_samples(text, MOST_CHARACTERS)
+    documents = [document for sample in samples.values() for document in sample] or None
     before, after = (
-        Vocabulary.load(hub.fetch(os.fspath(name), weights=False)) for name in (original, new)
+        Vocabulary.load(hub.fetch(os.fspath(name), weights=False), checks_spelling=False)
+        for name in (original, new)
     )
     groupings = Grouping.of(before), Grouping.of(after)
     known = set(_ordinary(before).values())
@@ -56,7 +61,17 @@ def _describe(name: PathText, vocabulary: Vocabulary, grouping: Grouping) -> dic
         "bos": None if vocabulary.bos_id is None else special[vocabulary.bos_id],
         "eos": special[vocabulary.eos_id],
         "prefix_space": _prefix_space(vocabulary),
+        "refusal": _refusal(vocabulary),
+        "warnings": added_token_warnings(vocabulary.backend, vocabulary.decode),
     }
+
+
+def _refusal(vocabulary: Vocabulary) -> str | None:
+    try:
+        check_spelling(vocabulary.backend, vocabulary.decode, vocabulary.origin)
+    except InputError as error:
+        return str(error)
+    return None
 
 
 def _prefix_space(vocabulary: Vocabulary) -> str:

@@ -31,6 +31,12 @@ def find_risks(found: dict[str, Any]) -> list[dict[str, str]]:
 
 
 def _losses(found: dict[str, Any]) -> Iterator[Risk]:
+    for side in (found["original"], found["new"]):
+        if side["refusal"]:
+            yield Risk(
+                "high", "refused", f"A transplant or a study would refuse: {side['refusal']}"
+            )
+    yield from (Risk("medium", "added_tokens", text) for text in found["new"]["warnings"])
     lost = [s for s in found["samples"] if s["original_keeps_text"] and not s["new_keeps_text"]]
     if lost:
         yield Risk(

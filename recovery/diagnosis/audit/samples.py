@@ -24,7 +24,7 @@ def compare_samples(
     spellings = [text.encode() for _, text in listed]
     rows = []
     for (kind, text), old_ids, new_ids in zip(
-        listed, original.pieces(spellings), new.pieces(spellings), strict=True
+        listed, *(one.pieces(spellings, exact=False) for one in (original, new)), strict=True
     ):
         before, after = _spelled(original, old_ids), _spelled(new, new_ids)
         rows.append(

@@ -4,28 +4,10 @@ from collections.abc import Collection
 from typing import Any
 
 from data_gen.base.errors import InputError
-from data_gen.corpus.rows import open_parts, read_rows
-from data_gen.corpus.settings import Origin
-from data_gen.corpus.sources import blaming
 from recovery.tokens.vocabulary import Vocabulary
 
 # Enough to compare tokenizers, and read in a second however large the corpus is.
 MOST_CHARACTERS = 500_000
-
-
-def read_documents(path: str) -> list[str]:
-    documents, room = [], MOST_CHARACTERS
-    with blaming("--text"):
-        for row in read_rows(open_parts(Origin(path=path or None), [], ["text"]), patient=False):
-            text = row.text("text", "Put each document in a field named `text`.")
-            if text[:room].strip():
-                documents.append(text[:room])
-                room -= len(text)
-            if room <= 0:
-                break
-        if not documents:
-            raise InputError(f"{path} holds no text. Give a sample of your language.")
-    return documents
 
 
 def compare_text(

@@ -85,7 +85,7 @@ def test_a_bundle_overwrites_nothing(built, cli, target):
     earlier = snapshot(root)
     outcome = cli("report", built[0], "--bundle", root / target)
     assert outcome.code == 2
-    assert "a bundle overwrites nothing" in outcome.err
+    assert "already holds" in outcome.err or "is a file" in outcome.err
     assert snapshot(root) == earlier
 
 

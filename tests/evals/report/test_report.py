@@ -52,7 +52,6 @@ def test_the_headline_gives_the_declared_methods_only(full):
     assert "| SFT | 103.3% (" in text.split("\n## ")[0]
     assert "abacus (exploratory) |" not in text.split("\n## ")[0]
     assert "Exploratory, outside the verdict\n\n|  | abacus (exploratory) |" in text
-    assert phrases.RECONSTRUCTION in text
     assert "conditional on these runs" not in text
 
 
@@ -293,7 +292,7 @@ def test_carries_are_those_of_sums_and_differences(full):
 
 def test_given_arms_get_no_claim_of_a_cause(tmp_path):
     folder = SyntheticRun(pretrained=False).write(tmp_path)
-    recipe = {"arms": {"subject": {"checkpoint": "mine"}}}
+    recipe = {"arms": {arm: {"checkpoint": "mine"} for arm in ("subject", "comparator")}}
     edit(folder / "study.json", lambda study: study | {"recipe": recipe})
     found, _ = view(folder)
     assert found["headline"].startswith("The subject was 30.0 points behind")

@@ -8,7 +8,7 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from data_gen.base.errors import InputError
-from recovery.arms.transplant import swap, tables
+from recovery.arms.transplant import swap
 from recovery.arms.transplant.swap import transplant
 from recovery.tokens.vocabulary import Vocabulary
 from tests.recovery import tiny
@@ -96,7 +96,7 @@ def test_fvt_equals_the_plain_definition(tmp_path, monkeypatch, old, new):
 @pytest.mark.parametrize("tied", [True, False])
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 def test_the_result_loads_in_plain_transformers(tmp_path, monkeypatch, polish, family, tied):
-    monkeypatch.setattr(tables, "_COPY_BYTES", 100)
+    monkeypatch.setattr("recovery.models.shards._COPY_BYTES", 100)
     dtype, shard_size = (torch.bfloat16, "1GB") if tied else (torch.float16, "8KB")
     model = tiny.save_model(
         tmp_path / "model", family, tied=tied, padding=5, dtype=dtype, shard_size=shard_size
@@ -241,7 +241,7 @@ def test_the_command(cli, base, polish, tmp_path):
     for arguments, reason in [
         ([tmp_path / "b"], "already holds"),
         ([tmp_path / "b" / "config.json"], "is a file"),
-        ([tmp_path / "b" / "config.json" / "c"], "could not be written"),
+        ([tmp_path / "b" / "config.json" / "c"], "is a file"),
         ([tmp_path / "c", "--method", "ftv"], "'omp', 'mean' or 'random'"),
     ]:
         refused = cli(*command, *arguments)

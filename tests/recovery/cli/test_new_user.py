@@ -44,7 +44,7 @@ def test_every_shipped_file_can_be_copied_out_and_overwrites_nothing(cli):
         out = Path("moje żółte") / f"{name}.txt"
         assert cli("copy", name, "--out", out).code == 0
         assert out.read_bytes() == shipped.read_bytes()
-    assert "exists, and is kept" in cli("copy", "demo", "--out", out).err
+    assert "already holds" in cli("copy", "demo", "--out", out).err
     assert out.read_bytes() == shipped.read_bytes()
     assert "packs/polish" in cli("copy", "polish", "--out", "new.yaml").err
 
@@ -217,7 +217,8 @@ def test_the_hubs_password_is_in_no_message(status):
         endpoint = f"http://me:sesame@127.0.0.1:{server.server_port}"
         ran = command("run", SMALL, "--set", source, HF_ENDPOINT=endpoint, HF_HUB_OFFLINE="0")
         server.shutdown()
-    assert (ran.returncode, b"***@127.0.0.1" in ran.stderr) == (2, True), ran.stderr
+    assert ran.returncode == 2, ran.stderr
+    assert (b"***@127.0.0.1" if status == 503 else b"nor on the hub") in ran.stderr
     assert b"sesame" not in ran.stderr
 
 

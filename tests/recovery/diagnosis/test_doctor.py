@@ -12,6 +12,7 @@ from data_gen.base.leases import Leases
 from recovery.diagnosis.doctor import examination
 from recovery.models.known_shapes import QWEN_1_5B
 from recovery.packing import attention
+from recovery.packing.reader import Reader
 from recovery.selftest import fast_paths
 from recovery.selftest.checks import Check, Workload, attempt, run_apart
 from recovery.selftest.small_runs import SmallRuns
@@ -28,7 +29,6 @@ def by_name(result):
 
 
 def test_it_passes_here_and_plan_then_uses_its_speeds(tmp_path, cli, monkeypatch):
-    monkeypatch.setenv("HF_TOKEN", "a-secret-of-the-user")
     overrides = ["posttraining.methods=sft"]
     outcome = cli("doctor", SMALL, "--out", tmp_path, "--json", f"--set={overrides[0]}")
     checks = by_name(json.loads(outcome.out))
@@ -36,7 +36,6 @@ def test_it_passes_here_and_plan_then_uses_its_speeds(tmp_path, cli, monkeypatch
     skipped = {name for name, check in checks.items() if check["status"] == "skipped"}
     assert skipped == {"driver", "gpu", "compiler", "kernels", "two ranks", "vllm"}
     assert [path.name for path in tmp_path.iterdir()] == ["doctor.json"]
-    assert "a-secret" not in (tmp_path / "doctor.json").read_text()
     stages = recovery.plan(SMALL, out=tmp_path, overrides=overrides)["stages"]
     (sft,) = (stage for stage in stages if stage["name"] == "sft.subject.0")
     figures = checks["speed of sft"]["figures"]
@@ -149,10 +148,45 @@ def break_children(folder, monkeypatch, code):
 
 
 def test_a_check_that_kills_its_process_fails(tmp_path, monkeypatch):
-    break_children(tmp_path, monkeypatch, "import os; print('last words', flush=True); os._exit(9)")
+    monkeypatch.setenv("HF_TOKEN", "hf_" + "s3cret" * 6)
+    code = "import os; print('last words', os.environ['HF_TOKEN'], flush=True); os._exit(9)"
+    break_children(tmp_path, monkeypatch, code)
     found = run_apart(["gpu", "vllm"], small_runs(tmp_path).workload, tmp_path)
     assert [(one.name, one.status) for one in found] == [("gpu", "failed"), ("vllm", "failed")]
     assert "status 9. It last wrote: last words" in found[0].detail
+    assert "s3cret" not in found[0].detail
+
+
+def test_on_a_node_a_check_sees_one_gpu_and_only_the_check_of_the_gpus_sees_all(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,6")
+    monkeypatch.setattr("recovery.selftest.checks.visible_gpus", lambda: ("4", "5", "6"))
+    code = "import os; print(os.environ['CUDA_VISIBLE_DEVICES'], flush=True); os._exit(9)"
+    break_children(tmp_path, monkeypatch, code)
+    found = run_apart(["gpu", "plain paths"], small_runs(tmp_path).workload, tmp_path)
+    assert [one.detail.split()[-1] for one in found] == ["4,5,6", "4"]
+
+
+def test_a_wrong_decoder_fails_grpo_too(tmp_path, monkeypatch):
+    logits = Reader.logits
+    monkeypatch.setattr(Reader, "logits", lambda *given: logits(*given).flip(-1))
+    assert "does not explain" in attempt("", lambda: fast_paths.grpo(small_runs(tmp_path))).detail
+
+
+def test_a_gradient_of_the_wrong_scale_fails(tmp_path, monkeypatch):
+    attend = attention.scaled_dot_product_attention
+    runs, backward = small_runs(tmp_path), torch.Tensor.backward
+    is_fast = []
+    noting = lambda *a, **k: is_fast.append(1) or attend(*a, **k)  # noqa: E731
+    monkeypatch.setattr(attention, "scaled_dot_product_attention", noting)
+
+    def doubled(loss, **options):
+        backward(loss * (2 if is_fast else 1), **options)
+        is_fast.clear()
+
+    monkeypatch.setattr(torch.Tensor, "backward", doubled)
+    assert "by 1 of its length" in attempt("", lambda: fast_paths.supervised(runs)).detail
 
 
 def test_a_study_on_a_gpu_does_without_a_fast_path_that_disagrees(copy, tmp_path, monkeypatch, cli):

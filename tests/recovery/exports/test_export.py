@@ -122,7 +122,11 @@ def test_the_choice_among_seeds_passes_over_an_invalid_method():
         return {"runs": runs, "faults": faults, "declared": declared}
 
     def chosen(name=None, seed=None):
-        choice = choose({"methods": methods}, name, seed)
+        choice = choose(
+            {"methods": methods, "plain_methods": [m for m in methods if methods[m]["declared"]]},
+            name,
+            seed,
+        )
         return choice.model.method, choice.model.seed, choice.best_of
 
     methods = {"a": method(0.1, 0.4), "b": method(0.3, 0.4), "c": method(0.9, 1, faults=["leak"])}

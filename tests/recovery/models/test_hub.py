@@ -127,8 +127,8 @@ def test_a_cached_tokenizer_is_not_a_cached_model(server):
 @pytest.mark.parametrize(
     ("name", "revision", "state", "reason"),
     [
-        ("lab/tony", None, None, "does not offer it"),
-        ("lab/tiny", "v9", None, "has no revision 'v9'"),
+        ("lab/tony", None, None, "neither a folder nor on the hub"),
+        ("lab/tiny", "v9", None, "has no revision of that name"),
         ("lab/tiny", None, "gated", "is gated"),
         ("lab/tiny", None, "down", "cannot be reached"),
         ("./models/tiny", None, None, "Check the path"),
@@ -242,3 +242,4 @@ def test_an_unfit_folder_is_refused(model, spoil, reason):
     spoil(model)
     with pytest.raises(InputError, match=reason):
         contents.check_model(model)
+        contents.check_tensors(model)

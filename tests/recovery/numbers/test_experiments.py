@@ -198,7 +198,10 @@ def test_a_study_reports_every_exploratory_method_outside_its_verdict(small, tmp
 
 def test_settings_may_change_while_nothing_is_trained(tmp_path, monkeypatch):
     overrides = TINY | {"encodings": ["digits"]}
-    with monkeypatch.context() as patched, pytest.raises(torch.OutOfMemoryError):
+    with (
+        monkeypatch.context() as patched,
+        pytest.raises(recovery.StageFailed, match="Lower training"),
+    ):
         patched.setattr(Trainer, "_step", Mock(side_effect=torch.OutOfMemoryError))
         numbers.train("addition", out=tmp_path, overrides=overrides)
     smaller = {"training.micro_batch_tokens": 64, "training.precision": "bf16"}

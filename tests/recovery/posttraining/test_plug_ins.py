@@ -9,6 +9,7 @@ import subprocess
 import sys
 from importlib.metadata import EntryPoint
 
+import pydantic
 import pytest
 
 import recovery
@@ -17,6 +18,7 @@ from recovery.posttraining.method import posttrain
 from recovery.posttraining.schedule import Schedule
 from recovery.recipe import registry, schema
 from recovery.recipe.loader import load_recipe
+from recovery.study.graph import build_study
 from recovery.training.settings import Lora
 from tests.conftest import ROOT
 from tests.recovery.conftest import SMALL, Finished
@@ -116,11 +118,13 @@ def test_another_teacher_or_version_reruns_it_too(again, imitation, monkeypatch)
 @pytest.mark.parametrize("leak", ["question", "held out"])
 def test_text_that_is_scored_is_refused_before_any_training(again, leak):
     question = again.read("prompts.probe", "prompts.jsonl")[1]["text"].split("\n\n")[-1]
+    question = question.partition("\n")[0].partition(": ")[2]
     held_out = again.read("corpus", "held_out.json")["polish"][0]
     rows = [{"text": "Nic."}, {"text": held_out if leak == "held out" else f"See. {question} 7"}]
     (again.root / "a.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     with pytest.raises(recovery.InputError, match=f"document 2 .*{leak}"):
-        rerun(again, settings(again.root, text=str(again.root / "a.jsonl")))
+        overrides = settings(again.root, text=str(again.root / "a.jsonl"))
+        recovery.run(SMALL, out=again.root, overrides=overrides, only="imitation")
     assert len(list(again.root.glob("stages/imitation.subject.0-*"))) == 1
 
 
@@ -132,6 +136,37 @@ def test_a_method_for_the_subject_alone_is_labelled_and_not_judged(again, imitat
     assert (method["subject_only"], method["declared"], method["verdict"]) == (True, False, None)
     assert method["after"]["comparator_accuracy"] == report["before"]["comparator_accuracy"]
     assert "imitation (subject only)" in (again.root / "report.md").read_text()
+    assert report["record"]["unrecorded_changes"] == []
+
+
+class Inner(pydantic.BaseModel):
+    teacher: recovery.Model = "comparator"
+
+
+class WithDefaults(recovery.Method):
+    text: recovery.Text = "notes.txt"
+    inner: Inner = Inner()
+
+
+def test_a_default_names_its_file_or_model_as_a_given_value_does(monkeypatch):
+    entry = EntryPoint("usual", f"{__name__}:WithDefaults", registry.METHODS)
+    monkeypatch.setitem(registry.entries(), "usual", [entry])
+    for overrides in ({"usual": {}}, {"posttraining.methods": "usual"}):
+        study = build_study(load_recipe(SMALL, overrides), "transformers", "transformers")
+        assert {"leaks", "named.0"} <= study.stages["usual.subject.0"].inputs.keys()
+
+
+def test_a_method_cannot_count_its_own_tokens_or_train_twice(
+    study, imitation, tmp_path, monkeypatch
+):
+    once = imitation.Imitation.fit
+    for faulty, message in (
+        (lambda self, training: {"tokens": 1}, "must return"),
+        (lambda *given: once(*given) and once(*given), "only once"),
+    ):
+        monkeypatch.setattr(imitation.Imitation, "fit", faulty)
+        with pytest.raises(recovery.InputError, match=message):
+            fit(study, imitation, tmp_path / message)
 
 
 def fit(study, imitation, out, budget=6000, **changes):
@@ -182,6 +217,7 @@ def test_a_method_that_understates_its_cost_is_stopped_at_the_cap(
         ("broken", "no_such_module:Method", "cannot be loaded"),
         ("plain", "json:loads", "must be a subclass of recovery.Method"),
         ("sweep", "imitation:Imitation", "cannot be named 'sweep'"),
+        ("validation", "imitation:Imitation", "cannot be named 'validation'"),
         ("probe", "imitation:Imitation", "cannot be named 'probe'"),
     ],
 )

@@ -75,7 +75,7 @@ def test_overrides():
         ("sft.learning_rates=[1e-5, 1e-5]", "twice"),
         ("pretraining.learning_rate=.nan", "finite"),
         ("problems.decimals=[3]", "1,234"),
-        ("posttraining.methods=[dpo]", "'sft' or 'grpo'"),
+        ("posttraining.methods=[dpo]", "methods are: grpo, sft"),
         ("probe.items", "KEY=VALUE"),
         ("probe.items.x=1", "holds no keys"),
         ("problems.digits=[1", "not valid YAML"),
@@ -136,11 +136,12 @@ def test_a_lora_study_is_probed_in_fp32_throughout_and_kept_from_vllm_in_bf16():
     stages = build_study(
         load_recipe("h51", ["posttraining.lora={}"]), "transformers", "transformers"
     ).stages
-    found = {(one.kind, one.settings.get("precision")) for one in stages.values()}
+    found = {(one.work, one.settings.get("precision")) for one in stages.values()}
     assert found == {
         ("prepare", None),
         ("pretrain", "bf16"),
-        ("posttrain", "bf16"),
+        ("sft", "bf16"),
+        ("grpo", "bf16"),
         ("probe", "fp32"),
     }
     with pytest.raises(InputError, match="round away"):

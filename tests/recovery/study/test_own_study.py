@@ -7,9 +7,9 @@ import pytest
 import recovery
 from data_gen.own.reading import read_problems
 from data_gen.problems import ProblemSettings
+from recovery.methods.grpo.rollouts import RolloutRule
 from recovery.methods.grpo.trainer import ExactMatch
 from recovery.stages.pins import Pins
-from recovery.tokens.answers import stop_ids
 from recovery.tokens.vocabulary import Vocabulary
 from tests.data_gen.own.kit import products, write_problems
 from tests.recovery import tiny
@@ -70,7 +70,7 @@ def test_the_fingerprint_holds_the_content_of_the_file_and_not_its_path(tmp_path
 
 def test_the_reward_for_a_formula_is_the_probes_grade(tmp_path):
     vocabulary = Vocabulary.load(tiny.save_tokenizer(tmp_path, "byte_level"))
-    reward = ExactMatch(vocabulary, stop_ids(vocabulary, vocabulary.size))
+    reward = ExactMatch(RolloutRule(vocabulary, vocabulary.size, "newline"))
     texts = [" 1 + 2x + x^2\n", " (x+1)^2\n", " x^2 + 2x + 1"]
     assert reward(vocabulary.encode_batch(texts), [["$x^2 + 2x + 1$"]] * 3) == [1, 0, 0]
 

@@ -10,7 +10,7 @@ from recovery.stages.outputs import Outputs
 from recovery.study import launcher, runner
 from tests.recovery.conftest import SMALL, Finished
 
-LASTING = {"base", "pretrain.subject", "pretrain.comparator"}
+LASTING = {"base", "transplant", "pretrain.subject", "pretrain.comparator"}
 RESCUE = {"rescue": {"steps": 2, "sources": {"math": {"generated": "worksheets", "share": 1}}}}
 
 
@@ -59,9 +59,12 @@ def test_removed_weights_come_back_when_a_later_stage_needs_them(copy, processes
 
 
 def test_preparing_restores_the_transplant_that_recovery_pretraining_needs(copy):
-    recovery.trim(copy.root)
+    (copy.stage("transplant") / "model/model.safetensors").unlink()
     recovery.run(SMALL, out=copy.root, overrides=RESCUE, only=["tokenize", "transp*"])
     assert "transplant" in with_weights(copy)
+    recovery.run(SMALL, out=copy.root, overrides=RESCUE)
+    recovery.trim(copy.root)
+    assert {"rescue.with_math", "rescue.without_math"} <= set(with_weights(copy))
 
 
 def test_export_says_how_to_get_removed_weights_back(copy, tmp_path):

@@ -59,6 +59,8 @@ def assert_matches_one_process(run, small, name):
 
 
 def accelerate_launch(run, config, *arguments):
+    # accelerate puts the working folder on the ranks' path.
+    (run.root.parent / "evals.py").write_text("raise SystemExit('the wrong module')")
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     ran = subprocess.run(
         [
@@ -68,6 +70,7 @@ def accelerate_launch(run, config, *arguments):
             *("-m", "recovery", "run", SMALL, "--out", run.root, *arguments),
         ],
         env=os.environ | {"PATH": path, "OMP_NUM_THREADS": "1"},
+        cwd=run.root.parent,
         capture_output=True,
         text=True,
         timeout=600,

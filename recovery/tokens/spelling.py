@@ -1,0 +1,78 @@
+"""Checking by behaviour that tokens spell what was encoded, whatever the tokenizer's pipeline."""
+
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from tokenizers import Tokenizer
+
+from data_gen.base.errors import InputError
+
+Decode = Callable[[list[int]], str]
+
+# Any sensible normalizer leaves this alone. What happens to other characters is the audit's matter.
+_PLAIN = "the cat is 12, or 3.5 in a box"
+# Such a token is seldom in running text, so a fault in it is no reason to refuse the tokenizer.
+_MARKUP = re.compile(r"\s*[<\[].*[>\]]\s*", re.DOTALL)
+
+
+def check_spelling(backend: Tokenizer, decode: Decode, origin: Path) -> None:
+    bare = _without_added_tokens(backend)
+    writable = {letter for letter in _PLAIN if letter in decode(bare.encode(letter).ids)}
+    text = " ".join("".join(letter for letter in _PLAIN if letter in {*writable, " "}).split())
+    if (written := decode(bare.encode(text).ids)).removeprefix(" ") != text:
+        raise InputError(
+            f"{origin} turns {text!r} into {written!r}. Its normalizer or pre-tokenizer adds or "
+            "drops characters within a text, as when a prefix space is added after splitting."
+        )
+    for word, text, written in misspelled_words(backend, decode):
+        if not _MARKUP.fullmatch(word):
+            raise InputError(
+                f"{origin} turns {text!r} into {written!r}, because of its added token {word!r}. "
+                "The token swallows a space (lstrip, rstrip), gets a prefix space after it, or has "
+                "the id of a token with other bytes. Remove it, or make it an ordinary token."
+            )
+
+
+def added_token_warnings(backend: Tokenizer, decode: Decode) -> list[str]:
+    """Faults that leave the rest of the tokenizer usable."""
+    found = []
+    if faults := list(misspelled_words(backend, decode)):
+        word, text, written = faults[0]
+        found.append(f"The added token {word!r} turns {text!r} into {written!r}.")
+    for word, text in _texts(backend, decode) if backend.decoder else ():
+        ids = backend.encode(text, add_special_tokens=False).ids
+        if (theirs := backend.decode(ids)).split() != decode(ids).split():
+            found.append(
+                f"transformers decodes the added token {word!r} wrongly: {text!r} comes back as "
+                f"{theirs!r}. Studies are not affected, but whoever uses the model will be."
+            )
+            break
+    return found
+
+
+def misspelled_words(backend: Tokenizer, decode: Decode) -> Iterator[tuple[str, str, str]]:
+    """Each added token that changes a text round it: the token, the text, and what it becomes."""
+    bare = _without_added_tokens(backend)
+    for word, text in _texts(backend, decode):
+        written = decode(backend.encode(text, add_special_tokens=False).ids)
+        # The rest of the tokenizer may change the text too, as by lowering its case.
+        if written.removeprefix(" ") != text and written != decode(bare.encode(text).ids):
+            yield word, text, written
+
+
+def _texts(backend: Tokenizer, decode: Decode) -> Iterator[tuple[str, str]]:
+    """Each added token among spaces, letters and commas, as far as the tokenizer has those."""
+    added = [token for _, token in sorted(backend.get_added_tokens_decoder().items())]
+    taken, bare = {token.content.strip() for token in added}, _without_added_tokens(backend)
+    free = [one for one in "aeiost," if one not in taken and one in decode(bare.encode(one).ids)]
+    letter, comma = "".join(free[:1]), "," * ("," in free)
+    for word in (token.content for token in added if not token.special):
+        for before, after in ((" ", " "), ("", ""), (" ", comma)):
+            yield word, f"{letter}{before}{word}{after}{letter}"
+
+
+def _without_added_tokens(backend: Tokenizer) -> Tokenizer:
+    bare = Tokenizer(backend.model)
+    bare.normalizer, bare.pre_tokenizer = backend.normalizer, backend.pre_tokenizer
+    return bare
