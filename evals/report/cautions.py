@@ -13,7 +13,7 @@ from evals.report.phrases import (
     sentences,
     verdict_words,
 )
-from evals.stats.thresholds import FORGETTING
+from evals.stats.guards import FORGETTING
 
 
 def cautions(report: dict) -> list[str]:

@@ -15,7 +15,7 @@ Texts = PathText | Sequence[PathText]
 def read_samples(text: Texts | None, characters: int) -> dict[str, list[str]]:
     """Up to so many characters of each."""
     paths = [text] if isinstance(text, str | os.PathLike) else text or ()
-    return {path: _documents(path, characters) for path in map(os.fspath, paths)}
+    return {os.fspath(path): _documents(os.fspath(path), characters) for path in paths}
 
 
 def _documents(path: str, room: int) -> list[str]:

@@ -84,7 +84,7 @@ class Vocabulary:
             if spelling and not (i in added and added[i].single_word):
                 alike[spelling].append(i)
         repeated = {spelling: ids for spelling, ids in alike.items() if len(ids) > 1}
-        twins = {}
+        twins: dict[int, int] = {}
         for ids, made in zip(repeated.values(), self.pieces(list(repeated)), strict=True):
             used = max(ids, key=lambda i: (i not in fallback, i in added, [i] == made))
             twins |= {i: used for i in ids if i != used}
