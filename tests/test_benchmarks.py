@@ -4,6 +4,8 @@ import pytest
 
 from benchmarks.speed import gpu
 
+pytestmark = pytest.mark.slow
+
 
 def test_every_side_of_the_gpu_benchmark_does_the_same_work(tmp_path):
     gpu.write_model(tmp_path, gpu.TINY)

@@ -26,6 +26,8 @@ from tests.data_gen.corpus.kit import (
     write_rows,
 )
 
+pytestmark = pytest.mark.slow
+
 TEXTS = {"polish": texts(POLISH, 90, tag="p"), "english": texts(ENGLISH, 60, tag="e")}
 QUESTION = "Ann has 3 red hens, and each of them lays two eggs a day. How many eggs in a week?"
 ANSWER = "She gets 3*2=<<3*2=6>>6 eggs a day, so in one week she gets 6*7=<<6*7=42>>42 eggs."

@@ -20,6 +20,8 @@ from data_gen.numbers.traces import Calculation, answer_of, first_wrong_step
 from data_gen.problems import ProblemSettings
 from evals.grader import grade
 
+pytestmark = pytest.mark.slow
+
 EDGES = [0, 1, 2, 8, 9, 10, 16, 80, 99, 100, 101, 400, 499, 500, 501, 998, 999]
 
 

@@ -12,6 +12,8 @@ import pytest
 from evals.report import report
 from tests.evals.synthetic_run import SyntheticRun
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = "<script>document.title = 'ran'</script><img src=x onerror=\"document.title = 'ran'\">"
 COMPLETION = "\n</pre>" + SCRIPT + "9" * 200
 METHOD = '"><script>x</script>'

@@ -12,6 +12,8 @@ from evals.report import escapes as escaping
 from evals.report import report
 from tests.evals.synthetic_run import SyntheticRun
 
+pytestmark = pytest.mark.slow
+
 PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 PIECES = [*"\\`*_[]()<>|~$#&!-+=:.1a \n", "&lt;", "<b>", "```", "---", "1. ", "www.", "http://"]
 TEXTS = st.lists(st.sampled_from(PIECES), max_size=10).map("".join)

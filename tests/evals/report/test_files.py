@@ -15,6 +15,8 @@ from evals.results import read_results
 from evals.run_folder.record import record_analysis
 from tests.evals.synthetic_run import SyntheticRun, edit, stage_file
 
+pytestmark = pytest.mark.slow
+
 FILES = ("report.html", "report.md", "report.json")
 
 

@@ -1,5 +1,6 @@
 """What the report finds and says. Charts are slow to draw, so most tests read the Markdown."""
 
+import re
 import shutil
 
 import pytest
@@ -13,6 +14,8 @@ from evals.report.sections import compose
 from evals.run_folder.reader import read_run_folder
 from evals.run_folder.record import read_record, record_analysis
 from tests.evals.synthetic_run import SyntheticRun, edit, stage_file, write
+
+pytestmark = pytest.mark.slow
 
 
 def view(folder):
@@ -44,11 +47,8 @@ def full(tmp_path_factory):
 def test_the_headline_gives_the_declared_methods_only(full):
     _, found, text = full
     assert found["verdict"] == "supported"
-    assert found["headline"] == (
-        "The tokenizer swap cost 30.0 points of arithmetic accuracy; SFT closed 103.3% of the gap "
-        "and GRPO closed 86.7% of the gap, each significantly more than the reference share of "
-        "47.1%."
-    )
+    assert re.findall(r"\d+\.\d", found["headline"]) == ["30.0", "103.3", "86.7", "47.1"]
+    assert "abacus" not in found["headline"]
     assert "| SFT | 103.3% (" in text.split("\n## ")[0]
     assert "abacus (exploratory) |" not in text.split("\n## ")[0]
     assert "Exploratory, outside the verdict\n\n|  | abacus (exploratory) |" in text

@@ -2,7 +2,11 @@
 
 from dataclasses import replace
 
-from benchmarks.coverage import FIVE_SEEDS, World, simulate
+import pytest
+
+from benchmarks.coverage import FIVE_SEEDS, UNEQUAL, World, simulate
+
+pytestmark = pytest.mark.slow
 
 
 def test_intervals_cover_with_correlated_formats_where_those_over_prompts_do_not():
@@ -16,3 +20,10 @@ def test_five_seeds_hold_false_support_down_where_one_does_not():
     five = simulate(FIVE_SEEDS, 250)
     assert 0.91 <= five["Fieller"] <= 0.99 and five["supported"] <= 0.055
     assert simulate(replace(FIVE_SEEDS, seeds=1), 60)["supported"] > 0.12
+
+
+@pytest.mark.parametrize("large_items", [(2000,), (200,) * 5])
+def test_intervals_cover_with_items_of_very_unequal_size(large_items):
+    rates = simulate(replace(UNEQUAL, large_items=large_items), 300)
+    assert min(rates["deficit"], rates["Fieller"]) >= 0.91
+    assert rates["supported"] <= 0.052

@@ -40,16 +40,21 @@ def test_the_sign_test_is_exact(counts):
     assert sign_test(*counts) == approx(stats.binomtest(counts[0], sum(counts)).pvalue)
 
 
-def test_items_with_unequal_numbers_of_prompts_get_cluster_robust_errors():
+def test_items_with_unequal_numbers_of_prompts_get_the_jackknifes_errors():
     kept = np.random.default_rng(0).random(900) < 0.7
     both = Pair(BEFORE.subject.select(kept), BEFORE.comparator.select(kept))
     difference = both.subject.column("correct").astype(float) - both.comparator.column("correct")
-    fit = sm.OLS(difference, np.ones(len(difference))).fit(
-        cov_type="cluster", cov_kwds={"groups": np.flatnonzero(kept) // 3}, use_t=True
-    )
+    items = np.unique(np.flatnonzero(kept) // 3, return_inverse=True)[1]
+    count, shares = items.max() + 1, np.bincount(items) / len(items)
+    left_out = np.array([difference[items != item].mean() for item in range(count)])
+    error = np.sqrt((count - 1) / count * ((left_out - difference.mean()) ** 2).sum())
+    # The variance is a quadratic form in the item means, whose eigenvalues give its freedom.
+    moves = (shares / (1 - shares))[:, None] * (np.eye(count) - shares)
+    values = np.linalg.eigvalsh(moves.T @ moves)
+    freedom = values.sum() ** 2 / (values**2).sum()
     found = deficit(both)
     assert found.deficit == approx(found.subject_accuracy - found.comparator_accuracy)
-    assert found.ci == approx(tuple(fit.conf_int()[0]))
+    assert found.ci == approx(stats.t.interval(0.95, freedom, difference.mean(), error))
 
 
 def test_the_reference_test_is_a_one_sided_t_test_on_items():

@@ -12,6 +12,8 @@ from evals.stats.power import assumed_power
 from tests.evals.outcomes import noisy_pair, save_pair
 from tests.evals.synthetic_run import SyntheticRun
 
+pytestmark = pytest.mark.slow
+
 INDEPENDENT = {"methods": 1, "seeds": 1, "seed_sd": 0, "format_correlation": 0}
 
 

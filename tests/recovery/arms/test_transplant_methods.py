@@ -16,6 +16,8 @@ from recovery.tokens.vocabulary import Vocabulary
 from tests.recovery import tiny
 from tests.recovery.arms.test_transplant import EMBEDDING, HEAD, edit_tensors, routes, tensors
 
+pytestmark = pytest.mark.slow
+
 BIAS = "lm_head.bias"
 
 

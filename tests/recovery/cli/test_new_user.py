@@ -23,6 +23,8 @@ from recovery.training.settings import Compute
 from tests.recovery import tiny
 from tests.recovery.conftest import SMALL
 
+pytestmark = pytest.mark.slow
+
 TOKEN = "hf_" + "Qz7" * 12
 
 

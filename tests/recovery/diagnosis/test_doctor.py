@@ -21,6 +21,8 @@ from recovery.training.settings import Compute
 from tests.recovery import tiny
 from tests.recovery.conftest import SMALL
 
+pytestmark = pytest.mark.slow
+
 FAST = ("probe", "supervised", "grpo")
 
 

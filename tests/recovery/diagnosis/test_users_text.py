@@ -7,6 +7,8 @@ import pytest
 import recovery
 from tests.recovery import tiny
 
+pytestmark = pytest.mark.slow
+
 SMALLER = ["probe.shots=0", "probe.completion_bytes=36"]
 
 

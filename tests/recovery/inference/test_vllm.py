@@ -1,5 +1,6 @@
 """The vLLM engine, run for real. docs/vllm.md says how to do that without a GPU."""
 
+import copy
 import json
 import os
 import shutil
@@ -172,6 +173,15 @@ def test_rollouts_stop_at_a_line_end_and_are_counted(subject, study, unbroken):
     assert any(vocabulary.decode(ids).endswith("\n") for _, ids in rollouts)
     spent = sum(len(prompt) + len(ids) for prompt, ids in rollouts)
     assert unbroken["facts"]["tokens"] == spent <= cost.tokens
+
+
+def test_with_their_own_limits_and_the_probes_ending_rollouts_keep_to_the_budget(subject, study):
+    rollouts = replace(study.schedule.rollouts, rollout_limit="own", rollout_end="probe")
+    own = copy.copy(study)
+    own.schedule = replace(study.schedule, rollouts=rollouts)
+    found = own.train("own-limits")
+    assert found["facts"]["tokens"] <= own.schedule.cost(Meter(Vocabulary.load(subject))).tokens
+    assert largest_gap(found) < 1e-4
 
 
 def test_rollouts_differ_within_a_group_and_between_seeds(study, unbroken):

@@ -25,6 +25,8 @@ from tests.recovery.training_kit import (
     weight_distance,
 )
 
+pytestmark = pytest.mark.slow
+
 METHOD = Grpo(problems_per_step=4, group_size=16, temperature=0.7)
 
 

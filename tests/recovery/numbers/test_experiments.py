@@ -21,6 +21,8 @@ from recovery.numbers.trainer import Trainer
 from recovery.recipe.loader import shipped_recipes
 from tests.recovery.conftest import SMALL, Finished
 
+pytestmark = pytest.mark.slow
+
 TINY = {
     "backbone": {"width": 32, "layers": 1, "heads": 2},
     "training": {"steps": 4, "problems_per_step": 4},

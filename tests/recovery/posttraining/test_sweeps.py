@@ -15,6 +15,8 @@ from recovery.posttraining.sweep import ranked
 from recovery.recipe.loader import load_recipe
 from tests.recovery.conftest import SMALL, Finished
 
+pytestmark = pytest.mark.slow
+
 ARMS = ("subject", "comparator")
 GRPO = {
     "learning_rates": [1e-3, 1e-2],

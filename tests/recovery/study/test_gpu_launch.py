@@ -32,6 +32,8 @@ from tests.recovery import tiny
 from tests.recovery.conftest import SMALL
 from tests.recovery.training_kit import training_run
 
+pytestmark = pytest.mark.slow
+
 
 def without(run, *names):
     hashes = {name: run.read(name, "manifest.json")["output_hash"] for name in names}

@@ -3,10 +3,13 @@
 import json
 import shutil
 
+import pytest
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from tests.recovery.conftest import Finished
+
+pytestmark = pytest.mark.slow
 
 
 def small_qwen(real_data, folder):

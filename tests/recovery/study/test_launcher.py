@@ -8,10 +8,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
+import pytest
 
 import recovery
 from recovery.study import runner
 from tests.recovery.conftest import SMALL
+
+pytestmark = pytest.mark.slow
 
 
 @contextmanager

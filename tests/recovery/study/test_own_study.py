@@ -15,6 +15,8 @@ from tests.data_gen.own.kit import products, write_problems
 from tests.recovery import tiny
 from tests.recovery.conftest import Finished
 
+pytestmark = pytest.mark.slow
+
 FORMULAS = [(f"Add x to {n}x.", f"${n + 1}x$") for n in range(1, 40)]
 
 

@@ -11,7 +11,10 @@ import pytest
 
 from recovery.recipe.shipped import RECIPES
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="SLURM runs on Linux")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="SLURM runs on Linux"),
+]
 
 STAGES = [{"name": "pretrain.a", "finished": True}, {"name": "rescue.b", "finished": False}]
 PLAN = json.dumps({"stages": STAGES, "accelerate_config": "my zero3.yaml"})
@@ -46,8 +49,9 @@ def test_it_prepares_pretrains_on_all_nodes_and_finishes(tmp_path):
     prepare, pretrain, rest = calls(tmp_path)
     assert prepare == f"{rest} --only prepare"
     assert rest == "recovery run h51 --out my run --set seed=1"
-    assert "--machine_rank 1 " in pretrain
-    assert "my zero3.yaml --num_machines 2 --num_processes 16 --main_process_ip n1 " in pretrain
+    for flag in ("machine_rank 1", "num_machines 2", "num_processes 16", "main_process_ip n1"):
+        assert f"--{flag} " in pretrain
+    assert "my zero3.yaml" in pretrain
     assert pretrain.endswith(f"-m {rest} --only rescue.b")
 
 

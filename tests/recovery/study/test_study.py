@@ -17,6 +17,8 @@ from recovery.stages import unfinished
 from tests.recovery import tiny
 from tests.recovery.conftest import SMALL, Finished
 
+pytestmark = pytest.mark.slow
+
 
 def snapshot(root):
     return {path: path.read_bytes() for path in root.rglob("*") if path.is_file()}

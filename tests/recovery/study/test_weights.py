@@ -10,6 +10,8 @@ from recovery.stages.outputs import Outputs
 from recovery.study import launcher, runner
 from tests.recovery.conftest import SMALL, Finished
 
+pytestmark = pytest.mark.slow
+
 LASTING = {"base", "transplant", "pretrain.subject", "pretrain.comparator"}
 RESCUE = {"rescue": {"steps": 2, "sources": {"math": {"generated": "worksheets", "share": 1}}}}
 

@@ -191,6 +191,7 @@ def test_weights_are_as_readable_as_other_files(small):
 
 
 def test_a_users_study_does_not_speak_of_h51_and_its_card_has_every_caution(copy, tmp_path, cli):
+    recovery.run(SMALL, out=copy.root, overrides={"note": "Our swap."})
     recovery.export(copy.root, tmp_path / "model", method="sft")
     report, card = recovery.report(copy.root), (tmp_path / "model/README.md").read_text()
     printed = cli("report", copy.root).out + cli("plan", SMALL, "--out", copy.root).out

@@ -17,6 +17,8 @@ import recovery
 from recovery.tokens.vocabulary import Vocabulary
 from tests.recovery import tiny
 
+pytestmark = pytest.mark.slow
+
 
 def saved(folder, tokenizer, **config):
     folder.mkdir(exist_ok=True)

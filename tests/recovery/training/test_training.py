@@ -34,6 +34,8 @@ from tests.recovery.training_kit import (
     weight_distance,
 )
 
+pytestmark = pytest.mark.slow
+
 ARMS = ("subject", "comparator")
 METHODS = {"sft": Sft(problems_per_step=8), "grpo": Grpo(problems_per_step=4, group_size=4)}
 
