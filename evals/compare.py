@@ -9,6 +9,7 @@ import numpy as np
 from data_gen.base.errors import InputError
 from data_gen.base.files import PathText, user_path
 from data_gen.base.validation import validate
+from evals.arms import ARMS
 from evals.results import Pair, Results, read_results
 from evals.results.columns import QUESTION_COLUMNS, check_same_prompts
 from evals.results.patterns import Paths, Runs, find_runs, two_files
@@ -83,14 +84,15 @@ def _without_copies(name: str, runs: list[Run], before: Pair) -> MethodRuns:
                 f"so they count as one seed of {name}."
             )
             continue
+        others = [before.comparator, *(one.pair.comparator for one in runs)]
+        suspects = [(subject, other) for other in others]
+        suspects += [(getattr(run.pair, a), getattr(one.pair, a)) for one in kept for a in ARMS]
+        if copied := next((pair for pair in suspects if _are_alike(*pair)), None):
+            doubts.append(
+                f"{copied[0].source} has the same outcome on every prompt as {copied[1].source}, "
+                "as a copy would. Check that they are two models."
+            )
         kept.append(run)
-        for other in (before.comparator, *(one.pair.comparator for one in runs)):
-            if _are_alike(subject, other):
-                doubts.append(
-                    f"{subject.source} has the same outcome on every prompt as {other.source}, as "
-                    "a copy would. Check that they are two models."
-                )
-                break
     return MethodRuns(name, kept, notes=tuple(notes), doubts=tuple(doubts))
 
 

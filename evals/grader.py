@@ -24,13 +24,15 @@ _SIGNED_MONEY = re.compile(rf"(?<!\w)({_MINUS})[A-Z]{{0,2}}\\?[$¢-¥\u20a0-\u20
 _OTHER_VALUE = re.compile(
     rf"""
     [√∛∜π±∓∞] | \\(?:sqrt|pi|pm|mp|infty|[cdt]?frac|overline|binom)(?![a-z])
-    | (?<!\w){_MINUS}(?:[^\w\s.,>]+[ ]?|[A-Z]{{3}}[ ]?)[0-9]         # -(6), --6, -USD 6
-    | [0-9][)}}]?[ ]?\^(?!\{{?\\circ) | \b[a-ln-rt-z]\^[ ]?[({{]*[0-9]
+    | (?<!\w){_MINUS}(?!-[ ])(?:\\,|[^\w\s.,>]+|[^\W\d]{{1,3}}\.?)[ ]?[0-9]  # -(6), -zł 6
+    | ^[ ]*[<]=?[ ]?[0-9] | [0-9][백천만억]
+    | [0-9][)}}]?[ ]?\^(?!\{{?(?:\\circ|o\b)) | \b[a-ln-rt-z]\^[ ]?[({{]*[0-9]
     | (?<![0-9])(?<![0-9][ ])(?:[≠≤≥]|!=|\\[nlg]eq?(?![a-z])) | \b[a-z][ ]?[<>]=?[ ]?-?[0-9]
-    | (?i:\b(?:minus|negative|not|sqrt|root[ ]of|log|ln|exp|sin|cos|tan))[ ]?[({{$]?[ ]?[0-9]
+    | (?i:\b(?:minus|moins|menos|минус|negative|ujemn[aey])[ ]?[({{$]?[ ]?[0-9])
+    | (?i:\b(?:not|sqrt|root[ ]of|log|ln|exp|sin|cos|tan))[ ]?[({{$]?[ ]?[0-9]
     | (?:[负負]|マイナス|ลบ|根号|分之|分の)[ ]?[0-9]
-    | [0-9](?:k|[ ]?\*?[ ]?pi|[ ]?(?i:squared|cubed|hundred|thousand|[mb]illion|dozen
-        |tys\w*|mln|mld|milion\w*|miliard\w*|and[ ]a[ ]half))\b
+    | [0-9](?:[kKi]|[ ]?\*?[ ]?pi|[ ]?(?i:squared|cubed|hundred|thousand|dozen|тыс\w*|млн|tausend
+        |tys\w*|mln|mld|[mb]ill?i(?:on|ard)\w*|and[ ]a[ ]half))\b
     """,
     re.VERBOSE,
 )

@@ -52,7 +52,9 @@ def read_answer(text: str) -> Answer:
     if is_formula(text):
         inner = text[1:-1].strip()
         # In a formula, -4,7 may as well be a list.
-        may_be_list = "," in inner and not _READS_TWO_WAYS.fullmatch(inner)
+        may_be_list = re.fullmatch(
+            r"[-+−–]?(0|[1-9][0-9]*),[1-9][0-9]*", inner
+        ) and not _READS_TWO_WAYS.fullmatch(inner)
         if may_be_list or not _NUMBER.fullmatch(inner):
             check_formula(text)
             return Answer((text,))

@@ -4,6 +4,7 @@ They hold a line for each document and answer filter, with each metric under its
 """
 
 import json
+import re
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from data_gen.base.tables.records import as_text
 from data_gen.base.tables.table import spelling
 from evals.results.columns import Results
 
+# The generation settings, which end a request.
+_SETTINGS = re.compile(r'(?<=; )\{"(?:(?!; \{").)*\}$')
 _PROMPT = "arguments.gen_args_0.arg_0"
 
 
@@ -42,9 +45,18 @@ def read_sample_log(
         "metric": pa.repeat(metric, len(table)),
     }
     columns |= {name: table.text(key) for name, key in asked.items() if table.has_values(key)}
-    if isinstance(first.get("arguments"), dict):
-        columns["request"] = pa.array(map(_as_lists, columns["request"].to_pylist()), pa.string())
+    if "request" in columns:
+        read = _as_lists if isinstance(first.get("arguments"), dict) else str
+        requests = (_SETTINGS.sub(_in_order, read(one)) for one in columns["request"].to_pylist())
+        columns["request"] = pa.array(requests, pa.string())
     return Results(table.source, pa.table(columns), table.rows, table.row_word)
+
+
+def _in_order(settings: re.Match[str]) -> str:
+    try:
+        return json.dumps(json.loads(settings[0]), sort_keys=True)
+    except ValueError:
+        return settings[0]
 
 
 def _as_lists(arguments: str) -> str:

@@ -13,7 +13,7 @@ Paths = Sequence[PathText]
 Runs = dict[str, dict[int | None, Paths]]
 
 UNNAMED_METHOD = "after"
-_ENDINGS = (".csv", ".tsv", ".jsonl", ".json", ".ndjson", ".parquet")
+_ENDING = r"\.(?:csv|tsv|txt|jsonl|json|ndjson|parquet)(?:\.gz)?"
 _WILDCARD = re.compile(r"(\{method\}|\{seed\}|\*)")
 
 
@@ -44,6 +44,13 @@ def find_runs(after: Paths, before: Paths) -> Runs:
                     f"{path} has no partner that matches {pattern}. Every method and seed needs "
                     "a file for both arms."
                 )
+    # A run whose files differ only in letter case or ending would be left out without a word.
+    near = [_near_matches(pattern, taken) for pattern in patterns]
+    if missed := [path for key, path in near[0].items() if key in near[1] and key not in subject]:
+        raise InputError(
+            f"{missed[0]} or its partner differs from the pattern only in letter case or in its "
+            "ending. Rename them, or move them away to leave that run out."
+        )
     runs: Runs = {}
     for method, seed in sorted(subject):
         runs.setdefault(method, {})[seed] = subject[method, seed], comparator[method, seed]
@@ -59,8 +66,9 @@ def _is_pattern(text: str) -> bool:
     return bool(_WILDCARD.search(text)) and not Path(text).exists()
 
 
-def _matches(pattern: str, taken: set[Path]) -> dict[tuple[str, int | None], str]:
-    parts = _WILDCARD.split(str(user_path(pattern)))
+def _compiled(pattern: str) -> tuple[str, str]:
+    """As a regular expression, and as a glob that finds at least as much."""
+    parts = _WILDCARD.split(pattern)
     groups = {"{method}": "(?P<method>[^/]+?)", "{seed}": r"(?P<seed>\d+)", "*": "[^/]*?"}
     expression = ""
     for index, part in enumerate(parts):
@@ -70,7 +78,20 @@ def _matches(pattern: str, taken: set[Path]) -> dict[tuple[str, int | None], str
             expression += f"(?P={part.strip('{}')})"
         else:
             expression += groups[part]
-    wide = "*".join(glob.escape(part) for part in parts[::2])
+    return expression, "*".join(glob.escape(part) for part in parts[::2])
+
+
+def _near_matches(pattern: str, taken: set[Path]) -> dict[tuple[str, int | None], str]:
+    stem, endings = re.subn(f"(?i){_ENDING}$", "", str(user_path(pattern)))
+    expression, wide = _compiled(stem)
+    loose = re.sub("[a-zA-Z]", lambda letter: f"[{letter[0].lower()}{letter[0].upper()}]", wide)
+    paths = sorted(glob.glob(loose + ".*" * endings))  # noqa: PTH207
+    matches = (re.fullmatch(expression + _ENDING * endings, path, re.IGNORECASE) for path in paths)
+    return {_key(one): one[0] for one in matches if one and Path(one[0]).resolve() not in taken}
+
+
+def _matches(pattern: str, taken: set[Path]) -> dict[tuple[str, int | None], str]:
+    expression, wide = _compiled(str(user_path(pattern)))
     found: dict[tuple[str, int | None], str] = {}
     for path in sorted(glob.glob(wide)):  # noqa: PTH207 (Path.glob takes no absolute pattern)
         match = re.fullmatch(expression, path)
@@ -87,19 +108,6 @@ def _matches(pattern: str, taken: set[Path]) -> dict[tuple[str, int | None], str
                 "Tell them apart with {method} or {seed}, or remove one."
             )
         found[key] = path
-    # A run whose files differ only in letter case or ending would be left out without a word.
-    root, ending = Path(parts[0] + "x").parent, Path(parts[-1] or "x").suffix or parts[-1]
-    ending = ending if ending.lower() in _ENDINGS else ""
-    rest = str(Path(wide.removesuffix(ending)).relative_to(glob.escape(str(root))))
-    loose = re.sub("[a-zA-Z]", lambda letter: f"[{letter[0].lower()}{letter[0].upper()}]", rest)
-    alike = expression.removesuffix(re.escape(ending)) + f"({'|'.join(_ENDINGS)})" * bool(ending)
-    for path in sorted(map(str, root.glob(loose + ".*" * bool(ending)))):
-        match = re.fullmatch(alike, path, re.IGNORECASE)
-        if match and _key(match) not in found and Path(path).resolve() not in taken:
-            raise InputError(
-                f"{path} differs from {pattern} only in letter case or in its ending. Rename it, "
-                "or move it away to leave that run out."
-            )
     if not found:
         raise InputError(
             f"No file of results after post-training matches {pattern}. Check the pattern; "

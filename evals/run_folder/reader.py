@@ -59,6 +59,13 @@ class FinishedStage:
             table = table.set_column(table.column_names.index(name), name, [column])
         return results.with_table(table) if self.regraded else results
 
+    @property
+    def accuracy(self) -> float:
+        """Of a probe, under today's grader."""
+        if self.regraded:
+            return self.results().accuracy
+        return self.read("scores.json", dict[str, float])["accuracy"]
+
     @cached_property
     def regraded(self) -> dict[int, Grade]:
         """The rows whose grade has changed since an earlier grader scored them."""

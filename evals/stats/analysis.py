@@ -192,7 +192,7 @@ def _impossible_answers(first: Deficit, methods: dict[str, MethodFindings]) -> l
     stages = {"Before post-training": first} | {f"After {n}": m.after for n, m in methods.items()}
     return [
         f"{when}, {count:,} of {found.items:,} items have an answer whose log-probability is not "
-        "finite. The log-probability deficit leaves them out, and so may be too small."
+        "finite. The log-probability deficit leaves them out, and so may be biased."
         for when, found in stages.items()
         if found.likelihood and (count := found.likelihood.logprob_items_left_out)
     ]

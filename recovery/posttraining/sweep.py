@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -23,12 +22,6 @@ def ranked(trials: Sequence[Trial]) -> list[Trial]:
         return -round(fmean(trial["accuracy"].values()), 12), trial["learning_rate"]
 
     return sorted(trials, key=shortfall)
-
-
-def _accuracy(scores: Path) -> float:
-    """An earlier grader may have scored some of the trials."""
-    stage = read_stage(scores.parent)
-    return stage.results().accuracy if stage.regraded else read_json(scores)["accuracy"]
 
 
 def _choice(trial: Trial) -> dict[str, Any]:
@@ -61,7 +54,9 @@ class Choosing(Stage):
             tried = [_choice(one) for one in ranked(shortlist["trials"])[: shortlist["finalists"]]]
         arms, trials = [arm for arm in ARMS if f"0.{arm}.scores" in job.inputs], []
         for index, trial in enumerate(tried):
-            accuracy = {arm: _accuracy(job.inputs[f"{index}.{arm}.scores"]) for arm in arms}
+            accuracy = {
+                arm: read_stage(job.inputs[f"{index}.{arm}.scores"].parent).accuracy for arm in arms
+            }
             tokens += sum(read_json(job.inputs[f"{index}.{a}.training"])["tokens"] for a in arms)
             trials.append(trial | {"accuracy": accuracy})
         best = [_choice(trial) for trial in ranked(trials)]

@@ -2,6 +2,7 @@
 
 import errno
 import shutil
+import uuid
 from contextlib import suppress
 from pathlib import Path
 
@@ -88,12 +89,15 @@ class Executor:
             self.display.end(stage.name, seconds)
 
     def _check_inputs(self, stage: Stage, partial: Path) -> None:
-        """Work that may rest on another file is dropped, or a later run would resume from it."""
+        """Work that may rest on another file is set aside, or a later run would resume from it."""
         try:
             self.outputs.check_unchanged(stage.name)
-        except InputError:
-            shutil.rmtree(partial)
-            raise
+        except InputError as error:
+            aside = partial.rename(partial.with_name(f"{partial.name}-{uuid.uuid4().hex[:8]}"))
+            raise InputError(
+                f"{error} The work of {stage.name} may rest on the change, and was moved to "
+                f"{aside}. If it does not, give that folder the name {partial.name} again."
+            ) from None
 
 
 def explain(error: Exception, name: str, partial: Path, section: str = "compute") -> Exception:

@@ -4,6 +4,7 @@ import itertools
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -23,10 +24,12 @@ from evals.run_folder.schema import (
     ModelEntry,
     StudyIndex,
 )
+from recovery.models.files import TOKENIZER, read_config
 from recovery.recipe.loader import dump_recipe
 from recovery.stages.outputs import Outputs
 from recovery.stages.stage import Given, Stage
 from recovery.study.study import Study
+from recovery.tokens.spelling import MARKUP
 
 PINS = "pins.json"
 
@@ -123,6 +126,22 @@ class Index:
             "teachers": [content(s) if isinstance(s, Given) else str(name) for name, s in teachers],
         }
 
+    @cached_property
+    def _older_transplant(self) -> list[str]:
+        """0.1.0, which had the first grader, misread added words. Others' rows were right."""
+        made = "transplant" in self.study.stages and self.outputs.manifest("transplant")
+        if not made or made.grader > 1 or not (folder := self.outputs.folder("transplant")):
+            return []
+        added = read_config(folder / "model" / TOKENIZER).get("added_tokens", ())
+        words = [one["content"] for one in added if not one["special"]]
+        return [
+            f"An earlier release made the transplant, and may have misread added tokens such as "
+            f"{word!r}. Delete {folder.name} to make it again; if its rows come out the same, "
+            "nothing else reruns."
+            for word in words
+            if word.strip() and not MARKUP.fullmatch(word)
+        ][:1]
+
     def _stored(self) -> StudyIndex | None:
         return read_index(self.root) if (self.root / INDEX).is_file() else None
 
@@ -151,7 +170,7 @@ class Index:
             ready={name: place for name, place in places.items() if name not in hashes},
             output_hashes=hashes,
             models=[self._with_step(model) for model in self.study.models],
-            warnings=self.study.warnings,
+            warnings=[*self.study.warnings, *self._older_transplant],
         )
 
     def _with_step(self, model: ModelEntry) -> ModelEntry:

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from data_gen.base.errors import InputError
-from data_gen.base.files import PathText, read_json, user_path
-from evals.run_folder.reader import read_manifest, read_run_folder
+from data_gen.base.files import PathText, user_path
+from evals.run_folder.reader import read_manifest, read_run_folder, read_stage
 from recovery.stages.outputs import Outputs, is_weights
 from recovery.stages.stage import Output
 from recovery.study.study import Study
@@ -54,8 +54,8 @@ def drop_unneeded(
     scores = {}
     for model in study.models:
         if (model.role, model.arm) == ("after", "subject") and outputs.is_finished(model.probe):
-            found = read_json(outputs.path(Output(model.probe, "scores.json")))
-            scores[model.training or ""] = model.method or "", found["accuracy"]
+            found = read_stage(outputs.path(Output(model.probe, "scores.json")).parent)
+            scores[model.training or ""] = model.method or "", found.accuracy
     needed |= {Output(name, "model") for name in (*foundations(study.stages), *_best(scores))}
     for name in study.stages.keys() - {*unfinished, *asked}:
         parts = [one.part for one in needed if isinstance(one, Output) and one.stage == name]

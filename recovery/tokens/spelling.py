@@ -13,7 +13,7 @@ Decode = Callable[[list[int]], str]
 # Any sensible normalizer leaves this alone. What happens to other characters is the audit's matter.
 _PLAIN = "the cat is 12, or 3.5 in a box"
 # Such a token is seldom in running text, so a fault in it is no reason to refuse the tokenizer.
-_MARKUP = re.compile(r"\s*[<\[].*[>\]]\s*", re.DOTALL)
+MARKUP = re.compile(r"[\s▁]*[<\[].*[>\]]\s*", re.DOTALL)
 
 
 def check_spelling(backend: Tokenizer, decode: Decode, origin: Path) -> None:
@@ -26,7 +26,7 @@ def check_spelling(backend: Tokenizer, decode: Decode, origin: Path) -> None:
             "drops characters within a text, as when a prefix space is added after splitting."
         )
     for word, text, written in misspelled_words(backend, decode):
-        if not _MARKUP.fullmatch(word):
+        if not MARKUP.fullmatch(word):
             raise InputError(
                 f"{origin} turns {text!r} into {written!r}, because of its added token {word!r}. "
                 "The token swallows a space (lstrip, rstrip), gets a prefix space after it, or has "

@@ -86,6 +86,7 @@ def test_no_kind_of_minus_is_dropped(text, is_negative):
             "ln 6",
             r"\frac{6}{x}",
         ),
+        *("-zł 6", "-Rs. 6", r"-\,6", "moins 6", "6K", "6 Millionen", "6천", "6i", "<6"),
         *("±6", "x ≠ 6", "x > 6", "not 6", "6 million", "6k", "6 tys.", "6万"),
     ],
 )
@@ -104,6 +105,7 @@ def test_another_value_with_the_answers_digits_earns_nothing(text):
             (text, "27")
             for text in ("-> 27", "27!", "27 km", "27 kg", r"27^\circ", "27°", "x = 27")
         ),
+        *((text, "27") for text in ("27^o", "Answer -- 27", "27 in all")),
         ("-$8.40", "-8.4"),
         ("1 < 2 ≤ 3", ["1", "2", "3"]),
         *((text, r"$y \neq 4$") for text in (r"y \ne 4", "y ≠ 4", "y != 4")),

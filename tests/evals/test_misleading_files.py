@@ -37,7 +37,9 @@ def test_the_header_of_a_joined_file_is_no_answer(tmp_path, again):
 
 
 def log(path, is_old, context="1 + 1 =", until="\n", metric="acc", **more):
-    request = [context, {"until": [until]}]
+    request = [context, {"until": [until], "do_sample": False}]
+    if path.stem == "b":
+        request[1] = dict(reversed(request[1].items()))
     arguments = [request] if is_old else {"gen_args_0": {"arg_0": request[0], "arg_1": request[1]}}
     row = {"target": "2", "arguments": arguments, "filter": "strict"} | more
     rows = [row | {"doc_id": n, metric: float(n % 2)} for n in range(4)]
@@ -81,18 +83,31 @@ def test_a_copied_seed_counts_once(seeds):
     assert (len(method["runs"]), method["conditional_on_runs"]) == (1, True)
 
 
-def test_a_subject_copied_from_the_comparator_supports_nothing(seeds):
-    shutil.copy("seed1/comparator.csv", "seed1/subject.csv")
+@pytest.mark.parametrize("source", ["seed1/comparator.csv", "seed0/subject.csv"])
+def test_a_copied_subject_supports_nothing(seeds, source):
+    shutil.copy(source, "seed1/subject.csv")
     found = seeds()
     assert (found["verdict"], "as a copy would" in found["reasons"][0]) == ("inconclusive", True)
 
 
-@pytest.mark.parametrize("name", ["Seed3/{}.csv", "seed3/{}.CSV", "seed3/{}.tsv"])
+@pytest.mark.parametrize(
+    "name", ["Seed3/{}.csv", "seed3/{}.CSV", "seed3/{}.tsv", "seed3/{}.csv.gz"]
+)
 def test_a_run_that_nearly_fits_the_pattern_is_not_skipped(seeds, tmp_path, name):
     for arm in ("subject", "comparator"):
         write(tmp_path / name.format(arm), ["1,a,0"])
     with pytest.raises(recovery.InputError, match="only in letter case or in its ending"):
         seeds()
+
+
+def test_other_files_beside_the_runs_are_left_alone(seeds, tmp_path):
+    for name in ("logs0/subject.json", ".hidden0/subject.csv", ".hidden0/comparator.csv"):
+        write(tmp_path / name, [])
+    before = ("before/subject.csv", "before/comparator.csv")
+    found = recovery.compare(
+        before, ("{method}{seed}/subject.csv", "{method}{seed}/comparator.csv")
+    )
+    assert list(found["methods"]) == ["seed"]
 
 
 def test_one_impossible_answer_leaves_out_its_item_alone(tmp_path):

@@ -41,6 +41,13 @@ def test_a_comma_between_digits_in_a_formula_is_no_decimal_mark(tmp_path):
         read_problems(str(tmp_path / "a.jsonl"))
 
 
+def test_thousands_in_a_formula_are_no_list(tmp_path):
+    (tmp_path / "a.jsonl").write_text(
+        json.dumps({"question": "How many?", "answer": "$1,000,000$"})
+    )
+    assert read_problems(str(tmp_path / "a.jsonl"))[0].answer.values == ("1000000",)
+
+
 def test_a_small_float_is_read_as_its_digits(tmp_path):
     (tmp_path / "a.jsonl").write_text('{"question": "How much?", "answer": 0.000015}')
     assert read_problems(str(tmp_path / "a.jsonl"))[0].answer.values == ("0.000015",)

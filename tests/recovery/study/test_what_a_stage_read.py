@@ -55,7 +55,8 @@ def test_a_model_that_is_replaced_during_a_stage_gives_no_result(tmp_path, monke
         recovery.run(
             SMALL, out=tmp_path / "run", overrides=["miniature=null"], only="probe.subject", **arms
         )
-    assert not list(tmp_path.glob("run/stages/probe.*"))
+    (aside,) = tmp_path.glob("run/stages/probe.*")
+    assert ".partial-" in aside.name and not (aside / "manifest.json").exists()
 
 
 def test_weights_that_are_damaged_at_the_same_size_are_not_trained_on(copy):
@@ -108,6 +109,16 @@ def test_completions_of_an_earlier_grader_are_graded_again(copy):
     report = recovery.report(copy.root)
     assert report["before"]["subject_accuracy"] == before["subject_accuracy"]
     assert any("1 of the stored completions" in caution for caution in report["cautions"])
+
+
+def test_an_earlier_transplant_of_added_words_gets_a_caution(copy):
+    folder = copy.stage("transplant")
+    manifest, spec = (copy.read("transplant", n) for n in ("manifest.json", "model/tokenizer.json"))
+    (folder / "manifest.json").write_text(json.dumps(manifest | {"grader": 1}))
+    assert recovery.run(SMALL, out=copy.root)["warnings"] == []
+    spec["added_tokens"].append({"content": "plum", "special": False})
+    (folder / "model/tokenizer.json").write_text(json.dumps(spec))
+    assert "'plum'" in recovery.run(SMALL, out=copy.root)["warnings"][0]
 
 
 @pytest.mark.parametrize("name", ["study.json", "pins.json"])
