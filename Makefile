@@ -20,7 +20,7 @@ test-wheel: .venv/installed
 
 test-vllm: .venv-vllm/installed
 	VLLM_CPU_KVCACHE_SPACE=1 VLLM_HOST_IP=127.0.0.1 VLLM_CPU_OMP_THREADS_BIND=nobind \
-		.venv-vllm/bin/pytest -m vllm
+		.venv-vllm/bin/pytest -m vllm tests/recovery/inference
 
 lint: .venv/installed
 	.venv/bin/ruff check .
