@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 
 import yaml
 
+from evals.grader import GRADER
 from evals.run_folder.record import record_analysis
 from evals.stats.settings import AnalysisSettings
 
@@ -158,6 +159,8 @@ class SyntheticRun:
             "fingerprint": fingerprint,
             "settings": {"learning_rate": 1e-3},
             "inputs": {"model": fingerprint[::-1]},
+            # Its grades are made up, so they must not be taken for an earlier grader's.
+            "grader": GRADER,
             "output_hash": hashlib.sha256(fingerprint.encode()).hexdigest(),
             "packages": {"torch": "2.13.0", "transformers": "5.27.1"},
             "finished": datetime.now(UTC).isoformat(),

@@ -172,7 +172,9 @@ def test_on_a_node_a_check_sees_one_gpu_and_only_the_check_of_the_gpus_sees_all(
 
 def test_a_wrong_decoder_fails_grpo_too(tmp_path, monkeypatch):
     logits = Reader.logits
-    monkeypatch.setattr(Reader, "logits", lambda *given: logits(*given).flip(-1))
+    monkeypatch.setattr(
+        Reader, "logits", lambda *given: ((nodes, one.flip(-1)) for nodes, one in logits(*given))
+    )
     assert "does not explain" in attempt("", lambda: fast_paths.grpo(small_runs(tmp_path))).detail
 
 

@@ -156,3 +156,9 @@ def test_a_study_that_is_scored_on_gsm8k_is_screened_against_it():
         "abc",
         ("train", "test"),
     )
+
+
+def test_a_schedule_of_own_problems_keeps_the_fingerprint_that_was_released():
+    recipe = load_recipe("demo", ["problems.file=own.csv", "rescue=null"])
+    stage = build_study(recipe, "transformers", "transformers").stages["schedule.sft.0"]
+    assert stage.settings["screen"] is None
