@@ -95,8 +95,7 @@ def test_fvt_equals_the_plain_definition(tmp_path, monkeypatch, old, new):
 
 @pytest.mark.parametrize("tied", [True, False])
 @pytest.mark.parametrize("family", tiny.FAMILIES)
-def test_the_result_loads_in_plain_transformers(tmp_path, monkeypatch, polish, family, tied):
-    monkeypatch.setattr("recovery.models.shards._COPY_BYTES", 100)
+def test_the_result_loads_in_plain_transformers(tmp_path, polish, family, tied):
     dtype, shard_size = (torch.bfloat16, "1GB") if tied else (torch.float16, "8KB")
     model = tiny.save_model(
         tmp_path / "model", family, tied=tied, padding=5, dtype=dtype, shard_size=shard_size
