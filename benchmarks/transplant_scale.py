@@ -20,7 +20,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 SOURCE_TOKENS, SOURCE_ROWS, TARGET_TOKENS = 151_643, 151_936, 32_000
-WIDTH, MLP_WIDTH = 1536, 8960
+WIDTH = 1536
 LAYERS_PER_SHARD = 7
 GB = 10**9
 
@@ -62,19 +62,21 @@ def write_model(folder: Path, tokenizer: str, layers: int) -> int:
     from safetensors.torch import save_file
 
     from recovery.models import hub
+    from recovery.models.families import Skeleton
+    from recovery.models.known_shapes import QWEN_1_5B
     from recovery.tokens.vocabulary import Vocabulary
 
     vocabulary = Vocabulary.load(hub.fetch(tokenizer, weights=False))
     rows = max(SOURCE_ROWS, vocabulary.size)
-    shards = [{name: (rows, WIDTH)} for name in ("model.embed_tokens.weight", "lm_head.weight")]
-    for first in range(0, layers, LAYERS_PER_SHARD):
-        shards.append(
-            {
-                f"model.layers.{layer}.mlp.{part}_proj.weight": (MLP_WIDTH, WIDTH)
-                for layer in range(first, min(first + LAYERS_PER_SHARD, layers))
-                for part in ("gate", "up", "down")
-            }
-        )
+    config = QWEN_1_5B | {"vocab_size": rows, "num_hidden_layers": layers}
+    config["tie_word_embeddings"] = False
+    parts: dict[object, dict] = {}
+    for name, weight in Skeleton(config).model.named_parameters():
+        is_layer = name.startswith("model.layers.")
+        layer = int(name.split(".")[2]) if is_layer else 0
+        place = name if weight.shape[0] == rows else layer // LAYERS_PER_SHARD
+        parts.setdefault(place, {})[name] = weight.shape
+    shards = list(parts.values())
     folder.mkdir()
     weight_map = {}
     for number, shapes in enumerate(shards, 1):
@@ -82,7 +84,6 @@ def write_model(folder: Path, tokenizer: str, layers: int) -> int:
         tensors = {name: torch.rand(shape, dtype=torch.bfloat16) for name, shape in shapes.items()}
         save_file(tensors, folder / shard, {"format": "pt"})
         weight_map |= dict.fromkeys(shapes, shard)
-    config = {"model_type": "qwen2", "vocab_size": rows, "num_hidden_layers": layers}
     (folder / "config.json").write_text(json.dumps(config))
     (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": weight_map}))
     vocabulary.save(folder)

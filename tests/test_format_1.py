@@ -6,6 +6,7 @@ To keep it small, the weights that no test reads are deleted, as a user may do.
 """
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -18,7 +19,10 @@ pytestmark = pytest.mark.usefixtures("format_1")
 
 def assert_kept(old, new, place="$"):
     """Every key and figure is still there. Sentences may be reworded, and keys added."""
-    if isinstance(old, dict):
+    if re.search(r"_splitting\[\d+\]\.(choice_deficit\.)?ci$", place) and None not in old:
+        # These parts have items of unequal size, whose intervals were too narrow.
+        assert new[0] <= old[0] + 1e-9 and new[1] >= old[1] - 1e-9, place
+    elif isinstance(old, dict):
         for key, value in old.items():
             assert key in new, f"{place}.{key} is gone"
             assert_kept(value, new[key], f"{place}.{key}")
@@ -44,7 +48,10 @@ def test_the_report_of_the_folder_and_of_its_bundle_has_the_stored_findings():
     old = stored("study/report.json")
     found = recovery.report("study", bundle="bundle")
     assert_kept(old, found)
-    assert len(found["cautions"]) == len(old["cautions"])
+    # Cautions on guards and on bits per byte have been added since.
+    added = [one for one in found["cautions"] if one not in old["cautions"]]
+    assert set(old["cautions"]) <= set(found["cautions"])
+    assert all("guard" in one.lower() or "bits per byte" in one for one in added)
     assert recovery.report("bundle") == found
 
 

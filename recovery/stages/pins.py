@@ -152,6 +152,8 @@ class Pins:
             refuse_newer(saved, self.path)
             for key in ("choices", "file_hashes"):
                 TypeAdapter(dict[str, str]).validate_python(saved.get(key, {}))
+        except InputError:
+            raise
         except (OSError, ValueError, AttributeError):
             raise InputError(
                 f"{self.path} is damaged. Restore it from a copy, or delete it and run again. Hub "
