@@ -97,10 +97,6 @@ def _grader_warnings(run: RunFolder) -> list[str]:
     return found
 
 
-def _pair(run: RunFolder, arms: dict[str, ModelEntry]) -> Pair:
-    return Pair(*(run.results(arms[arm]) for arm in ARMS))
-
-
 def _bits_per_byte(
     run: RunFolder, arms: dict[str, ModelEntry]
 ) -> dict[str, dict[str, float]] | None:
@@ -112,7 +108,7 @@ def _method(run: RunFolder, name: str) -> MethodRuns:
     runs, trained = [], run.study.method(name).arms
     for seed in run.seeds(name):
         arms = run.arms("after", method=name, seed=seed)
-        pair = _pair(run, arms)
+        pair = run.pair_of(arms)
         tokens, mixed, seen = {}, {}, set()
         for arm, model in arms.items():
             if arm not in trained:
@@ -187,7 +183,7 @@ def _curve(run: RunFolder, before: Pair, method: MethodRuns) -> list[dict]:
         spent = fmean(_tokens_at(run, arms["subject"]) for arms in seeds)
         if not points or spent > points[-1]["tokens"]:
             points.append(
-                {"tokens": spent, **_recovery(before, [_pair(run, arms) for arms in seeds])}
+                {"tokens": spent, **_recovery(before, [run.pair_of(arms) for arms in seeds])}
             )
     spent = fmean(each.tokens["subject"] for each in method.runs if each.tokens)
     end = {"tokens": spent, **_recovery(before, [each.pair for each in method.runs])}

@@ -126,7 +126,10 @@ class RunFolder:
         }
 
     def pair(self, role: str, **fields: Any) -> Pair:
-        return Pair(*map(self.results, self.arms(role, **fields).values()))
+        return self.pair_of(self.arms(role, **fields))
+
+    def pair_of(self, arms: dict[str, ModelEntry]) -> Pair:
+        return Pair(*(self.results(arms[arm]) for arm in ARMS))
 
     def results(self, model: ModelEntry) -> Results:
         return self.stages[model.probe].results()

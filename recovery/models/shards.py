@@ -9,8 +9,6 @@ from safetensors.torch import save_file
 
 from recovery.models import files
 
-FLOATS = {torch.float64: "F64", torch.float32: "F32", torch.float16: "F16", torch.bfloat16: "BF16"}
-
 
 def write_index(out: Path, shards: dict[str, Path], total_bytes: int) -> None:
     """Say which shard holds each tensor, unless one file holds them all."""

@@ -13,7 +13,7 @@ from recovery.arms.transplant.inputs import check_family
 from recovery.models import files
 from recovery.models.contents import check_tensors
 from recovery.models.families import Skeleton
-from recovery.models.shards import FLOATS, copy_shard, write_index
+from recovery.models.shards import copy_shard, write_index
 
 # From a table's name and old rows to its new rows.
 Rebuild = Callable[[str, torch.Tensor], torch.Tensor]
@@ -38,7 +38,7 @@ class Tables:
         for name in self.tables:
             with safe_open(self.shards[name], framework="pt") as tensors:
                 table = tensors.get_slice(name)
-                if table.get_dtype() not in FLOATS.values():
+                if table.get_dtype() not in ("F64", "F32", "F16", "BF16"):
                     raise InputError(
                         f"{self.shards[name]} stores {name} as {table.get_dtype()}. "
                         "Transplant the unquantized model."
