@@ -13,7 +13,7 @@ def trim(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A finished run folder.")],
     as_json: JsonFlag = False,
 ) -> None:
-    """Free disk: keep only the weights of the arms and of each method's best subject."""
+    """Free disk: remove the post-trained weights, but for each method's best subject."""
     from recovery.study import weights
 
     result = weights.trim(folder)
