@@ -1,16 +1,16 @@
 PYTHON ?= python3
 INSTALL := .venv/bin/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test test-fast test-distributed test-wheel test-vllm lint install bench bench-gpu
+.PHONY: demo test test-fast test-distributed test-wheel test-vllm test-exports lint install bench bench-gpu
 
 demo: .venv/installed
 	.venv/bin/recovery run demo --out runs/demo
 
 test: .venv/installed
-	.venv/bin/pytest -m 'not distributed and not wheel'
+	.venv/bin/pytest -m 'not distributed and not wheel and not exports'
 
 test-fast: .venv/installed
-	.venv/bin/pytest -m 'not slow and not distributed and not wheel'
+	.venv/bin/pytest -m 'not slow and not distributed and not wheel and not exports'
 
 test-distributed: .venv/installed-deepspeed
 	.venv/bin/pytest -m distributed
@@ -21,6 +21,10 @@ test-wheel: .venv/installed
 test-vllm: .venv-vllm/installed
 	VLLM_CPU_KVCACHE_SPACE=1 VLLM_HOST_IP=127.0.0.1 VLLM_CPU_OMP_THREADS_BIND=nobind \
 		.venv-vllm/bin/pytest -m vllm tests/recovery/inference
+
+test-exports: .venv/installed .venv/transformers-4 .venv/llama.cpp
+	PATH="$$PATH:$(CURDIR)/.venv/llama.cpp/bin" TRANSFORMERS_4="$(CURDIR)/.venv/transformers-4" \
+		.venv/bin/pytest -m exports
 
 lint: .venv/installed
 	.venv/bin/ruff check .
@@ -45,6 +49,16 @@ install: .venv/installed
 .venv/installed-%: .venv/installed
 	$(INSTALL) '.[dev,$*]'
 	touch $@
+
+# Only what differs from .venv, to be put before it on Python's path.
+.venv/transformers-4: | .venv/installed
+	.venv/bin/pip install --quiet --no-deps --target $@ transformers==4.57.6 'tokenizers==0.22.*' \
+		'huggingface-hub<1' requests urllib3 idna certifi charset-normalizer
+
+# Without micromamba, the tests take llama.cpp from PATH, or skip it.
+.venv/llama.cpp: | .venv/installed
+	! command -v micromamba >/dev/null || \
+		micromamba create --quiet --yes --prefix $(CURDIR)/$@ -c conda-forge 'llama.cpp=*=cpu*'
 
 # vLLM's CPU build needs an older transformers, and three packages that it asks for need CUDA.
 .venv-vllm/installed: pyproject.toml constraints.txt

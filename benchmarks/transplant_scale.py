@@ -62,8 +62,8 @@ def write_model(folder: Path, tokenizer: str, layers: int) -> int:
     from safetensors.torch import save_file
 
     from recovery.models import hub
-    from recovery.models.families import Skeleton
     from recovery.models.known_shapes import QWEN_1_5B
+    from recovery.models.skeleton import Skeleton
     from recovery.tokens.vocabulary import Vocabulary
 
     vocabulary = Vocabulary.load(hub.fetch(tokenizer, weights=False))

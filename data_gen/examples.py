@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from data_gen.base.errors import InputError
-from data_gen.languages import LanguagePack, Wordings, load_packs
-from data_gen.own.problem_file import ProblemFile, prompt_text
+from data_gen.languages import LanguagePack, Turns, Wordings, load_packs
+from data_gen.own.problem_file import ProblemFile, prompt_text, prompt_turns
 from data_gen.problems import (
     TASKS,
     Problem,
@@ -29,6 +29,7 @@ class Example:
     problems: list[str]
     # Its kind, such as "addition, polish, 3 digits". A saved schedule does not keep it.
     stratum: str = field(default="", compare=False)
+    turns: Turns = None
 
 
 def draw_training_problems(
@@ -63,14 +64,14 @@ def training_examples(
     """
     rng = random.Random(f"{split}/{seed}")
     if problems.file:
-        examples = _own_examples(ProblemFile(problems.file), shots, split, rng)
+        examples = _own_examples(ProblemFile(problems.file), shots, split, rng, problems.chat)
     else:
         examples = _generated_examples(problems, shots, wordings, stem_share, split, rng)
     return (example for example in examples if example.stratum not in left_out)
 
 
 def _own_examples(
-    file: ProblemFile, shots: int, split: Split, rng: random.Random
+    file: ProblemFile, shots: int, split: Split, rng: random.Random, chat: bool
 ) -> Iterator[Example]:
     for drawn in file.training(shots, rng, split):
         *context, problem = drawn
@@ -80,6 +81,7 @@ def _own_examples(
             answer=list(problem.answer.values),
             problems=[each.identity for each in drawn],
             stratum=f"{problem.task}, {problem.format}",
+            turns=prompt_turns(context, problem) if chat else None,
         )
 
 
@@ -111,4 +113,5 @@ def _generated_examples(
             answer=[decimal_text(number) for number in problem.answer],
             problems=[each.identity for each in drawn],
             stratum=f"{task}, {pack.name}{size}",
+            turns=pack.turns(context, problem, wording) if problems.chat else None,
         )

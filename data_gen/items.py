@@ -14,8 +14,8 @@ from data_gen.base.errors import InputError
 from data_gen.base.files import write_lines
 from data_gen.base.settings import Count, Settings
 from data_gen.distractors import draw_distractors
-from data_gen.languages import LanguagePack, load_packs
-from data_gen.own.problem_file import ProblemFile, prompt_text
+from data_gen.languages import LanguagePack, Turns, load_packs
+from data_gen.own.problem_file import ProblemFile, prompt_text, prompt_turns
 from data_gen.problems import (
     TASKS,
     Problem,
@@ -53,10 +53,13 @@ class Prompt:
     answer: str | list[str]
     # The right completion first, then its distractors, if it has any.
     candidates: list[str]
+    turns: Turns = None
 
 
 def write_prompts(prompts: Iterable[Prompt], path: Path) -> None:
-    write_lines(path, map(vars, prompts))
+    rows = map(vars, prompts)
+    # Stored prompts have no such key.
+    write_lines(path, ({k: v for k, v in row.items() if v or k != "turns"} for row in rows))
 
 
 def read_prompts(path: Path) -> Iterator[Prompt]:
@@ -69,7 +72,7 @@ def probe_prompts(
 ) -> Iterator[Prompt]:
     """Nothing about an item depends on the probe's size, so a larger one extends a smaller."""
     if problems.file:
-        prompts = _own_prompts(ProblemFile(problems.file), probe, split)
+        prompts = _own_prompts(ProblemFile(problems.file), probe, split, problems.chat)
     else:
         prompts = _generated_prompts(problems, probe, split)
     for prompt in prompts:
@@ -81,7 +84,9 @@ def _item_name(split: Split, index: int) -> str:
     return f"{'item' if split == 'probe' else split}-{index:05d}"
 
 
-def _own_prompts(file: ProblemFile, probe: ProbeSettings, split: Split) -> Iterator[Prompt]:
+def _own_prompts(
+    file: ProblemFile, probe: ProbeSettings, split: Split, chat: bool
+) -> Iterator[Prompt]:
     for index, rows in enumerate(file.items(split, probe.items)):
         for problem in rows:
             context = "fixed" if probe.fixed_shots else problem.identity
@@ -100,6 +105,7 @@ def _own_prompts(file: ProblemFile, probe: ProbeSettings, split: Split) -> Itera
                 text=prompt_text(shots, problem),
                 answer=list(answer.values) if len(answer.values) > 1 else answer.values[0],
                 candidates=[each.completion for each in (answer, *distractors)],
+                turns=prompt_turns(shots, problem) if chat else None,
             )
 
 
@@ -114,7 +120,7 @@ def _generated_prompts(
             context = "fixed" if probe.fixed_shots else item
             rng = random.Random(f"shots/{context}/{problem.task}/{pack.name}")
             shots = _draw_shots(problem.task, problems, probe.shots, rng)
-            yield _prompt(item, pack, problem, shots, distractors)
+            yield _prompt(item, pack, problem, shots, distractors, problems.chat)
 
 
 def _item_problems(settings: ProblemSettings, items: int, split: Split) -> Iterator[Problem]:
@@ -148,6 +154,7 @@ def _prompt(
     problem: Problem,
     shots: tuple[Problem, ...],
     distractors: Sequence[Sequence[Decimal]],
+    chat: bool,
 ) -> Prompt:
     numbers = [decimal_text(number) for number in problem.answer]
     return Prompt(
@@ -161,6 +168,7 @@ def _prompt(
         text=pack.prompt(shots, problem, pack.probe[problem.task]),
         answer=numbers if len(numbers) > 1 else numbers[0],
         candidates=[pack.completion(answer) for answer in (problem.answer, *distractors)],
+        turns=pack.turns(shots, problem, pack.probe[problem.task]) if chat else None,
     )
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from decimal import Decimal
+from itertools import chain
 from pathlib import Path
 from typing import Literal, Self
 
@@ -22,6 +23,8 @@ SLOT = re.compile(r"\{(\w+)\}")
 EXAMPLE_END = "\n\n"
 
 Wordings = Literal["training", "probe", "both"]
+# A prompt as a chat: questions and their answers in turn, and the open question. None for text.
+Turns = list[str] | None
 
 
 class Prose(Settings):
@@ -90,6 +93,10 @@ class LanguagePack(Settings):
 
     def prompt(self, shots: Sequence[Problem], problem: Problem, wording: str) -> str:
         return self.worked(shots, wording) + self.question(problem, wording)
+
+    def turns(self, shots: Sequence[Problem], problem: Problem, wording: str) -> list[str]:
+        worked = [(self.question(shot, wording), self.write(shot.answer)) for shot in shots]
+        return [*chain(*worked), self.question(problem, wording)]
 
 
 def _check_wording(task: str, wording: str) -> None:

@@ -4,11 +4,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from data_gen.languages import Turns
+
 
 @dataclass(frozen=True)
 class Request:
     prompt: str
     candidates: Sequence[str]
+    # If given, they are asked through the model's chat template, in the prompt's place.
+    turns: Turns = None
 
 
 @dataclass(frozen=True)

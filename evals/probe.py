@@ -38,7 +38,7 @@ def score_prompts(
     on_done = count_progress(model, (prompt.text for prompt in prompts()), progress)
     remaining = iter(prompts())
     while chunk := list(islice(remaining, _PROMPTS_AT_ONCE)):
-        requests = [Request(prompt.text, prompt.candidates) for prompt in chunk]
+        requests = [Request(prompt.text, prompt.candidates, prompt.turns) for prompt in chunk]
         responses = model.respond(requests, completion_bytes, on_done)
         for prompt, response in zip(chunk, responses, strict=True):
             yield _row(prompt, response)
@@ -72,7 +72,7 @@ def _row(prompt: Prompt, response: Response) -> dict[str, Any]:
         "digits": prompt.digits,
         "carries": prompt.carries,
         "problem": prompt.problem,
-        "prompt": prompt.text,
+        "prompt": _transcript(prompt.turns) if prompt.turns else prompt.text,
         "answer": prompt.answer,
         "completion": response.completion,
         "extracted": result.extracted,
@@ -80,6 +80,11 @@ def _row(prompt: Prompt, response: Response) -> dict[str, Any]:
         "answer_logprob": round(logprob, 5) if response.logprobs else None,
         "choice_correct": logprob > max(misses) if misses else None,
     }
+
+
+def _transcript(turns: list[str]) -> str:
+    """Unlike the plain prompt, so that `compare` does not take the two for one question."""
+    return "\n".join(f"[{'assistant' if n % 2 else 'user'}] {turn}" for n, turn in enumerate(turns))
 
 
 def write_results(rows: Iterable[dict[str, Any]], path: Path) -> dict[str, float]:

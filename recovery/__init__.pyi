@@ -1,4 +1,5 @@
 from . import numbers as numbers
+from .arms.extension.extend import extend as extend
 from .arms.transplant.swap import transplant as transplant
 from .diagnosis.audit.findings import audit as audit
 from .diagnosis.comparison import diagnose as diagnose

@@ -19,6 +19,9 @@ from data_gen.corpus.sources import exclusions, row_text
 BLOCK_CHARACTERS = 16_000_000
 BLOCK_DOCUMENTS = 50_000
 
+# Fewer characters would also begin other documents.
+_TELLING = 40
+
 _Thing = TypeVar("_Thing")
 
 
@@ -31,6 +34,17 @@ def shuffled(things: Sequence[_Thing], *seed: object) -> list[_Thing]:
 
 def identity(text: str) -> bytes:
     return hashlib.blake2b(text.strip().encode(), digest_size=16).digest()
+
+
+class HeldOut:
+    """Knows the documents behind held-out texts, of which a source's last is cut short."""
+
+    def __init__(self, texts: Sequence[str]) -> None:
+        self._whole = set(map(identity, texts))
+        self._starts = tuple(text.strip() for text in texts if len(text.strip()) >= _TELLING)
+
+    def __contains__(self, document: str) -> bool:
+        return identity(document) in self._whole or document.lstrip().startswith(self._starts)
 
 
 class Bookmark(NamedTuple):

@@ -1,11 +1,15 @@
-"""A setting that names text to train on."""
+"""Text that a setting or a command names: a file, folder or glob of documents."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Sequence
 
+from data_gen.base.files import PathText
 from data_gen.base.references import Reference
-from data_gen.corpus.rows import read_rows
-from data_gen.corpus.settings import Source
-from data_gen.corpus.sources import source_parts
+from data_gen.corpus.rows import open_parts, read_rows
+from data_gen.corpus.settings import Origin
+from data_gen.corpus.sources import blaming
+
+Texts = PathText | Sequence[PathText]
 
 
 class Text(Reference):
@@ -15,5 +19,21 @@ class Text(Reference):
     """
 
     def documents(self) -> Iterator[str]:
-        for row in read_rows(source_parts(Source(path=self, share=1))):
-            yield row.text("text", "Put each document into a field of that name.")
+        return text_documents(self, what=self)
+
+
+def text_paths(text: Texts | None) -> list[str]:
+    return list(map(os.fspath, [text] if isinstance(text, str | os.PathLike) else text or ()))
+
+
+def text_documents(path: str, what: str = "--text") -> Iterator[str]:
+    """A missing file is refused at once, and not when the first document is asked for."""
+    with blaming(what):
+        parts = open_parts(Origin(path=path or None), [], ["text"])
+
+    def documents() -> Iterator[str]:
+        with blaming(what):
+            for row in read_rows(parts, patient=False):
+                yield row.text("text", "Put each document into a field of that name.")
+
+    return documents()

@@ -3,7 +3,7 @@
 import random
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import chain, groupby
 
 from data_gen.base.errors import InputError
 from data_gen.languages import EXAMPLE_END
@@ -78,3 +78,8 @@ class ProblemFile:
 def prompt_text(shots: Sequence[OwnProblem], problem: OwnProblem) -> str:
     worked = (shot.prompt + shot.answer.completion + EXAMPLE_END for shot in shots)
     return "".join(worked) + problem.prompt
+
+
+def prompt_turns(shots: Sequence[OwnProblem], problem: OwnProblem) -> list[str]:
+    worked = [(shot.prompt, shot.answer.completion.lstrip()) for shot in shots]
+    return [*chain(*worked), problem.prompt]

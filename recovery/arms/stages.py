@@ -10,21 +10,25 @@ from pathlib import Path
 from typing import Any
 
 from data_gen.base.files import read_json
-from data_gen.corpus.documents import identity
+from data_gen.corpus.documents import HeldOut
 from data_gen.corpus.ids import tokenize_corpus
 from data_gen.corpus.mixture import build_corpus
 from data_gen.corpus.settings import Screen, Source
 from data_gen.corpus.shards import held_out_documents, read_steps
 from data_gen.corpus.sources import check_enough, check_screen, check_source
+from data_gen.corpus.text import text_documents
 from data_gen.generated_text import generated_documents
 from data_gen.problems import ProblemSettings
 from evals.run_folder.schema import TrainingFacts, write_checked
+from recovery.arms.extension.extend import check_extendable, write_extension
+from recovery.arms.extension.settings import Extension
 from recovery.arms.miniature_tokenizers import train_tokenizers
 from recovery.arms.settings import Miniature, Pretraining
 from recovery.arms.transplant import inputs
 from recovery.arms.transplant.settings import TransplantSettings
 from recovery.compute import ranks
-from recovery.stages.stage import Check, Context, Job, Size, Stage
+from recovery.stages.stage import Check, Context, Given, Job, Size, Stage
+from recovery.tokens.turn_tokens import with_chat_of
 from recovery.tokens.vocabulary import Vocabulary
 from recovery.training.run import WORK
 from recovery.training.settings import Precision, Rounding
@@ -143,6 +147,38 @@ class Tokenize(Stage):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Extend(Stage):
+    tokens: int
+    prune: int
+    text: Source | None
+
+    def checks(self, context: Context) -> Iterator[Check]:
+        yield lambda: check_extendable(self.stand_in(context))
+        if self.text:
+            yield partial(check_source, "extension.text", self.text)
+
+    def stand_in(self, context: Context) -> Vocabulary:
+        return context.vocabulary(self.inputs["tokenizer"])
+
+    def run(self, job: Job) -> None:
+        source = Vocabulary.load(job.inputs["tokenizer"])
+        plan = Extension(tokens=self.tokens, prune=self.prune)
+        write_extension(source, _training_text(job, self.text), plan, job.out / "tokenizer")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChatTokenizer(Stage):
+    """The subject's tokenizer with the base's chat, by which its schedules are counted."""
+
+    def stand_in(self, context: Context) -> Vocabulary:
+        return with_chat_of(*(context.vocabulary(self.inputs[key]) for key in ("own", "new")))
+
+    def run(self, job: Job) -> None:
+        own, new = (Vocabulary.load(job.inputs[key]) for key in ("own", "new"))
+        with_chat_of(own, new).save(job.out / "tokenizer")
+
+
+@dataclass(frozen=True, kw_only=True)
 class Transplant(Stage):
     choices: Mapping[str, Any]
     text: Source | None = None
@@ -150,6 +186,8 @@ class Transplant(Stage):
     models = 1
 
     def checks(self, context: Context) -> Iterator[Check]:
+        if isinstance(model := self.inputs["model"], Given):
+            yield lambda: inputs.check_family(context.path(model), model.name)
         if self.choices["method"] == "focus":
             yield inputs.check_focus_installed
         if self.text:
@@ -165,17 +203,24 @@ class Transplant(Stage):
         plan = TransplantSettings.model_validate({**self.choices, **donor})
         # A killed attempt may have left a draft, so each one works in a folder of its own.
         draft = Path(tempfile.mkdtemp(dir=job.out / WORK)) / "model"
-        swap(job.inputs["model"], job.inputs["tokenizer"], draft, plan, self._focus_text(job))
+        swap(
+            job.inputs["model"],
+            job.inputs["tokenizer"],
+            draft,
+            plan,
+            _training_text(job, self.text),
+        )
         shutil.rmtree(job.out / "model", ignore_errors=True)
         draft.rename(job.out / "model")
 
-    def _focus_text(self, job: Job) -> Iterator[str]:
-        """Never a held-out document, which would flatter the subject's bits per byte."""
-        if self.text is None:
-            yield from (piece.text for step in read_steps(job.inputs["corpus"]) for piece in step)
-            return
-        reserved = set(map(identity, held_out_documents(job.inputs.get("held_out"))))
-        yield from (one for one in inputs.read_text(self.text) if identity(one) not in reserved)
+
+def _training_text(job: Job, text: Source | None) -> Iterator[str]:
+    """Never a held-out document, which would flatter the subject's bits per byte."""
+    if text is None:
+        yield from (piece.text for step in read_steps(job.inputs["corpus"]) for piece in step)
+        return
+    held_out = HeldOut(held_out_documents(job.inputs.get("held_out")))
+    yield from (one for one in text_documents(str(text.path), job.name) if one not in held_out)
 
 
 @dataclass(frozen=True, kw_only=True)

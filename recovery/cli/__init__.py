@@ -12,6 +12,7 @@ from recovery.cli.copy import copy
 from recovery.cli.diagnose import diagnose
 from recovery.cli.doctor import doctor
 from recovery.cli.export import export
+from recovery.cli.extend import extend
 from recovery.cli.numbers import numbers
 from recovery.cli.output import tolerate_narrow_encodings
 from recovery.cli.plan import plan
@@ -39,6 +40,7 @@ app.command()(trim)
 app.command()(report)
 app.command()(export)
 app.command()(audit)
+app.command()(extend)
 app.command()(transplant)
 app.command()(diagnose)
 app.command()(probe)

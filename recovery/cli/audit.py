@@ -1,13 +1,14 @@
 """recovery audit"""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Annotated, Any
 
 import typer
 from rich.console import RenderableType
 from rich.table import Table
 
-from recovery.cli.options import JsonFlag
+from evals.report.phrases import percent
+from recovery.cli.options import JsonFlag, labelled
 from recovery.cli.output import (
     console,
     plain_table,
@@ -23,23 +24,61 @@ def audit(
     original: Annotated[
         str, typer.Argument(metavar="ORIGINAL", help="The model's tokenizer: a path or a hub id.")
     ],
-    new: Annotated[str, typer.Argument(metavar="NEW", help="The tokenizer to swap in.")],
+    new: Annotated[
+        list[str], typer.Argument(metavar="NEW...", help="One or more tokenizers to swap in.")
+    ],
     text: Annotated[
         list[str] | None,
-        typer.Option(metavar="FILE", help="Text, JSONL or Parquet in your language. Repeatable."),
+        typer.Option(metavar="[LABEL=]FILE", help="Text, JSONL or Parquet. Repeatable."),
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Show how two tokenizers differ on numbers and text, and the risks of swapping them."""
+    """Show what each new tokenizer would save, how it differs on numbers, and what it risks."""
     from recovery.diagnosis.audit import findings
 
     with work_prints_to_stderr():
-        found = findings.audit(original, new, text=text)
+        found = findings.audit(original, new, text=labelled(text))
     if as_json:
         print_json(found)
         return
-    for block in _blocks(found):
-        console().print(block)
+    for candidate in found["candidates"]:
+        for block in (*_blocks(candidate), ""):
+            console().print(block)
+    console().print(_choice(found["candidates"]))
+
+
+def _choice(candidates: list[dict[str, Any]]) -> Table:
+    table = plain_table("", *(printable(one["new"]["name"]) for one in candidates))
+
+    def row(label: str, cell: Callable[[dict[str, Any]], str]) -> None:
+        table.add_row(printable(label), *(printable(cell(one)) for one in candidates))
+
+    for key, title in (("saved", "tokens saved"), ("crossing", "cross old boundaries")):
+        for label in candidates[0]["languages"]:
+            shares = (percent(one["languages"][label][key]) for one in candidates)
+            table.add_row(printable(f"{title}: {label}"), *shares)
+    if len(candidates[0]["languages"]) > 1:
+        row("breaks even", _break_even)
+    if candidates[0]["parameters"]:
+        row("parameters", lambda one: f"{one['parameters']['change']:+,}")
+    row("chat", _chat)
+    row("high risks", lambda one: str(sum(risk["severity"] == "high" for risk in one["risks"])))
+    return table
+
+
+def _break_even(found: dict[str, Any]) -> str:
+    mixes = [
+        f"at {m['share']:.1%} {m['gains']}, the rest {m['loses']}" for m in found["break_even"]
+    ]
+    loses = any(one["saved"] < 0 for one in found["languages"].values())
+    return "; ".join(mixes) or ("never" if loses else "no language loses")
+
+
+def _chat(found: dict[str, Any]) -> str:
+    if not (chat := found["chat"]):
+        return "none: a base model"
+    added = f"; adds {' '.join(chat['added_tokens'])}" * bool(chat["added_tokens"])
+    return f"kept; stops at {' '.join(chat['stops'])}{added}"
 
 
 def _blocks(found: dict[str, Any]) -> Iterator[RenderableType]:

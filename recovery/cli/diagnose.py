@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 from rich.table import Table
 
-from recovery.cli.options import ItemsOption, JsonFlag, ProbeRecipeOption, SetOption
+from recovery.cli.options import ItemsOption, JsonFlag, ProbeRecipeOption, SetOption, labelled
 from recovery.cli.output import (
     console,
     plain_table,
@@ -48,7 +48,7 @@ def diagnose(
             recipe=recipe,
             overrides=overrides or (),
             out=out,
-            text=text,
+            text=labelled(text),
         )
     if as_json:
         print_json(found)

@@ -1,36 +1,54 @@
 """`recovery export`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from rich.table import Table
 
 from evals.report.escapes import one_line
 from evals.report.phrases import percent
 from recovery.cli.options import JsonFlag
-from recovery.cli.output import console, plain_table, print_json
+from recovery.cli.output import console, plain_table, print_json, work_prints_to_stderr
 
 
 def export(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A finished run folder.")],
+    folder: Annotated[
+        Path, typer.Argument(metavar="DIR", help="A model folder, or a finished run folder.")
+    ],
     out: Annotated[Path, typer.Option(help="A missing or empty folder for the model.")],
     method: Annotated[str | None, typer.Option(help="Only this method, such as sft.")] = None,
     seed: Annotated[int | None, typer.Option(help="Only this seed, counted from 0.")] = None,
+    gguf: Annotated[
+        bool, typer.Option("--gguf", help="Add model.gguf, for llama.cpp and Ollama.")
+    ] = False,
+    language: Annotated[
+        list[str] | None, typer.Option(metavar="CODE", help="For the card, such as pl. Repeatable.")
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Write a study's best post-trained model as a plain folder with a model card."""
+    """Write a model, or a study's best one, as a portable folder with a model card."""
     from recovery.exports.folder import export as write_export
 
-    found = write_export(folder, out, method=method, seed=seed)
+    with work_prints_to_stderr():
+        found = write_export(
+            folder, out, method=method, seed=seed, gguf=gguf, language=language or ()
+        )
     if as_json:
         print_json(found)
         return
+    if "candidates" in found:
+        console().print(_candidates(found))
+    also = ", and model.gguf is for llama.cpp" * gguf
+    lines = [f"Wrote {out} as {found['model_type']}; its README.md is the model card{also}."]
+    lines += [f"Warning: {warning}" for warning in found["warnings"]]
+    console().print("\n".join(map(one_line, lines)), soft_wrap=True)
+
+
+def _candidates(found: dict[str, Any]) -> Table:
     table = plain_table("Method", "Seed", "Accuracy", "", right=("Seed", "Accuracy"))
     for one in found["candidates"]:
         is_chosen = (one["method"], one["seed"]) == (found["method"], found["seed"])
         marks = ", ".join(["exported"] * is_chosen + ["invalid"] * (not one["valid"]))
         table.add_row(one_line(one["method"]), str(one["seed"]), percent(one["accuracy"]), marks)
-    console().print(table)
-    lines = [f"Wrote {out} as {found['model_type']}; its README.md is the model card."]
-    lines += [f"Warning: {warning}" for warning in found["warnings"]]
-    console().print("\n".join(map(one_line, lines)), soft_wrap=True)
+    return table

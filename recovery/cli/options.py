@@ -1,9 +1,13 @@
 """The arguments and flags that several commands share."""
 
+import glob
+import re
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from data_gen.base.errors import InputError
 
 
 def count(text: str) -> int:
@@ -35,3 +39,17 @@ ItemsOption = Annotated[
 ProbeRecipeOption = Annotated[
     str | None, typer.Option("--recipe", metavar="RECIPE", help="Use this study's probe.")
 ]
+
+
+def labelled(texts: list[str] | None) -> dict[str, str]:
+    """From FILE or LABEL=FILE. A file's own name may hold an equals sign too."""
+    found: dict[str, str] = {}
+    for text in texts or ():
+        match = re.fullmatch(r"([\w -]+)=(.+)", text)
+        is_labelled = match and not glob.glob(text) and not Path(text).exists()  # noqa: PTH207
+        label, path = match.groups() if match and is_labelled else (text, text)
+        if found.setdefault(label, path) != path:
+            raise InputError(
+                f"--text: two files are labelled {label}. Give their folder or a glob."
+            )
+    return found

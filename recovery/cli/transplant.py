@@ -7,7 +7,7 @@ import typer
 
 from data_gen.base.errors import InputError
 from recovery.cli.options import JsonFlag
-from recovery.cli.output import console, print_json
+from recovery.cli.output import console, print_json, printable
 
 _MEANINGS = {
     "copied": "the source has the same bytes",
@@ -68,5 +68,8 @@ def transplant(
         for route, count in summary["routes"].items()
         if count
     ]
+    if chat := summary.get("chat"):
+        added = f" Added: {', '.join(chat['added_tokens'])}." * bool(chat["added_tokens"])
+        lines.append(f"The chat template is kept, and stops at {', '.join(chat['stops'])}.{added}")
     lines += [f"Warning: {warning}" for warning in summary["warnings"]]
-    console().print("\n".join(lines), soft_wrap=True)
+    console().print("\n".join(map(printable, lines)), soft_wrap=True)

@@ -20,7 +20,7 @@ from evals.stats.estimates import item_mean
 from recovery.compute.devices import release_memory
 from recovery.diagnosis.lone_probe import ProbeSections, probe_settings, run_probe
 from recovery.diagnosis.mistakes import KINDS, mistake
-from recovery.diagnosis.text_samples import Texts, read_samples
+from recovery.diagnosis.text_samples import Labelled, read_samples
 from recovery.diagnosis.token_splits import compare_splitting
 from recovery.models import hub
 from recovery.models.context import check_context
@@ -47,7 +47,7 @@ def diagnose(
     recipe: PathText | None = None,
     overrides: Overrides = (),
     out: PathText | None = None,
-    text: Texts | None = None,
+    text: Labelled | None = None,
 ) -> dict[str, Any]:
     """The swapped model's accuracy minus the original's, by kind of prompt and of mistake.
 
@@ -108,7 +108,9 @@ def _splitting(folders: dict[str, Path], settings: ProbeSections) -> list[dict[s
     vocabularies = [Vocabulary.load(folder) for folder in folders.values()]
     prompts = list(probe_prompts(settings.problems, settings.probe))
     for folder, vocabulary in zip(folders.values(), vocabularies, strict=True):
-        encoded = (encode_together(vocabulary, one.text, one.candidates[:1]) for one in prompts)
+        encoded = (
+            encode_together(vocabulary, one.text, one.candidates[:1], one.turns) for one in prompts
+        )
         longest = max(len(ids) for ids, _ in encoded) + settings.probe.completion_bytes
         check_context(folder, longest, f"in {folder}, a probe prompt with its completion")
     # The shots are left out: among their many numbers, some would nearly always differ.

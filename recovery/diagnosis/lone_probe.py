@@ -20,6 +20,8 @@ from recovery.models import hub
 from recovery.posttraining.settings import Posttraining
 from recovery.recipe.loader import Overrides, apply_overrides, read_recipe
 from recovery.recipe.schema import recipe_class
+from recovery.tokens.conversations import reply_form
+from recovery.tokens.vocabulary import Vocabulary
 from recovery.training.settings import Compute
 
 # For bits per byte. Any model has this much context.
@@ -81,6 +83,8 @@ def run_probe(
     for _ in prompts():
         pass
     folder = hub.fetch(os.fspath(model), weights=True)
+    if settings.problems.chat:
+        reply_form(Vocabulary.load(folder))
     compute = settings.compute
     engine = compute.probe_engine
     with writing(path):

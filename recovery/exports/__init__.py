@@ -1,1 +1,1 @@
-"""A study's post-trained subject as a plain model folder. `writing.export` is the way in."""
+"""A model as a folder that needs no code of ours. `folder.export` is the way in."""

@@ -1,24 +1,23 @@
 """The model card. It is a Document like the report, so names and notes stay text."""
 
-import re
 from typing import Any
 
 from evals.report import phrases
 from evals.report.as_markdown import as_markdown
 from evals.report.document import Block, Cautions, Document, Paragraph, Row, Section, Table
+from evals.report.escapes import markdown
 from evals.run_folder.reader import RunFolder
 from evals.run_folder.schema import TrainingFacts
 from recovery.exports.choice import Candidate, Choice
+from recovery.exports.origins import origins
+from recovery.exports.portable import Portable
 
-# How a manifest names a hub model. A local one is named by its hash, so no path is published.
-_PINNED = re.compile(r"([\w.-]+(?:/[\w.-]+)?)@[0-9a-f]{40}", re.ASCII)
+_UNMEASURED = "This folder holds a model as it was given, with no figures on what it can do."
 
 
-def model_card(run: RunFolder, report: dict[str, Any], choice: Choice, *, as_llama: bool) -> str:
-    origins = _origins(run, choice.model)
-    front = ["library_name: transformers", "pipeline_tag: text-generation"]
-    if pinned := _PINNED.fullmatch(origins.get("Starting model", "")):
-        front.append(f'base_model: "{pinned[1]}"')
+def model_card(
+    run: RunFolder, report: dict[str, Any], choice: Choice, usage: list[Paragraph]
+) -> str:
     cautions = report["cautions"]
     is_alone = report["methods"][choice.model.method]["subject_only"]
     treatment = "not post-trained" if is_alone else "post-trained on the same problems"
@@ -38,11 +37,16 @@ def model_card(run: RunFolder, report: dict[str, Any], choice: Choice, *, as_lla
         opening,
         [
             Section("results", "Results", _results(report, choice)),
-            Section("training", "Training", [_training(run, choice.model, origins)]),
-            Section("use", "Use", _use(as_llama)),
+            Section("training", "Training", [_training(run, choice.model)]),
+            Section("use", "Use", [*usage]),
         ],
     )
-    return "\n".join(["---", *front, "---", "", as_markdown(document)])
+    return as_markdown(document)
+
+
+def plain_card(name: str, usage: list[Paragraph]) -> str:
+    paragraphs = [f"# {markdown(name)}", _UNMEASURED, *(markdown(one.text) for one in usage)]
+    return "\n\n".join(paragraphs) + "\n"
 
 
 def selection_warning(best_of: int) -> str:
@@ -112,21 +116,8 @@ def _bits_per_byte(report: dict[str, Any], model: Candidate) -> list[Block]:
     return [Table("Bits per byte on held-out text", ["Model", *languages], rows)] if rows else []
 
 
-def _origins(run: RunFolder, model: Candidate) -> dict[str, str]:
-    """What the user gave, as a pinned hub id or as the hash of its files."""
-    trained = run.training(run.model("after", arm="subject", method=model.method, seed=model.seed))
-    if run.study.recipe.get("arms", {}).get("subject", {}).get("checkpoint"):
-        return {"Starting model": trained.manifest.inputs["model"]}
-    if "transplant" not in run.stages:
-        return {}
-    manifest = run.stages["transplant"].manifest
-    labels = {"model": "Starting model", "tokenizer": "Tokenizer", "donor": "Donor"}
-    found = {label: manifest.inputs[key] for key, label in labels.items() if key in manifest.inputs}
-    return found | {"Transplant": manifest.settings["choices"]["method"]}
-
-
-def _training(run: RunFolder, model: Candidate, origins: dict[str, str]) -> Table:
-    rows: list[Row] = [[label, value] for label, value in origins.items()]
+def _training(run: RunFolder, model: Candidate) -> Table:
+    rows: list[Row] = [[label, value] for label, value in origins(run, model).items()]
     trained = {
         "Continued pretraining": run.model("before", arm="subject"),
         "Post-training": run.model("after", arm="subject", method=model.method, seed=model.seed),
@@ -139,17 +130,24 @@ def _training(run: RunFolder, model: Candidate, origins: dict[str, str]) -> Tabl
     return Table("", ["Part", "Is"], rows, "A local input is named by its hash.", words=2)
 
 
-def _use(as_llama: bool) -> list[Block]:
+def use(portable: Portable, *, gguf: bool) -> list[Paragraph]:
+    vocabulary = portable.vocabulary
+    versions = "4.57 and 5" if portable.suits_version_4 else "5"
+    kind = "It continues text, and has no chat template."
+    if vocabulary.chat:
+        stops = phrases.listed(map(vocabulary.backend.id_to_token, vocabulary.chat.stops))
+        kind = f"Ask it through its chat template. It stops at {stops}."
     texts = [
-        "It loads with AutoModelForCausalLM and AutoTokenizer of transformers 5, without remote "
-        "code. It continues text, and has no chat template. In training, text that spelled a "
-        "special token was ordinary text; for that, pass split_special_tokens=True.",
-        "The licences of the starting model and of the tokenizer apply to it.",
+        f"It loads with AutoModelForCausalLM and AutoTokenizer of transformers {versions}, without "
+        f"remote code. {kind} In training, text that spelled a special token was ordinary text; "
+        "for that, pass split_special_tokens=True."
     ]
-    if as_llama:
-        texts.insert(
-            1,
+    if portable.as_llama:
+        texts.append(
             "It was trained as Qwen2 and is stored as the Llama that computes the same function, "
-            "because beside a Qwen2 config AutoTokenizer would change this tokenizer's ids.",
+            "because beside a Qwen2 config AutoTokenizer would change this tokenizer's ids."
         )
+    if gguf:
+        texts.append("model.gguf is the same model, unquantized, for llama.cpp and Ollama.")
+    texts.append("The licences of the starting model and of the tokenizer apply to it.")
     return [Paragraph(text) for text in texts]

@@ -1,21 +1,28 @@
-"""The export: a finished run folder in, a plain model folder with its card out."""
+"""The export: a model or a finished run folder in, a portable folder with its card out."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from data_gen.base.destinations import all_or_nothing, check_free
-from data_gen.base.errors import InputError
-from data_gen.base.files import PathText, user_path, write_atomically
+from data_gen.base.errors import InputError, missing_extra
+from data_gen.base.files import PathText, user_path
 from data_gen.base.hashing import hash_file
 from evals.report.content import gather
+from evals.report.document import Paragraph
 from evals.run_folder.reader import FinishedStage, read_run_folder
-from recovery.exports.card import model_card, selection_warning
+from recovery.exports.card import model_card, plain_card, selection_warning, use
 from recovery.exports.choice import choose
+from recovery.exports.origins import language_codes, study_lineage
 from recovery.exports.portable import write_portable
 from recovery.models import contents, files
+from recovery.models.lineage import Lineage, read_lineage
 
 _PROMPTS_CHECKED = 1000
+_NO_LICENCE = "The source's licence was not found. Add it to README.md before you publish."
 
 
 def export(
@@ -24,30 +31,89 @@ def export(
     *,
     method: str | None = None,
     seed: int | None = None,
+    gguf: bool = False,
+    language: str | Sequence[str] = (),
 ) -> dict[str, Any]:
-    """Write the run's best post-trained subject to `out`, and say which one that is.
+    """Write a model folder, or a run's best post-trained subject, to `out`, and say what that is.
 
-    `method` and `seed` narrow the choice. `out` must be missing or empty; a failure leaves it so.
+    `method` and `seed` narrow a run's choice. `gguf` adds model.gguf. `language` gives the card
+    codes such as "pl". `out` must be missing or empty; a failure leaves it so.
     """
-    run, out = read_run_folder(user_path(folder)), user_path(out)
+    folder, out, languages = user_path(folder), user_path(out), language_codes(language)
+    if gguf and find_spec("gguf") is None:
+        raise missing_extra("--gguf needs the package gguf", "gguf")
+    if not (folder / files.CONFIG).is_file():
+        return _export_best(folder, out, method, seed, gguf, languages)
+    if (method, seed) != (None, None):
+        raise InputError(
+            f"{folder} holds one model, so --method and --seed have nothing to choose."
+        )
+    check_free(out)
+    contents.check_model(folder)
+    contents.check_tensors(folder)
+    lineage = read_lineage(folder).in_languages(languages)
+    return write_export(folder, out, lineage, partial(plain_card, out.resolve().name), gguf=gguf)
+
+
+def write_export(
+    model: Path,
+    out: Path,
+    lineage: Lineage,
+    card: Callable[[list[Paragraph]], str],
+    *,
+    gguf: bool,
+    texts: Sequence[str] = (),
+) -> dict[str, Any]:
+    """`card` takes the paragraphs on use. The ids of `texts` are checked in the new folder."""
+    if gguf:
+        from recovery.exports.gguf.file import Gguf
+
+        converter = Gguf(model)
+    warnings = [] if lineage.licence or lineage.licence_files else [_NO_LICENCE]
+    with all_or_nothing(out, last=files.CONFIG) as draft:
+        portable = write_portable(model, draft, texts)
+        if gguf:
+            warnings += converter.write(draft, out.resolve().name, lineage)
+        front = {"library_name": "transformers", "pipeline_tag": "text-generation"}
+        lineage.write(draft, card(use(portable, gguf=gguf)), front)
+    if not portable.suits_version_4:
+        warnings.append("transformers 4 may misread this model's config.json. Use version 5.")
+    return {
+        "model_type": portable.model_type,
+        "chat": bool(portable.vocabulary.chat),
+        "gguf": gguf,
+        "warnings": warnings,
+    }
+
+
+def _export_best(
+    folder: Path, out: Path, method: str | None, seed: int | None, gguf: bool, languages: list[str]
+) -> dict[str, Any]:
+    run = read_run_folder(folder)
     check_free(out)
     # What report.json holds, made afresh: the file may be missing, or older than the study.
     report = gather(run)
     choice = choose(report, method, seed)
     entry = run.model("after", arm="subject", method=choice.model.method, seed=choice.model.seed)
-    model = _unchanged_model(run.training(entry))
-    prompts = run.results(entry).levels("prompt")[:_PROMPTS_CHECKED]
-    with all_or_nothing(out, last=files.CONFIG) as draft:
-        model_type = write_portable(model, draft, prompts)
-        as_llama = model_type != files.read_config(model / files.CONFIG)["model_type"]
-        write_atomically(draft / "README.md", model_card(run, report, choice, as_llama=as_llama))
+    written = write_export(
+        _unchanged_model(run.training(entry)),
+        out,
+        study_lineage(run, choice.model).in_languages(languages),
+        partial(model_card, run, report, choice),
+        gguf=gguf,
+        texts=run.results(entry).levels("prompt")[:_PROMPTS_CHECKED],
+    )
     warnings = [selection_warning(choice.best_of)] if choice.best_of > 1 else []
+    warnings += report["methods"][choice.model.method]["faults"]
+    # A miniature has no source.
+    waived = _NO_LICENCE if run.study.recipe.get("miniature") else None
+    warnings += [one for one in written["warnings"] if one != waived]
     return {
         **asdict(choice.model),
         "best_of": choice.best_of,
         "candidates": [asdict(candidate) for candidate in choice.candidates],
-        "model_type": model_type,
-        "warnings": warnings + report["methods"][choice.model.method]["faults"],
+        **written,
+        "warnings": warnings,
     }
 
 

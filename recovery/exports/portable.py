@@ -1,73 +1,107 @@
-"""A stage's model, copied into a folder that needs no code of ours.
+"""A model, copied into a folder that needs no code of ours.
 
 Beside a Qwen2 config, AutoTokenizer applies Qwen's rules to any tokenizer. Qwen2 is Llama with a
 bias on three of attention's four projections, so it is written as Llama with a fourth bias of zero.
 """
 
+import copy
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors import safe_open
+from transformers import AutoConfig
 
 from data_gen.base.errors import InputError
-from data_gen.base.files import write_atomically
+from recovery.exports.older_config import for_both_versions
 from recovery.models import files
-from recovery.models.families import family_of
+from recovery.models.families import FAMILIES, family_of
 from recovery.models.shards import copy_shard, write_index
-from recovery.tokens.special_tokens import write_roles
 from recovery.tokens.vocabulary import Vocabulary
-from recovery.tokens.writer import check_reload
+from recovery.tokens.writer import (
+    PORTABLE_CLASS,
+    check_reload,
+    insist_on_class,
+    keeps_class,
+    write_tokenizer,
+)
 
+_DROPPED = ("auto_map", "_name_or_path", "tokenizer_class")
 _QWEN2_ONLY = ("use_sliding_window", "sliding_window", "max_window_layers", "layer_types")
 
 
-def write_portable(model: Path, out: Path, texts: Sequence[str]) -> str:
-    """Write the model, check its ids on `texts` too, and return its model_type."""
+@dataclass(frozen=True)
+class Portable:
+    model_type: str
+    as_llama: bool
+    # Whether transformers 4.57 is known to read it as 5 does.
+    suits_version_4: bool
+    vocabulary: Vocabulary
+
+
+def write_portable(model: Path, out: Path, texts: Sequence[str]) -> Portable:
+    """Write the model, and check its ids on `texts` too."""
     config = files.read_config(model / files.CONFIG)
-    converts = family_of(config["model_type"]).exports_as_llama
-    if converts:
-        config = _as_llama(config, model)
+    as_llama = family_of(config["model_type"]).exports_as_llama and not _has_window(config)
+    if as_llama:
+        config = _as_llama(config)
+    older = for_both_versions(config)
+    configs = {
+        files.CONFIG: older or config,
+        files.GENERATION_CONFIG: files.read_config(model / files.GENERATION_CONFIG),
+    }
+    for name, content in configs.items():
+        kept = {key: value for key, value in content.items() if key not in _DROPPED}
+        files.write_config(out / name, kept)
+    vocabulary = Vocabulary.load(model)
+    _write_tokenizer(vocabulary, out, texts)
     shards, total_bytes = files.tensor_shards(model), 0
     for shard in files.weight_shards(model):
-        biases = _zero_biases(shard) if converts else {}
+        biases = _zero_biases(shard) if as_llama else {}
         total_bytes += copy_shard(shard, out / shard.name, biases)
         shards |= dict.fromkeys(biases, shard)
     write_index(out, shards, total_bytes)
-    configs = {
-        files.CONFIG: config,
-        files.GENERATION_CONFIG: files.read_config(model / files.GENERATION_CONFIG),
-        files.TOKENIZER_CONFIG: files.read_config(model / files.TOKENIZER_CONFIG),
-    }
-    for name, content in configs.items():
-        kept = {k: v for k, v in content.items() if k not in ("auto_map", "_name_or_path")}
-        files.write_config(out / name, kept)
-    vocabulary = Vocabulary.load(model)
-    write_atomically(out / files.TOKENIZER, vocabulary.backend.to_str())
-    write_roles(vocabulary.roles, out)
+    kind = config["model_type"]
+    return Portable(kind, as_llama, bool(older) and kind in FAMILIES, vocabulary)
+
+
+def _write_tokenizer(vocabulary: Vocabulary, out: Path, texts: Sequence[str]) -> None:
+    parts = vocabulary.backend, vocabulary.roles, vocabulary.chat, out
+    write_tokenizer(*parts, PORTABLE_CLASS)
+    if not keeps_class(out):
+        insist_on_class(out, PORTABLE_CLASS)
     try:
-        check_reload(vocabulary.backend, vocabulary.roles, out, texts)
+        check_reload(*parts, texts)
     except RuntimeError as error:
         raise InputError(
-            f"Nothing was exported, because plain AutoTokenizer would change the ids of this "
-            f"{config['model_type']} model. Use {model} as it is. {error}"
+            "Nothing was exported, because plain AutoTokenizer would change this model's ids. "
+            f"Use {vocabulary.origin} as it is. {error}"
         ) from None
-    return str(config["model_type"])
 
 
-def _as_llama(config: dict[str, Any], model: Path) -> dict[str, Any]:
-    if "sliding_attention" in (config.get("layer_types") or ()):
-        raise InputError(
-            "This Qwen2 model has sliding-window attention, so it cannot be written as Llama. "
-            f"Use {model} as it is."
-        )
-    return {key: value for key, value in config.items() if key not in _QWEN2_ONLY} | {
-        "model_type": "llama",
-        "architectures": ["LlamaForCausalLM"],
-        "attention_bias": True,
-        "mlp_bias": False,
+def _has_window(config: dict[str, Any]) -> bool:
+    """Llama has none."""
+    return "sliding_attention" in AutoConfig.for_model(**copy.deepcopy(config)).layer_types
+
+
+def _as_llama(config: dict[str, Any]) -> dict[str, Any]:
+    # The two classes differ in some defaults.
+    read = AutoConfig.for_model(**copy.deepcopy(config))
+    explicit = {
+        key: getattr(read, key) for key in ("max_position_embeddings", "num_key_value_heads")
     }
+    return (
+        explicit
+        | {key: value for key, value in config.items() if key not in _QWEN2_ONLY}
+        | {
+            "model_type": "llama",
+            "architectures": ["LlamaForCausalLM"],
+            "attention_bias": True,
+            "mlp_bias": False,
+        }
+    )
 
 
 def _zero_biases(shard: Path) -> dict[str, torch.Tensor]:

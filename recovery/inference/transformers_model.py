@@ -42,14 +42,14 @@ class TransformersModel:
         self, requests: Sequence[Request], completion_bytes: int, on_done: Callable[[Request], None]
     ) -> list[Response]:
         encoded = [
-            Encoded(*encode_together(self.vocabulary, one.prompt, one.candidates))
+            Encoded(*encode_together(self.vocabulary, one.prompt, one.candidates, one.turns))
             for one in requests
         ]
         longest = max(len(one.prompt) for one in encoded) + completion_bytes
         check_context(self.folder, longest, "the longest probe prompt with its completion")
         end_of = partial(ending, self.vocabulary, limit=completion_bytes)
         # A token that does not end the completion has at least one byte.
-        rules = Rules(self.line_ends, end_of, most_tokens=completion_bytes)
+        rules = Rules(self._ends(requests), end_of, most_tokens=completion_bytes)
         answer_all = answer_together if takes_packing(self.model) else answer_each
         responses: dict[int, Response] = {}
         with reusing_memory(self.device.type):
@@ -59,6 +59,11 @@ class TransformersModel:
                 responses[number] = Response(*end, answer.logprobs)
                 on_done(requests[number])
         return [responses[number] for number in range(len(requests))]
+
+    def _ends(self, requests: Sequence[Request]) -> list[int]:
+        """What may follow a whole answer."""
+        chat = self.vocabulary.chat if requests[0].turns else None
+        return [*self.line_ends, *(chat.stops if chat else ())]
 
     @torch.inference_mode()
     def bits_per_byte(self, documents: Sequence[str], sequence_length: int) -> float:

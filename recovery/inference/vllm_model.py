@@ -13,7 +13,7 @@ from recovery.inference.draws import Draw
 from recovery.inference.transformers_model import TransformersModel
 from recovery.inference.vllm_engine import LocalEngine
 from recovery.models.context import check_context
-from recovery.tokens.answers import stop_ids
+from recovery.tokens.answers import encode_together, stop_ids
 from recovery.training.settings import Precision
 
 
@@ -37,7 +37,9 @@ class VllmModel:
     def respond(
         self, requests: Sequence[Request], completion_bytes: int, on_done: Callable[[Request], None]
     ) -> list[Response]:
-        prompts = [self.vocabulary.encode(request.prompt) for request in requests]
+        prompts = [
+            encode_together(self.vocabulary, one.prompt, (), one.turns)[0] for one in requests
+        ]
         longest = max(map(len, prompts)) + completion_bytes
         check_context(self.folder, longest, "the longest probe prompt with its completion")
         endings = self._decode(prompts, completion_bytes)

@@ -9,9 +9,11 @@ from typing import Any
 from data_gen.base.errors import InputError
 from data_gen.base.files import PathText
 from recovery.models import files
-from recovery.models.families import FAMILIES, Skeleton
+from recovery.models.families import FAMILIES
+from recovery.models.skeleton import Skeleton
 
 _ADAPTER = "adapter_config.json"
+_CAUSAL = ("ForCausalLM", "LMHeadModel", "WithLMHead")
 SETTINGS = (files.CONFIG, files.GENERATION_CONFIG, files.TOKENIZER_CONFIG, files.SPECIAL_TOKENS)
 OLDER_TOKENIZER = (*files.VOCAB_AND_MERGES, files.ADDED_TOKENS)
 SAFETENSORS_REMEDY = (
@@ -34,15 +36,24 @@ def check_model(folder: PathText) -> None:
 
 
 def check_tensors(folder: Path) -> None:
-    """After `check_model`. A family that is not listed may store its tensors under other names."""
+    """After `check_model`. Quantized weights are packed, and cannot be counted."""
     config = files.read_config(folder / files.CONFIG)
-    if config["model_type"] in FAMILIES and (
-        missing := Skeleton(config).missing(set(files.tensor_shards(folder)))
+    if not config.get("quantization_config") and (
+        missing := Skeleton(config).missing(files.tensor_shapes(folder))
     ):
         raise InputError(
             f"{folder} lacks weights that its config.json calls for, first {missing[0]}. "
             "Fetch or save the whole model again."
         )
+
+
+def check_trainable(folder: Path, name: PathText) -> None:
+    """From its config alone."""
+    config = check_config(folder, str(name))
+    if config["model_type"] not in FAMILIES and (
+        obstacle := next(Skeleton(config).training_obstacles(), None)
+    ):
+        raise InputError(f"{name} cannot be trained here, because {obstacle}.")
 
 
 def model_files(folder: PathText, *, weights: bool) -> list[Path]:
@@ -79,6 +90,13 @@ def tokenizer_files(path: Path) -> list[Path]:
     )
 
 
+def template_files(path: Path) -> list[Path]:
+    """They affect only a chat model, so `model_files` leaves them out."""
+    folder = path.parent if path.name == files.TOKENIZER else path
+    more = sorted((folder / files.MORE_CHAT_TEMPLATES).glob("*.jinja"))
+    return [one for one in (folder / files.CHAT_TEMPLATE, *more) if one.is_file()]
+
+
 def check_config(folder: Path, name: str) -> dict[str, Any]:
     config = files.read_config(folder / files.CONFIG)
     if not config and (folder / _ADAPTER).is_file():
@@ -97,8 +115,9 @@ def check_config(folder: Path, name: str) -> dict[str, Any]:
     if not isinstance(kind, str):
         raise InputError(f"{name} has no config.json with a model_type, so it is not a model.")
     classes = config.get("architectures") or []
-    if classes and not any(str(c).endswith(("ForCausalLM", "LMHeadModel")) for c in classes):
-        raise InputError(f"{name} is a {classes[0]}. Give a causal language model.")
+    if classes and not any(str(c).endswith(_CAUSAL) for c in classes):
+        part = ", such as its text model saved alone" * ("text_config" in config)
+        raise InputError(f"{name} is a {classes[0]}. Give a causal language model{part}.")
     own_code = "AutoModelForCausalLM" in (config.get("auto_map") or {})
     # A listed family is known to be causal and built in, which spares the import of transformers.
     if kind in FAMILIES and not own_code:

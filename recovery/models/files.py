@@ -13,6 +13,9 @@ CONFIG = "config.json"
 GENERATION_CONFIG = "generation_config.json"
 TOKENIZER = "tokenizer.json"
 TOKENIZER_CONFIG = "tokenizer_config.json"
+CHAT_TEMPLATE = "chat_template.jinja"
+MORE_CHAT_TEMPLATES = "additional_chat_templates"
+CARD = "README.md"
 SPECIAL_TOKENS = "special_tokens_map.json"
 ADDED_TOKENS = "added_tokens.json"
 SENTENCEPIECE = "tokenizer.model"
@@ -74,3 +77,12 @@ def tensor_shards(folder: Path) -> dict[str, Path]:
             if name not in found:
                 raise InputError(f"{folder / shard_name} lacks the tensor {name}. Fetch it again.")
     return found
+
+
+def tensor_shapes(folder: Path) -> dict[str, tuple[int, ...]]:
+    shapes = {}
+    for shard in weight_shards(folder):
+        with safe_open(shard, framework="numpy") as tensors:
+            names = tensors.keys()
+            shapes |= {name: tuple(tensors.get_slice(name).get_shape()) for name in names}
+    return shapes

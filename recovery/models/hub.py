@@ -1,6 +1,7 @@
 """From a folder or a hub id to a checked folder on disk.
 
-Only configs, tokenizer files and safetensors are downloaded: never pickles, and never code.
+Only configs, tokenizer files, the card, licences and safetensors are downloaded: never pickles,
+and never code.
 Messages never quote the hub client's errors, which may hold a token or a proxy's password.
 """
 
@@ -25,6 +26,7 @@ from recovery.models.contents import (
     tokenizer_files,
 )
 
+LICENCES = ("LICEN[SC]E*", "NOTICE*", "USE_POLICY*")
 _TIMEOUT_SECONDS = 10
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 
@@ -86,6 +88,9 @@ def _snapshot(name: str, revision: str, *, weights: bool) -> Path:
 
     index = [files.WEIGHTS_INDEX] if weights else []
     folder = download(*SETTINGS, files.TOKENIZER, *index)
+    # A cache that an earlier release filled lacks these, and must still serve without the hub.
+    if not hub_failure:
+        download(files.CHAT_TEMPLATE, f"{files.MORE_CHAT_TEMPLATES}/*.jinja", files.CARD, *LICENCES)
     if not (folder / files.TOKENIZER).is_file():
         download(*OLDER_TOKENIZER, files.SENTENCEPIECE)
     if not weights:

@@ -30,3 +30,15 @@ def copy_shard(shard: Path, out: Path, tables: dict[str, torch.Tensor]) -> int:
     except SafetensorError as error:
         raise OSError(errno.EIO, str(error)) from None
     return sum(tensor.nbytes for tensor in tensors.values())
+
+
+def stored_type(folder: Path) -> torch.dtype:
+    """That of the matrices, or fp32 where they differ. config.json may name another."""
+    found = set()
+    for shard in files.weight_shards(folder):
+        with safe_open(shard, "pt") as file:
+            names = file.keys()
+            slices = map(file.get_slice, names)
+            found |= {one.get_dtype() for one in slices if len(one.get_shape()) == 2}
+    halves = {frozenset({"BF16"}): torch.bfloat16, frozenset({"F16"}): torch.float16}
+    return halves.get(frozenset(found), torch.float32)

@@ -48,6 +48,10 @@ class Exploratory(Optimiser):
     def named(self, name: str, problems: ProblemSettings) -> dict[str, Method]:
         if problems.file:
             raise ValueError("exploratory methods need the generated problems; drop problems.file")
+        if problems.chat:
+            raise ValueError(
+                "exploratory methods cannot ask through a template; drop problems.chat"
+            )
         shared = self.model_dump(exclude={"methods", "learning_rate"})
         shared |= {"learning_rates": self.learning_rates or (self.learning_rate,), "stem_share": 0}
         return {one: Graft(encoding=one, problems=problems, **shared) for one in self.methods}

@@ -1,6 +1,7 @@
 """Attention over a `Packing`, plugged into transformers. Other inputs get plain SDPA."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
 from recovery.models.families import family_of
+from recovery.packing.head import capped
 from recovery.packing.layout import Packing, Stack, as_tensor
 
 _NAME = "recovery_packed"
@@ -39,9 +41,49 @@ def _keep_scored(backbone: Any, arguments: Any, named: dict[str, Any], output: A
 def _attend(
     layer: Any, *tensors: Any, packing: Packing | None = None, **options: Any
 ) -> tuple[torch.Tensor, None]:
-    if packing is None:
+    if packing is not None:
+        return _attend_packed(layer, packing, options, *tensors[:3]), None
+    if not options.get("softcap"):
         return sdpa_attention_forward(layer, *tensors, **options)
-    return _attend_packed(layer, packing, options, *tensors[:3]), None
+    query, key, value, visible = tensors
+    mask = None if visible is None else _as_bias(visible, query)
+    is_causal = mask is None and query.shape[2] > 1
+    mixed = _kernel(options)(query, key, value, mask, is_causal=is_causal, enable_gqa=True)
+    return mixed.transpose(1, 2).contiguous(), None
+
+
+def _kernel(options: dict[str, Any]) -> Any:
+    shared = {"scale": options.get("scaling"), "dropout_p": options.get("dropout", 0.0)}
+    if cap := options.get("softcap"):
+        return partial(_capped_attention, cap=cap, **shared)
+    return partial(scaled_dot_product_attention, **shared)
+
+
+def _capped_attention(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    mask: torch.Tensor | None = None,
+    *,
+    cap: float,
+    scale: float,
+    dropout_p: float,
+    is_causal: bool = False,
+    enable_gqa: bool = False,
+) -> torch.Tensor:
+    """Gemma 2 bounds its scores, which SDPA cannot."""
+    if enable_gqa:
+        key, value = (t.repeat_interleave(query.shape[1] // t.shape[1], 1) for t in (key, value))
+    scores = capped(query @ key.mT * scale, cap)
+    if is_causal:
+        mask = _as_bias(scores.new_ones(scores.shape[2:], dtype=torch.bool).tril(), scores)
+    weights = (scores if mask is None else scores + mask).softmax(-1, dtype=torch.float32)
+    return torch.nn.functional.dropout(weights.to(value.dtype), dropout_p) @ value
+
+
+def _as_bias(visible: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
+    # Not minus infinity, which some kernels turn into NaN.
+    return like.new_zeros(visible.shape).masked_fill_(~visible, torch.finfo(like.dtype).min / 2)
 
 
 @dataclass(frozen=True)
@@ -74,19 +116,18 @@ def _attend_packed(
         plans = [_plan(stack, packing, groups, window, query) for stack in stacks]
         packing.prepared[window] = plans, places.to(query.device)
     plans, places = packing.prepared[window]
-    shared = {"scale": options.get("scaling"), "dropout_p": options.get("dropout", 0.0)}
-    outputs = []
+    attend, outputs = _kernel(options), []
     for plan in plans:
         q, k, v = (
             tensor.index_select(0, index).unflatten(0, (plan.rows, -1)).transpose(1, 2)
             for tensor, index in ((query, plan.queries), (key, plan.keys), (value, plan.keys))
         )
         if plan.mask is None:
-            mixed = scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True, **shared)
+            mixed = attend(q, k, v, is_causal=True, enable_gqa=True)
         else:
             # Heads that share keys become more queries, since masked kernels cannot share them.
             q = q.reshape(plan.rows, heads // groups, -1, width)
-            mixed = scaled_dot_product_attention(q, k, v, plan.mask, **shared)
+            mixed = attend(q, k, v, plan.mask)
             mixed = mixed.reshape(plan.rows, heads, -1, width)
         outputs.append(mixed.transpose(1, 2).flatten(0, 1))
     return (outputs[0] if len(outputs) == 1 else torch.cat(outputs)).index_select(0, places)[None]
@@ -103,8 +144,6 @@ def _plan(
         visible = visible & (gaps < window)
         visible[..., 0] |= ~visible.any(-1)
     if visible is not None:
-        hidden = ~visible.to(like.device).repeat(1, groups, 1)[:, None]
-        # Not minus infinity, which some kernels turn into NaN.
-        mask = like.new_zeros(hidden.shape).masked_fill_(hidden, torch.finfo(like.dtype).min / 2)
+        mask = _as_bias(visible.to(like.device).repeat(1, groups, 1)[:, None], like)
     queries, keys = (index.flatten().to(like.device) for index in (stack.queries, stack.keys))
     return _Plan(len(stack.queries), queries, keys, mask)

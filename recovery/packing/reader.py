@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from recovery.packing.head import head_logits
 from recovery.packing.layout import Memory, as_tensor
 from recovery.packing.tree import Path, TokenTree
 
@@ -18,7 +19,7 @@ class Reader:
 
     def __init__(self, model: Any, tree: TokenTree) -> None:
         self.tree = tree
-        self.backbone, self.head = model.base_model, model.get_output_embeddings()
+        self.model, self.backbone = model, model.base_model
         self.device = model.device
         self.rows_at_once = max(1, _MOST_LOGITS[self.device.type] // model.config.vocab_size)
         self.memory = Memory(room=len(tree) + len(tree) // 8)
@@ -30,7 +31,7 @@ class Reader:
             self.hidden = self.memory.write("hidden", packing.first, hidden)
         for start in range(0, len(nodes), self.rows_at_once):
             some = nodes[start : start + self.rows_at_once]
-            yield some, self.head(self.hidden[as_tensor(some, self.device)]).float()
+            yield some, head_logits(self.model, self.hidden[as_tensor(some, self.device)])
 
     def write_on(
         self,

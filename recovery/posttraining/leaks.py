@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from data_gen.base.errors import InputError
-from data_gen.corpus.documents import identity
+from data_gen.corpus.documents import HeldOut
 from data_gen.corpus.overlap import Overlap
 from data_gen.corpus.settings import Screen, Source
 from data_gen.corpus.shards import held_out_documents
@@ -34,7 +34,7 @@ class Leaks(Stage):
 
     def run(self, job: Job) -> None:
         overlap = Overlap(screen_texts(self.screen)) if self.screen else None
-        held_out = set(map(identity, held_out_documents(job.inputs.get("held_out"))))
+        held_out = HeldOut(held_out_documents(job.inputs.get("held_out")))
         # By their number of words.
         questions = defaultdict(set)
         for path in (job.inputs[key] for key in job.inputs if key != "held_out"):
@@ -46,7 +46,7 @@ class Leaks(Stage):
                 words = _words(document)
                 runs = (words[at : at + n] for n in questions for at in range(len(words) - n + 1))
                 faults = {
-                    "is held out for bits per byte": identity(document) in held_out,
+                    "is held out for bits per byte": document in held_out,
                     "overlaps the screened texts": overlap and overlap.found_in(document),
                     "holds a question of the probe": any(
                         run in questions[len(run)] for run in runs

@@ -11,6 +11,7 @@ from data_gen.base.errors import InputError
 from data_gen.examples import Example
 from data_gen.languages import EXAMPLE_END
 from recovery.tokens.answers import encode_together
+from recovery.tokens.conversations import reply_form
 from recovery.tokens.vocabulary import Vocabulary
 
 RolloutLimit = Literal["longest", "own"]
@@ -99,9 +100,10 @@ class Cost:
 
 
 def encode_example(example: Example, vocabulary: Vocabulary) -> tuple[list[int], list[int]]:
-    completion = example.completion + EXAMPLE_END
-    prompt_ids, (answer_ids,) = encode_together(vocabulary, example.prompt, [completion])
-    return prompt_ids, answer_ids
+    turns = example.turns
+    completion = example.completion + ("" if turns else EXAMPLE_END)
+    prompt_ids, (answer_ids,) = encode_together(vocabulary, example.prompt, [completion], turns)
+    return prompt_ids, answer_ids + ([reply_form(vocabulary).end] if turns else [])
 
 
 @dataclass(frozen=True)
@@ -130,6 +132,8 @@ class Schedule:
         saved = asdict(self)
         for example in (example for step in saved["steps"] for example in step):
             del example["stratum"]
+            if not example["turns"]:
+                del example["turns"]
         saved["rollouts"] = self.rollouts and self.rollouts.saved()
         (folder / "schedule.json").write_text(json.dumps(saved), encoding="utf-8")
 

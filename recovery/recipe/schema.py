@@ -7,12 +7,13 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, create_model, model_validator
 
 from data_gen.base.errors import InputError
-from data_gen.base.settings import Count, RunName, Settings
+from data_gen.base.settings import Count, RunName, Settings, later_key
 from data_gen.corpus.settings import Screen, Source
 from data_gen.items import ProbeSettings
 from data_gen.problems import ProblemSettings
 from evals.arms import ARMS
 from evals.stats.settings import AnalysisSettings
+from recovery.arms.extension.settings import Extension
 from recovery.arms.settings import Miniature, Pretraining
 from recovery.arms.transplant.settings import TransplantSettings
 from recovery.posttraining.method import Method
@@ -54,6 +55,7 @@ class Recipe(Settings):
     seed: int = Field(0, ge=0)
     base: str | None = Field(None, min_length=1)
     tokenizer: str | None = Field(None, min_length=1)
+    extension: Extension | None = later_key(None)
     miniature: Miniature | None = None
     arms: Arms = Arms()
     transplant: TransplantSettings = TransplantSettings()
@@ -132,18 +134,29 @@ class Recipe(Settings):
             raise ValueError(
                 "miniature makes its own base and tokenizer; set miniature to null to use yours"
             )
+        if self.miniature and (self.extension or self.problems.chat):
+            raise ValueError("the miniature has no chat template, and makes its own new tokenizer")
+        if self.extension and (self.tokenizer or not self.base):
+            raise ValueError(
+                "extension grows the tokenizer of base; set base, and tokenizer to null"
+            )
         if len(self.given_arms) == 1:
             raise ValueError(
                 "give a checkpoint for both arms or for neither: an arm that is built here "
                 "would not be matched to one that was trained elsewhere"
             )
         builds = not self.given_arms or self.rescue
-        if builds and not self.miniature and not (self.base and self.tokenizer):
+        if builds and not self.miniature and not (self.base and (self.tokenizer or self.extension)):
             raise ValueError("base and tokenizer are both needed to build the transplant")
+        if self.extension and not builds:
+            raise ValueError("both arms are given, so nothing would use extension; set it to null")
         pretrains = (not self.given_arms and self.pretraining.steps) or self.rescue
         if pretrains and not self.corpus.sources:
             raise ValueError("corpus.sources is empty, so there is no text to pretrain on")
-        has_text = self.transplant.text or (not self.given_arms and self.pretraining.steps)
+        has_corpus = not self.given_arms and self.pretraining.steps
+        if self.extension and not (self.extension.text or has_corpus):
+            raise ValueError("no arm is pretrained here, so extension has no text; set its text")
+        has_text = self.transplant.text or has_corpus
         if builds and self.transplant.method == "focus" and not has_text:
             raise ValueError("no arm is pretrained here, so focus has no text; set transplant.text")
         for name in self.posttraining.methods:

@@ -36,7 +36,8 @@ class Prompts(Stage):
             context.arm_vocabularies()["subject"],
             list(islice(self._prompts(), SAMPLE)),
         )
-        mean = sum(len(vocabulary.encode(prompt.text)) for prompt in sample) / len(sample)
+        encoded = (encode_together(vocabulary, one.text, (), one.turns)[0] for one in sample)
+        mean = sum(map(len, encoded)) / len(sample)
         return Size(tokens=round(mean * self.probe.items * len({one.format for one in sample})))
 
     def checks(self, context: Context) -> Iterator[Check]:
@@ -49,7 +50,7 @@ class Prompts(Stage):
         for prompt in islice(self._prompts(), SAMPLE):
             for vocabulary in vocabularies:
                 vocabulary.check_writes(prompt.text + prompt.candidates[0])
-                ids, _ = encode_together(vocabulary, prompt.text, prompt.candidates)
+                ids, _ = encode_together(vocabulary, prompt.text, prompt.candidates, prompt.turns)
                 longest = max(longest, len(ids) + self.probe.completion_bytes)
         context.check_context(longest, "a probe prompt with its completion")
         if file := self.problems.file:

@@ -22,6 +22,7 @@ from data_gen.languages import load_pack
 from data_gen.own.reading import problem_file
 from recovery.models import contents, hub
 from recovery.stages.stage import Given
+from recovery.tokens.vocabulary import Vocabulary
 
 CHANGED_REMEDY = "Put it back to resume, or run again for a study of the new one."
 
@@ -38,6 +39,7 @@ class Pins:
         # The first hash that this run saw of each file.
         self._seen: dict[Path, str] = {}
         self._misnamed: dict[Path, bool] = {}
+        self._chats: dict[Path, bool] = {}
 
     def save(self) -> None:
         saved = self._read()
@@ -61,7 +63,16 @@ class Pins:
     def content(self, given: Given) -> str:
         if not hub.is_local(given.name):
             return f"{given.name}@{self._revision(given)}"
-        return self.of_files(contents.model_files(self.fetch(given), weights=given.weights))
+        folder = self.fetch(given)
+        read = contents.model_files(folder, weights=given.weights)
+        return self.of_files(read + self._templates(folder))
+
+    def _templates(self, folder: Path) -> list[Path]:
+        """A base model's template is never read, and stored fingerprints lack it."""
+        found = contents.template_files(folder)
+        if found and folder not in self._chats:
+            self._chats[folder] = bool(Vocabulary.load(folder).chat)
+        return found if self._chats.get(folder) else []
 
     def pinned(self, value: Value) -> Value:
         """The settings, with every hub data set within them at its pinned revision."""

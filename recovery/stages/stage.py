@@ -104,6 +104,10 @@ class Stage:
     def size(self, context: Context) -> Size:
         return Size()
 
+    def stand_in(self, context: Context) -> Vocabulary | None:
+        """For checks and sizes, a tokenizer like the one that it will make."""
+        return None
+
     def check_ranks(self, count: int) -> None:
         """Refuse a number of ranks that cannot share the work."""
 

@@ -11,7 +11,7 @@ from data_gen.base.errors import InputError, missing_extra
 from recovery.arms.settings import MINIATURE_CONTEXT
 from recovery.compute.devices import device, on_gpu
 from recovery.inference.engines import check_engine
-from recovery.models.contents import check_tensors
+from recovery.models.contents import check_tensors, check_trainable
 from recovery.models.context import check_context
 from recovery.models.hub import is_local
 from recovery.stages.outputs import Outputs
@@ -58,6 +58,7 @@ class Checker:
         if stage.runs_on_device and stage.models:
             yield partial(check_launch, stage, self.compute)
             yield self._check_packages
+            yield partial(self.once, "trainable", self._check_trainable)
 
     def once(self, key: object, check: Check) -> None:
         if key not in self._passed:
@@ -86,6 +87,8 @@ class Checker:
             return self._vocabularies[source]
         if isinstance(source, Given) or self.outputs.is_finished(source.stage):
             return self._vocabularies.setdefault(source, Vocabulary.load(self.path(source)))
+        if stand_in := self.study.stages[source.stage].stand_in(self):
+            return self._vocabularies.setdefault(source, stand_in)
         # The miniature's tokenizers take a second to make, and have no inputs.
         with tempfile.TemporaryDirectory() as name:
             job = Job(source.stage, {}, Path(name), Path(name), self.compute, lambda *_: None)
@@ -107,6 +110,11 @@ class Checker:
         self.vocabulary(given)
         if given.weights and (self.downloads_weights or is_local(given.name)):
             check_tensors(self.path(given))
+
+    def _check_trainable(self) -> None:
+        recipe = self.study.recipe
+        for model in filter(None, (recipe.base, *recipe.given_arms.values())):
+            check_trainable(self.path(Given(model, weights=True)), model)
 
     def _check_packages(self) -> None:
         for tracker in self.compute.trackers:

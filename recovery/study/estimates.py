@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from recovery.models.families import Skeleton
+from recovery.models.skeleton import Skeleton
 from recovery.stages.stage import Stage
 from recovery.study import hardware
 from recovery.training.settings import Compute
@@ -29,8 +29,11 @@ class Shape:
     @classmethod
     def of(cls, config: dict[str, Any]) -> Self:
         skeleton = Skeleton(config)
-        width, layers = skeleton.config.hidden_size, skeleton.config.num_hidden_layers
-        feed_forward = getattr(skeleton.config, "intermediate_size", 4 * width)
+        text = skeleton.config.get_text_config()
+        width, layers = text.hidden_size, text.num_hidden_layers
+        feed_forward = getattr(text, "intermediate_size", None)
+        if not isinstance(feed_forward, int):
+            feed_forward = 4 * width
         return cls(skeleton.model.num_parameters(), layers, width, feed_forward)
 
 

@@ -10,7 +10,9 @@ from data_gen.problems import Split
 from evals.arms import ARMS
 from evals.run_folder.schema import ModelEntry, Role
 from recovery.arms.stages import (
+    ChatTokenizer,
     Corpus,
+    Extend,
     MiniatureBase,
     MiniatureTokenizers,
     Pretrain,
@@ -49,15 +51,18 @@ class _Builder:
                 "corpus", recipe.corpus.sources, steps, own or study.tokenizers[ARMS[1]]
             )
             study.held_out = {"held_out": Output(corpus.name, HELD_OUT)}
+        if recipe.extension:
+            assert own
+            new = self._extension(own)
         if study.base:
             self._report_on("base", study.base, "base")
         if not study.arms:
             assert study.base and own and new
-            study.tokenizers = {"subject": new, "comparator": own}
+            study.tokenizers = {"subject": self._with_chat(own, new), "comparator": own}
             study.arms = {"subject": self._transplant(study.base, new), "comparator": study.base}
             for arm in ARMS if steps else ():
                 study.arms[arm] = self._pretrain(
-                    "pretrain", arm, study.arms[arm], study.tokenizers[arm], corpus
+                    "pretrain", arm, study.arms[arm], new if arm == "subject" else own, corpus
                 )
         for arm in ARMS:
             self._report_on(
@@ -113,6 +118,20 @@ class _Builder:
             problems=recipe.problems if generates else None,
         )
         return self.add(stage)
+
+    def _extension(self, own: Input) -> Output:
+        plan = self.recipe.extension
+        assert plan
+        text = self.study.held_out if plan.text else {"corpus": Output("corpus")}
+        settings: dict[str, Any] = {"tokens": plan.tokens, "prune": plan.prune}
+        stage = Extend("extension", {"tokenizer": own, **text}, text=plan.text_source, **settings)
+        return Output(self.add(stage).name, "tokenizer")
+
+    def _with_chat(self, own: Input, new: Input) -> Input:
+        if not self.recipe.problems.chat:
+            return new
+        stage = ChatTokenizer("chat", {"own": own, "new": new})
+        return Output(self.add(stage).name, "tokenizer")
 
     def _transplant(self, base: Input, tokenizer: Input) -> Output:
         plan, inputs = self.recipe.transplant, {"model": base, "tokenizer": tokenizer}

@@ -3,21 +3,35 @@
 from collections.abc import Sequence
 
 from data_gen.base.errors import InputError
+from data_gen.languages import Turns
+from recovery.tokens.conversations import render, reply_form
 from recovery.tokens.vocabulary import Vocabulary
 
 
 def encode_together(
-    vocabulary: Vocabulary, prompt: str, completions: Sequence[str]
+    vocabulary: Vocabulary, prompt: str, completions: Sequence[str], turns: Turns = None
 ) -> tuple[list[int], list[list[int]]]:
-    """The prompt's ids, and each completion's ids as they come when it follows the prompt."""
-    prompt_ids = vocabulary.encode(prompt)
+    """The prompt's ids, and each completion's ids as they come when it follows the prompt.
+
+    With `turns`, those are asked in its place.
+    """
+    encode = vocabulary.encode
+    if turns:
+        encode, prompt = vocabulary.encode_rendered, render(vocabulary, turns)
+        completions = [reply_form(vocabulary).lead + one.lstrip() for one in completions]
+    prompt_ids = encode(prompt)
     completion_ids = []
     for completion in completions:
-        ids = vocabulary.encode(prompt + completion)
+        ids = encode(prompt + completion)
         if ids[: len(prompt_ids)] != prompt_ids or len(ids) == len(prompt_ids):
+            remedy = (
+                "Unset problems.chat"
+                if turns
+                else "End that wording differently in its language pack"
+            )
             raise InputError(
                 f"the tokenizer joins the end of the prompt {prompt[-30:]!r} with the answer "
-                f"{completion!r}. End that wording differently in its language pack."
+                f"{completion!r}. {remedy}."
             )
         completion_ids.append(ids[len(prompt_ids) :])
     return prompt_ids, completion_ids

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from recovery.models import files
 from recovery.models.contents import tokenizer_files
 from recovery.models.families import family_of
 from recovery.tokens import added_tokens, token_bytes
+from recovery.tokens.chat import Chat, read_chat
 from recovery.tokens.special_tokens import Roles, read_roles
 from recovery.tokens.token_bytes import Spec
 
@@ -19,7 +21,7 @@ _FAMILIES = "Use byte-level BPE, SentencePiece BPE or Unigram."
 _SENTENCEPIECE_SAMPLES = ("the cat is 12, or 3.5 in a box", "Ala ma 1 234 koty.")
 
 
-def read_tokenizer(path: Path) -> tuple[Tokenizer, Roles]:
+def read_tokenizer(path: Path) -> tuple[Tokenizer, Roles, Chat | None]:
     tokens, *others = tokenizer_files(path)
     configs = {file.name: files.read_config(file) for file in others if file.suffix == ".json"}
     whole = path.is_file() or tokens.name == files.TOKENIZER
@@ -39,10 +41,13 @@ def read_tokenizer(path: Path) -> tuple[Tokenizer, Roles]:
     if spec["model"].get("dropout"):
         backend.model.dropout = None
     roles = read_roles(backend, unknown_id(spec, backend), configs, path)
-    _mark_special(backend, roles)
+    chat = read_chat(backend, configs, path)
+    _mark_special(
+        backend, (roles.bos, roles.eos, roles.pad, roles.unk, *(chat.stops if chat else ()))
+    )
     _keep_spelled_specials_apart(backend, spec)
-    backend.post_processor = _bos_only(backend, roles)
-    return backend, roles
+    backend.post_processor = bos_only(backend, roles)
+    return backend, roles, chat
 
 
 def unknown_id(spec: Spec, backend: Tokenizer) -> int | None:
@@ -113,7 +118,7 @@ def _convert_sentencepiece(path: Path, configs: dict[str, dict[str, Any]]) -> To
     # The file does not say whether to prepend BOS. These classes do so unless told otherwise.
     is_usual = str(settings.get("tokenizer_class")).startswith(("Llama", "Gemma"))
     if settings.get("add_bos_token", is_usual) and (bos := original.bos_id()) >= 0:
-        backend.post_processor = _bos_only(backend, Roles(bos, bos, bos, None, prepends_bos=True))
+        backend.post_processor = bos_only(backend, Roles(bos, bos, bos, None, prepends_bos=True))
     return backend
 
 
@@ -145,10 +150,10 @@ def _check_family(backend: Tokenizer, spec: Spec, path: Path) -> None:
         )
 
 
-def _mark_special(backend: Tokenizer, roles: Roles) -> None:
+def _mark_special(backend: Tokenizer, ids: Iterable[int | None]) -> None:
     """A token with a role is special even where tokenizer.json does not say so."""
     added = backend.get_added_tokens_decoder()
-    for token_id in (roles.bos, roles.eos, roles.pad, roles.unk):
+    for token_id in ids:
         if token_id is not None and not (token_id in added and added[token_id].special):
             token = AddedToken(backend.id_to_token(token_id), special=True, normalized=False)
             backend.add_special_tokens([token])
@@ -177,7 +182,7 @@ def _keep_spelled_specials_apart(backend: Tokenizer, spec: Spec) -> None:
     backend.pre_tokenizer = pre_tokenizers.Sequence([before, cut]) if before else cut
 
 
-def _bos_only(backend: Tokenizer, roles: Roles) -> processors.TemplateProcessing:
+def bos_only(backend: Tokenizer, roles: Roles) -> processors.TemplateProcessing:
     """A prompt must not end in EOS, whatever the tokenizer appended before."""
     if roles.bos is None or not roles.prepends_bos:
         return processors.TemplateProcessing(single="$A", pair="$A $B:1")

@@ -1,6 +1,8 @@
 """Which tokens begin, end and pad a document, from files that often disagree."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,9 @@ _USUAL_NAMES = {
 # Often named as EOS, though a base model never saw one end a document.
 _TURN_ENDS = ("<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<end_of_turn>", "<|end|>")
 
+# Our key in a chat model's tokenizer_config.json, whose eos_token ends a turn.
+DOCUMENT_END = "document_end"
+
 
 @dataclass(frozen=True)
 class Roles:
@@ -34,13 +39,7 @@ def read_roles(
     backend: Tokenizer, unk_id: int | None, configs: dict[str, dict[str, Any]], origin: Path
 ) -> Roles:
     """`configs` holds the JSON files beside the tokenizer, by name."""
-    named = configs.get(files.SPECIAL_TOKENS, {}) | configs.get(files.TOKENIZER_CONFIG, {})
-
-    def declared(role: str) -> int | None:
-        token = named.get(f"{role}_token")
-        token = token.get("content") if isinstance(token, dict) else token
-        return backend.token_to_id(token) if isinstance(token, str) else None
-
+    declared = partial(declared_id, backend, configs)
     special = {i for i, token in backend.get_added_tokens_decoder().items() if token.special}
     special |= {i for role in _USUAL_NAMES if (i := declared(role)) is not None}
 
@@ -49,11 +48,7 @@ def read_roles(
 
     def configured(role: str) -> list[int]:
         """An id that points at an ordinary token is left over from another tokenizer."""
-        ids: list[Any] = []
-        for name in (files.CONFIG, files.GENERATION_CONFIG):
-            value = configs.get(name, {}).get(f"{role}_token_id")
-            ids += value if isinstance(value, list) else [value]
-        return [i for i in ids if isinstance(i, int) and i in special]
+        return [i for i in configured_ids(configs, role) if i in special]
 
     def first(*candidates: int | None) -> int | None:
         return next((i for i in candidates if i is not None), None)
@@ -67,7 +62,9 @@ def read_roles(
         *usual("eos"),
     ]
     turn_ends = {backend.token_to_id(name) for name in _TURN_ENDS}
-    eos = first(*(i for i in ends if i not in turn_ends), *ends)
+    written = configs.get(files.TOKENIZER_CONFIG, {}).get(DOCUMENT_END)
+    known = backend.token_to_id(written) if isinstance(written, str) else None
+    eos = first(known, *(i for i in ends if i not in turn_ends), *ends)
     if eos is None:
         raise InputError(
             f"{origin} has no token that ends a document. Name one of its tokens as eos_token in "
@@ -82,6 +79,23 @@ def read_roles(
         unk=first(unk_id, declared("unk")),
         prepends_bos=prepended is not None,
     )
+
+
+def declared_id(backend: Tokenizer, configs: Mapping[str, dict[str, Any]], role: str) -> int | None:
+    """The token that the tokenizer's own settings name for the role."""
+    named = configs.get(files.SPECIAL_TOKENS, {}) | configs.get(files.TOKENIZER_CONFIG, {})
+    token = named.get(f"{role}_token")
+    token = token.get("content") if isinstance(token, dict) else token
+    return backend.token_to_id(token) if isinstance(token, str) else None
+
+
+def configured_ids(configs: Mapping[str, dict[str, Any]], role: str) -> list[int]:
+    """The ids that the model's settings give the role."""
+    ids: list[Any] = []
+    for name in (files.CONFIG, files.GENERATION_CONFIG):
+        value = configs.get(name, {}).get(f"{role}_token_id")
+        ids += value if isinstance(value, list) else [value]
+    return [i for i in ids if isinstance(i, int)]
 
 
 def _prepended(backend: Tokenizer, origin: Path) -> int | None:
@@ -105,14 +119,19 @@ def _prepended(backend: Tokenizer, origin: Path) -> int | None:
     return before[0] if before else None
 
 
-def write_roles(roles: Roles, folder: Path) -> None:
+def write_roles(roles: Roles, folder: Path, stops: Sequence[int] = ()) -> None:
     """Rewrite the special ids in whichever of the model's two configs the folder has."""
     for name in (files.CONFIG, files.GENERATION_CONFIG):
         if not (folder / name).is_file():
             continue
         config = files.read_config(folder / name)
-        ids = {"bos_token_id": roles.bos, "eos_token_id": roles.eos, "pad_token_id": roles.pad}
+        ids: dict[str, Any] = {f"{r}_token_id": getattr(roles, r) for r in ("bos", "eos", "pad")}
+        if stops:
+            # Not every family's config.json takes a list.
+            is_list = len(stops) > 1 and name == files.GENERATION_CONFIG
+            ids["eos_token_id"] = list(stops) if is_list else stops[0]
         # A pad id in config.json freezes that embedding row, so EOS is not newly made one.
-        if name == files.CONFIG and roles.pad == roles.eos and config.get("pad_token_id") is None:
+        is_end = roles.pad in (roles.eos, *stops)
+        if name == files.CONFIG and is_end and config.get("pad_token_id") is None:
             ids["pad_token_id"] = None
         files.write_config(folder / name, config | ids)

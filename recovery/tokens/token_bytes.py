@@ -102,18 +102,17 @@ def read_token_bytes(spec: Spec, special_ids: frozenset[int]) -> list[bytes | No
 
 
 def find_pieces(
-    backend: Tokenizer,
+    tokenizer: Tokenizer,
     spec: Spec,
     spellings: Sequence[bytes],
     unk_id: int | None,
     table: Sequence[bytes | None] | None,
 ) -> list[list[int]]:
-    """The ids that the tokenizer gives each spelling in mid-text; none where it cannot write it.
+    """The ids that a tokenizer without a prefix space gives each spelling; none where it cannot.
 
     With the `table` of its tokens' bytes, they spell exactly that: where its pipeline would change
     the spelling, in whatever way, its bare model splits it.
     """
-    tokenizer = _without_prefix_space(backend, spec)
     byte_level, fallback, marker = is_byte_level(spec), fallback_ids(spec), space_marker(spec)
     letters = {token for token in model_tokens(spec).values() if len(token) == 1}
     drops_unknown = unk_id is None and len(fallback) < 256
@@ -154,7 +153,7 @@ def find_pieces(
     return list(map(exact, spellings))
 
 
-def _without_prefix_space(backend: Tokenizer, spec: Spec) -> Tokenizer:
+def without_prefix_space(backend: Tokenizer, spec: Spec) -> Tokenizer:
     """The same tokenizer, but neither adding nor removing space at the ends of a text."""
     normalizers = [
         step

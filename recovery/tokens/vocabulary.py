@@ -5,30 +5,40 @@ own rules: beside a Qwen2 config, a SentencePiece tokenizer silently loses its s
 of a study reads and writes tokenizers through `Vocabulary`.
 """
 
+import copy
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from tokenizers import Tokenizer
 
 from data_gen.base.errors import InputError
 from data_gen.base.files import PathText
 from recovery.tokens import reader, writer
+from recovery.tokens.chat import Chat
 from recovery.tokens.special_tokens import Roles
 from recovery.tokens.spelling import check_spelling
-from recovery.tokens.token_bytes import Spec, fallback_ids, find_pieces, read_token_bytes
+from recovery.tokens.token_bytes import (
+    Spec,
+    fallback_ids,
+    find_pieces,
+    read_token_bytes,
+    without_prefix_space,
+)
 
 
 class Vocabulary:
     """Text that spells a special token is ordinary text; nothing is truncated or padded."""
 
-    def __init__(self, backend: Tokenizer, roles: Roles, origin: Path) -> None:
+    def __init__(self, backend: Tokenizer, roles: Roles, chat: Chat | None, origin: Path) -> None:
         backend.encode_special_tokens = True
         self.backend = backend
         self.roles = roles
+        self.chat = chat
         self.origin = origin
         self.bos_id: int | None = roles.bos if roles.prepends_bos else None
         self.eos_id: int = roles.eos
@@ -53,7 +63,32 @@ class Vocabulary:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The backend's own pickle forgets how to treat text that spells a special token."""
-        return type(self), (self.backend, self.roles, self.origin)
+        return type(self), (self.backend, self.roles, self.chat, self.origin)
+
+    def rebuilt(self, spec: Spec) -> Self:
+        """From an edited description, in which the special tokens may have other ids."""
+        backend = Tokenizer.from_str(json.dumps(spec))
+
+        def moved(old: int | None) -> Any:
+            return None if old is None else backend.token_to_id(self.backend.id_to_token(old))
+
+        kinds = ("bos", "eos", "pad", "unk")
+        roles = replace(self.roles, **{kind: moved(getattr(self.roles, kind)) for kind in kinds})
+        backend.post_processor = reader.bos_only(backend, roles)
+        chat = self.chat and Chat(
+            self.chat.templates,
+            tuple(map(moved, self.chat.stops)),
+            {name: moved(i) for name, i in self.chat.variables.items()},
+        )
+        return type(self)(backend, roles, chat, self.origin)
+
+    def is_same(self, other: "Vocabulary") -> bool:
+        kept = ("token_bytes", "special_tokens", "roles")
+        return all(getattr(self, key) == getattr(other, key) for key in kept)
+
+    def with_chat(self, chat: Chat | None) -> Self:
+        (changed := copy.copy(self)).chat = chat
+        return changed
 
     @property
     def size(self) -> int:
@@ -90,12 +125,32 @@ class Vocabulary:
             twins |= {i: used for i in ids if i != used}
         return dict(sorted(twins.items()))
 
+    @property
+    def prefix_space(self) -> Literal["never", "always", "unless there is one"]:
+        bare, spaced = (self.decode(self.encode(text)) for text in ("1", " 1"))
+        if not bare.startswith(" "):
+            return "never"
+        return "always" if spaced.startswith("  ") else "unless there is one"
+
     def encode(self, text: str) -> list[int]:
         """The ids, after BOS where the tokenizer prepends it. Never EOS."""
         return self.backend.encode(text).ids
 
     def encode_batch(self, texts: Iterable[str]) -> list[list[int]]:
         return [encoding.ids for encoding in self.backend.encode_batch_fast(list(texts))]
+
+    def encode_rendered(self, text: str) -> list[int]:
+        """What a chat template wrote: its special tokens are read as such, and no BOS is added."""
+        return self._reading_specials.encode(text, add_special_tokens=False).ids
+
+    @cached_property
+    def _reading_specials(self) -> Tokenizer:
+        return Tokenizer.from_str(self.backend.to_str())
+
+    @cached_property
+    def mid_text(self) -> Tokenizer:
+        """It neither adds nor removes space at the ends of a text."""
+        return without_prefix_space(self.backend, self._spec)
 
     def decode(self, ids: Iterable[int]) -> str:
         """The tokens' bytes as text, with any leading space. Ids without bytes give nothing."""
@@ -110,7 +165,7 @@ class Vocabulary:
         """
         unk_id = reader.unknown_id(self._spec, self.backend)
         return find_pieces(
-            self.backend, self._spec, spellings, unk_id, self.token_bytes if exact else None
+            self.mid_text, self._spec, spellings, unk_id, self.token_bytes if exact else None
         )
 
     def check_writes(self, text: str) -> None:
@@ -133,7 +188,7 @@ class Vocabulary:
 
     def save(self, folder: PathText) -> None:
         """Write the tokenizer, and its special ids into the configs of a model already there."""
-        writer.save_tokenizer(self.backend, self.roles, Path(folder))
+        writer.save_tokenizer(self.backend, self.roles, self.chat, Path(folder))
 
     @cached_property
     def _spec(self) -> Spec:

@@ -8,19 +8,22 @@ from typing import Any
 
 import torch
 
+from recovery.packing.head import head_scale
+
 IGNORED = -100
 _ROWS = 256
 
 
 def summed_loss(model: Any, inputs: dict[str, Any]) -> torch.Tensor:
-    """For a model whose head is a bare matrix. `inputs` has `labels`, and maybe `shift_labels`."""
+    """For a head without a cap. `inputs` has `labels`, and maybe `shift_labels`."""
     named = {name: value for name, value in inputs.items() if not name.endswith("labels")}
     hidden = model.base_model(**named | {"use_cache": False}).last_hidden_state
     targets = inputs.get("shift_labels")
     if targets is None:
         hidden, targets = hidden[:, :-1], inputs["labels"][:, 1:]
     counts = targets != IGNORED
-    return _HeadLoss.apply(hidden[counts], model.get_output_embeddings().weight, targets[counts])
+    hidden = hidden[counts] * head_scale(model)
+    return _HeadLoss.apply(hidden, model.get_output_embeddings().weight, targets[counts])
 
 
 class _HeadLoss(torch.autograd.Function):

@@ -1,5 +1,6 @@
 """Loading a model folder, and saving a trained model as a plain one."""
 
+import copy
 import os
 import shutil
 import warnings
@@ -14,6 +15,7 @@ from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
 from data_gen.base.errors import InputError
 from recovery.compute import ranks
+from recovery.models.families import FAMILIES
 from recovery.packing.attention import allow_packing
 from recovery.tokens.vocabulary import Vocabulary
 from recovery.training.run import WORK, TrainingRun
@@ -32,6 +34,8 @@ def load_model(folder: Path, dtype: torch.dtype = torch.float32, *, packs: bool 
     unset_hf_deepspeed_config()
     config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
     has_sdpa = transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]._supports_sdpa
+    # SDPA would ignore this bound on the scores without a word.
+    has_sdpa = has_sdpa and not getattr(config, "attn_logit_softcapping", None)
     model, loading = AutoModelForCausalLM.from_pretrained(
         folder,
         dtype=dtype,
@@ -55,6 +59,8 @@ def load_model(folder: Path, dtype: torch.dtype = torch.float32, *, packs: bool 
 def load_trainable(run: TrainingRun, path: FastPath) -> Any:
     """Always fp32: bf16 weights would swallow small updates."""
     model = load_model(run.model, packs=path not in run.compute.plain_paths)
+    if model.config.model_type not in FAMILIES:
+        _check_fused_head(model, run.model)
     if run.lora is None:
         return model
     transformers.set_seed(run.seed)
@@ -71,6 +77,22 @@ def load_trainable(run: TrainingRun, path: FastPath) -> Any:
         ensure_weight_tying=tied and run.lora.train_embeddings,
     )
     return get_peft_model(model, config)
+
+
+@torch.no_grad()
+def _check_fused_head(model: Any, folder: Path) -> None:
+    """TRL computes the logits itself. For a family that no test has tried, see that it is right."""
+    from trl.trainer.utils import add_fused_lm_head
+
+    ids = torch.arange(4, 12)[None]
+    own = model(input_ids=ids, use_cache=False).logits[0, :-1].float().log_softmax(-1)
+    add_fused_lm_head(patched := copy.copy(model))
+    fused = patched(input_ids=ids, labels=ids, fused_lm_head=True).log_probs[0]
+    if not torch.allclose(fused, own[range(len(own)), ids[0, 1:]], atol=1e-3, rtol=1e-3):
+        raise InputError(
+            f"{folder} cannot be trained here: TRL's fused head gives a "
+            f"{model.config.model_type} other probabilities than its own head does."
+        )
 
 
 def compile_layers(model: Any) -> None:

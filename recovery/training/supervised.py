@@ -17,6 +17,7 @@ from trl import SFTConfig, SFTTrainer
 
 from recovery.compute import ranks
 from recovery.packing.attention import takes_packing
+from recovery.packing.head import head_cap
 from recovery.packing.layout import Packing, as_tensor
 from recovery.tokens.vocabulary import Vocabulary
 from recovery.training.cpu_loss import IGNORED, summed_loss
@@ -129,7 +130,8 @@ def train_supervised(run: TrainingRun, vocabulary: Vocabulary, steps: Steps) -> 
     if run.compute.kernels == "liger":
         apply_liger(model)
     is_lone_cpu = config.use_cpu and ranks.world_size() == 1 and run.precision == "fp32"
-    trainer = (_CpuTrainer if is_lone_cpu and takes_packing(model) else _Trainer)(
+    has_own_loss = is_lone_cpu and takes_packing(model) and not head_cap(model)
+    trainer = (_CpuTrainer if has_own_loss else _Trainer)(
         model=model,
         args=config,
         train_dataset=Dataset.from_dict({"slot": range(len(steps.tokens) * slots)}),

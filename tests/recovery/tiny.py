@@ -1,9 +1,11 @@
 """Small trained tokenizers and tiny real models, for any test that needs one."""
 
+import copy
 import json
 from functools import cache
 
 from tokenizers import (
+    AddedToken,
     Tokenizer,
     decoders,
     models,
@@ -28,6 +30,33 @@ POLISH = (
     "Uporządkuj liczby od najmniejszej; odpowiedź jest tam, gdzie żółw i łódź.",
     "Q: 1 + 2 - 3 = 0, 4.5 i 6789\nA: odpowiedź\n\n",
 )
+CHATML = (
+    "{% for m in messages %}{{ '<|im_start|>' + m.role + '\\n' + m.content + '<|im_end|>\\n' }}"
+    "{% endfor %}{% if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}"
+)
+_WINDOWS = {
+    "head_dim": 8,
+    "sliding_window": 7,
+    "layer_types": ["sliding_attention", "full_attention"],
+}
+_EXPERTS = {"num_experts_per_tok": 2}
+# Each family's oddities, made large enough to show where they are ignored.
+_ODDITIES = {
+    "gemma2": _WINDOWS
+    | {"attn_logit_softcapping": 0.02, "final_logit_softcapping": 0.5, "query_pre_attn_scalar": 1},
+    "gemma3_text": _WINDOWS | {"query_pre_attn_scalar": 4, "rope_theta": 5000.0},
+    "phi3": {"sliding_window": 7, "partial_rotary_factor": 0.5},
+    "granite": {
+        "logits_scaling": 0.25,
+        "embedding_multiplier": 3.0,
+        "residual_multiplier": 0.5,
+        "attention_multiplier": 2.0,
+    },
+    "smollm3": {"no_rope_layer_interval": 2},
+    "gpt_neox": {"rotary_pct": 0.5, "rotary_emb_base": 500},
+    "qwen3_moe": _EXPERTS | {"num_experts": 4, "moe_intermediate_size": 8, "norm_topk_prob": True},
+    "mixtral": _EXPERTS | {"num_local_experts": 4},
+}
 _BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]
 _SPECIALS = ["<unk>", "<s>", "</s>"]
 
@@ -129,6 +158,9 @@ def model(family, vocab_size, *, tied=True, width=16, layers=2, seed=0, **option
     shape = {"hidden_size": width, "num_hidden_layers": layers, "num_attention_heads": 2}
     if family != "gpt2":
         shape |= {"intermediate_size": 2 * width, "num_key_value_heads": 1}
+    shape |= copy.deepcopy(_ODDITIES.get(family, {}))
+    if "layer_types" in shape:
+        shape["layer_types"] = (shape["layer_types"] * layers)[:layers]
     config = AutoConfig.for_model(
         family,
         vocab_size=vocab_size,
@@ -136,11 +168,14 @@ def model(family, vocab_size, *, tied=True, width=16, layers=2, seed=0, **option
         max_position_embeddings=1024,
         bos_token_id=None,
         eos_token_id=None,
+        pad_token_id=None,
         **shape | options,
     )
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
-        return AutoModelForCausalLM.from_config(config).eval()
+        # SDPA ignores Gemma 2's bound on the scores.
+        attention = {"attn_implementation": "eager"} if family == "gemma2" else {}
+        return AutoModelForCausalLM.from_config(config, **attention).eval()
 
 
 def save_model(
@@ -153,4 +188,45 @@ def save_model(
     built = model(family, vocabulary.size + padding, **shape)
     (built.to(dtype) if dtype else built).save_pretrained(folder, max_shard_size=shard_size)
     vocabulary.save(folder)
+    return folder
+
+
+def save_chat_model(
+    folder,
+    family="llama",
+    kind="byte_level",
+    *,
+    template=CHATML,
+    specials=("<|im_start|>", "<|im_end|>"),
+    words=(),
+    stops=("<|im_end|>",),
+    named=None,
+    **shape,
+):
+    """As transformers saves one. `named` holds keys of tokenizer_config.json."""
+    backend = tokenizer(kind)
+    backend.add_special_tokens(list(specials))
+    backend.add_tokens([AddedToken(word, normalized=False) for word in words])
+    built = model(family, backend.get_vocab_size(), **shape)
+    ids = list(map(backend.token_to_id, stops))
+    built.config.eos_token_id, built.generation_config.eos_token_id = ids[0], ids
+    built.save_pretrained(folder)
+    backend.save(str(folder / "tokenizer.json"))
+    settings = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": stops[0]}
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings | (named or {})))
+    (folder / "chat_template.jinja").write_text(template)
+    return folder
+
+
+def shake(folder):
+    """A fresh model's biases are zero and its norms all alike, which would hide their loss."""
+    import torch
+    from safetensors.torch import load_file, save_file
+
+    generator = torch.Generator().manual_seed(0)
+    for shard in sorted(folder.glob("*.safetensors")):
+        tensors = {name: one.clone() for name, one in load_file(shard).items()}
+        for one in (one for one in tensors.values() if one.ndim == 1):
+            one += 0.2 * torch.randn(len(one), generator=generator).to(one)
+        save_file(tensors, shard, {"format": "pt"})
     return folder

@@ -34,6 +34,10 @@ def _arms(report: dict, recipe: dict[str, Any]) -> str:
         )
     elif recipe.get("base"):
         base, tokenizer = recipe["base"], recipe["tokenizer"]
+        if grown := recipe.get("extension"):
+            tokenizer = (
+                f"the same with {grown['tokens']:,} tokens added and {grown['prune']:,} removed"
+            )
     else:
         return ""
     return (
@@ -68,6 +72,8 @@ def _probe(report: dict, recipe: dict[str, Any]) -> str:
     if "probe" in recipe:
         text += f" after {count(recipe['probe']['shots'], 'worked example')}"
     problems = recipe.get("problems")
+    if problems and problems.get("chat"):
+        text += ", through the chat template"
     if problems and not problems.get("file"):
         digits, decimals = ("/".join(map(str, problems[key])) for key in ("digits", "decimals"))
         return f"{text}. Operands have {digits} digits and {decimals} decimals."

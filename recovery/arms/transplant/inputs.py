@@ -1,4 +1,4 @@
-"""A transplant's model, text and donor, checked without torch or any weights."""
+"""A transplant's model, text and donor, checked without any weights."""
 
 from collections.abc import Iterator
 from importlib.util import find_spec
@@ -6,30 +6,27 @@ from pathlib import Path
 
 from data_gen.base.errors import InputError, missing_extra
 from data_gen.base.files import PathText
-from data_gen.corpus.rows import read_rows
 from data_gen.corpus.settings import Source
-from data_gen.corpus.sources import blaming, source_parts
-from recovery.models import files
+from data_gen.corpus.text import text_documents
+from recovery.models.contents import check_config
 from recovery.models.families import FAMILIES
+from recovery.models.skeleton import Skeleton
 from recovery.tokens.vocabulary import Vocabulary
 
 
 def check_family(folder: Path, name: PathText) -> None:
-    """Refuse a model whose vocabulary tables were never tried, or cannot be averaged."""
-    config = files.read_config(folder / files.CONFIG)
-    if config.get("model_type") not in FAMILIES:
-        raise InputError(
-            f"{name} has the model_type {config.get('model_type')!r}. "
-            f"A transplant needs one of: {', '.join(FAMILIES)}."
-        )
+    """Refuse, by its config, a model whose rows cannot be rebuilt for other tokens."""
+    config = check_config(folder, str(name))
     if config.get("quantization_config"):
         raise InputError(f"{name} is quantized. Transplant the unquantized model.")
+    if config["model_type"] not in FAMILIES and (
+        obstacle := next(Skeleton(config).transplant_obstacles(), None)
+    ):
+        raise InputError(f"{name} cannot take another tokenizer, because {obstacle}.")
 
 
 def read_text(source: Source) -> Iterator[str]:
-    with blaming("The text for focus"):
-        for row in read_rows(source_parts(source)):
-            yield row.text(source.text_field, "Put each document into a field of that name.")
+    return text_documents(str(source.path), "The text for focus")
 
 
 def check_text(source: Source) -> None:

@@ -3,6 +3,7 @@
 from typing import Literal, NamedTuple
 
 from recovery.arms.transplant.settings import TransplantSettings
+from recovery.tokens.turn_tokens import turn_tokens
 from recovery.tokens.vocabulary import Vocabulary
 
 RouteName = Literal["copied", "special", "pieces", "focus", "omp", "random", "byte_twin", "mean"]
@@ -17,8 +18,7 @@ def shared_routes(
     source: Vocabulary, target: Vocabulary, settings: TransplantSettings
 ) -> dict[int, Route]:
     """Routes of one source row, or of the mean row. Ids left out are the method's to fill."""
-    kept = ("token_bytes", "special_tokens", "roles")
-    if all(getattr(source, key) == getattr(target, key) for key in kept):
+    if source.is_same(target):
         # Its own tokenizer: even a row without a token counts in the softmax.
         specials = target.special_tokens
         return {
@@ -33,7 +33,7 @@ def shared_routes(
     special = _special_ids(source, target)
     routes = {}
     for i, spelling in enumerate(target.token_bytes):
-        if not spelling:
+        if not spelling or i in special:
             routes[i] = Route("special", (special[i],)) if i in special else Route("mean")
         elif i in target.byte_twins and spelling in source_twin:
             # The source has already learnt not to write this twin.
@@ -61,12 +61,14 @@ def _special_ids(source: Vocabulary, target: Vocabulary) -> dict[int, int]:
     old, new = source.roles, target.roles
     by_name = {name: i for i, name in source.special_tokens.items()}
     found = {i: by_name[name] for i, name in target.special_tokens.items() if name in by_name}
-    # Later entries win. No lesser role gets the row of EOS, whose probability it would share.
+    turns = turn_tokens(source)
+    # Later entries win. No lesser role gets the row of an end, whose probability it would share.
     for new_id, old_id in ((new.unk, old.unk), (new.pad, old.pad), (new.bos, old.bos)):
-        if new_id is not None and old_id is not None and old_id != old.eos:
+        if new_id is not None and old_id is not None and old_id not in (old.eos, *turns.values()):
             found[new_id] = old_id
     found[new.eos] = old.eos
     if target.bos_id is not None:
         # Without a BOS of its own, the source saw documents begin after EOS.
         found[target.bos_id] = old.eos if source.bos_id is None else source.bos_id
-    return found
+    named = {target.backend.token_to_id(name): i for name, i in turns.items()}
+    return found | {i: old_id for i, old_id in named.items() if i is not None}

@@ -1,6 +1,7 @@
 """The transplant: a model and a tokenizer in, a plain model folder out."""
 
 import json
+import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -28,11 +29,20 @@ from recovery.arms.transplant.routes import Route, RouteName, shared_routes
 from recovery.arms.transplant.settings import ANCHORS, TransplantSettings
 from recovery.arms.transplant.tables import Tables
 from recovery.models import files, hub
+from recovery.models.lineage import read_lineage
+from recovery.tokens.chat import has_template
 from recovery.tokens.spelling import added_token_warnings
+from recovery.tokens.turn_tokens import with_chat_of
 from recovery.tokens.vocabulary import Vocabulary
 
 SUMMARY = "transplant.json"
 ROUTES = "transplant_routes.jsonl"
+_CARD = "This model was given another tokenizer. `transplant.json` says how.\n"
+_BASE_MODEL = (
+    "%s has a chat template, but does not stop where that ends a turn, so it is taken for a base "
+    "model and the template is dropped. If it is a chat model, add the id that ends its turn to "
+    "eos_token_id in its generation_config.json."
+)
 _ARITHMETIC = "Q: 10 + 2 - 3,456.789 = ?; A:\n1"
 
 
@@ -62,7 +72,7 @@ def transplant(
             raise InputError("focus needs text in the new tokenizer's language. Give --text.")
         check_text(settings.text_source)
         documents = read_text(settings.text_source)
-    return swap(model, tokenizer, user_path(out), settings, documents)
+    return swap(model, tokenizer, user_path(out), settings, documents, with_card=True)
 
 
 def swap(
@@ -71,6 +81,8 @@ def swap(
     out: Path,
     settings: TransplantSettings,
     documents: Iterable[str],
+    *,
+    with_card: bool = False,
 ) -> dict[str, Any]:
     """The same with FOCUS's text as `documents`, so that a study can give its own."""
     check_free(out)
@@ -84,6 +96,7 @@ def swap(
     tables = Tables(hub.fetch(model, weights=True))
     source = Vocabulary.load(tables.folder)
     tables.check_rows(source.size, model)
+    given_size, target = target.size, with_chat_of(source, target)
     filler = _method(source, target, settings, documents)
     shared = shared_routes(source, target, settings)
     new_ids = [i for i in range(target.size) if i not in shared]
@@ -101,11 +114,21 @@ def swap(
         "routes": {name: counts[name] for name in get_args(RouteName) if name not in foreign},
         "warnings": _warnings(source, target) + filler.warnings,
     }
+    if target.chat:
+        names = target.backend.id_to_token
+        summary["chat"] = {
+            "added_tokens": list(map(names, range(given_size, target.size))),
+            "stops": list(map(names, target.chat.stops)),
+        }
+    elif has_template(tables.folder):
+        logging.getLogger(__name__).warning(_BASE_MODEL, model)
     with all_or_nothing(out, last=files.CONFIG) as draft:
         tables.write(draft, partial(_rebuild, tables, filler, shared, new), target.size)
         target.save(draft)
         _write_routes(draft / ROUTES, target, routes)
         write_json(draft / SUMMARY, summary)
+        if with_card:
+            read_lineage(tables.folder).in_languages_of(target.origin).write(draft, _CARD)
     return summary
 
 

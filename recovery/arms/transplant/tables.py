@@ -12,8 +12,8 @@ from data_gen.base.files import PathText
 from recovery.arms.transplant.inputs import check_family
 from recovery.models import files
 from recovery.models.contents import check_tensors
-from recovery.models.families import Skeleton
 from recovery.models.shards import copy_shard, write_index
+from recovery.models.skeleton import Skeleton
 
 # From a table's name and old rows to its new rows.
 Rebuild = Callable[[str, torch.Tensor], torch.Tensor]
@@ -29,8 +29,16 @@ class Tables:
         self.shards = files.tensor_shards(folder)
         check_tensors(folder)
         self.skeleton = Skeleton(self.config)
-        self.tables = [name for name in self.skeleton.tables if name in self.shards]
+        # The model's name for each of them, by its name in the files.
+        self.tables = self.skeleton.stored_tables(files.tensor_shapes(folder))
         self.tied = self.skeleton.is_tied
+        found = set(self.tables.values())
+        sides = {self.skeleton.embeddings, self.skeleton.head}
+        if not (found & sides if self.tied else found >= sides):
+            raise InputError(
+                f"{folder}: no stored tensor is clearly {min(sides - found)}. Load the model with "
+                "transformers and save it again."
+            )
         self.rows = self._count_rows()
 
     def _count_rows(self) -> int:
@@ -59,11 +67,14 @@ class Tables:
             )
 
     def is_head(self, name: str) -> bool:
-        return name in (self.skeleton.head, self.skeleton.head_bias)
+        return self.tables[name] != self.skeleton.embeddings
 
     def table_name(self, *, head: bool) -> str:
         """Where the embeddings or the head are stored. A tied model may store either alone."""
-        return self.skeleton.head if head and not self.tied else self.tables[0]
+        stored = {model_name: name for name, model_name in reversed(self.tables.items())}
+        if head and not self.tied:
+            return stored[self.skeleton.head]
+        return stored.get(self.skeleton.embeddings) or stored[self.skeleton.head]
 
     def write(self, out: Path, rebuild: Rebuild, size: int) -> None:
         """Write the model with `size` tokens."""
@@ -82,7 +93,7 @@ class Tables:
 
     def _rebuilt(self, name: str, rebuild: Rebuild, made: dict[str, torch.Tensor]) -> torch.Tensor:
         old = self.read(name)
-        if not self.tied or name == self.skeleton.head_bias:
+        if not self.tied or old.ndim == 1:
             return rebuild(name, old)
         # A tied table that is stored twice must come out equal twice, under a random method too.
         for earlier, new in made.items():

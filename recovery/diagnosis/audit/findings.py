@@ -1,35 +1,63 @@
-"""Two tokenizers side by side, without a model."""
+"""A model's tokenizer beside the candidates for its place, without any weights."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 from data_gen.base.errors import InputError
 from data_gen.base.files import PathText
+from data_gen.corpus.text import text_paths
 from recovery.diagnosis.audit.digits import Grouping, compare_lengths
 from recovery.diagnosis.audit.risks import find_risks
 from recovery.diagnosis.audit.samples import compare_samples
+from recovery.diagnosis.audit.savings import break_even, compare_cost, compare_parameters
 from recovery.diagnosis.audit.text import MOST_CHARACTERS, compare_text
-from recovery.diagnosis.text_samples import Texts, read_samples
+from recovery.diagnosis.text_samples import Labelled, read_samples
 from recovery.models import hub
 from recovery.tokens.spelling import added_token_warnings, check_spelling
+from recovery.tokens.turn_tokens import turn_tokens, with_chat_of
 from recovery.tokens.vocabulary import Vocabulary
 
 
-def audit(original: PathText, new: PathText, *, text: Texts | None = None) -> dict[str, Any]:
-    """How two tokenizers differ on numbers and on the files `text`, and the risks of the swap."""
+def audit(
+    original: PathText, new: PathText | Sequence[PathText], *, text: Labelled | None = None
+) -> dict[str, Any]:
+    """How tokenizers differ on numbers and on the files `text`, and what each swap gains and risks.
+
+    `text` may give each file a label. `candidates` has an entry for each new tokenizer, and the
+    first one's findings also stand at the top.
+    """
+    if not (names := text_paths(new)):
+        raise InputError("Give at least one new tokenizer.")
     samples = read_samples(text, MOST_CHARACTERS)
-    documents = [document for sample in samples.values() for document in sample] or None
-    before, after = (
-        Vocabulary.load(hub.fetch(os.fspath(name), weights=False), checks_spelling=False)
-        for name in (original, new)
+    before, *candidates = (
+        Vocabulary.load(hub.fetch(name, weights=False), checks_spelling=False)
+        for name in (os.fspath(original), *names)
     )
+    found = [
+        _compare(original, before, name, after, samples)
+        for name, after in zip(names, candidates, strict=True)
+    ]
+    return found[0] | {"candidates": found}
+
+
+def _compare(
+    original: PathText,
+    before: Vocabulary,
+    new: PathText,
+    after: Vocabulary,
+    samples: dict[str, list[str]],
+) -> dict[str, Any]:
+    documents = [document for sample in samples.values() for document in sample] or None
     groupings = Grouping.of(before), Grouping.of(after)
     known = set(_ordinary(before).values())
     new_tokens = _ordinary(after)
     shared_ids = {i for i, spelling in new_tokens.items() if spelling in known}
     # A twin that the original has too is one that the model has learnt not to write.
     old_twins = {before.token_bytes[i] for i in before.byte_twins}
-    found = {
+    savings = {label: compare_cost(before, after, texts) for label, texts in samples.items()}
+    with_chat = with_chat_of(before, after)
+    found: dict[str, Any] = {
         "original": _describe(original, before, groupings[0]),
         "new": _describe(new, after, groupings[1]),
         "overlap": {
@@ -41,8 +69,24 @@ def audit(original: PathText, new: PathText, *, text: Texts | None = None) -> di
         "lengths": compare_lengths(*groupings),
         "samples": compare_samples(before, after, shared_ids),
         "text": documents and compare_text(before, after, shared_ids, documents),
+        "languages": savings,
+        "break_even": break_even(savings),
+        "parameters": compare_parameters(before, with_chat),
+        "chat": _chat(before, after, with_chat),
     }
     return found | {"risks": find_risks(found)}
+
+
+def _chat(before: Vocabulary, after: Vocabulary, with_chat: Vocabulary) -> dict[str, Any] | None:
+    """None for a base model."""
+    if not with_chat.chat:
+        return None
+    name = with_chat.backend.id_to_token
+    return {
+        "turn_tokens": list(turn_tokens(before)),
+        "added_tokens": list(map(name, range(after.size, with_chat.size))),
+        "stops": list(map(name, with_chat.chat.stops)),
+    }
 
 
 def _ordinary(vocabulary: Vocabulary) -> dict[int, bytes]:
@@ -60,7 +104,7 @@ def _describe(name: PathText, vocabulary: Vocabulary, grouping: Grouping) -> dic
         "byte_twins": len(vocabulary.byte_twins),
         "bos": None if vocabulary.bos_id is None else special[vocabulary.bos_id],
         "eos": special[vocabulary.eos_id],
-        "prefix_space": _prefix_space(vocabulary),
+        "prefix_space": vocabulary.prefix_space,
         "refusal": _refusal(vocabulary),
         "warnings": added_token_warnings(vocabulary.backend, vocabulary.decode),
     }
@@ -72,10 +116,3 @@ def _refusal(vocabulary: Vocabulary) -> str | None:
     except InputError as error:
         return str(error)
     return None
-
-
-def _prefix_space(vocabulary: Vocabulary) -> str:
-    bare, spaced = (vocabulary.decode(vocabulary.encode(text)) for text in ("1", " 1"))
-    if not bare.startswith(" "):
-        return "never"
-    return "always" if spaced.startswith("  ") else "unless there is one"

@@ -32,7 +32,12 @@ class _Plain(Offline, GRPOTrainer):
 
     def _generate_and_score_completions(self, inputs: Any) -> dict[str, Any]:
         self.limits = [problem["limit"] for problem in inputs]
+        self._asked = [problem["asked"] for problem in inputs]
         return super()._generate_and_score_completions(inputs)
+
+    def _tokenize_prompts(self, prompts: list[str]) -> tuple[list[list[int]], None, dict]:
+        """The ids that the budget counted, which in a chat are not those of the plain prompt."""
+        return self._asked, None, {}
 
     def _generate_single_turn(self, *arguments: Any, **options: Any) -> tuple[Any, Any, Any]:
         """`generate` knows one limit and only stop ids, so it writes on, and the rest is cut."""
@@ -127,13 +132,10 @@ def make_trainer(
         # some, more so for the arm with longer answers.
         vllm_importance_sampling_correction=False,
     )
+    encoded = ((one, *encode_example(one, vocabulary)) for one in schedule.examples)
     problems = [
-        {
-            "prompt": one.prompt,
-            "answer": one.answer,
-            "limit": cost.limit(len(encode_example(one, vocabulary)[1])),
-        }
-        for one in schedule.examples
+        {"prompt": one.prompt, "asked": ids, "answer": one.answer, "limit": cost.limit(len(right))}
+        for one, ids, right in encoded
     ]
     trainer = _TRAINERS[run.engine, shares_prompts](
         model=model,

@@ -6,6 +6,7 @@ import pytest
 from tokenizers import normalizers
 
 import recovery
+from recovery.tokens.vocabulary import Vocabulary
 from tests.recovery import tiny
 from tests.recovery.digit_kit import grouping
 
@@ -110,3 +111,47 @@ def test_qwen_and_apt4_split_digits_alike_and_need_no_torch(real_data):
     assert found["new"]["byte_twins"] == 94
     line_ends = next(sample for sample in found["samples"] if sample["text"] == "5\n\n")
     assert (line_ends["original"], line_ends["new"]) == (["5", "\n\n"], ["5", "\n", "\n"])
+
+
+def test_several_candidates_are_weighed_in_each_language(tmp_path, cli):
+    original = tiny.save_model(tmp_path / "original", "llama", tied=False, padding=5)
+    polish = tiny.save_tokenizer(tmp_path / "polish", "sentencepiece", tiny.POLISH)
+    texts = {"pl": tiny.POLISH[:2], "en": tiny.ENGLISH[:2]}
+    for label, lines in texts.items():
+        (tmp_path / f"{label}=.txt").write_text("\n".join(lines * 2))
+    recovery.extend(original, tmp_path / "longer", text=tmp_path / "pl=.txt", tokens=30)
+    flags = [part for k in texts for part in ("--text", f"{k}={tmp_path}/{k}=.txt")]
+    arguments = ("audit", original, polish, tmp_path / "longer", *flags)
+    found = json.loads(cli(*arguments, "--json").out)
+    swap, extension = found.pop("candidates")
+    assert found == swap
+    old, new = Vocabulary.load(original), Vocabulary.load(polish)
+    cost = {}
+    for label, lines in texts.items():
+        before, after = (sum(len(v.encode(t)) - (v is new) for t in lines) for v in (old, new))
+        assert swap["languages"][label]["saved"] == pytest.approx(1 - after / before)
+        assert swap["languages"][label]["crossing"] > 0 == extension["languages"][label]["crossing"]
+        cost[label] = (after - before) / len("".join(lines).encode())
+    (mix,) = swap["break_even"]
+    assert (mix["gains"], mix["loses"], extension["break_even"]) == ("pl", "en", [])
+    assert mix["share"] * cost["pl"] + (1 - mix["share"]) * cost["en"] == pytest.approx(0)
+    assert extension["parameters"]["change"] == 2 * 16 * (30 - 5)
+    assert swap["chat"] is recovery.audit(polish, original)["parameters"] is None
+    shown = cli(*arguments).out
+    assert "tokens saved: pl" in shown and "+800" in shown
+    assert "two files are labelled" in cli(*arguments, "--text", "pl=other.txt").err
+
+
+def test_a_token_crosses_if_either_end_lies_within_an_old_one(tmp_path):
+    for name, merges in (("old", [("a", "b")]), ("new", [("b", "c"), ("d", "e")])):
+        spec = json.loads(tiny.tokenizer("byte_level", size=257).to_str())
+        spec["model"]["merges"] = merges
+        spec["model"]["vocab"] |= {a + b: 256 + n for n, (a, b) in enumerate(merges)}
+        spec["added_tokens"][0]["id"] += len(merges)
+        (tmp_path / f"{name}.json").write_text(json.dumps(spec))
+    (tmp_path / "a.txt").write_text("abcdef")
+    found = recovery.audit(
+        tmp_path / "old.json", tmp_path / "new.json", text={"x": tmp_path / "a.txt"}
+    )
+    # ab|c|d|e|f became a|bc|de|f.
+    assert found["languages"]["x"]["crossing"] == 0.5

@@ -3,6 +3,8 @@ import shutil
 
 import pytest
 import torch
+from gguf import GGUFReader
+from huggingface_hub import metadata_load
 from markdown_it import MarkdownIt
 from tokenizers import Tokenizer
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -65,7 +67,9 @@ def test_a_portable_folder_has_the_same_logits_and_ids(tmp_path, family, shape):
             weight.data = torch.linspace(-1, 1, len(weight)).to(weight)
     model.save_pretrained(trained, max_shard_size=shape.get("shard_size", "1GB"))
     (out := tmp_path / "out").mkdir()
-    assert write_portable(trained, out, TEXTS) == ("llama" if family == "qwen2" else family)
+    assert write_portable(trained, out, TEXTS).model_type == (
+        "llama" if family == "qwen2" else family
+    )
     assert_same_model(trained, out)
 
 
@@ -85,13 +89,17 @@ def test_qwen2_with_real_apt4(real_data, tmp_path):
 def test_a_sliding_window_is_not_silently_dropped(tmp_path):
     trained = tiny.save_model(tmp_path / "trained", "qwen2", "sentencepiece")
     edit_json(trained / "config.json", layer_types=["full_attention", "sliding_attention"])
-    with pytest.raises(InputError, match="sliding-window"):
-        write_portable(trained, tmp_path, ())
+    edit_json(trained / "config.json", use_sliding_window=True, sliding_window=4)
+    assert recovery.export(trained, tmp_path / "out")["model_type"] == "qwen2"
+    for trusts in (False, True):
+        tokenizer = AutoTokenizer.from_pretrained(tmp_path / "out", trust_remote_code=trusts)
+        assert tokenizer(list(TEXTS)).input_ids == Vocabulary.load(trained).encode_batch(TEXTS)
 
 
 def test_a_folder_that_would_change_the_ids_is_not_written(small, tmp_path, monkeypatch):
-    monkeypatch.setattr(portable, "_as_llama", lambda config, model: config)
-    with pytest.raises(InputError, match="would change the ids"):
+    monkeypatch.setattr(portable, "_as_llama", lambda config: config)
+    monkeypatch.setattr(portable, "insist_on_class", lambda *_: None)
+    with pytest.raises(InputError, match="would change this model's ids"):
         recovery.export(small.root, tmp_path / "out")
     assert not list(tmp_path.iterdir())
 
@@ -140,14 +148,15 @@ def test_the_choice_among_seeds_passes_over_an_invalid_method():
         chosen()
 
 
-def test_names_stay_text_on_the_card(run, tmp_path):
+def test_names_stay_text_on_the_card(run, tmp_path, monkeypatch):
     hostile = "<img src=x> [a](b) **c** | `d`"
     edit_json(run.root / "study.json", name=hostile, note=f"{hostile}\n---\n# heading")
     manifest = run.stage("transplant") / "manifest.json"
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     edit_json(manifest, inputs={"model": "owner/name@" + "a" * 40, "tokenizer": hostile})
     recovery.export(run.root, tmp_path / "out")
     _, front, body = (tmp_path / "out" / "README.md").read_text().split("---\n", 2)
-    assert front.splitlines()[-1] == 'base_model: "owner/name"'
+    assert front.splitlines()[-1] == "base_model: owner/name"
     parts = [
         part
         for token in MarkdownIt("js-default", {"html": True}).parse(body)
@@ -176,3 +185,50 @@ def test_what_cannot_be_exported_is_refused(cli, run, tmp_path):
     assert "holds no weights" in refusal(run.root, "--method", "sft")
     shutil.rmtree(run.stage("probe.sft.subject.0"))
     assert "unfinished" in refusal(run.root)
+
+
+def test_the_licence_and_languages_pass_through_a_transplant_to_the_card(tmp_path, cli):
+    source = tiny.save_model(tmp_path / "source", "llama")
+    new = tiny.save_tokenizer(tmp_path / "new", "sentencepiece")
+    head = {"license": "other", "license_name": "own: [terms]", "base_model": ["a/b", "/home/c"]}
+    card = f"---\n{json.dumps(head | {'language': 'en', 'tags': ['x']})}\n---\nIts own words"
+    (source / "README.md").write_bytes(card.replace("\n", "\r\n").encode("utf-8-sig"))
+    (source / "LICENSE.txt").write_text("terms")
+    (new / "README.md").write_text("---\nlicense: mit\nlanguage: [pl, en]\n---\n")
+    recovery.transplant(source, new, tmp_path / "swapped")
+    shown = cli("export", tmp_path / "swapped", "--out", tmp_path / "out", "--language", "German")
+    assert (shown.code, "Warning" in shown.out) == (0, False)
+    front = metadata_load(tmp_path / "out" / "README.md")
+    assert front.items() >= (head | {"base_model": "a/b", "language": ["en", "pl", "de"]}).items()
+    assert (tmp_path / "out" / "LICENSE.txt").read_text() == "terms"
+    assert_same_model(tmp_path / "swapped", tmp_path / "out")
+    for name in ("README.md", "LICENSE.txt"):
+        (source / name).unlink()
+    assert "licence was not found" in cli("export", source, "--out", tmp_path / "bare").out
+    for flags, message in ((("--seed", 0), "nothing to choose"), (("--language", "x y"), "a code")):
+        assert message in cli("export", source, "--out", tmp_path / "never", *flags).err
+
+
+@pytest.mark.parametrize(
+    ("family", "kind", "message"),
+    [
+        ("llama", "unigram", "its Unigram model"),
+        ("phi", "byte_level", "only these families"),
+        ("smollm3", "byte_level", "every fourth layer"),
+        ("gemma2", "byte_level", "query_pre_attn_scalar"),
+    ],
+)
+def test_what_llama_cpp_would_run_otherwise_is_not_converted(tmp_path, family, kind, message):
+    with pytest.raises(InputError, match=message):
+        recovery.export(tiny.save_model(tmp_path / "a", family, kind), tmp_path / "out", gguf=True)
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_gguf_keeps_the_precision_and_warns_of_what_llama_cpp_lacks(tmp_path):
+    model = tiny.save_model(tmp_path / "a", "phi3", "sentencepiece", dtype=torch.bfloat16)
+    warnings = " ".join(recovery.export(model, tmp_path / "out", gguf=True)["warnings"])
+    assert "its context is 7 tokens" in warnings and "merges that the tokenizer lacks" in warnings
+    stored = {one.name: one for one in GGUFReader(tmp_path / "out" / "model.gguf").tensors}
+    rows = torch.tensor(stored["token_embd.weight"].data).view(torch.bfloat16)
+    assert torch.equal(rows, AutoModelForCausalLM.from_pretrained(model).lm_head.weight)
+    assert stored["output_norm.weight"].tensor_type.name == "F32"

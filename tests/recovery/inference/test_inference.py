@@ -75,8 +75,7 @@ def test_trained_arms_answer_as_the_plain_path_does(small, stage, monkeypatch):
         *((family, {}) for family in sorted(PACKING_FAMILIES)),
         ("mistral", {"sliding_window": 5}),
         ("qwen2", {"use_sliding_window": True, "sliding_window": 5, "max_window_layers": 1}),
-        # Its head scales the logits, so it takes the plain path.
-        ("granite", {"logits_scaling": 0.5}),
+        ("mixtral", {}),
     ],
 )
 def test_every_family_answers_as_the_plain_path_does(tmp_path, family, options):

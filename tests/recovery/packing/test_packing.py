@@ -16,14 +16,14 @@ from tests.recovery.training_kit import PACKING_FAMILIES
 
 # So few tokens make sequences share beginnings, repeat, and contain one another.
 SEQUENCES = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=12), min_size=1, max_size=8)
-MODELS = st.sampled_from([*sorted(PACKING_FAMILIES), "windowed"])
+EACH_MODEL = pytest.mark.parametrize("name", [*sorted(PACKING_FAMILIES), "windowed"])
 
 
 @cache
 def models(name):
     """One model twice: as transformers runs it, and able to take packed input."""
     family, options = ("mistral", {"sliding_window": 3}) if name == "windowed" else (name, {})
-    if family != "gpt2":
+    if family not in ("gpt2", "gpt_neox"):
         options |= {"num_attention_heads": 4, "num_key_value_heads": 2}
     plain, packed = (tiny.model(family, 7, initializer_range=0.3, **options) for _ in range(2))
     allow_packing(packed)
@@ -45,8 +45,9 @@ def assert_same_values_and_gradients(name, logits, sequences):
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-3)
 
 
-@settings(max_examples=60)
-@given(MODELS, SEQUENCES)
+@EACH_MODEL
+@settings(max_examples=12)
+@given(SEQUENCES)
 def test_a_tree_holds_each_beginning_once_and_gives_every_sequence_its_own_logits(name, sequences):
     tree = TokenTree()
     paths = [tree.extend([], ids) for ids in sequences]
@@ -57,16 +58,18 @@ def test_a_tree_holds_each_beginning_once_and_gives_every_sequence_its_own_logit
     assert_same_values_and_gradients(name, logits, sequences)
 
 
-@settings(max_examples=60)
-@given(MODELS, SEQUENCES)
+@EACH_MODEL
+@settings(max_examples=12)
+@given(SEQUENCES)
 def test_packed_rows_do_not_see_each_other(name, sequences):
     packing = Packing.of_rows(sequences, range(sum(map(len, sequences))))
     logits = models(name)[1](**packing.inputs()).logits[0]
     assert_same_values_and_gradients(name, logits, sequences)
 
 
-@settings(max_examples=60)
-@given(MODELS, SEQUENCES)
+@EACH_MODEL
+@settings(max_examples=12)
+@given(SEQUENCES)
 def test_a_tree_can_grow_between_passes(name, sequences):
     tree = TokenTree()
     reader = Reader(models(name)[1], tree)
@@ -77,10 +80,14 @@ def test_a_tree_can_grow_between_passes(name, sequences):
             torch.testing.assert_close(logits, plain_logits(name, ids), atol=1e-4, rtol=0)
 
 
-def test_padded_input_keeps_its_mask():
-    plain, packed = models("llama")
+@pytest.mark.parametrize("name", ["llama", "gemma2"])
+def test_padded_input_keeps_its_mask(name):
+    plain, packed = models(name)
     inputs = {"input_ids": torch.tensor([[0, 1, 2]]), "attention_mask": torch.tensor([[0, 1, 1]])}
-    assert packed(**inputs).logits[0, 1:].equal(plain(**inputs).logits[0, 1:])
+    torch.testing.assert_close(packed(**inputs).logits[0, 1:], plain(**inputs).logits[0, 1:])
+    torch.testing.assert_close(
+        packed(inputs["input_ids"]).logits, plain(inputs["input_ids"]).logits
+    )
 
 
 def test_a_model_that_ignores_the_packing_fails_instead_of_leaking():

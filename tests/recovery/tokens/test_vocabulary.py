@@ -263,7 +263,7 @@ def test_the_check_at_saving_sees_a_substituted_tokenizer(vocabularies, tmp_path
     vocabulary.save(tmp_path)
     (tmp_path / "tokenizer_config.json").write_text('{"tokenizer_class": "Qwen2Tokenizer"}')
     with pytest.raises(RuntimeError, match="as Qwen2Tokenizer"):
-        check_reload(vocabulary.backend, vocabulary.roles, tmp_path)
+        check_reload(vocabulary.backend, vocabulary.roles, None, tmp_path)
 
 
 def test_saving_does_not_write_through_a_link(vocabularies, tmp_path):

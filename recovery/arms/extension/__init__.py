@@ -1,0 +1,1 @@
+"""Extending a model's own tokenizer. `extend.extend` is the way in."""

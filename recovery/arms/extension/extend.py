@@ -1,0 +1,157 @@
+"""The extension: a tokenizer and text in, a tokenizer folder out."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from tokenizers.models import BPE
+
+from data_gen.base.destinations import all_or_nothing, check_free
+from data_gen.base.errors import InputError
+from data_gen.base.files import PathText, user_path, write_json
+from data_gen.base.format_version import FORMAT_VERSION
+from data_gen.base.validation import validate
+from data_gen.corpus.text import Texts, text_documents, text_paths
+from recovery.arms.extension.draft import Draft
+from recovery.arms.extension.merges import learn_merges
+from recovery.arms.extension.pruning import rarest_leaves
+from recovery.arms.extension.settings import Extension
+from recovery.arms.extension.words import Run, count_runs, count_words, encoded_words, is_word
+from recovery.models import files, hub
+from recovery.tokens.vocabulary import Vocabulary
+from recovery.tokens.writer import PORTABLE_CLASS, write_tokenizer
+
+SUMMARY = "extension.json"
+# As in SentencePiece: the rarest letters are left to their bytes.
+_LETTERS_COVERED = 0.9995
+
+
+def extend(
+    model: PathText, out: PathText, *, text: Texts, tokens: int | str, prune: int | str = 0
+) -> dict[str, Any]:
+    """Write `model`'s tokenizer to `out` with so many tokens learnt from the files `text`.
+
+    `prune` removes rare ones first. It returns what extension.json holds. `out` must be missing or
+    empty, and stays so on a failure.
+    """
+    plan, out = validate(Extension, {"tokens": tokens, "prune": prune}), user_path(out)
+    check_free(out)
+    if not (paths := text_paths(text)):
+        raise InputError("There is no text to learn from. Give --text.")
+    # Opened now, so that a missing file does not show after the others are read.
+    documents = [text_documents(path) for path in paths]
+    source = Vocabulary.load(hub.fetch(os.fspath(model), weights=False))
+    with all_or_nothing(out, last=files.TOKENIZER) as draft:
+        return write_extension(source, chain(*documents), plan, draft)
+
+
+def check_extendable(source: Vocabulary) -> None:
+    if not isinstance(source.backend.model, BPE):
+        raise InputError(
+            f"{source.origin} is a Unigram tokenizer, which has no merges to continue. Train a new "
+            "tokenizer, and transplant that."
+        )
+
+
+def write_extension(
+    source: Vocabulary, documents: Iterable[str], plan: Extension, out: Path
+) -> dict[str, Any]:
+    check_extendable(source)
+    if not (words := count_words(documents)):
+        raise InputError("The text holds no words. Give documents in the new language.")
+    draft = Draft(source)
+    if plan.prune:
+        _prune(draft, words, plan.prune)
+    _grow(draft, words, plan.tokens)
+    extended = draft.vocabulary()
+    write_tokenizer(extended.backend, extended.roles, extended.chat, out, PORTABLE_CLASS)
+    counts = [_count_tokens(one, words) for one in (source, extended)]
+    summary = {
+        "format_version": FORMAT_VERSION,
+        "source_vocabulary": source.size,
+        "vocabulary": extended.size,
+        "added": plan.tokens,
+        "pruned": plan.prune,
+        "words": words.total(),
+        "distinct_words": len(words),
+        "tokens_per_word_before": counts[0] / words.total(),
+        "tokens_per_word_after": counts[1] / words.total(),
+    }
+    write_json(out / SUMMARY, summary)
+    return summary
+
+
+def _runs(draft: Draft, vocabulary: Vocabulary, words: Counter[str]) -> Counter[Run]:
+    return count_runs(vocabulary, words, set(map(vocabulary.backend.token_to_id, draft.fixed)))
+
+
+def _word_tokens(draft: Draft) -> list[str]:
+    """The source's, but for single letters and bytes, on which every text rests."""
+    spellings, new = draft.source.token_bytes, set(draft.added)
+    return [
+        token
+        for token, i in draft.ids.items()
+        if len(token) > 1
+        and token not in draft.fixed
+        and token not in new
+        and is_word(spellings[i])
+    ]
+
+
+def _prune(draft: Draft, words: Counter[str], count: int) -> None:
+    uses: Counter[str] = Counter()
+    for run, times in _runs(draft, draft.source, words).items():
+        for token in run:
+            uses[draft.source.backend.id_to_token(token)] += times
+    pruned = rarest_leaves(draft.merges, uses, set(_word_tokens(draft)), count)
+    if len(pruned) < count:
+        raise InputError(
+            f"Only {len(pruned):,} tokens can be pruned, not {count:,}. Letters, digits, signs and "
+            "special tokens stay."
+        )
+    draft.remove(pruned)
+
+
+def _grow(draft: Draft, words: Counter[str], count: int) -> None:
+    if not draft.is_byte_level:
+        for letter in _missing_letters(draft, words)[:count]:
+            draft.add(letter)
+    split = draft.vocabulary()
+    name = split.backend.id_to_token
+    # With room to spare, since two merges can spell one token.
+    for sides in learn_merges(_runs(draft, split, words), count + count // 4 + 100):
+        left, right = ("".join(map(name, side)) for side in sides)
+        if len(draft.added) == count:
+            break
+        if left + right not in draft.fixed and left in draft.ids and right in draft.ids:
+            draft.add(left + right)
+            if draft.is_byte_level:
+                draft.merges.append((left, right))
+    if len(draft.added) < count:
+        raise InputError(
+            f"The text's {words.total():,} words give only {len(draft.added):,} new tokens that "
+            f"occur twice, not {count:,}. Give more text, or ask for fewer."
+        )
+    if not draft.is_byte_level:
+        draft.join_all_halves(_word_tokens(draft))
+
+
+def _missing_letters(draft: Draft, words: Counter[str]) -> list[str]:
+    """SentencePiece cannot merge the bytes of a letter that it lacks. The commonest come first."""
+    normalizer, letters = draft.source.mid_text.normalizer, Counter[str]()
+    for word, times in words.items():
+        for letter in normalizer.normalize_str(word.lstrip()):
+            letters[letter] += times
+    missing, room = [], _LETTERS_COVERED * letters.total()
+    for letter, times in sorted(letters.items(), key=lambda entry: (-entry[1], entry[0])):
+        if room > 0 and letter not in draft.ids and is_word(letter.encode()):
+            missing.append(letter)
+        room -= times
+    return missing
+
+
+def _count_tokens(vocabulary: Vocabulary, words: Counter[str]) -> int:
+    return sum(times * len(one.ids) for times, one in encoded_words(vocabulary, words))

@@ -1,0 +1,69 @@
+"""What a model's card passes on to the models made from it: licence, languages and origin."""
+
+import re
+import shutil
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import yaml
+from huggingface_hub import metadata_load
+
+from data_gen.base.errors import InputError
+from data_gen.base.files import write_atomically
+from recovery.models import files
+from recovery.models.hub import LICENCES
+
+_SNAPSHOT = re.compile(r"models--([\w.-]+?)--([\w.-]+)/snapshots/[0-9a-f]{40}$")
+_HUB_ID = re.compile(r"[\w-][\w.-]*/[\w.-]+", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Lineage:
+    # Hub ids only, so that no path is published.
+    base_models: tuple[str, ...] = ()
+    # `license`, and for one that the hub does not list, `license_name` and `license_link`.
+    licence: dict[str, Any] = field(default_factory=dict)
+    licence_files: tuple[Path, ...] = ()
+    languages: tuple[str, ...] = ()
+
+    def in_languages(self, more: Iterable[str]) -> "Lineage":
+        return replace(self, languages=tuple(dict.fromkeys((*self.languages, *more))))
+
+    def in_languages_of(self, folder: Path) -> "Lineage":
+        return self.in_languages(read_lineage(folder).languages)
+
+    def write(self, out: Path, text: str, front: dict[str, str] | None = None) -> None:
+        """The card and the licence's files, unless there is nothing to put at the card's head."""
+        bases = self.base_models[0] if len(self.base_models) == 1 else list(self.base_models)
+        known = {**self.licence, "language": list(self.languages), "base_model": bases}
+        if known := (front or {}) | {key: value for key, value in known.items() if value}:
+            head = yaml.safe_dump(known, sort_keys=False, allow_unicode=True)
+            write_atomically(out / files.CARD, f"---\n{head}---\n\n{text}")
+        for path in self.licence_files:
+            shutil.copyfile(path, out / path.name)
+
+
+def read_lineage(folder: Path) -> Lineage:
+    card = folder / files.CARD
+    try:
+        front = (metadata_load(card) if card.is_file() else None) or {}
+    except (ValueError, yaml.YAMLError):
+        raise InputError(
+            f"{card} must be UTF-8 text, and begin with valid YAML or none. Correct or remove it."
+        ) from None
+    snapshot = _SNAPSHOT.search(folder.as_posix())
+    named = filter(_HUB_ID.fullmatch, _texts(front.get("base_model")))
+    return Lineage(
+        ("/".join(snapshot.groups()),) if snapshot else tuple(named),
+        {key: front[key] for key in ("license", "license_name", "license_link") if key in front},
+        tuple(one for name in LICENCES for one in sorted(folder.glob(name)) if one.is_file()),
+        _texts(front.get("language")),
+    )
+
+
+def _texts(value: object) -> tuple[str, ...]:
+    listed = value if isinstance(value, list) else [value]
+    # YAML reads Norwegian's code as false.
+    return tuple("no" if one is False else str(one) for one in listed if one is not None)

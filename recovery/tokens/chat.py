@@ -1,0 +1,83 @@
+"""What makes a model a chat model: its template, and stopping where the template ends a turn."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tokenizers import Tokenizer
+
+from data_gen.base.errors import InputError
+from recovery.models import files
+from recovery.models.contents import template_files
+from recovery.tokens.special_tokens import configured_ids, declared_id
+
+DEFAULT = "default"
+# What a template may call special tokens, with `_token` after it.
+_VARIABLES = ("bos", "eos", "pad", "unk")
+
+
+@dataclass(frozen=True)
+class Chat:
+    # By name. Most models have only `DEFAULT`.
+    templates: Mapping[str, str]
+    # The ids that end generation, in the model's own order.
+    stops: tuple[int, ...]
+    # The id behind each of `_VARIABLES` that the tokenizer names.
+    variables: Mapping[str, int]
+
+    def spells(self, token: str) -> bool:
+        return any(token in template for template in self.templates.values())
+
+    def uses(self, variable: str) -> bool:
+        return any(re.search(rf"\b{variable}_token\b", one) for one in self.templates.values())
+
+    @property
+    def saved(self) -> str | list[dict[str, str]]:
+        """As in tokenizer_config.json, where transformers 4 and 5 and vLLM all look."""
+        if self.templates.keys() == {DEFAULT}:
+            return self.templates[DEFAULT]
+        return [{"name": name, "template": text} for name, text in self.templates.items()]
+
+
+def read_chat(
+    backend: Tokenizer, configs: Mapping[str, dict[str, Any]], origin: Path
+) -> Chat | None:
+    """None for a base model, which may well have a template that it was never trained on."""
+    if not (templates := _read_templates(configs.get(files.TOKENIZER_CONFIG, {}), origin)):
+        return None
+    named = {name: declared_id(backend, configs, name) for name in _VARIABLES}
+    variables = {name: i for name, i in named.items() if i is not None}
+    added = backend.get_added_tokens_decoder()
+    own = [i for i in configured_ids(configs, "eos") if i in added]
+    # Serving programs stop at the tokenizer's EOS as well as at the model's.
+    stops = tuple(dict.fromkeys(i for i in (*own, variables.get("eos")) if i is not None))
+    chat, telling = Chat(templates, stops, variables), own or stops
+    ends_turns = any(chat.spells(backend.id_to_token(i)) for i in telling)
+    return chat if ends_turns or (chat.uses("eos") and named["eos"] in telling) else None
+
+
+def has_template(folder: Path) -> bool:
+    return bool(_read_templates(files.read_config(folder / files.TOKENIZER_CONFIG), folder))
+
+
+def _read_templates(settings: dict[str, Any], origin: Path) -> dict[str, str]:
+    """As in transformers, files of their own win over tokenizer_config.json."""
+    try:
+        if found := template_files(origin):
+            names = [DEFAULT if one.name == files.CHAT_TEMPLATE else one.stem for one in found]
+            texts = [one.read_text(encoding="utf-8-sig") for one in found]
+            return dict(zip(names, texts, strict=True))
+        given = settings.get("chat_template") or {}
+        if isinstance(given, list):
+            given = {one["name"]: one["template"] for one in given}
+        templates = {DEFAULT: given} if isinstance(given, str) else dict(given)
+        if all(isinstance(text, str) for text in templates.values()):
+            return templates
+    except (KeyError, TypeError, ValueError, OSError):
+        pass
+    raise InputError(
+        f"{origin}: its chat template is neither UTF-8 text nor a list of named templates. Fetch "
+        "the files again."
+    )

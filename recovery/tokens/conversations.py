@@ -1,0 +1,67 @@
+"""A problem asked through the chat template: shots are earlier turns, and a stop ends a reply."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date
+from functools import lru_cache
+from itertools import cycle
+
+import jinja2
+
+from data_gen.base.errors import InputError
+from recovery.tokens.chat import DEFAULT
+from recovery.tokens.vocabulary import Vocabulary
+
+# Some templates print the date, which would make a score depend on the day.
+_DAY = date(2025, 1, 1)
+_SAMPLE_ANSWER = "8302751"
+
+
+def render(vocabulary: Vocabulary, turns: Sequence[str]) -> str:
+    """The user speaks first. After a user's last turn, the assistant's is opened."""
+    from transformers.utils.chat_template_utils import render_jinja_template
+
+    chat = vocabulary.chat
+    if not chat or DEFAULT not in chat.templates:
+        raise InputError(
+            f"problems.chat is set, but {vocabulary.origin} is no chat model: it has no template, "
+            "or does not stop where its template ends a turn. Give a chat model, or unset the key."
+        )
+    for name in vocabulary.special_tokens.values():
+        if spoilt := next((turn for turn in turns if name in turn), None):
+            raise InputError(f"{spoilt!r} spells the special token {name}, so chat cannot ask it.")
+    roles = cycle(("user", "assistant"))
+    names = {f"{k}_token": vocabulary.backend.id_to_token(i) for k, i in chat.variables.items()}
+    try:
+        texts, _ = render_jinja_template(
+            [[{"role": role, "content": text} for role, text in zip(roles, turns, strict=False)]],
+            chat_template=chat.templates[DEFAULT],
+            add_generation_prompt=len(turns) % 2 == 1,
+            # The answer is read from the first line, so there is no room to think aloud.
+            enable_thinking=False,
+            strftime_now=_DAY.strftime,
+            **names,
+        )
+    except (jinja2.TemplateError, TypeError) as error:
+        raise InputError(f"the chat template of {vocabulary.origin} fails: {error}") from None
+    return str(texts[0])
+
+
+@dataclass(frozen=True)
+class Reply:
+    """What a template puts round the assistant's words."""
+
+    lead: str
+    end: int
+
+
+@lru_cache(maxsize=4)
+def reply_form(vocabulary: Vocabulary) -> Reply:
+    asked, answered = (render(vocabulary, turns) for turns in (["?"], ["?", _SAMPLE_ANSWER]))
+    assert vocabulary.chat
+    before, found, after = answered.partition(_SAMPLE_ANSWER)
+    if not found:
+        raise InputError(f"the chat template of {vocabulary.origin} drops the assistant's words")
+    lead = before.removeprefix(asked)
+    ends = [i for i in vocabulary.encode_rendered(after) if i in vocabulary.chat.stops]
+    return Reply(lead if lead.isspace() else "", (*ends, *vocabulary.chat.stops)[0])

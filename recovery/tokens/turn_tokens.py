@@ -1,0 +1,97 @@
+"""Carrying a chat model's template, turn tokens and stops over to another tokenizer."""
+
+import json
+import re
+
+from recovery.tokens.chat import Chat
+from recovery.tokens.spelling import MARKUP
+from recovery.tokens.vocabulary import Vocabulary
+
+# A template may put these tokens together, as `'<|' + role + '|>'`.
+_SPEAKERS = ("system", "user", "assistant", "developer", "tool")
+
+
+def turn_tokens(source: Vocabulary) -> dict[str, int]:
+    """The tokens that its chat needs under their own names."""
+    if not (chat := source.chat):
+        return {}
+    # Those that begin and end a document have counterparts, whatever they are called.
+    needed = {*chat.stops, *(i for name, i in chat.variables.items() if chat.uses(name))}
+    needed -= {source.eos_id, source.bos_id}
+    return {
+        token.content: i
+        for i, token in sorted(source.backend.get_added_tokens_decoder().items())
+        if i in needed
+        or (
+            (token.special or MARKUP.fullmatch(token.content))
+            and (chat.spells(token.content) or re.sub(r"\W", "", token.content) in _SPEAKERS)
+        )
+    }
+
+
+def with_chat_of(source: Vocabulary, target: Vocabulary) -> Vocabulary:
+    """The new tokenizer as the source's model will use it. Its own template is another model's."""
+    if not (chat := source.chat):
+        return target.with_chat(None)
+    if source.is_same(target):
+        return target.with_chat(chat)
+    needed = turn_tokens(source)
+    old = source.backend.id_to_token
+    if source.bos_id is not None and target.bos_id is None:
+        needed[old(source.bos_id)] = source.bos_id
+    target = _with_added(target.with_chat(None), source, needed)
+
+    def counterpart(i: int) -> int:
+        if old(i) in needed:
+            return target.backend.token_to_id(old(i))
+        is_bos = i == source.bos_id and i != source.eos_id
+        return target.bos_id if is_bos and target.bos_id is not None else target.eos_id
+
+    wanted = {
+        name: counterpart(i)
+        for name, i in chat.variables.items()
+        if chat.uses(name) or name == "eos"
+    }
+    own = {name: getattr(target.roles, name) for name in ("bos", "pad", "unk")}
+    variables = {name: i for name, i in own.items() if i is not None}
+    variables |= {"eos": wanted.get("eos", counterpart(chat.stops[0]))}
+    begins = chat.variables.get("bos") == source.eos_id and chat.uses("bos")
+    if begins and target.bos_id is not None:
+        wanted["bos"] = target.bos_id  # It has the row of the source's EOS.
+    new = target.backend.id_to_token
+    opening = "".join(
+        f"{{% set {name}_token = {_literal(new(i))} %}}"
+        for name, i in wanted.items()
+        if variables.get(name) != i
+    )
+    # In text the model will see BOS first, and nothing adds it to what a template wrote.
+    lacks_bos = target.bos_id is not None and source.bos_id is None and not begins
+    if opening or lacks_bos:
+        opening += f"{{{{ {_literal(new(target.bos_id) if lacks_bos else '')} }}}}"
+    templates = {name: opening + text for name, text in chat.templates.items()}
+    stops = tuple(dict.fromkeys(map(counterpart, chat.stops)))
+    return target.with_chat(Chat(templates, stops, variables))
+
+
+def _with_added(target: Vocabulary, source: Vocabulary, needed: dict[str, int]) -> Vocabulary:
+    """Each is matched as in the source. One that the target lacks comes after its other tokens."""
+    spec, size = json.loads(target.backend.to_str()), target.size
+    added = {token["content"]: token for token in spec["added_tokens"]}
+    originals = source.backend.get_added_tokens_decoder()
+    has_role = {target.roles.bos, target.roles.eos, target.roles.pad, target.roles.unk}
+    for name, source_id in needed.items():
+        if (known := target.backend.token_to_id(name)) is None:
+            known, size = size, size + 1
+        token = originals[source_id]
+        added[name] = {
+            "id": known,
+            "content": name,
+            **{flag: getattr(token, flag) for flag in ("single_word", "lstrip", "rstrip")},
+            "normalized": False,
+            "special": token.special or known in has_role,
+        }
+    return target.rebuilt(spec | {"added_tokens": sorted(added.values(), key=lambda t: t["id"])})
+
+
+def _literal(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
