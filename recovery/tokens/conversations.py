@@ -13,7 +13,9 @@ from recovery.tokens.chat import DEFAULT
 from recovery.tokens.vocabulary import Vocabulary
 
 # Some templates print the date, which would make a score depend on the day.
-_DAY = date(2025, 1, 1)
+# transformers lets no function in, so a macro takes the place of its own.
+_DAY = "".join(f" | replace('%{c}', '{date(2025, 1, 1):%{c}}')" for c in "aAbBdHmMSyY")
+_ONE_DAY = f"{{% macro strftime_now(form) %}}{{{{ form{_DAY} }}}}{{% endmacro %}}{{{{ '' }}}}"
 _SAMPLE_ANSWER = "8302751"
 
 
@@ -30,16 +32,15 @@ def render(vocabulary: Vocabulary, turns: Sequence[str]) -> str:
     for name in vocabulary.special_tokens.values():
         if spoilt := next((turn for turn in turns if name in turn), None):
             raise InputError(f"{spoilt!r} spells the special token {name}, so chat cannot ask it.")
-    roles = cycle(("user", "assistant"))
+    roles, template = cycle(("user", "assistant")), chat.templates[DEFAULT]
     names = {f"{k}_token": vocabulary.backend.id_to_token(i) for k, i in chat.variables.items()}
     try:
         texts, _ = render_jinja_template(
             [[{"role": role, "content": text} for role, text in zip(roles, turns, strict=False)]],
-            chat_template=chat.templates[DEFAULT],
+            chat_template=_ONE_DAY * ("strftime_now" in template) + template,
             add_generation_prompt=len(turns) % 2 == 1,
             # The answer is read from the first line, so there is no room to think aloud.
             enable_thinking=False,
-            strftime_now=_DAY.strftime,
             **names,
         )
     except (jinja2.TemplateError, TypeError) as error:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
+import torch
 from datasets import Dataset
 from trl import GRPOConfig, GRPOTrainer
 
@@ -46,6 +47,24 @@ class _Plain(Offline, GRPOTrainer):
         # TRL counts a rollout as truncated unless it ends with one of these.
         self.eos_token_ids = self.rule.line_stops
         return self.cut(written), None, None
+
+    def _get_per_token_logps_and_entropies(
+        self, model: Any, ids: Any, mask: Any, kept: int, *arguments: Any, **options: Any
+    ) -> tuple[Any, Any, Any]:
+        """TRL pads on the left and passes no positions, so the padding is moved to the right.
+
+        A model with learnt positions, such as GPT-2, would otherwise score another text than it
+        wrote.
+        """
+        padding, width = mask.argmax(dim=1, keepdim=True), ids.shape[1]
+        most, columns = int(padding.max()), torch.arange(width, device=ids.device)
+        ids, mask = (one.gather(1, (columns + padding) % width) for one in (ids, mask))
+        *scores, balance = super()._get_per_token_logps_and_entropies(
+            model, ids, mask, kept + most, *arguments, **options
+        )
+        written = columns[:kept] + most - padding
+        logprobs, entropies = (one if one is None else one.gather(1, written) for one in scores)
+        return logprobs, entropies, balance
 
     def cut(self, written: list[list[int]]) -> list[list[int]]:
         pairs = zip(written, self.limits, strict=True)

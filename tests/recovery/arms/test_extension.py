@@ -33,7 +33,7 @@ def spelled(vocabulary, text):
 
 
 @pytest.fixture(
-    scope="module", params=[(kind, prune) for kind in BPE for prune in (0, 40, 60)], ids=str
+    scope="module", params=[(kind, prune) for kind in BPE for prune in (0, 40, 45)], ids=str
 )
 def pair(request, tmp_path_factory):
     kind, prune = request.param
@@ -97,13 +97,16 @@ def test_a_transplant_keeps_the_logits_of_text_that_is_split_alike(tmp_path, kin
     source = tiny.save_model(tmp_path / "source", "llama", kind, padding=4)
     recovery.extend(source, tmp_path / "new", text=write_text(tmp_path / "a.jsonl"), tokens=30)
     routes = recovery.transplant(source, tmp_path / "new", tmp_path / "out")["routes"]
-    assert (routes["pieces"], routes["mean"]) == (30, 0)
-    old = Vocabulary.load(source)
-    ids = torch.tensor([old.encode("The quick brown fox 12")])
+    old, new = Vocabulary.load(source), Vocabulary.load(tmp_path / "new")
+    # A new ASCII letter takes over the row of its byte.
+    replaced = set(new.byte_twins) - set(old.byte_twins)
+    assert (routes["pieces"], routes["mean"]) == (30 - len(replaced), 0)
+    kept = [i for i in range(old.size) if i not in replaced]
+    ids = torch.tensor([[i for i in old.encode("The quick brown fox 12") if i in kept]])
     before, after = (
         AutoModelForCausalLM.from_pretrained(one)(ids).logits for one in (source, tmp_path / "out")
     )
-    torch.testing.assert_close(before[..., : old.size], after[..., : old.size])
+    torch.testing.assert_close(before[..., kept], after[..., kept])
 
 
 def test_added_words_keep_their_meaning(tmp_path):

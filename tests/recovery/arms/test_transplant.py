@@ -201,7 +201,7 @@ def _cut_tables(*names):
 @pytest.mark.parametrize(
     ("spoil", "reason"),
     [
-        (lambda m: edit_json(m / "config.json", model_type="gemma2"), "needs one of: qwen2"),
+        (lambda m: edit_json(m / "config.json", model_type="gemma3"), "beside its language"),
         (lambda m: edit_json(m / "config.json", quantization_config={"bits": 4}), "quantized"),
         (lambda m: edit_tensors(m, lambda w: w.update({HEAD: w[HEAD].char()})), "as I8"),
         (lambda m: edit_tensors(m, lambda w: w[HEAD][3].fill_(torch.nan)), "NaN"),

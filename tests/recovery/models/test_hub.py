@@ -159,8 +159,8 @@ def test_a_transplant_from_the_hub(server, model, tmp_path):
 
 
 def test_an_unfit_model_is_refused_before_its_weights_are_downloaded(server, model, tmp_path):
-    server.files["config.json"] = b'{"model_type": "gemma2"}'
-    with pytest.raises(InputError, match="lab/tiny has the model_type 'gemma2'"):
+    server.files["config.json"] = b'{"model_type": "gemma3"}'
+    with pytest.raises(InputError, match="beside its language model"):
         transplant("lab/tiny", model, tmp_path / "out")
     assert not list((tmp_path / "cache").rglob("*.safetensors"))
 

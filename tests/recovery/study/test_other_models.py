@@ -86,7 +86,9 @@ def test_a_family_takes_a_tokenizer_and_runs_a_study_to_its_export(tmp_path, fam
 
 @pytest.mark.parametrize("family", PACKING_FAMILIES[1:])
 def test_a_familys_fast_training_has_the_plain_gradient(tmp_path, family):
-    runs = SmallRuns(Workload(config=tiny.model(family, 300).config.to_dict()), tmp_path)
+    runs = SmallRuns(
+        Workload(config=tiny.model(family, 300).config.to_dict(), compute={}), tmp_path
+    )
     for check in (fast_paths.supervised, fast_paths.grpo):
         assert check(runs)[1]["gradient_gap"] < 1e-4
 
@@ -102,7 +104,7 @@ def test_a_study_asks_through_the_template_and_counts_its_tokens(tmp_path):
         problems={"chat": True},
         posttraining={"budget_tokens": 2000},
     )
-    recovery.plan(path)
+    assert recovery.plan(path)["errors"] == []
     run = Finished(tmp_path / "run")
     with recorded_rollouts() as steps:
         recovery.run(path, out=run.root)
@@ -157,7 +159,7 @@ def test_a_study_extends_from_training_text_only(tmp_path, own_text):
     path = recipe(
         tmp_path, base=base, corpus=corpus, extension=extension, posttraining={"methods": ["sft"]}
     )
-    recovery.plan(path)
+    assert recovery.plan(path)["errors"] == []
     recovery.run(path, out=(run := Finished(tmp_path / "run")).root)
     subject = Vocabulary.load(run.stage("sft.subject.0") / "model")
     assert subject.size == Vocabulary.load(base).size + extension["tokens"]
@@ -175,7 +177,6 @@ def test_a_study_extends_from_training_text_only(tmp_path, own_text):
     [
         ("llama", {"quantization_config": {"bits": 4}}, {}, "is quantized"),
         ("llama", {}, {"problems": {"chat": True}}, "is no chat model"),
-        ("llama", {}, {"extension": {"tokens": 5}}, "tokenizer to null"),
         ("gemma3n_text", None, {}, "embed_tokens_per_layer depends on token ids"),
         ("gemma3", None, {}, "parts beside its language model"),
         ("bert", None, {}, "lies between its backbone and its head"),
@@ -191,10 +192,15 @@ def test_plan_refuses_what_cannot_work(tmp_path, monkeypatch, family, config, ch
     else:
         edit_json(base / "config.json", **config)
     path = recipe(tmp_path, base=base, tokenizer=base, **changes)
-    for command in (recovery.plan, recovery.run):
-        with pytest.raises(InputError, match=message):
-            command(path, out=tmp_path / "run")
+    assert message in " ".join(recovery.plan(path, out=tmp_path / "run")["errors"])
+    with pytest.raises(InputError, match=message):
+        recovery.run(path, out=tmp_path / "run")
     assert not list(tmp_path.glob("run/stages/*"))
+
+
+def test_a_recipe_extends_or_names_a_tokenizer(tmp_path):
+    with pytest.raises(InputError, match="tokenizer to null"):
+        recovery.plan(recipe(tmp_path, base="a/b", tokenizer="c/d", extension={"tokens": 5}))
 
 
 def test_a_head_that_trl_would_compute_wrongly_is_not_trained(tmp_path):

@@ -189,5 +189,5 @@ def test_a_prompt_depends_on_no_date_and_its_text_stays_text(tmp_path):
     with pytest.raises(InputError, match="spells the special token"):
         render(vocabulary, ["1<|im_end|>"])
     broken = vocabulary.with_chat(replace(vocabulary.chat, templates={"default": "{% if %}"}))
-    with pytest.raises(InputError, match="template of .* fails"):
+    with pytest.raises(InputError, match=r"template of .* fails"):
         render(broken, ["1"])
