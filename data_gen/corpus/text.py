@@ -23,7 +23,8 @@ class Text(Reference):
 
 
 def text_paths(text: Texts | None) -> list[str]:
-    return list(map(os.fspath, [text] if isinstance(text, str | os.PathLike) else text or ()))
+    paths = [text] if isinstance(text, str | os.PathLike) else text or ()
+    return [os.fspath(path) for path in paths]
 
 
 def text_documents(path: str, what: str = "--text") -> Iterator[str]:

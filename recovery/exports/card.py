@@ -135,7 +135,7 @@ def use(portable: Portable, *, gguf: bool) -> list[Paragraph]:
     versions = "4.57 and 5" if portable.suits_version_4 else "5"
     kind = "It continues text, and has no chat template."
     if vocabulary.chat:
-        stops = phrases.listed(map(vocabulary.backend.id_to_token, vocabulary.chat.stops))
+        stops = phrases.listed(map(vocabulary.name_of, vocabulary.chat.stops))
         kind = f"Ask it through its chat template. It stops at {stops}."
     texts = [
         f"It loads with AutoModelForCausalLM and AutoTokenizer of transformers {versions}, without "

@@ -36,7 +36,7 @@ def study_lineage(run: RunFolder, model: Candidate) -> Lineage:
         with suppress(InputError):
             lineage = read_lineage(hub.fetch(name, weights=False, revision=revision))
     if pinned:
-        lineage = replace(lineage, base_models=(name,))
+        lineage = replace(lineage, base_models=(pinned[1],))
     sources = recipe.get("corpus", {}).get("sources", {})
     named = [(source.get("language") or key).lower() for key, source in sources.items()]
     # A source's name may be any word, so only two letters pass for a code.

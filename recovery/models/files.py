@@ -80,7 +80,7 @@ def tensor_shards(folder: Path) -> dict[str, Path]:
 
 
 def tensor_shapes(folder: Path) -> dict[str, tuple[int, ...]]:
-    shapes = {}
+    shapes: dict[str, tuple[int, ...]] = {}
     for shard in weight_shards(folder):
         with safe_open(shard, framework="numpy") as tensors:
             names = tensors.keys()

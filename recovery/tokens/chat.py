@@ -54,7 +54,7 @@ def read_chat(
     # Serving programs stop at the tokenizer's EOS as well as at the model's.
     stops = tuple(dict.fromkeys(i for i in (*own, variables.get("eos")) if i is not None))
     chat, telling = Chat(templates, stops, variables), own or stops
-    ends_turns = any(chat.spells(backend.id_to_token(i)) for i in telling)
+    ends_turns = any(chat.spells(added[i].content) for i in telling if i in added)
     return chat if ends_turns or (chat.uses("eos") and named["eos"] in telling) else None
 
 

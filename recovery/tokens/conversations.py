@@ -33,7 +33,7 @@ def render(vocabulary: Vocabulary, turns: Sequence[str]) -> str:
         if spoilt := next((turn for turn in turns if name in turn), None):
             raise InputError(f"{spoilt!r} spells the special token {name}, so chat cannot ask it.")
     roles, template = cycle(("user", "assistant")), chat.templates[DEFAULT]
-    names = {f"{k}_token": vocabulary.backend.id_to_token(i) for k, i in chat.variables.items()}
+    names = {f"{k}_token": vocabulary.name_of(i) for k, i in chat.variables.items()}
     try:
         texts, _ = render_jinja_template(
             [[{"role": role, "content": text} for role, text in zip(roles, turns, strict=False)]],

@@ -36,14 +36,14 @@ def with_chat_of(source: Vocabulary, target: Vocabulary) -> Vocabulary:
     if source.is_same(target):
         return target.with_chat(chat)
     needed = turn_tokens(source)
-    old = source.backend.id_to_token
+    old = source.name_of
     if source.bos_id is not None and target.bos_id is None:
         needed[old(source.bos_id)] = source.bos_id
     target = _with_added(target.with_chat(None), source, needed)
 
     def counterpart(i: int) -> int:
         if old(i) in needed:
-            return target.backend.token_to_id(old(i))
+            return target.id_of(old(i))
         is_bos = i == source.bos_id and i != source.eos_id
         return target.bos_id if is_bos and target.bos_id is not None else target.eos_id
 
@@ -58,16 +58,17 @@ def with_chat_of(source: Vocabulary, target: Vocabulary) -> Vocabulary:
     begins = chat.variables.get("bos") == source.eos_id and chat.uses("bos")
     if begins and target.bos_id is not None:
         wanted["bos"] = target.bos_id  # It has the row of the source's EOS.
-    new = target.backend.id_to_token
+    new = target.name_of
     opening = "".join(
         f"{{% set {name}_token = {_literal(new(i))} %}}"
         for name, i in wanted.items()
         if variables.get(name) != i
     )
     # In text the model will see BOS first, and nothing adds it to what a template wrote.
-    lacks_bos = target.bos_id is not None and source.bos_id is None and not begins
-    if opening or lacks_bos:
-        opening += f"{{{{ {_literal(new(target.bos_id) if lacks_bos else '')} }}}}"
+    lacks_bos = source.bos_id is None and not begins
+    first = new(target.bos_id) if target.bos_id is not None and lacks_bos else ""
+    if opening or first:
+        opening += f"{{{{ {_literal(first)} }}}}"
     templates = {name: opening + text for name, text in chat.templates.items()}
     stops = tuple(dict.fromkeys(map(counterpart, chat.stops)))
     return target.with_chat(Chat(templates, stops, variables))

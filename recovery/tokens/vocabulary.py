@@ -70,7 +70,7 @@ class Vocabulary:
         backend = Tokenizer.from_str(json.dumps(spec))
 
         def moved(old: int | None) -> Any:
-            return None if old is None else backend.token_to_id(self.backend.id_to_token(old))
+            return None if old is None else backend.token_to_id(self.name_of(old))
 
         kinds = ("bos", "eos", "pad", "unk")
         roles = replace(self.roles, **{kind: moved(getattr(self.roles, kind)) for kind in kinds})
@@ -131,6 +131,15 @@ class Vocabulary:
         if not bare.startswith(" "):
             return "never"
         return "always" if spaced.startswith("  ") else "unless there is one"
+
+    def name_of(self, token: int) -> str:
+        """As in tokenizer.json. An id without a token has an empty name."""
+        return self.backend.id_to_token(token) or ""
+
+    def id_of(self, name: str) -> int:
+        if (token := self.backend.token_to_id(name)) is None:
+            raise KeyError(name)
+        return token
 
     def encode(self, text: str) -> list[int]:
         """The ids, after BOS where the tokenizer prepends it. Never EOS."""

@@ -16,7 +16,7 @@ class Draft:
         self.merges: list[Merge] = list(map(tuple, self.spec["model"]["merges"]))
         # These stand for themselves, and no merge may make or use them.
         self.fixed = {token["content"] for token in self.spec["added_tokens"]}
-        self.fixed |= {source.backend.id_to_token(i) for i in fallback_ids(self.spec).values()}
+        self.fixed |= {source.name_of(i) for i in fallback_ids(self.spec).values()}
         for token in self.spec["added_tokens"]:
             # The library numbers any other added token after the vocabulary. Among bytes written
             # as letters, `é` would stand for another text, so such a word does move there.

@@ -85,7 +85,7 @@ def write_extension(
 
 
 def _runs(draft: Draft, vocabulary: Vocabulary, words: Counter[str]) -> Counter[Run]:
-    return count_runs(vocabulary, words, set(map(vocabulary.backend.token_to_id, draft.fixed)))
+    return count_runs(vocabulary, words, set(map(vocabulary.id_of, draft.fixed)))
 
 
 def _word_tokens(draft: Draft) -> list[str]:
@@ -105,7 +105,7 @@ def _prune(draft: Draft, words: Counter[str], count: int) -> None:
     uses: Counter[str] = Counter()
     for run, times in _runs(draft, draft.source, words).items():
         for token in run:
-            uses[draft.source.backend.id_to_token(token)] += times
+            uses[draft.source.name_of(token)] += times
     pruned = rarest_leaves(draft.merges, uses, set(_word_tokens(draft)), count)
     if len(pruned) < count:
         raise InputError(
@@ -120,7 +120,7 @@ def _grow(draft: Draft, words: Counter[str], count: int) -> None:
         for letter in _missing_letters(draft, words)[:count]:
             draft.add(letter)
     split = draft.vocabulary()
-    name = split.backend.id_to_token
+    name = split.name_of
     # With room to spare, since two merges can spell one token.
     for sides in learn_merges(_runs(draft, split, words), count + count // 4 + 100):
         left, right = ("".join(map(name, side)) for side in sides)

@@ -11,7 +11,7 @@ def rarest_leaves(
     merges: Sequence[Merge], uses: Mapping[str, int], allowed: Collection[str], count: int
 ) -> set[str]:
     """Up to `count`. Of those that the text uses equally, the one that was learnt last goes."""
-    sides, rank, made_from = defaultdict(list), {}, Counter[str]()
+    sides, rank, made_from = defaultdict[str, list[str]](list), dict[str, int](), Counter[str]()
     for place, (left, right) in enumerate(merges):
         sides[left + right] += [left, right]
         rank.setdefault(left + right, place)

@@ -104,7 +104,7 @@ def swap(
     routes = dict(sorted((shared | new).items()))
     counts = Counter(route.name for route in routes.values())
     foreign = {"focus", "omp"} - {settings.method}
-    summary = {
+    summary: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         **settings.choices,
         "source_vocabulary": source.size,
@@ -115,7 +115,7 @@ def swap(
         "warnings": _warnings(source, target) + filler.warnings,
     }
     if target.chat:
-        names = target.backend.id_to_token
+        names = target.name_of
         summary["chat"] = {
             "added_tokens": list(map(names, range(given_size, target.size))),
             "stops": list(map(names, target.chat.stops)),
@@ -192,6 +192,6 @@ def _warnings(source: Vocabulary, target: Vocabulary) -> list[str]:
 def _write_routes(path: Path, target: Vocabulary, routes: dict[int, Route]) -> None:
     with path.open("w", encoding="utf-8") as lines:
         for i, route in routes.items():
-            token = target.backend.id_to_token(i)
+            token = target.name_of(i)
             row = {"id": i, "token": token, "route": route.name, "source_ids": route.source_ids}
             lines.write(json.dumps(row) + "\n")

@@ -81,7 +81,7 @@ def _chat(before: Vocabulary, after: Vocabulary, with_chat: Vocabulary) -> dict[
     """None for a base model."""
     if not with_chat.chat:
         return None
-    name = with_chat.backend.id_to_token
+    name = with_chat.name_of
     return {
         "turn_tokens": list(turn_tokens(before)),
         "added_tokens": list(map(name, range(after.size, with_chat.size))),

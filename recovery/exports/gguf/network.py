@@ -1,6 +1,5 @@
 """A model's settings and tensors under llama.cpp's names, and in the layout that it expects."""
 
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -81,7 +80,8 @@ def context_length(config: Any) -> int:
     """Within a window that llama.cpp lacks, the two compute the same."""
     window = getattr(config, "sliding_window", None)
     has_own = config.model_type in _WINDOW_PERIOD
-    return min(config.max_position_embeddings, window if window and not has_own else math.inf)
+    longest = config.max_position_embeddings
+    return min(longest, window) if window and not has_own else longest
 
 
 def write_settings(writer: GGUFWriter, config: Any) -> None:

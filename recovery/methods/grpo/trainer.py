@@ -49,20 +49,20 @@ class _Plain(Offline, GRPOTrainer):
         return self.cut(written), None, None
 
     def _get_per_token_logps_and_entropies(
-        self, model: Any, ids: Any, mask: Any, kept: int, *arguments: Any, **options: Any
+        self, model: Any, ids: Any, mask: Any, width: int, **options: Any
     ) -> tuple[Any, Any, Any]:
         """TRL pads on the left and passes no positions, so the padding is moved to the right.
 
         A model with learnt positions, such as GPT-2, would otherwise score another text than it
         wrote.
         """
-        padding, width = mask.argmax(dim=1, keepdim=True), ids.shape[1]
-        most, columns = int(padding.max()), torch.arange(width, device=ids.device)
-        ids, mask = (one.gather(1, (columns + padding) % width) for one in (ids, mask))
+        padding, length = mask.argmax(dim=1, keepdim=True), ids.shape[1]
+        most, columns = int(padding.max()), torch.arange(length, device=ids.device)
+        ids, mask = (one.gather(1, (columns + padding) % length) for one in (ids, mask))
         *scores, balance = super()._get_per_token_logps_and_entropies(
-            model, ids, mask, kept + most, *arguments, **options
+            model, ids, mask, width + most, **options
         )
-        written = columns[:kept] + most - padding
+        written = columns[:width] + most - padding
         logprobs, entropies = (one if one is None else one.gather(1, written) for one in scores)
         return logprobs, entropies, balance
 
