@@ -18,6 +18,7 @@ from recovery.cli.output import (
 )
 
 _SIDES = ("original", "new")
+_SHARES = {"saved": "tokens saved", "crossing": "cross old boundaries", "cutting": "cut old tokens"}
 
 
 def audit(
@@ -53,7 +54,7 @@ def _choice(candidates: list[dict[str, Any]]) -> Table:
     def row(label: str, cell: Callable[[dict[str, Any]], str]) -> None:
         table.add_row(printable(label), *(printable(cell(one)) for one in candidates))
 
-    for key, title in (("saved", "tokens saved"), ("crossing", "cross old boundaries")):
+    for key, title in _SHARES.items():
         for label in candidates[0]["languages"]:
             shares = (percent(one["languages"][label][key]) for one in candidates)
             table.add_row(printable(f"{title}: {label}"), *shares)

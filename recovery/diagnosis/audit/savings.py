@@ -13,21 +13,23 @@ def compare_cost(original: Vocabulary, new: Vocabulary, documents: list[str]) ->
         sum(len(ids) - (one.bos_id is not None) for ids in one.encode_batch(documents))
         for one in (original, new)
     )
-    compared = [(a, b) for a, b in zip(old_ends, new_ends, strict=True) if a and b]
-    crossing = sum(
-        not old >= {start, end}
-        for old, ends in ((set(a), b) for a, b in compared)
-        for start, end in pairwise(ends)
-    )
-    counted = sum(len(ends) - 1 for _, ends in compared)
+    counted = crossing = cutting = 0
+    for old, ends in zip(old_ends, new_ends, strict=True):
+        if old and ends:
+            boundaries = set(old)
+            for start, end in pairwise(ends):
+                counted += 1
+                crossing += not boundaries.isdisjoint(range(start + 1, end))
+                cutting += not boundaries >= {start, end}
     return {
         "words": sum(len(text.split()) for text in documents),
         "bytes": sum(len(text.encode()) for text in documents),
         "original_tokens": before,
         "new_tokens": after,
         "saved": 1 - after / before,
-        # Such a token is no run of whole old ones, so the model has never read the like.
         "crossing": crossing / counted if counted else None,
+        # Such a token is no run of whole old ones, so the model has never read the like.
+        "cutting": cutting / counted if counted else None,
     }
 
 

@@ -130,7 +130,7 @@ def test_several_candidates_are_weighed_in_each_language(tmp_path, cli):
     for label, lines in texts.items():
         before, after = (sum(len(v.encode(t)) - (v is new) for t in lines) for v in (old, new))
         assert swap["languages"][label]["saved"] == pytest.approx(1 - after / before)
-        assert swap["languages"][label]["crossing"] > 0 == extension["languages"][label]["crossing"]
+        assert swap["languages"][label]["cutting"] > 0 == extension["languages"][label]["cutting"]
         cost[label] = (after - before) / len("".join(lines).encode())
     (mix,) = swap["break_even"]
     assert (mix["gains"], mix["loses"], extension["break_even"]) == ("pl", "en", [])
@@ -154,4 +154,9 @@ def test_a_token_crosses_if_either_end_lies_within_an_old_one(tmp_path):
         tmp_path / "old.json", tmp_path / "new.json", text={"x": tmp_path / "a.txt"}
     )
     # ab|c|d|e|f became a|bc|de|f.
-    assert found["languages"]["x"]["crossing"] == 0.5
+    assert [found["languages"]["x"][key] for key in ("crossing", "cutting")] == [0.5, 0.5]
+    # And the other way round, ab crosses a boundary, and all but f cut a token.
+    found = recovery.audit(
+        tmp_path / "new.json", tmp_path / "old.json", text={"x": tmp_path / "a.txt"}
+    )
+    assert [found["languages"]["x"][key] for key in ("crossing", "cutting")] == [0.2, 0.8]
