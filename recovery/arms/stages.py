@@ -153,7 +153,7 @@ class Extend(Stage):
     text: Source | None
 
     def checks(self, context: Context) -> Iterator[Check]:
-        yield lambda: check_extendable(self.stand_in(context))
+        yield lambda: check_extendable(self.stand_in(context), self.prune)
         if self.text:
             yield partial(check_source, "extension.text", self.text)
 

@@ -133,7 +133,7 @@ def _training(run: RunFolder, model: Candidate) -> Table:
 def use(portable: Portable, *, gguf: bool) -> list[Paragraph]:
     vocabulary = portable.vocabulary
     versions = "4.57 and 5" if portable.suits_version_4 else "5"
-    kind = "It continues text, and has no chat template."
+    kind = "It is a base model, which continues text."
     if vocabulary.chat:
         stops = phrases.listed(map(vocabulary.name_of, vocabulary.chat.stops))
         kind = f"Ask it through its chat template. It stops at {stops}."

@@ -14,6 +14,7 @@ from data_gen.base.hashing import hash_file
 from evals.report.content import gather
 from evals.report.document import Paragraph
 from evals.run_folder.reader import FinishedStage, read_run_folder
+from evals.run_folder.schema import INDEX
 from recovery.exports.card import model_card, plain_card, selection_warning, use
 from recovery.exports.choice import choose
 from recovery.exports.origins import language_codes, study_lineage
@@ -43,6 +44,11 @@ def export(
     if gguf and find_spec("gguf") is None:
         raise missing_extra("--gguf needs the package gguf", "gguf")
     if not (folder / files.CONFIG).is_file():
+        if not (folder / INDEX).is_file():
+            raise InputError(
+                f"{folder} is not a run folder or a model folder. Give a folder on this machine "
+                f"that holds {INDEX} or {files.CONFIG}."
+            )
         return _export_best(folder, out, method, seed, gguf, languages)
     if (method, seed) != (None, None):
         raise InputError(

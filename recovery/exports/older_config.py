@@ -4,8 +4,9 @@ Version 5 keeps the rotation's settings in `rope_parameters`. Version 4 ignores 
 word and takes its defaults, while both read the older keys.
 """
 
-import copy
 from typing import Any
+
+from recovery.models import files
 
 Config = dict[str, Any]
 
@@ -41,8 +42,6 @@ def _older_rotation(config: Config, rope: Config) -> Config:
 
 
 def _rotation(config: Config) -> Any:
-    from transformers import AutoConfig
-
-    rope = getattr(AutoConfig.for_model(**copy.deepcopy(config)), "rope_parameters", None) or {}
+    rope = getattr(files.as_config(config), "rope_parameters", None) or {}
     # `type` repeats `rope_type`.
     return {key: value for key, value in rope.items() if key != "type"}

@@ -4,7 +4,6 @@ Beside a Qwen2 config, AutoTokenizer applies Qwen's rules to any tokenizer. Qwen
 bias on three of attention's four projections, so it is written as Llama with a fourth bias of zero.
 """
 
-import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,13 +11,14 @@ from typing import Any
 
 import torch
 from safetensors import safe_open
-from transformers import AutoConfig
 
 from data_gen.base.errors import InputError
 from recovery.exports.older_config import for_both_versions
 from recovery.models import files
 from recovery.models.families import FAMILIES, family_of
 from recovery.models.shards import copy_shard, write_index
+from recovery.tokens.chat import as_saved, templates_in
+from recovery.tokens.special_tokens import DOCUMENT_END, configured_ids, declared_id
 from recovery.tokens.vocabulary import Vocabulary
 from recovery.tokens.writer import (
     PORTABLE_CLASS,
@@ -57,6 +57,8 @@ def write_portable(model: Path, out: Path, texts: Sequence[str]) -> Portable:
         files.write_config(out / name, kept)
     vocabulary = Vocabulary.load(model)
     _write_tokenizer(vocabulary, out, texts)
+    if not vocabulary.chat:
+        _keep_ends(vocabulary, out)
     shards, total_bytes = files.tensor_shards(model), 0
     for shard in files.weight_shards(model):
         biases = _zero_biases(shard) if as_llama else {}
@@ -81,14 +83,32 @@ def _write_tokenizer(vocabulary: Vocabulary, out: Path, texts: Sequence[str]) ->
         ) from None
 
 
+def _keep_ends(vocabulary: Vocabulary, out: Path) -> None:
+    """No id changes, so even what is taken for a base model keeps any template, and its stops."""
+    names = (files.CONFIG, files.GENERATION_CONFIG, files.TOKENIZER_CONFIG, files.SPECIAL_TOKENS)
+    configs = {name: files.read_config(vocabulary.origin / name) for name in names}
+    kept: dict[str, dict[str, Any]] = {name: {} for name in names[:3]}
+    for name in names[:2]:
+        stops = configured_ids({name: configs[name]}, "eos")
+        if stops and vocabulary.special_tokens.keys() >= set(stops):
+            kept[name]["eos_token_id"] = configs[name]["eos_token_id"]
+    if templates := templates_in(vocabulary.origin):
+        kept[files.TOKENIZER_CONFIG]["chat_template"] = as_saved(templates)
+    if (own := declared_id(vocabulary.backend, configs, "eos")) not in (None, vocabulary.eos_id):
+        ends = {"eos_token": own or 0, DOCUMENT_END: vocabulary.eos_id}
+        kept[files.TOKENIZER_CONFIG] |= {key: vocabulary.name_of(i) for key, i in ends.items()}
+    for name, values in kept.items():
+        files.write_config(out / name, files.read_config(out / name) | values)
+
+
 def _has_window(config: dict[str, Any]) -> bool:
     """Llama has none."""
-    return "sliding_attention" in AutoConfig.for_model(**copy.deepcopy(config)).layer_types
+    return "sliding_attention" in files.as_config(config).layer_types
 
 
 def _as_llama(config: dict[str, Any]) -> dict[str, Any]:
     # The two classes differ in some defaults.
-    read = AutoConfig.for_model(**copy.deepcopy(config))
+    read = files.as_config(config)
     explicit = {
         key: getattr(read, key) for key in ("max_position_embeddings", "num_key_value_heads")
     }

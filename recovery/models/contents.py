@@ -91,7 +91,7 @@ def tokenizer_files(path: Path) -> list[Path]:
 
 
 def template_files(path: Path) -> list[Path]:
-    """They affect only a chat model, so `model_files` leaves them out."""
+    """They change no score unless it is asked in a chat, so `model_files` leaves them out."""
     folder = path.parent if path.name == files.TOKENIZER else path
     more = sorted((folder / files.MORE_CHAT_TEMPLATES).glob("*.jinja"))
     return [one for one in (folder / files.CHAT_TEMPLATE, *more) if one.is_file()]

@@ -37,6 +37,17 @@ def read_config(path: Path) -> dict[str, Any]:
     return content
 
 
+def as_config(values: dict[str, Any]) -> Any:
+    """What transformers makes of a config.json's object."""
+    from transformers import AutoConfig
+
+    # It writes infinity as such an object, and may change the values that it is given.
+    text = json.dumps(values)
+    return AutoConfig.for_model(
+        **json.loads(text, object_hook=lambda o: float(o["__float__"]) if "__float__" in o else o)
+    )
+
+
 def write_config(path: Path, content: dict[str, Any]) -> None:
     """The file is replaced and never written through: it may be a link into the hub's cache."""
     write_atomically(path, json.dumps(content, indent=2, ensure_ascii=False) + "\n")

@@ -1,5 +1,6 @@
 """What a model's card passes on to the models made from it: licence, languages and origin."""
 
+import logging
 import re
 import shutil
 from collections.abc import Iterable
@@ -10,13 +11,17 @@ from typing import Any
 import yaml
 from huggingface_hub import metadata_load
 
-from data_gen.base.errors import InputError
 from data_gen.base.files import write_atomically
 from recovery.models import files
 from recovery.models.hub import LICENCES
 
 _SNAPSHOT = re.compile(r"models--([\w.-]+?)--([\w.-]+)/snapshots/[0-9a-f]{40}$")
 _HUB_ID = re.compile(r"[\w-][\w.-]*/[\w.-]+", re.ASCII)
+_MARK = "tokenizer-recovery"
+_UNREADABLE = (
+    "%s is not UTF-8 text that begins with valid YAML or none, so its licence and languages are "
+    "not passed on."
+)
 
 
 @dataclass(frozen=True)
@@ -39,7 +44,7 @@ class Lineage:
         bases = self.base_models[0] if len(self.base_models) == 1 else list(self.base_models)
         known = {**self.licence, "language": list(self.languages), "base_model": bases}
         if known := (front or {}) | {key: value for key, value in known.items() if value}:
-            head = yaml.safe_dump(known, sort_keys=False, allow_unicode=True)
+            head = yaml.safe_dump({"tags": [_MARK]} | known, sort_keys=False, allow_unicode=True)
             write_atomically(out / files.CARD, f"---\n{head}---\n\n{text}")
         for path in self.licence_files:
             shutil.copyfile(path, out / path.name)
@@ -50,11 +55,12 @@ def read_lineage(folder: Path) -> Lineage:
     try:
         front = (metadata_load(card) if card.is_file() else None) or {}
     except (ValueError, yaml.YAMLError):
-        raise InputError(
-            f"{card} must be UTF-8 text, and begin with valid YAML or none. Correct or remove it."
-        ) from None
+        logging.getLogger(__name__).warning(_UNREADABLE, card)
+        front = {}
     snapshot = _SNAPSHOT.search(folder.as_posix())
-    named = filter(_HUB_ID.fullmatch, _texts(front.get("base_model")))
+    # Another's card names what its model was made from, and not that model.
+    is_ours = _MARK in _texts(front.get("tags"))
+    named = filter(_HUB_ID.fullmatch, _texts(front.get("base_model")) * is_ours)
     return Lineage(
         ("/".join(snapshot.groups()),) if snapshot else tuple(named),
         {key: front[key] for key in ("license", "license_name", "license_link") if key in front},

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from data_gen.base.errors import InputError
+from recovery.models import files
 
 Shapes = Mapping[str, tuple[int, ...]]
 
@@ -18,11 +19,11 @@ _UNKNOWN_HEADS = ("logits_soft_cap", "output_logit_soft_cap", "dim_model_base")
 class Skeleton:
     def __init__(self, config: dict[str, Any]) -> None:
         import torch
-        from transformers import AutoConfig, AutoModelForCausalLM
+        from transformers import AutoModelForCausalLM
 
         self._values = config
         try:
-            self.config = AutoConfig.for_model(**config)
+            self.config = files.as_config(config)
             with torch.device("meta"):
                 # A config may name an attention kernel, which would be fetched and run.
                 self.model = AutoModelForCausalLM.from_config(

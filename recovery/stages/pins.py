@@ -22,7 +22,6 @@ from data_gen.languages import load_pack
 from data_gen.own.reading import problem_file
 from recovery.models import contents, hub
 from recovery.stages.stage import Given
-from recovery.tokens.vocabulary import Vocabulary
 
 CHANGED_REMEDY = "Put it back to resume, or run again for a study of the new one."
 
@@ -30,8 +29,9 @@ CHANGED_REMEDY = "Put it back to resume, or run again for a study of the new one
 class Pins:
     """A choice is made once for a run folder, so a hub update never splits a study in two."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, *, chats: bool = False) -> None:
+        """A template's file counts only where a study `chats`. Stored fingerprints lack it."""
+        self.path, self.chats = path, chats
         saved = self._read()
         self.choices: dict[str, str] = saved.get("choices", {})
         self.file_hashes: dict[str, str] = saved.get("file_hashes", {})
@@ -39,7 +39,6 @@ class Pins:
         # The first hash that this run saw of each file.
         self._seen: dict[Path, str] = {}
         self._misnamed: dict[Path, bool] = {}
-        self._chats: dict[Path, bool] = {}
 
     def save(self) -> None:
         saved = self._read()
@@ -65,14 +64,7 @@ class Pins:
             return f"{given.name}@{self._revision(given)}"
         folder = self.fetch(given)
         read = contents.model_files(folder, weights=given.weights)
-        return self.of_files(read + self._templates(folder))
-
-    def _templates(self, folder: Path) -> list[Path]:
-        """A base model's template is never read, and stored fingerprints lack it."""
-        found = contents.template_files(folder)
-        if found and folder not in self._chats:
-            self._chats[folder] = bool(Vocabulary.load(folder).chat)
-        return found if self._chats.get(folder) else []
+        return self.of_files(read + contents.template_files(folder) * self.chats)
 
     def pinned(self, value: Value) -> Value:
         """The settings, with every hub data set within them at its pinned revision."""

@@ -31,7 +31,7 @@ def open_study(recipe: Recipe, out: PathText | None) -> tuple[Study, Outputs]:
     """Writes nothing."""
     root = Path("runs", recipe.name) if out is None else user_path(out)
     check_usable(root)
-    pins = Pins(root / PINS)
+    pins = Pins(root / PINS, chats=recipe.problems.chat)
     study = build_study(recipe, *_engines(recipe, pins))
     return study, Outputs(root, study.stages, pins)
 

@@ -35,10 +35,14 @@ class Chat:
 
     @property
     def saved(self) -> str | list[dict[str, str]]:
-        """As in tokenizer_config.json, where transformers 4 and 5 and vLLM all look."""
-        if self.templates.keys() == {DEFAULT}:
-            return self.templates[DEFAULT]
-        return [{"name": name, "template": text} for name, text in self.templates.items()]
+        return as_saved(self.templates)
+
+
+def as_saved(templates: Mapping[str, str]) -> str | list[dict[str, str]]:
+    """As in tokenizer_config.json, where transformers 4 and 5 and vLLM all look."""
+    if templates.keys() == {DEFAULT}:
+        return templates[DEFAULT]
+    return [{"name": name, "template": text} for name, text in templates.items()]
 
 
 def read_chat(
@@ -58,8 +62,8 @@ def read_chat(
     return chat if ends_turns or (chat.uses("eos") and named["eos"] in telling) else None
 
 
-def has_template(folder: Path) -> bool:
-    return bool(_read_templates(files.read_config(folder / files.TOKENIZER_CONFIG), folder))
+def templates_in(folder: Path) -> dict[str, str]:
+    return _read_templates(files.read_config(folder / files.TOKENIZER_CONFIG), folder)
 
 
 def _read_templates(settings: dict[str, Any], origin: Path) -> dict[str, str]:

@@ -48,12 +48,14 @@ def extend(
         return write_extension(source, chain(*documents), plan, draft)
 
 
-def check_extendable(source: Vocabulary) -> None:
+def check_extendable(source: Vocabulary, prune: int = 0) -> None:
     if not isinstance(source.backend.model, BPE):
         raise InputError(
             f"{source.origin} is a Unigram tokenizer, which has no merges to continue. Train a new "
             "tokenizer, and transplant that."
         )
+    if prune:
+        _prune(Draft(source), Counter(), prune)
 
 
 def write_extension(

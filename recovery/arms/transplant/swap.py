@@ -30,7 +30,7 @@ from recovery.arms.transplant.settings import ANCHORS, TransplantSettings
 from recovery.arms.transplant.tables import Tables
 from recovery.models import files, hub
 from recovery.models.lineage import read_lineage
-from recovery.tokens.chat import has_template
+from recovery.tokens.chat import templates_in
 from recovery.tokens.spelling import added_token_warnings
 from recovery.tokens.turn_tokens import with_chat_of
 from recovery.tokens.vocabulary import Vocabulary
@@ -120,7 +120,7 @@ def swap(
             "added_tokens": list(map(names, range(given_size, target.size))),
             "stops": list(map(names, target.chat.stops)),
         }
-    elif has_template(tables.folder):
+    elif templates_in(tables.folder):
         logging.getLogger(__name__).warning(_BASE_MODEL, model)
     with all_or_nothing(out, last=files.CONFIG) as draft:
         tables.write(draft, partial(_rebuild, tables, filler, shared, new), target.size)
@@ -192,6 +192,6 @@ def _warnings(source: Vocabulary, target: Vocabulary) -> list[str]:
 def _write_routes(path: Path, target: Vocabulary, routes: dict[int, Route]) -> None:
     with path.open("w", encoding="utf-8") as lines:
         for i, route in routes.items():
-            token = target.name_of(i)
+            token = target.backend.id_to_token(i)
             row = {"id": i, "token": token, "route": route.name, "source_ids": route.source_ids}
             lines.write(json.dumps(row) + "\n")

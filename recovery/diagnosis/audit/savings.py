@@ -63,10 +63,10 @@ def compare_parameters(original: Vocabulary, new: Vocabulary) -> dict[str, int] 
     keys = ("vocab_size", "hidden_size", "tie_word_embeddings")
     if "model_type" in config and not config.keys() >= set(keys):
         # It knows each family's names and defaults, but takes seconds to import.
-        from transformers import CONFIG_MAPPING, AutoConfig
+        from transformers import CONFIG_MAPPING
 
         if config["model_type"] in CONFIG_MAPPING:
-            read = AutoConfig.for_model(**config).get_text_config()
+            read = files.as_config(config).get_text_config()
             config = {key: getattr(read, key) for key in keys if hasattr(read, key)}
     if not config.keys() >= set(keys):
         return None

@@ -190,7 +190,8 @@ def test_what_cannot_be_exported_is_refused(cli, run, tmp_path):
 def test_the_licence_and_languages_pass_through_a_transplant_to_the_card(tmp_path, cli):
     source = tiny.save_model(tmp_path / "source", "llama")
     new = tiny.save_tokenizer(tmp_path / "new", "sentencepiece")
-    head = {"license": "other", "license_name": "own: [terms]", "base_model": ["a/b", "/home/c"]}
+    licence = {"license": "other", "license_name": "own: [terms]"}
+    head = licence | {"base_model": "a/b"}
     card = f"---\n{json.dumps(head | {'language': 'en', 'tags': ['x']})}\n---\nIts own words"
     (source / "README.md").write_bytes(card.replace("\n", "\r\n").encode("utf-8-sig"))
     (source / "LICENSE.txt").write_text("terms")
@@ -199,7 +200,9 @@ def test_the_licence_and_languages_pass_through_a_transplant_to_the_card(tmp_pat
     shown = cli("export", tmp_path / "swapped", "--out", tmp_path / "out", "--language", "German")
     assert (shown.code, "Warning" in shown.out) == (0, False)
     front = metadata_load(tmp_path / "out" / "README.md")
-    assert front.items() >= (head | {"base_model": "a/b", "language": ["en", "pl", "de"]}).items()
+    assert front.items() >= (licence | {"language": ["en", "pl", "de"]}).items()
+    # The source's card names its parent, which is not this model's.
+    assert "base_model" not in front
     assert (tmp_path / "out" / "LICENSE.txt").read_text() == "terms"
     assert_same_model(tmp_path / "swapped", tmp_path / "out")
     for name in ("README.md", "LICENSE.txt"):
@@ -232,3 +235,18 @@ def test_a_gguf_keeps_the_precision_and_warns_of_what_llama_cpp_lacks(tmp_path):
     rows = torch.tensor(stored["token_embd.weight"].data).view(torch.bfloat16)
     assert torch.equal(rows, AutoModelForCausalLM.from_pretrained(model).lm_head.weight)
     assert stored["output_norm.weight"].tensor_type.name == "F32"
+
+
+def test_a_card_that_cannot_be_read_costs_only_a_warning(tmp_path, caplog):
+    source = tiny.save_model(tmp_path / "source", "llama")
+    (source / "README.md").write_bytes("Zażółć".encode("cp1250"))
+    recovery.transplant(source, source, tmp_path / "out")
+    assert "not passed on" in caplog.text and (tmp_path / "out" / "config.json").is_file()
+
+
+def test_a_config_that_holds_infinity_is_read(tmp_path):
+    shape = {"num_heads": 2, "head_dim": 16, "n_groups": 1, "state_size": 4}
+    source = tiny.save_model(tmp_path / "source", "mamba2", **shape)
+    assert "Infinity" in (source / "config.json").read_text()
+    recovery.transplant(source, source, tmp_path / "same")
+    assert recovery.export(tmp_path / "same", tmp_path / "out")["model_type"] == "mamba2"

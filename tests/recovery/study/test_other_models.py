@@ -177,6 +177,7 @@ def test_a_study_extends_from_training_text_only(tmp_path, own_text):
     [
         ("llama", {"quantization_config": {"bits": 4}}, {}, "is quantized"),
         ("llama", {}, {"problems": {"chat": True}}, "is no chat model"),
+        ("llama", {}, {"tokenizer": None, "extension": {"tokens": 5, "prune": 900}}, "be pruned"),
         ("gemma3n_text", None, {}, "embed_tokens_per_layer depends on token ids"),
         ("gemma3", None, {}, "parts beside its language model"),
         ("bert", None, {}, "lies between its backbone and its head"),
@@ -191,7 +192,7 @@ def test_plan_refuses_what_cannot_work(tmp_path, monkeypatch, family, config, ch
         (base / "config.json").write_text(json.dumps({"model_type": family}))
     else:
         edit_json(base / "config.json", **config)
-    path = recipe(tmp_path, base=base, tokenizer=base, **changes)
+    path = recipe(tmp_path, **{"base": base, "tokenizer": base} | changes)
     assert message in " ".join(recovery.plan(path, out=tmp_path / "run")["errors"])
     with pytest.raises(InputError, match=message):
         recovery.run(path, out=tmp_path / "run")

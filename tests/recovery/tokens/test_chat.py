@@ -134,11 +134,22 @@ def test_a_base_models_template_changes_nothing_but_a_warning(tmp_path, caplog):
     assert pins.content(Given(str(source), True)) == fingerprint
 
 
-def test_a_chat_models_template_is_in_its_fingerprint(tmp_path):
+@pytest.mark.parametrize("chats", [False, True])
+def test_the_template_is_in_a_fingerprint_only_where_a_study_chats(tmp_path, chats):
     source = Given(str(tiny.save_chat_model(tmp_path / "source")), True)
-    before = Pins(tmp_path / "pins.json").content(source)
+    before = Pins(tmp_path / "pins.json", chats=chats).content(source)
     (tmp_path / "source" / "chat_template.jinja").write_text(tiny.CHATML + " ")
-    assert Pins(tmp_path / "pins.json").content(source) != before
+    assert (Pins(tmp_path / "pins.json", chats=chats).content(source) != before) == chats
+
+
+def test_a_plain_export_keeps_the_template_and_stops_of_what_looks_like_a_base_model(tmp_path):
+    shape = {"stops": ("<|endoftext|>", "<a>"), "specials": ("<a>", "<|im_start|>", "<|im_end|>")}
+    source = tiny.save_chat_model(tmp_path / "a", named={"eos_token": "<|im_end|>"}, **shape)
+    assert Vocabulary.load(source).chat is None
+    recovery.export(source, tmp_path / "out")
+    before, after = as_users_see(source), as_users_see(tmp_path / "out")
+    assert all(map(torch.equal, before[:2], after[:2])) and before[2] == after[2]
+    assert Vocabulary.load(tmp_path / "out").roles == Vocabulary.load(source).roles
 
 
 def test_named_templates_are_kept_however_they_are_stored(tmp_path):
