@@ -8,6 +8,7 @@ from .diagnosis.lone_probe import probe as probe
 from .exports.folder import export as export
 from .posttraining.method import Method as Method
 from .recipe.shipped import copy as copy
+from .repairs.command import repair as repair
 from .scoring.endpoint import Endpoint as Endpoint
 from .siblings import InputError as InputError
 from .siblings import Model as Model

@@ -29,9 +29,10 @@ from recovery.tokens.vocabulary import Vocabulary
 from recovery.training import loop
 from recovery.training.loop import Offline, trainer_arguments
 from recovery.training.models import compile_layers
+from recovery.training.rows import ExampleSteps, TokenRow
 from recovery.training.run import TrainingRun
 from recovery.training.settings import Compute, Optimiser
-from recovery.training.supervised import ExampleSteps, TokenRow, train_supervised
+from recovery.training.supervised import train_supervised
 
 SHOTS, GROUP = 4, 8
 

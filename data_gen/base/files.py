@@ -3,6 +3,7 @@
 import filecmp
 import json
 import os
+import shutil
 import sys
 import uuid
 from collections.abc import Iterable, Iterator
@@ -93,3 +94,10 @@ def read_json(path: Path) -> Any:
         return json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
         raise InputError(f"{path} is missing or damaged: {error}") from None
+
+
+def link_or_copy(source: PathText, target: PathText) -> None:
+    try:
+        Path(target).hardlink_to(source)
+    except OSError:
+        shutil.copyfile(source, target)

@@ -19,7 +19,7 @@ from evals.run_folder.schema import STAGE_FILES
 def write_bundle(
     run: RunFolder, report: dict, document: Document, files: dict[str, bytes], out: Path
 ) -> None:
-    files = files | {"table.tex": latex_table(report).encode()}
+    files = files | ({} if run.study.is_repair else {"table.tex": latex_table(report).encode()})
     for chart in document.charts():
         files[f"figures/{chart.name}.svg"] = draw(chart, "svg")
         files[f"figures/{chart.name}.pdf"] = draw(chart, "pdf")

@@ -8,6 +8,7 @@ from pathlib import Path
 from data_gen.base.destinations import check_free
 from data_gen.base.errors import InputError
 from data_gen.base.files import replacing
+from evals.report import repair
 from evals.report.as_html import as_html
 from evals.report.as_markdown import as_markdown
 from evals.report.bundle import write_bundle
@@ -20,8 +21,8 @@ def write_report(folder: Path, bundle: Path | None) -> dict:
     run = read_run_folder(folder)
     if bundle is not None:
         check_free(bundle)
-    report = gather(run)
-    document = compose(report, run)
+    report = (repair.gather if run.study.is_repair else gather)(run)
+    document = (repair.compose if run.study.is_repair else compose)(report, run)
     files = {
         "report.html": as_html(document).encode(),
         "report.md": as_markdown(document).encode(),

@@ -47,6 +47,12 @@ class FinishedStage:
                 raise InputError(f"{path} has {len(results):,} of its {prompts:,} rows. {_RESTORE}")
         return results
 
+    def records(self, name: str = "results.jsonl") -> list[dict[str, Any]]:
+        """Rows that need not be right or wrong."""
+        path, shape = self.folder / name, TypeAdapter(dict[str, Any])
+        lines = enumerate(_bytes(path).splitlines(), start=1)
+        return [_parse(line, shape, f"{path}, line {n}") for n, line in lines if line.strip()]
+
     def results(self) -> Results:
         """Of a probe, under today's grader, so that one study never mixes two."""
         results = self.rows()

@@ -13,10 +13,12 @@ from evals.stats.settings import AnalysisSettings
 
 INDEX, MANIFEST, RECIPE = "study.json", "manifest.json", "recipe.yaml"
 REPORTS = ("report.json", "report.md", "report.html")
+# Of a repair: each held-out passage's bits per byte, the choice after a phase, and its method's name.
+PASSAGES, CHOICE, REPAIR = "passages.jsonl", "choice.json", "repair"
 # All that the report reads of a stage, and so all that a bundle holds of it.
 STAGE_FILES = (
     *(MANIFEST, "results.jsonl", "bits_per_byte.json", "metrics.jsonl", "training.json"),
-    *("problems.json", "rate.json", "signal.json", "groups.jsonl"),
+    *("problems.json", "rate.json", "signal.json", "groups.jsonl", PASSAGES, CHOICE),
 )
 
 Role = Literal["base", "before", "after", "checkpoint", "rescue"]
@@ -75,6 +77,14 @@ GSM8K = EndpointEntry(
 )
 
 
+class VariantEntry(BaseModel):
+    """What stands in the place of the study's own."""
+
+    budget_tokens: int
+    method_entries: dict[str, MethodEntry]
+    models: list[ModelEntry]
+
+
 class StudyIndex(BaseModel):
     format_version: int = FORMAT_VERSION
     name: str
@@ -94,6 +104,11 @@ class StudyIndex(BaseModel):
     models: list[ModelEntry]
     # On its inputs, for the report's cautions.
     warnings: list[str] = []
+    variants: dict[str, VariantEntry] = {}
+
+    @property
+    def is_repair(self) -> bool:
+        return bool(self.recipe.get("repair"))
 
     def method(self, name: str) -> MethodEntry:
         return self.method_entries.get(name) or MethodEntry(is_plain=name in self.methods)
@@ -139,6 +154,9 @@ class TrainingFacts(BaseModel):
     learning_rate: float
     mixed_groups: float | None = None
     teacher_tokens: int = 0
+    # Of the method `rows`.
+    new_rows: int | None = None
+    fitted_rows: int | None = None
 
 
 class Trial(BaseModel):
@@ -157,6 +175,25 @@ class Sweep(BaseModel):
     early_trials: list[Trial] = []
     # Set where even the deciding trials had only a share of the budget.
     finalists: int = 0
+
+
+class Validation(BaseModel):
+    accuracy: float
+    bits_per_byte: dict[str, float]
+
+
+class Candidate(BaseModel):
+    settings: dict[str, Any]
+    training: TrainingFacts
+    validation: Validation
+
+
+class Choice(BaseModel):
+    start: Validation
+    trials: list[Candidate]
+    # The trial's number, or None where the model that the phase started from was kept.
+    kept: int | None
+    validation: Validation
 
 
 class GroupFigures(BaseModel):

@@ -100,9 +100,13 @@ class TTest:
 
     @property
     def ci(self) -> Interval:
+        return self.interval(ALPHA)
+
+    def interval(self, alpha: float) -> Interval:
+        """With this chance of a miss on each side."""
         if self.degrees_of_freedom is None:
             return UNBOUNDED
-        reach = critical_t(self.degrees_of_freedom) * self.error
+        reach = critical_t(self.degrees_of_freedom, alpha) * self.error
         return self.value - reach, self.value + reach
 
     def p(self, direction: int) -> float | None:
@@ -148,8 +152,8 @@ def t_test(
     return TTest(value, math.sqrt(variance), variance**2 / doubt if doubt else math.inf)
 
 
-def critical_t(degrees_of_freedom: float) -> float:
-    return float(special.stdtrit(degrees_of_freedom, 1 - ALPHA))
+def critical_t(degrees_of_freedom: float, alpha: float = ALPHA) -> float:
+    return float(special.stdtrit(degrees_of_freedom, 1 - alpha))
 
 
 def is_constant(deviations: np.ndarray) -> bool:

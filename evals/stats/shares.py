@@ -26,8 +26,9 @@ from evals.stats.findings import Interval, Share
 
 
 class GapRatio:
-    def __init__(self, before: Estimate, after: Estimate) -> None:
-        self.before, self.after = before, after
+    def __init__(self, before: Estimate, after: Estimate, alpha: float = ALPHA) -> None:
+        """`alpha` is the chance that Fieller's set misses on each side."""
+        self.before, self.after, self.alpha = before, after, alpha
         self.estimate = 1 - after.value / before.value if before.value else None
         self._before_variance = before.item_variance
         self._after_variance = after.item_variance
@@ -61,7 +62,7 @@ class GapRatio:
         if not math.isfinite(self._before_variance + self._after_variance):
             return Share(self.estimate, UNBOUNDED, "unbounded")
         first_gap = self.before.test()
-        if self.estimate is not None and (first_gap.shows(-1) or first_gap.shows(+1)):
+        if self.estimate is not None and any(first_gap.shows(way, self.alpha) for way in (-1, 1)):
             ends = _ends(self._rejection, self.estimate)
             if ends:
                 return Share(self.estimate, ends, "bounded")
@@ -118,7 +119,7 @@ class GapRatio:
         test = self.test(share)
         if test.degrees_of_freedom is None:
             return -1.0
-        return abs(test.value) / test.error - critical_t(test.degrees_of_freedom)
+        return abs(test.value) / test.error - critical_t(test.degrees_of_freedom, self.alpha)
 
     def _most_rejected(self) -> float | None:
         """Where the test statistic peaks: the contrast along Σ⁻¹·(after, before)."""

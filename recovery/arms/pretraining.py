@@ -9,8 +9,9 @@ from data_gen.corpus.ids import StepIds
 from recovery.models.context import check_context
 from recovery.tokens.vocabulary import Vocabulary
 from recovery.tokens.windows import windows
+from recovery.training.rows import TokenRow
 from recovery.training.run import TrainingRun
-from recovery.training.supervised import TokenRow, train_supervised
+from recovery.training.supervised import train_supervised
 
 
 class TextSteps:

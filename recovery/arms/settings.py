@@ -6,13 +6,13 @@ from pydantic import Field, model_validator
 
 from data_gen.base.references import Contents
 from data_gen.base.settings import Count, LearningRate, Settings
-from recovery.training.settings import Optimiser
+from recovery.training.settings import Optimiser, Parts
 
 MINIATURE_CONTEXT = 2048
 MINIATURE_SEQUENCE = 128
 
 
-class Pretraining(Optimiser):
+class Pretraining(Parts, Optimiser):
     steps: Count = Field(0, ge=0)
     step_tokens: Count = Field(524_288, ge=16)
     sequence_length: Count = Field(2048, ge=8)

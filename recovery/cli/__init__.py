@@ -18,6 +18,7 @@ from recovery.cli.output import tolerate_narrow_encodings
 from recovery.cli.plan import plan
 from recovery.cli.power import power
 from recovery.cli.probe import probe
+from recovery.cli.repair import repair
 from recovery.cli.report import report
 from recovery.cli.run import run
 from recovery.cli.status import status
@@ -42,6 +43,7 @@ app.command()(export)
 app.command()(audit)
 app.command()(extend)
 app.command()(transplant)
+app.command()(repair)
 app.command()(diagnose)
 app.command()(probe)
 app.command(cls=OnePairEach)(compare)

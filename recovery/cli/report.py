@@ -7,10 +7,10 @@ import typer
 
 import evals.report
 from evals.report import phrases
-from evals.report.document import Cell
+from evals.report.document import Cell, Table
 from evals.report.escapes import one_line
 from recovery.cli.options import JsonFlag
-from recovery.cli.output import console, print_json
+from recovery.cli.output import console, plain_table, print_json
 
 _COLOURS = {"good": "green", "bad": "red", "warn": "yellow", "quiet": "default"}
 
@@ -35,9 +35,40 @@ def report(
 
 def print_findings(report: dict, folder: Path | None = None) -> None:
     """`report` holds no path, so that it is the same anywhere; give `folder` to say where it is."""
-    from rich import box
+    (_print_repair if report.get("kind") == "repair" else _print_study)(report)
+    if folder is not None:
+        where = one_line(str(folder / "report.html"))
+        console().print(f"Report:  {where} (also .md and .json)", soft_wrap=True)
+
+
+def print_table(found: Table) -> None:
+    """An interval stands under its estimate, so that 80 columns will do."""
+    from rich.text import Text
+
+    table = plain_table(*map(one_line, found.header), right=found.header[found.words :])
+    for row in found.rows:
+        cells = [cell if isinstance(cell, Cell) else Cell(cell) for cell in row]
+        table.add_row(
+            *(
+                Text.assemble(one_line(c.text), (f"\n{one_line(c.detail)}" * bool(c.detail), "dim"))
+                for c in cells
+            )
+        )
+    console().print(table)
+
+
+def _print_repair(report: dict) -> None:
+    from evals.report import repair, side_by_side
+
+    print_table(table := side_by_side.table(report["measures"], repair.MODELS))
+    cautions = (f"Caution: {one}" for one in report["cautions"])
+    for text in (table.note, "", report["headline"], *cautions):
+        console().print(one_line(text))
+
+
+def _print_study(report: dict) -> None:
     from rich.panel import Panel
-    from rich.table import Table
+    from rich.table import Table as Grid
     from rich.text import Text
 
     out = console()
@@ -50,22 +81,13 @@ def print_findings(report: dict, folder: Path | None = None) -> None:
     title = Text(one_line(report["name"]), "bold")
     out.print(Panel(answer, title=title, title_align="left", border_style=colour))
 
-    summary = phrases.summary(report)
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False)
-    for n, name in enumerate(summary.header):
-        table.add_column(name, justify="right" if n else "left", overflow="fold")
-    for row in summary.rows:
-        cells = [cell if isinstance(cell, Cell) else Cell(one_line(cell)) for cell in row]
-        table.add_row(
-            *(Text.assemble(c.text, (f"\n{c.detail}" if c.detail else "", "dim")) for c in cells)
-        )
-    out.print(table)
+    print_table(phrases.summary(report))
     items = phrases.count(report["before"]["items"], "item")
     out.print(
         f" 95% intervals over {items}. Reference: {phrases.reference(report)}.\n", style="dim"
     )
 
-    lines = Table.grid(padding=(0, 1))
+    lines = Grid.grid(padding=(0, 1))
     lines.add_column(no_wrap=True)
     lines.add_column(overflow="fold")
     reasons = one_line(phrases.sentences(report["reasons"]))
@@ -88,6 +110,8 @@ def print_findings(report: dict, folder: Path | None = None) -> None:
     for caution in report["cautions"]:
         lines.add_row("Caution:", Text(one_line(caution)))
     out.print(lines)
-    if folder is not None:
-        where = one_line(str(folder / "report.html"))
-        out.print(f"Report:  {where} (also .md and .json)", soft_wrap=True)
+    if variants := report.get("variants"):
+        from evals.report.sections.variants import variant_table
+
+        print_table(variant_table(report))
+        out.print(one_line(variants["sentence"]))

@@ -46,6 +46,16 @@ def on_gpu() -> bool:
     return device() == "cuda"
 
 
+def memory_bytes() -> int:
+    """All that the device has."""
+    import psutil
+    import torch
+
+    if on_gpu():
+        return torch.cuda.get_device_properties(0).total_memory
+    return psutil.virtual_memory().total
+
+
 @cache
 def visible_gpus() -> tuple[str, ...]:
     """Named as CUDA_VISIBLE_DEVICES names them. Counting them does not take any up."""

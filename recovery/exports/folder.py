@@ -96,13 +96,15 @@ def _export_best(
     folder: Path, out: Path, method: str | None, seed: int | None, gguf: bool, languages: list[str]
 ) -> dict[str, Any]:
     run = read_run_folder(folder)
+    if run.study.is_repair:
+        raise InputError(f"{folder} holds a repair. Its model is {folder / 'model'}: export that.")
     check_free(out)
     # What report.json holds, made afresh: the file may be missing, or older than the study.
     report = gather(run)
     choice = choose(report, method, seed)
     entry = run.model("after", arm="subject", method=choice.model.method, seed=choice.model.seed)
     written = write_export(
-        _unchanged_model(run.training(entry)),
+        unchanged_model(run.training(entry)),
         out,
         study_lineage(run, choice.model).in_languages(languages),
         partial(model_card, run, report, choice),
@@ -123,7 +125,7 @@ def _export_best(
     }
 
 
-def _unchanged_model(stage: FinishedStage) -> Path:
+def unchanged_model(stage: FinishedStage) -> Path:
     """The card's figures are true only of the very files that were probed."""
     model = stage.folder / "model"
     if not model.is_dir():

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from data_gen.base.errors import InputError
 from evals.run_folder.reader import RunFolder
@@ -15,11 +16,13 @@ from recovery.models.lineage import Lineage, read_lineage
 _PINNED = re.compile(r"([\w.-]+(?:/[\w.-]+)?)@([0-9a-f]{40})", re.ASCII)
 _CODE = re.compile(r"[a-z]{2,3}(-\w+)*")
 # Of the shipped language packs.
-_CODES = {"english": "en", "polish": "pl", "czech": "cs", "german": "de"}
+PACK_CODES = {"english": "en", "polish": "pl", "czech": "cs", "german": "de"}
 
 
 def language_codes(given: str | Sequence[str]) -> list[str]:
-    codes = [_CODES.get(one.lower(), one) for one in ([given] if isinstance(given, str) else given)]
+    codes = [
+        PACK_CODES.get(one.lower(), one) for one in ([given] if isinstance(given, str) else given)
+    ]
     if wrong := [code for code in codes if not _CODE.fullmatch(code)]:
         raise InputError(f"--language takes a code such as pl, not {wrong[0]!r}.")
     return codes
@@ -37,10 +40,14 @@ def study_lineage(run: RunFolder, model: Candidate) -> Lineage:
             lineage = read_lineage(hub.fetch(name, weights=False, revision=revision))
     if pinned:
         lineage = replace(lineage, base_models=(pinned[1],))
+    return lineage.in_languages(named_languages(recipe))
+
+
+def named_languages(recipe: dict[str, Any]) -> list[str]:
     sources = recipe.get("corpus", {}).get("sources", {})
     named = [(source.get("language") or key).lower() for key, source in sources.items()]
     # A source's name may be any word, so only two letters pass for a code.
-    return lineage.in_languages(_CODES.get(n, n) for n in named if n in _CODES or len(n) == 2)
+    return [PACK_CODES.get(name, name) for name in named if name in PACK_CODES or len(name) == 2]
 
 
 def origins(run: RunFolder, model: Candidate) -> dict[str, str]:

@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
@@ -12,6 +13,7 @@ from pydantic import Field, ValidationError, field_validator, model_validator
 from data_gen.base.errors import InputError
 from data_gen.base.settings import Count, LearningRate, Settings, distinct_list, later_key
 from data_gen.examples import Example
+from data_gen.passages import Passage, Reading
 from data_gen.problems import ProblemSettings
 from evals.arms import ARMS
 from evals.language_model import Responder
@@ -36,6 +38,16 @@ class Shortlist(Settings):
 
     budget_share: float = Field(0.25, gt=0, lt=1)
     trials: int = Field(2, ge=1)
+
+
+@dataclass(frozen=True)
+class Supply:
+    """A study's text, with the subject's tokenizer and the one that it replaced."""
+
+    reading: Reading
+    held_out: list[str]
+    subject: Vocabulary
+    original: Vocabulary
 
 
 class Method(Optimiser):
@@ -70,6 +82,30 @@ class Method(Optimiser):
     is_plain: ClassVar[bool] = True
     # These shape the sweep itself.
     not_swept: ClassVar[tuple[str, ...]] = ("learning_rates", "sweep", "shortlist")
+
+    @property
+    def has_teacher(self) -> bool:
+        """Whether it holds a second model in memory."""
+        return False
+
+    @property
+    def text_settings(self) -> dict[str, Any]:
+        """Those that decide which text it reads. Without any, it reads none."""
+        return {}
+
+    def text_due(self, steps: int, problem_tokens: int) -> float:
+        """The tokens of text that go with so many steps, whose problems have so many tokens."""
+        return 0
+
+    def passages(self, text: Supply) -> Iterator[Passage]:
+        return text.reading.passages(text.held_out)
+
+    def notes(self, text: Supply) -> dict[str, Any]:
+        """What `fit` needs to know of the text, beyond its passages."""
+        return {}
+
+    def budget(self, allowed: int) -> int:
+        return allowed
 
     def named(self, name: str, problems: ProblemSettings) -> dict[str, "Method"]:
         """The methods that this section of a recipe stands for."""

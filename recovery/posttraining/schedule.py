@@ -2,16 +2,17 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, fields
-from itertools import islice
+from dataclasses import asdict, dataclass, field, fields, replace
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from data_gen.base.errors import InputError
 from data_gen.examples import Example
 from data_gen.languages import EXAMPLE_END
+from data_gen.passages import Passage
 from recovery.tokens.answers import encode_together
-from recovery.tokens.conversations import reply_form
+from recovery.tokens.conversations import render_messages, reply_form
 from recovery.tokens.vocabulary import Vocabulary
 
 RolloutLimit = Literal["longest", "own"]
@@ -57,9 +58,18 @@ class Cost:
     longest_answer: int = 0
     # What the method reads beyond its examples.
     other_tokens: int = 0
+    text_tokens: int = 0
+    longest_passage: int = 0
+
+    def with_passage(self, passage: Passage, meter: Meter) -> "Cost":
+        tokens = len(encode_passage(passage, meter.vocabulary))
+        longest = max(self.longest_passage, tokens)
+        return replace(self, text_tokens=self.text_tokens + tokens, longest_passage=longest)
 
     def plus(self, examples: Sequence[Example], meter: Meter) -> "Cost":
         """With one more step."""
+        if not examples:
+            return self
         prompts, answers = zip(*map(meter.lengths, examples), strict=True)
         tokens = sum(prompts) + sum(answers)
         if not (most := meter.step(tokens)) > 0:
@@ -72,6 +82,8 @@ class Cost:
             max(self.longest_prompt, *prompts),
             max(self.longest_answer, *answers),
             self.other_tokens + most - tokens,
+            self.text_tokens,
+            self.longest_passage,
         )
 
     @property
@@ -87,10 +99,14 @@ class Cost:
 
     @property
     def longest_row(self) -> int:
-        return self.longest_prompt + self.completion_limit
+        return max(self.longest_prompt + self.completion_limit, self.longest_passage)
 
     @property
     def tokens(self) -> int:
+        return self.problem_tokens + self.text_tokens
+
+    @property
+    def problem_tokens(self) -> int:
         if self.rollouts is None:
             return self.prompt_tokens + self.answer_tokens + self.other_tokens
         completions = self.examples * self.completion_limit
@@ -106,11 +122,24 @@ def encode_example(example: Example, vocabulary: Vocabulary) -> tuple[list[int],
     return prompt_ids, answer_ids + ([reply_form(vocabulary).end] if turns else [])
 
 
+def encode_passage(passage: Passage, vocabulary: Vocabulary) -> list[int]:
+    """As in pretraining, text follows BOS, or else the end of another document."""
+    if passage.messages:
+        return vocabulary.encode_rendered(render_messages(vocabulary, passage.messages))
+    end = [vocabulary.eos_id]
+    ids = vocabulary.encode(passage.text)
+    return end * (vocabulary.bos_id is None) + ids + end * passage.ends_document
+
+
 @dataclass(frozen=True)
 class Schedule:
     budget_tokens: int
     rollouts: Rollouts | None
     steps: list[list[Example]]
+    # Those of each step, for a method that reads text.
+    passages: list[list[Passage]] = field(default_factory=list)
+    # What else the method took from the text.
+    notes: dict[str, Any] = field(default_factory=dict)
 
     @property
     def examples(self) -> list[Example]:
@@ -121,6 +150,8 @@ class Schedule:
         cost = Cost(self.rollouts)
         for step in self.steps:
             cost = cost.plus(step, meter)
+        for passage in chain(*self.passages):
+            cost = cost.with_passage(passage, meter)
         if cost.tokens > self.budget_tokens:
             raise InputError(
                 f"this arm could spend {cost.tokens:,} tokens of a budget of "
@@ -129,7 +160,7 @@ class Schedule:
         return cost
 
     def save(self, folder: Path) -> None:
-        saved = asdict(self)
+        saved = {key: one for key, one in asdict(self).items() if one or key == "rollouts"}
         for example in (example for step in saved["steps"] for example in step):
             del example["stratum"]
             if not example["turns"]:
@@ -144,6 +175,8 @@ class Schedule:
             saved["budget_tokens"],
             saved["rollouts"] and Rollouts(**saved["rollouts"]),
             [[Example(**example) for example in step] for step in saved["steps"]],
+            [[Passage(**passage) for passage in step] for step in saved.get("passages", ())],
+            saved.get("notes", {}),
         )
 
 
@@ -155,18 +188,53 @@ def make_schedule(
     budget_tokens: int,
     problems_per_step: int,
     rollouts: Rollouts | None,
+    passages: Iterator[Passage] | None = None,
+    text_due: Callable[[int, int], float] = lambda steps, problem_tokens: 0,
 ) -> Schedule:
-    """As many whole steps as every arm can afford."""
-    steps: list[list[Example]] = []
+    """As many steps as every arm can afford. Only a step's text is ever cut short.
+
+    `text_due` gives the tokens of text that go with so many steps, and their problems' tokens.
+    """
+    schedule = Schedule(budget_tokens, rollouts, [])
     costs = dict.fromkeys(meters, Cost(rollouts))
     while True:
         step = list(islice(examples, problems_per_step))
         costs = {arm: cost.plus(step, meters[arm]) for arm, cost in costs.items()}
-        if not steps:
+        if not schedule.steps:
             check_one_step(costs, method, budget_tokens)
         elif any(cost.tokens > budget_tokens for cost in costs.values()):
-            return Schedule(budget_tokens, rollouts, steps)
-        steps.append(step)
+            return schedule
+        due = text_due(len(schedule.steps) + 1, max(one.problem_tokens for one in costs.values()))
+        read: list[Passage] = []
+        is_over = False
+        while passages and not is_over:
+            if (step or read) and max(one.text_tokens for one in costs.values()) >= due:
+                break
+            whole = next(passages, None)
+            passage, costs = _fitted(whole, costs, meters, budget_tokens)
+            read += [passage] if passage else []
+            is_over = passage is None or passage is not whole
+        if step or read:
+            schedule.steps.append(step)
+            schedule.passages.extend([read] if passages else [])
+        elif not schedule.steps:
+            raise InputError(
+                f"a budget of {budget_tokens:,} tokens buys {method} no text. Raise it."
+            )
+        if is_over:
+            return schedule
+
+
+def _fitted(
+    passage: Passage | None, costs: dict[str, Cost], meters: Mapping[str, Meter], budget: int
+) -> tuple[Passage | None, dict[str, Cost]]:
+    """As much of the passage as the budget allows, and the costs with it."""
+    while passage and passage.text:
+        more = {arm: cost.with_passage(passage, meters[arm]) for arm, cost in costs.items()}
+        if all(cost.tokens <= budget for cost in more.values()):
+            return passage, more
+        passage = Passage(passage.text[: len(passage.text) * 3 // 4])
+    return None, costs
 
 
 def check_one_step(costs: Mapping[str, Cost], method: str, budget_tokens: int) -> None:

@@ -2,7 +2,8 @@
 
 from pydantic import Field, field_validator
 
-from data_gen.base.settings import Count, Settings, distinct_list
+from data_gen.base.settings import Count, Settings, distinct_list, later_key
+from data_gen.corpus.text import Text
 from data_gen.languages import Wordings
 from recovery.training.settings import Lora
 
@@ -15,5 +16,8 @@ class Posttraining(Settings):
     lora: Lora | None = None
     checkpoints: int = Field(0, ge=0, le=20)
     validation_items: Count = Field(200, ge=4)
+    passage_bytes: Count = later_key(1000, ge=64)
+    chats: Text | None = later_key(None)
+    chat_share: float = later_key(0.25, gt=0, lt=1)
 
     _methods = field_validator("methods", mode="wrap")(distinct_list)

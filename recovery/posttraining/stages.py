@@ -1,18 +1,21 @@
 """The stages of any method: its schedule, its training, and the probe of its own kind of model."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from typing import Any
 
 from data_gen.base.files import read_json, write_json
-from data_gen.corpus.settings import Screen
+from data_gen.corpus.settings import Screen, Source
+from data_gen.corpus.shards import held_out_documents
+from data_gen.corpus.sources import check_source
 from data_gen.examples import Example, training_examples
 from data_gen.own.overlap import screen_problems
+from data_gen.passages import Reading
 from evals.run_folder.schema import TrainingFacts, write_checked
 from recovery.compute import ranks
-from recovery.posttraining.method import Method, Variant, posttrain
+from recovery.posttraining.method import Method, Supply, Variant, posttrain
 from recovery.posttraining.schedule import (
     Cost,
     Meter,
@@ -22,7 +25,7 @@ from recovery.posttraining.schedule import (
     make_schedule,
 )
 from recovery.scoring.probe import Probe
-from recovery.stages.stage import SAMPLE, Check, Context, Job, Size, Stage, Work
+from recovery.stages.stage import SAMPLE, Check, Context, Input, Job, Size, Stage, Work
 from recovery.tokens.vocabulary import Vocabulary
 from recovery.training.settings import Engine, Lora, Precision, Rounding
 
@@ -48,6 +51,12 @@ class OfMethod(Stage):
 class OnExamples(OfMethod):
     # The arguments of `training_examples` that are not the method's.
     examples: Mapping[str, Any]
+    # Where not all of the method's arms are trained.
+    only_arms: tuple[str, ...] = ()
+
+    @property
+    def arms(self) -> tuple[str, ...]:
+        return self.only_arms or self.method.arms
 
     def arguments(self, method: Method) -> dict[str, Any]:
         return {**self.examples, "shots": method.shots, "stem_share": method.stem_share}
@@ -58,7 +67,7 @@ class OnExamples(OfMethod):
     def costs(self, context: Context, steps: int) -> dict[str, Cost]:
         """What the first steps can cost each arm."""
         method, costs = self.method, {}
-        for arm in method.arms:
+        for arm in self.arms:
             meter, stream = method.meter(context.arm_vocabularies()[arm]), self.stream(method)
             costs[arm] = Cost(method.rollouts)
             for _ in range(steps):
@@ -67,8 +76,9 @@ class OnExamples(OfMethod):
 
     def step_tokens(self, context: Context) -> float:
         """For the dearer arm. From a sample, so it can be a few percent off."""
-        steps = -(-SAMPLE // self.method.problems_per_step)
-        return max(cost.tokens for cost in self.costs(context, steps).values()) / steps
+        steps = -(-SAMPLE // (self.method.problems_per_step or SAMPLE))
+        tokens = max(cost.tokens for cost in self.costs(context, steps).values())
+        return (tokens + self.method.text_due(steps, tokens)) / steps
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,6 +88,7 @@ class Scheduling(OnExamples):
     screen: Screen | None = None
     # The trial's swept settings, by which its strata are found.
     variant: Variant | None = None
+    reading: Reading | None = None
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -92,6 +103,8 @@ class Scheduling(OnExamples):
         if self.examples["problems"].file:
             # Stored schedules have this key even where there is no screen.
             settings["screen"] = self.screen
+        if method.text_settings:
+            settings["text"] = method.text_settings
         if type(method).cost is not Method.cost:
             settings["cost"] = method.model_copy(update={"learning_rates": ()})
         return method.fingerprint("schedule", settings)
@@ -101,6 +114,12 @@ class Scheduling(OnExamples):
 
     def checks(self, context: Context) -> Iterator[Check]:
         yield partial(self._check_budget, context)
+        if reading := self.reading:
+            yield partial(context.check_context, reading.passage_bytes + 8, "passage_bytes")
+            for name, source in reading.sources.items():
+                if not source.is_generated:
+                    check = partial(_check_source, context, name, source)
+                    yield partial(context.once, (name, source.path, source.dataset), check)
         if screen := self.screen:
             file = self.examples["problems"].file
             yield partial(
@@ -115,7 +134,7 @@ class Scheduling(OnExamples):
         context.check_context(
             max(cost.longest_row for cost in costs.values()), "a training example"
         )
-        if not self.examples["problems"].file:
+        if not (self.examples["problems"].file and self.method.problems_per_step):
             return
         # The user's problems vary widely. Tokenizing all that a budget buys would take minutes.
         examples = self.stream(self.method)
@@ -138,14 +157,27 @@ class Scheduling(OnExamples):
             variant = choice.get("settings", self.variant)
             measured = read_json(job.inputs["signal"])["variants"]
             left_out = next(one["left_out"] for one in measured if one["settings"] == variant)
-        make_schedule(
+        text = self._supply(job) if method.text_settings else None
+        schedule = make_schedule(
             self.stream(method, left_out=frozenset(left_out)),
-            {arm: method.meter(Vocabulary.load(job.inputs[arm])) for arm in method.arms},
+            {arm: method.meter(Vocabulary.load(job.inputs[arm])) for arm in self.arms},
             method=self.method_name,
             budget_tokens=self.budget_tokens,
             problems_per_step=method.problems_per_step,
             rollouts=method.rollouts,
-        ).save(job.out)
+            passages=text and method.passages(text),
+            text_due=method.text_due,
+        )
+        replace(schedule, notes=method.notes(text) if text else {}).save(job.out)
+
+    def _supply(self, job: Job) -> Supply:
+        assert self.reading
+        vocabularies = (Vocabulary.load(job.inputs[key]) for key in ("subject", "original"))
+        return Supply(self.reading, held_out_documents(job.inputs["held_out"]), *vocabularies)
+
+
+def _check_source(context: Context, name: str, source: Source) -> None:
+    check_source(name, context.pinned(source))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -173,6 +205,15 @@ class Posttrain(OfMethod):
     @property
     def models(self) -> int:
         return 1 + self.checkpoints
+
+    @property
+    def teacher(self) -> Input | None:
+        return self.inputs.get("named.0", self.inputs["model"]) if self.method.has_teacher else None
+
+    @property
+    def trains_all(self) -> bool:
+        is_part = getattr(self.method, "trained_layers", None) is not None
+        return self.method.spreads and not (self.lora or is_part)
 
     @property
     def saves_fp32(self) -> bool:

@@ -3,8 +3,9 @@
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -12,11 +13,15 @@ from data_gen.base.errors import InputError, StageFailed
 from data_gen.examples import Example
 from recovery.compute.devices import device
 from recovery.inference.loaded_model import LoadedModel
-from recovery.posttraining.schedule import Cost, Schedule
+from recovery.posttraining.schedule import Cost, Schedule, encode_example, encode_passage
 from recovery.tokens.vocabulary import Vocabulary
 from recovery.training.models import load_trainable, save_trained, unwrapped
+from recovery.training.rows import ExampleSteps
 from recovery.training.run import TrainingRun
 from recovery.training.stepwise import descend
+
+if TYPE_CHECKING:
+    from recovery.training.supervised import RowLoss
 
 # From the arm's model, the step's number from 0 and its examples, the parts of the step's loss.
 Losses = Callable[[Any, int, list[Example]], Iterable[torch.Tensor]]
@@ -32,6 +37,22 @@ class Training:
     totals: dict[str, Any] | None = None
     # The tokens that the arm and its teachers have read since the last step.
     _read: dict[str, int] = field(default_factory=lambda: {"tokens": 0})
+
+    @cached_property
+    def passages(self) -> list[list[list[int]]]:
+        """The ids of each step's."""
+        steps = self.schedule.passages
+        return [[encode_passage(one, self.vocabulary) for one in step] for step in steps]
+
+    def supervise(self, loss: "RowLoss | None" = None) -> dict[str, Any]:
+        """Train on the right answers and on the passages."""
+        from recovery.training.supervised import train_supervised
+
+        vocabulary = self.vocabulary
+        steps = [[encode_example(one, vocabulary) for one in s] for s in self.schedule.steps]
+        rows = train_supervised(self.run, vocabulary, ExampleSteps(steps, self.passages), loss)
+        taught = {"teacher_tokens": sum(row["teacher_read"] for row in rows)} if loss else {}
+        return {"tokens": rows[-1]["tokens"]} | taught
 
     def encode(self, text: str) -> list[int]:
         """In the arm's own tokens."""

@@ -16,7 +16,7 @@ METHODS, ENDPOINTS = "recovery.methods", "recovery.endpoints"
 _RESERVED = {
     *("prompts", "tokenizers", "tokenize", "pretrain", "schedule", "sweep", "validate", "rate"),
     *("shortlist", "groups", "signal", "leaks", "extends", "with_math", "without_math"),
-    *("validation", *ARMS),
+    *("validation", "train", "choice", "held_out", "kinship", *ARMS),
 }
 
 

@@ -10,6 +10,7 @@ from data_gen.base.errors import InputError
 from data_gen.base.settings import Count, RunName, Settings, later_key
 from data_gen.corpus.settings import Screen, Source
 from data_gen.items import ProbeSettings
+from data_gen.passages import Reading
 from data_gen.problems import ProblemSettings
 from evals.arms import ARMS
 from evals.stats.settings import AnalysisSettings
@@ -24,6 +25,8 @@ from recovery.training.settings import Compute, Precision
 
 # These run only where they are listed, so a recipe can keep their sections and leave one out.
 _STANDARD = Posttraining().methods
+# It ends the names of its stages.
+VariantName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,39}$")]
 
 
 class Arm(Settings):
@@ -47,6 +50,16 @@ class Rescue(Settings):
     sources: dict[str, Source] = Field(min_length=1)
 
 
+class Repair(Settings):
+    """In the place of the two arms: one swapped model, whose original is `base`."""
+
+    model: str = Field(min_length=1)
+    # The methods in their order, each with its share of the budget. A share of 0 leaves one out.
+    phases: dict[str, Annotated[float, Field(ge=0)]]
+    # By language, text to measure on. Otherwise some is held out of `corpus.sources`.
+    held_out: dict[str, Annotated[str, Field(min_length=1)]] = Field(default_factory=dict)
+
+
 class Recipe(Settings):
     """`recipe_class` adds a section for each method and endpoint."""
 
@@ -67,6 +80,27 @@ class Recipe(Settings):
     posttraining: Posttraining = Posttraining()
     analysis: AnalysisSettings = AnalysisSettings()
     compute: Compute = Compute()
+    repair: Repair | None = later_key(None)
+    # By name, dotted keys with other values.
+    variants: dict[VariantName, dict[str, Any]] = later_key({})
+
+    @property
+    def given_models(self) -> list[str]:
+        """Those of the user's that are trained, or that an arm is made from."""
+        swapped = self.repair and self.repair.model
+        return list(filter(None, (self.base, swapped, *self.given_arms.values())))
+
+    def reading(self, seed: int) -> Reading:
+        plan, sources = self.posttraining, self.corpus.sources
+        return Reading(
+            sources=sources,
+            screen=self.screen,
+            passage_bytes=plan.passage_bytes,
+            chats=plan.chats,
+            chat_share=plan.chat_share if plan.chats else 0,
+            problems=self.problems if any(one.is_generated for one in sources.values()) else None,
+            seed=seed,
+        )
 
     @property
     def given_arms(self) -> dict[str, str]:
@@ -76,6 +110,10 @@ class Recipe(Settings):
     @property
     def method_sections(self) -> dict[str, Any]:
         """The listed ones, then any other that the recipe has a section for."""
+        if self.repair:
+            return {
+                name: getattr(self, name) for name, share in self.repair.phases.items() if share
+            }
         given = [name for name, one in self if hasattr(one, "named") and name not in _STANDARD]
         return {name: getattr(self, name) for name in (*self.posttraining.methods, *given)}
 
@@ -86,7 +124,8 @@ class Recipe(Settings):
 
     @property
     def judged_methods(self) -> list[str]:
-        listed = {n: m for n, m in self.methods.items() if n in self.posttraining.methods}
+        names = () if self.repair else self.posttraining.methods
+        listed = {n: m for n, m in self.methods.items() if n in names}
         return [name for name, method in listed.items() if method.judged and method.arms == ARMS]
 
     @property
@@ -145,7 +184,7 @@ class Recipe(Settings):
                 "give a checkpoint for both arms or for neither: an arm that is built here "
                 "would not be matched to one that was trained elsewhere"
             )
-        builds = not self.given_arms or self.rescue
+        builds = not (self.given_arms or self.repair) or self.rescue
         if builds and not self.miniature and not (self.base and (self.tokenizer or self.extension)):
             raise ValueError("base and tokenizer are both needed to build the transplant")
         if self.extension and not builds:
@@ -159,13 +198,14 @@ class Recipe(Settings):
         has_text = self.transplant.text or has_corpus
         if builds and self.transplant.method == "focus" and not has_text:
             raise ValueError("no arm is pretrained here, so focus has no text; set transplant.text")
-        for name in self.posttraining.methods:
+        for name in (*self.posttraining.methods, *(self.repair.phases if self.repair else ())):
             if not hasattr(getattr(self, name, None), "named"):
                 known = [
                     n for n, (e, *_) in registry.entries().items() if e.group == registry.METHODS
                 ]
                 raise ValueError(
-                    f"posttraining.methods lists {name!r}. The methods are: {', '.join(known)}"
+                    f"{'repair.phases' if self.repair else 'posttraining.methods'} lists {name!r}. "
+                    f"The methods are: {', '.join(known)}"
                 )
         if len(self.methods) < sum(
             len(s.named(n, self.problems)) for n, s in self.method_sections.items()
@@ -178,6 +218,30 @@ class Recipe(Settings):
             )
         if self.rescue and (both := set(self.rescue.sources) & set(self.corpus.sources)):
             raise ValueError(f"{min(both)!r} is in both corpus.sources and rescue.sources")
+        return self
+
+    @model_validator(mode="after")
+    def _check_methods_fit(self) -> Self:
+        for name, method in self.methods.items():
+            trials = [method.varied(one) for one in method.variants]
+            if not self.corpus.sources and any(one.text_settings for one in trials):
+                raise ValueError(f"{name} reads text, but corpus.sources is empty")
+            if self.posttraining.lora and any(getattr(one, "untie", False) for one in trials):
+                raise ValueError(f"LoRA cannot be merged into an untied head; unset {name}.untie")
+            if self.repair and (method.shortlist or not method.is_plain):
+                raise ValueError(f"{name}: a repair takes no shortlist, and only plain models")
+        if self.repair:
+            keys = ("tokenizer", "extension", "miniature", "rescue", "variants", "given_arms")
+            if taken := [key.removeprefix("given_") for key in keys if getattr(self, key)]:
+                raise ValueError(f"a repair has no {taken[0]}; leave it out")
+            if (
+                self.pretraining.steps
+                or self.posttraining.seeds > 1
+                or self.posttraining.checkpoints
+            ):
+                raise ValueError("a repair has no pretraining, no checkpoints and one seed")
+            if not (self.base and self.corpus.sources and self.methods):
+                raise ValueError("a repair needs base (the original), corpus.sources and a phase")
         return self
 
 
@@ -212,7 +276,9 @@ def _with_defaults_read(section: Settings | None) -> Settings | None:
 
 
 def _listed(values: Mapping[str, Any]) -> list[str]:
-    """posttraining.methods, before anything is checked."""
+    """posttraining.methods, or a repair's phases, before anything is checked."""
+    if isinstance(repair := values.get("repair"), dict) and isinstance(repair.get("phases"), dict):
+        return [name for name in repair["phases"] if isinstance(name, str)]
     section = values.get("posttraining")
     listed = section.get("methods") if isinstance(section, dict) else None
     return [

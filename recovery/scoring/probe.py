@@ -86,10 +86,12 @@ class Probe(Stage):
         results = job.out / "results.jsonl"
         scores = probe_model(model, prompts, self.completion_bytes, results, job.progress)
         write_json(job.out / "scores.json", scores)
+        write_json(job.out / "bits_per_byte.json", self.score_text(model, job))
+
+    def score_text(self, model: Any, job: Job) -> dict[str, float]:
         held_out = read_held_out(job.inputs["held_out"].parent) if "held_out" in job.inputs else {}
-        bits = {
+        return {
             language: model.bits_per_byte(documents, self.sequence_length)
             for language, documents in held_out.items()
             if documents
         }
-        write_json(job.out / "bits_per_byte.json", bits)

@@ -22,8 +22,9 @@ from recovery.selftest.checks import Failed, Finding
 from recovery.selftest.random_models import write_full_model
 from recovery.selftest.small_runs import SmallRuns, arbitrary_reward
 from recovery.tokens.vocabulary import Vocabulary
+from recovery.training.rows import TokenRow
 from recovery.training.run import TrainingRun
-from recovery.training.supervised import TokenRow, train_supervised
+from recovery.training.supervised import train_supervised
 
 # The first step warms up, and is not timed.
 _STEPS = 3

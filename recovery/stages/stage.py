@@ -141,6 +141,16 @@ class Stage:
         return 0
 
     @property
+    def teacher(self) -> Input | None:
+        """A second model that it holds in memory."""
+        return None
+
+    @property
+    def trains_all(self) -> bool:
+        """Whether every weight has a gradient and Adam's state."""
+        return True
+
+    @property
     def saves_fp32(self) -> bool:
         """Whatever the study's precision."""
         return False

@@ -1,22 +1,27 @@
 """Finding bad input before anything is trained or written, and sizing the stages."""
 
+import copy
 import importlib.util
 import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import Self
 
 from data_gen.base.errors import InputError, missing_extra
 from recovery.arms.settings import MINIATURE_CONTEXT
-from recovery.compute.devices import device, on_gpu
+from recovery.compute.devices import device, memory_bytes, on_gpu
 from recovery.inference.engines import check_engine
 from recovery.models.contents import check_tensors, check_trainable
 from recovery.models.context import check_context
+from recovery.models.files import CONFIG, read_config
 from recovery.models.hub import is_local
 from recovery.stages.outputs import Outputs
 from recovery.stages.stage import Check, Given, Input, Job, Output, Size, Stage, Value
+from recovery.study.estimates import Estimator, Shape
 from recovery.study.hardware import check_launch
+from recovery.study.measurements import shaping_model
 from recovery.study.study import Study
 from recovery.tokens.vocabulary import Vocabulary
 
@@ -42,6 +47,13 @@ class Checker:
 
     def __post_init__(self) -> None:
         self.compute = self.study.recipe.compute
+        self._tokenizers = self.study.tokenizers
+
+    def _of(self, stage: Stage) -> Self:
+        """A variant's stage meets that variant's tokenizers."""
+        context = copy.copy(self)
+        context._tokenizers = self.study.variant_of(stage.name).tokenizers
+        return context
 
     def checks(self, stage: Stage) -> Iterator[Check]:
         """Those that any stage of its traits needs, and its own."""
@@ -50,7 +62,7 @@ class Checker:
         for source in stage.inputs.values():
             if isinstance(source, Given):
                 yield partial(self.once, source, partial(self._check_given, source))
-        yield from stage.checks(self)
+        yield from stage.checks(self._of(stage))
         if "engine" in stage.settings:
             yield partial(
                 self.once, "engine", partial(check_engine, self.study.engine, self.compute)
@@ -59,6 +71,8 @@ class Checker:
             yield partial(check_launch, stage, self.compute)
             yield self._check_packages
             yield partial(self.once, "trainable", self._check_trainable)
+        if stage.teacher and not self.study.recipe.miniature:
+            yield partial(self._check_memory, stage, stage.teacher)
 
     def once(self, key: object, check: Check) -> None:
         if key not in self._passed:
@@ -71,7 +85,8 @@ class Checker:
     def size(self, source: Input) -> Size:
         assert isinstance(source, Output)
         if source.stage not in self._sizes:
-            self._sizes[source.stage] = self.study.stages[source.stage].size(self)
+            stage = self.study.stages[source.stage]
+            self._sizes[source.stage] = stage.size(self._of(stage))
         return self._sizes[source.stage]
 
     def path(self, source: Input) -> Path:
@@ -80,7 +95,7 @@ class Checker:
         return self.outputs.path(source)
 
     def arm_vocabularies(self) -> dict[str, Vocabulary]:
-        return {arm: self.vocabulary(source) for arm, source in self.study.tokenizers.items()}
+        return {arm: self.vocabulary(source) for arm, source in self._tokenizers.items()}
 
     def vocabulary(self, source: Input) -> Vocabulary:
         if source in self._vocabularies:
@@ -103,7 +118,7 @@ class Checker:
             raise InputError(
                 f"{what} takes {tokens:,} tokens; the miniature has {MINIATURE_CONTEXT}"
             )
-        for model in filter(None, (recipe.base, *recipe.given_arms.values())):
+        for model in recipe.given_models:
             check_context(self.path(Given(model, weights=True)), tokens, what)
 
     def _check_given(self, given: Given) -> None:
@@ -112,9 +127,27 @@ class Checker:
             check_tensors(self.path(given))
 
     def _check_trainable(self) -> None:
-        recipe = self.study.recipe
-        for model in filter(None, (recipe.base, *recipe.given_arms.values())):
+        for model in self.study.recipe.given_models:
             check_trainable(self.path(Given(model, weights=True)), model)
+
+    def _check_memory(self, stage: Stage, teacher: Input) -> None:
+        """A plan may be made on another machine than the run, unless it sees a GPU."""
+        recipe = self.study.recipe
+        if not (self.downloads_weights or on_gpu()):
+            return
+        own = Given(recipe.repair.model if recipe.repair else shaping_model(recipe), True)
+        student, other = (
+            Shape.of(read_config(self.path(one) / CONFIG))
+            for one in (own, teacher if isinstance(teacher, Given) else own)
+        )
+        weights, taught = Estimator(student, self.compute).least_bytes(stage, other)
+        if weights + taught > (room := memory_bytes()):
+            raise InputError(
+                f"{stage.name}: the teacher does not fit in memory. It takes {taught / 1e9:.1f} GB "
+                f"beside at least {weights / 1e9:.1f} GB for training, and this device has "
+                f"{room / 1e9:.1f} GB. Set compute.precision=bf16, use LoRA or more GPUs, or take "
+                "a method without a teacher."
+            )
 
     def _check_packages(self) -> None:
         for tracker in self.compute.trackers:

@@ -120,6 +120,13 @@ class Estimator:
         activations = kept * self.weight_bytes * self.compute.micro_batch_tokens
         return round(state * shape.parameters + activations)
 
+    def least_bytes(self, stage: Stage, teacher: Shape) -> tuple[int, int]:
+        """What training is sure to take in each process, and what its teacher does."""
+        assert self.shape
+        shared = hardware.stage_processes(stage, self.compute)
+        state = 16 if stage.trains_all else self.weight_bytes
+        return state * self.shape.parameters // shared, self.weight_bytes * teacher.parameters
+
     @property
     def model_bytes(self) -> int | None:
         return self.weight_bytes * self.shape.parameters if self.shape else None

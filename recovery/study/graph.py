@@ -3,7 +3,6 @@
 from functools import partial
 from typing import Any
 
-from data_gen.base.errors import InputError
 from data_gen.corpus.settings import Source
 from data_gen.corpus.shards import HELD_OUT, SUMMARY
 from data_gen.problems import Split
@@ -22,26 +21,32 @@ from recovery.arms.stages import (
 from recovery.posttraining.method import Method
 from recovery.posttraining.stages import MethodProbe
 from recovery.recipe.schema import Recipe
-from recovery.scoring.endpoint import Questions, Scores
-from recovery.scoring.probe import Probe, Prompts
+from recovery.scoring.probe import Probe
 from recovery.stages.stage import Given, Input, Output, Stage
 from recovery.study.method_graph import MethodGraph
+from recovery.study.repair_graph import RepairGraph
 from recovery.study.study import Study
+from recovery.study.variants import add_variant, variant_recipe
 from recovery.training.run import derive_seed
 from recovery.training.settings import Engine
 
 
 def build_study(recipe: Recipe, engine: Engine, probe_engine: Engine) -> Study:
-    return _Builder(Study(recipe, engine, probe_engine)).build()
+    study = Study(recipe, engine, probe_engine)
+    (RepairGraph if recipe.repair else _Builder)(study).build()
+    for name in recipe.variants:
+        add_variant(study, name, build_study(variant_recipe(recipe, name), engine, probe_engine))
+    study.stages = _preparation_first(study.stages)
+    return study
 
 
 class _Builder:
     def __init__(self, study: Study) -> None:
         self.study, self.recipe, self.add = study, study.recipe, study.add
 
-    def build(self) -> Study:
+    def build(self) -> None:
         study, recipe = self.study, self.recipe
-        self._prompts("probe")
+        self.study.prompts("probe")
         study.base, own, new = self._origins()
         study.arms = {arm: Given(name, True) for arm, name in recipe.given_arms.items()}
         study.tokenizers = {arm: Given(name, False) for arm, name in recipe.given_arms.items()}
@@ -75,8 +80,6 @@ class _Builder:
             corpus = self._corpus(f"corpus.{mix}", sources, recipe.rescue.steps, own)
             model = self._pretrain("rescue", mix, self._transplant(study.base, new), new, corpus)
             self._report_on(model.stage, model, "rescue", model.stage, arm="subject", method=mix)
-        study.stages = _preparation_first(study.stages)
-        return study
 
     def _origins(self) -> tuple[Input | None, Input | None, Input | None]:
         """The base model, its own tokenizer and the new one."""
@@ -92,13 +95,6 @@ class _Builder:
         own, new = Output(stage.name, "base"), Output(stage.name, "new")
         self.add(MiniatureBase("base", {"tokenizer": own}, seed=recipe.seed, **settings))
         return Output("base", "model"), own, new
-
-    def _prompts(self, split: Split) -> Output:
-        probe = self.recipe.probe
-        if split == "validation":
-            probe = probe.model_copy(update={"items": self.recipe.posttraining.validation_items})
-        stage = Prompts(f"prompts.{split}", problems=self.recipe.problems, probe=probe, split=split)
-        return Output(self.add(stage).name, "prompts.jsonl")
 
     def _corpus(
         self, name: str, sources: dict[str, Source], steps: int, tokenizer: Input
@@ -160,9 +156,8 @@ class _Builder:
 
     def _method(self, name: str, method: Method) -> None:
         validate = partial(self._probe, split="validation")
-        for arm, seed, stage in MethodGraph(
-            self.study, name, method, validate, self._prompts
-        ).runs():
+        study, budget = self.study, self.recipe.posttraining.budget_tokens
+        for arm, seed, stage in MethodGraph(study, name, method, study.arms, budget).runs(validate):
             place: dict[str, Any] = {"arm": arm, "method": name, "seed": seed, "of": stage.method}
             self._report_on(stage.name, Output(stage.name, "model"), "after", stage.name, **place)
             for number in range(1, stage.checkpoints + 1):
@@ -186,19 +181,7 @@ class _Builder:
         probe = self._probe(
             f"probe.{label}", model, of, held_out=self.study.held_out if is_whole else {}
         )
-        scored = {}
-        for name, endpoint in self.recipe.endpoints.items() if is_whole else ():
-            if self.study.models_named_in(endpoint):
-                raise InputError(f"{name}: an endpoint cannot have a setting that names a model")
-            asked = self.add(Questions(f"prompts.{name}", endpoint=endpoint))
-            stage = Scores(
-                f"{name}.{label}",
-                {"model": model, "prompts": Output(asked.name, "questions.json")},
-                endpoint=endpoint,
-                precision=self.recipe.probe_precision,
-                engine=self.study.engine,
-            )
-            scored[name] = self.add(stage).name
+        scored = self.study.score(label, model) if is_whole else {}
         self.study.models.append(
             ModelEntry(role=role, probe=probe, training=training, endpoints=scored, **place)
         )
@@ -214,7 +197,7 @@ class _Builder:
         kind: Any = Probe if of is None or of.is_plain else partial(MethodProbe, method=of)
         stage = kind(
             name,
-            {"model": model, "prompts": self._prompts(split)} | (held_out or {}),
+            {"model": model, "prompts": self.study.prompts(split)} | (held_out or {}),
             completion_bytes=self.recipe.probe.completion_bytes,
             sequence_length=self.recipe.pretraining.sequence_length,
             precision=self.recipe.probe_precision,

@@ -23,6 +23,7 @@ from evals.run_folder.schema import (
     MethodEntry,
     ModelEntry,
     StudyIndex,
+    VariantEntry,
 )
 from recovery.models.files import TOKENIZER, read_config
 from recovery.recipe.loader import dump_recipe
@@ -97,6 +98,8 @@ class Index:
         recipe = self.study.recipe
         keys = ("analysis", "problems", "probe", "posttraining", "seed")
         settings = {key: getattr(recipe, key) for key in keys} | recipe.method_sections
+        if self.study.variants:
+            settings["variants"] = list(self.study.variants)
         described, arms = (self.outputs.pins.describe(one) for one in (settings, self._arms()))
         # A record from before the arms were part of it stays as it is while the study does.
         is_older = [entry.settings for entry in read_record(self.root)[-1:]] == [described]
@@ -156,10 +159,7 @@ class Index:
             recipe=recipe.model_dump(mode="json"),
             analysis=recipe.analysis,
             methods=recipe.judged_methods,
-            method_entries={
-                n: MethodEntry(arms=m.arms, is_plain=m.is_plain, judged=m.judged)
-                for n, m in recipe.methods.items()
-            },
+            method_entries=_method_entries(self.study),
             endpoint_entries={
                 n: EndpointEntry(title=e.title or n, note=e.note)
                 for n, e in recipe.endpoints.items()
@@ -171,6 +171,14 @@ class Index:
             output_hashes=hashes,
             models=[self._with_step(model) for model in self.study.models],
             warnings=[*self.study.warnings, *self._older_transplant],
+            variants={
+                name: VariantEntry(
+                    budget_tokens=one.recipe.posttraining.budget_tokens,
+                    method_entries=_method_entries(one),
+                    models=one.models,
+                )
+                for name, one in self.study.variants.items()
+            },
         )
 
     def _with_step(self, model: ModelEntry) -> ModelEntry:
@@ -180,6 +188,13 @@ class Index:
         assert folder is not None
         facts = read_stage(folder).read("training.json", dict[str, Any])
         return model.model_copy(update={"step": facts["checkpoint_steps"][model.checkpoint - 1]})
+
+
+def _method_entries(study: Study) -> dict[str, MethodEntry]:
+    return {
+        name: MethodEntry(arms=one.arms, is_plain=one.is_plain, judged=one.judged)
+        for name, one in study.recipe.methods.items()
+    }
 
 
 def _are_two_studies(old: StudyIndex | None, new: StudyIndex) -> bool:

@@ -17,6 +17,8 @@ from recovery.study.study import Study
 from recovery.training.run import derive_seed
 
 Inputs = dict[str, Input]
+# From a stage's name and a model, the stage that scores it on validation problems.
+Validate = Callable[[str, Input, Method], str]
 
 
 @dataclass
@@ -24,14 +26,24 @@ class MethodGraph:
     study: Study
     name: str
     method: Method
-    # From a stage's name and a model, the stage that scores it on validation problems.
-    validate: Callable[[str, Input, Method], str]
-    prompts: Callable[[Split], Output]
+    # The model that each arm starts from.
+    starts: Inputs
+    budget_tokens: int
 
-    def runs(self) -> Iterator[tuple[str, int, Posttrain]]:
+    def candidates(self) -> Iterator[tuple[str, Variant, Posttrain]]:
+        """For a repair: each trial's name, settings and stage. The best one's model is kept."""
+        for variant in self.method.variants:
+            varied, inputs = self._schedule(f"0{label(variant)}", variant, self.name, {})
+            for rate in self.method.learning_rates:
+                name = self.name + f".{rate!r}{label(variant)}" * self._has_trials
+                trial = varied.varied({"learning_rates": (rate,)})
+                stage = self._train(f"train.{name}", trial, "subject", self.name, inputs)
+                yield name, {"learning_rate": rate} | variant, stage
+
+    def runs(self, validate: Validate) -> Iterator[tuple[str, int, Posttrain]]:
         """Each reported run's arm, seed and stage. The caller adds its probes before the next."""
         plan = self.study.recipe.posttraining
-        chosen: Inputs = {"rate": self._sweep()} if self._has_trials else {}
+        chosen: Inputs = {"rate": self._sweep(validate)} if self._has_trials else {}
         for seed in range(plan.seeds):
             # The first trial's settings stand in until the sweep has chosen.
             method, inputs = self._schedule(str(seed), self.method.variants[0], seed, chosen)
@@ -52,8 +64,9 @@ class MethodGraph:
         """The check writes nothing, but as an input it comes before any training."""
         if not (texts := tuple(found_in(self.method, Text))):
             return {}
-        splits: list[Split] = ["probe", "validation"] if self._has_trials else ["probe"]
-        asked: Inputs = {split: self.prompts(split) for split in splits}
+        validates = self._has_trials or self.study.recipe.repair
+        splits: list[Split] = ["probe", "validation"] if validates else ["probe"]
+        asked: Inputs = {split: self.study.prompts(split) for split in splits}
         name, screen = f"leaks.{self.name}", self.study.recipe.screen
         self.study.add(Leaks(name, asked | self.study.held_out, texts=texts, screen=screen))
         return {"leaks": Output(name)}
@@ -68,7 +81,7 @@ class MethodGraph:
 
     @cached_property
     def _signal(self) -> Inputs:
-        arms, precision = self.study.arms, self.study.recipe.compute.precision
+        arms, precision = self.starts, self.study.recipe.compute.precision
         stages = self.method.signal_stages(self.name, arms, self._examples("signal"), precision)
         names = [self.study.add(stage).name for stage in stages]
         return {"signal": Output(names[-1], "signal.json")} if names else {}
@@ -78,14 +91,21 @@ class MethodGraph:
     ) -> tuple[Method, Inputs]:
         """The variant's method, and the inputs of a run on this schedule."""
         recipe, method = self.study.recipe, self.method.varied(variant)
-        tokenizers = {arm: self.study.tokenizers[arm] for arm in method.arms}
+        arms = tuple(arm for arm in method.arms if arm in self.starts)
+        tokenizers = {arm: self.study.tokenizers[arm] for arm in arms}
+        # Whichever trial is chosen, its text must be at hand.
+        reads = any(self.method.varied(one).text_settings for one in self.method.variants)
+        if reads:
+            tokenizers |= {"original": self.study.tokenizers["comparator"]} | self.study.held_out
         stage = Scheduling(
             f"schedule.{self.name}.{ending}",
             tokenizers | self._signal | (chosen if variant else {}),
             method=method,
             method_name=self.name,
             examples=self._examples(seed),
-            budget_tokens=int(share * recipe.posttraining.budget_tokens),
+            budget_tokens=method.budget(int(share * self.budget_tokens)),
+            only_arms=arms if arms != method.arms else (),
+            reading=recipe.reading(derive_seed(recipe.seed, "text", seed)) if reads else None,
             screen=recipe.screen if recipe.problems.file else None,
             variant=variant if self._signal else None,
         )
@@ -97,7 +117,7 @@ class MethodGraph:
         study, recipe = self.study, self.study.recipe
         stage = Posttrain(
             name,
-            {"model": study.arms[arm]} | inputs | self._leaks | study.models_named_in(method),
+            {"model": self.starts[arm]} | inputs | self._leaks | study.models_named_in(method),
             method=method,
             lora=recipe.posttraining.lora,
             checkpoints=kept,
@@ -107,7 +127,7 @@ class MethodGraph:
         )
         return study.add(stage)
 
-    def _sweep(self) -> Output:
+    def _sweep(self, validate: Validate) -> Output:
         """Trials have a seed of their own, so that the choice favours none of the reported runs."""
         method, shortlist, trials = self.method, self.method.shortlist, []
         share = shortlist.budget_share if shortlist else 1
@@ -115,7 +135,7 @@ class MethodGraph:
             varied, inputs = self._schedule(f"sweep{label(variant)}", variant, "sweep", {}, share)
             for rate in method.learning_rates:
                 trial = varied.varied({"learning_rates": (rate,)})
-                trials.append(self._trial(f"{rate!r}{label(variant)}", trial, inputs))
+                trials.append(self._trial(f"{rate!r}{label(variant)}", trial, inputs, validate))
         finalists = shortlist.trials if shortlist else 0
         first = self._choose(
             "shortlist" if finalists > 1 else "rate",
@@ -129,17 +149,16 @@ class MethodGraph:
         trials = []
         for ending in (f"finalist{place}" for place in range(1, finalists + 1)):
             chosen: Inputs = {"rate": Output(first.stage, f"{ending}.json")}
-            trials.append(
-                self._trial(ending, *self._schedule(ending, method.variants[0], "sweep", chosen))
-            )
+            varied, inputs = self._schedule(ending, method.variants[0], "sweep", chosen)
+            trials.append(self._trial(ending, varied, inputs, validate))
         return self._choose("rate", trials, {"shortlist": first})
 
-    def _trial(self, ending: str, method: Method, inputs: Inputs) -> Inputs:
+    def _trial(self, ending: str, method: Method, inputs: Inputs, validate: Validate) -> Inputs:
         results: Inputs = {}
         for arm in method.arms:
             place = f"{self.name}.{arm}.{ending}"
             stage = self._train(f"sweep.{place}", method, arm, "sweep", inputs).name
-            scored = self.validate(f"validate.{place}", Output(stage, "model"), method)
+            scored = validate(f"validate.{place}", Output(stage, "model"), method)
             results[f"{arm}.training"] = Output(stage, "training.json")
             results[f"{arm}.scores"] = Output(scored, "scores.json")
         return results

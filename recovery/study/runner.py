@@ -59,8 +59,11 @@ def run(
 ) -> dict[str, Any] | None:
     """Run or resume a study, and return its report; with `only`, run those stages and no report."""
     loaded = load_recipe(recipe, overrides, {"subject": subject, "comparator": comparator})
-    study, outputs = open_study(loaded, out)
-    patterns = [only] if isinstance(only, str) else list(only or ())
+    return run_recipe(loaded, out, [only] if isinstance(only, str) else list(only or ()))
+
+
+def run_recipe(recipe: Recipe, out: PathText | None, patterns: list[str]) -> dict[str, Any] | None:
+    study, outputs = open_study(recipe, out)
     if is_worker() or ranks.world_size() > 1:
         _work_as_told(study, outputs, patterns)
         return None

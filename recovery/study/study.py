@@ -7,11 +7,16 @@ from typing import Any, TypeVar
 from data_gen.base.errors import InputError
 from data_gen.base.references import Model, found_in
 from data_gen.own.translations import translation_warnings
+from data_gen.problems import Split
 from evals.run_folder.schema import ModelEntry
 from recovery.recipe.schema import Recipe
-from recovery.stages.stage import Given, Input, Stage
+from recovery.scoring.endpoint import Questions, Scores
+from recovery.scoring.probe import Prompts
+from recovery.stages.stage import Given, Input, Output, Stage
 from recovery.training.settings import Engine
 
+# A stage that only a variant has is named STAGE@VARIANT.
+VARIANT_MARK = "@"
 AnyStage = TypeVar("AnyStage", bound=Stage)
 
 
@@ -29,10 +34,39 @@ class Study:
     tokenizers: dict[str, Input] = field(default_factory=dict)
     # As an input, the text that is kept for bits per byte, if there is any.
     held_out: dict[str, Input] = field(default_factory=dict)
+    # Their stages stand among this study's.
+    variants: dict[str, "Study"] = field(default_factory=dict)
+
+    def variant_of(self, stage: str) -> "Study":
+        return self.variants.get(stage.partition(VARIANT_MARK)[2], self)
 
     def add(self, stage: AnyStage) -> AnyStage:
         self.stages[stage.name] = stage
         return stage
+
+    def prompts(self, split: Split) -> Output:
+        probe = self.recipe.probe
+        if split == "validation":
+            probe = probe.model_copy(update={"items": self.recipe.posttraining.validation_items})
+        stage = Prompts(f"prompts.{split}", problems=self.recipe.problems, probe=probe, split=split)
+        return Output(self.add(stage).name, "prompts.jsonl")
+
+    def score(self, label: str, model: Input) -> dict[str, str]:
+        """Each endpoint's stage for the model."""
+        scored = {}
+        for name, endpoint in self.recipe.endpoints.items():
+            if self.models_named_in(endpoint):
+                raise InputError(f"{name}: an endpoint cannot have a setting that names a model")
+            asked = self.add(Questions(f"prompts.{name}", endpoint=endpoint))
+            stage = Scores(
+                f"{name}.{label}",
+                {"model": model, "prompts": Output(asked.name, "questions.json")},
+                endpoint=endpoint,
+                precision=self.recipe.probe_precision,
+                engine=self.engine,
+            )
+            scored[name] = self.add(stage).name
+        return scored
 
     @cached_property
     def warnings(self) -> list[str]:

@@ -12,7 +12,7 @@ from data_gen.base.files import PathText, user_path
 from evals.run_folder.reader import read_manifest, read_run_folder, read_stage
 from recovery.stages.outputs import Outputs, is_weights
 from recovery.stages.stage import Output
-from recovery.study.study import Study
+from recovery.study.study import VARIANT_MARK, Study
 
 # What every other model is made from, and what costs the most. Another machine cannot make them
 # again bit for bit, so that losing one would mean running the whole study again.
@@ -42,7 +42,7 @@ def trim(folder: PathText) -> dict[str, Any]:
 
 
 def foundations(stages: Collection[str]) -> list[str]:
-    return [name for name in FOUNDATIONS if name in stages]
+    return [name for name in stages if name.partition(VARIANT_MARK)[0] in FOUNDATIONS]
 
 
 def drop_unneeded(

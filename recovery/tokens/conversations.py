@@ -21,24 +21,32 @@ _SAMPLE_ANSWER = "8302751"
 
 def render(vocabulary: Vocabulary, turns: Sequence[str]) -> str:
     """The user speaks first. After a user's last turn, the assistant's is opened."""
+    roles = cycle(("user", "assistant"))
+    messages = [{"role": role, "content": text} for role, text in zip(roles, turns, strict=False)]
+    return render_messages(vocabulary, messages)
+
+
+def render_messages(vocabulary: Vocabulary, messages: Sequence[dict[str, str]]) -> str:
     from transformers.utils.chat_template_utils import render_jinja_template
 
     chat = vocabulary.chat
     if not chat or DEFAULT not in chat.templates:
         raise InputError(
-            f"problems.chat is set, but {vocabulary.origin} is no chat model: it has no template, "
-            "or does not stop where its template ends a turn. Give a chat model, or unset the key."
+            f"{vocabulary.origin} is no chat model: it has no template, or does not stop where its "
+            "template ends a turn. Give a chat model, or unset problems.chat and posttraining.chats."
         )
     for name in vocabulary.special_tokens.values():
-        if spoilt := next((turn for turn in turns if name in turn), None):
-            raise InputError(f"{spoilt!r} spells the special token {name}, so chat cannot ask it.")
-    roles, template = cycle(("user", "assistant")), chat.templates[DEFAULT]
+        if spoilt := next((one["content"] for one in messages if name in one["content"]), None):
+            raise InputError(
+                f"{spoilt[:80]!r} spells the special token {name}, so chat cannot ask it."
+            )
+    template = chat.templates[DEFAULT]
     names = {f"{k}_token": vocabulary.name_of(i) for k, i in chat.variables.items()}
     try:
         texts, _ = render_jinja_template(
-            [[{"role": role, "content": text} for role, text in zip(roles, turns, strict=False)]],
+            [list(messages)],
             chat_template=_ONE_DAY * ("strftime_now" in template) + template,
-            add_generation_prompt=len(turns) % 2 == 1,
+            add_generation_prompt=messages[-1]["role"] != "assistant",
             # The answer is read from the first line, so there is no room to think aloud.
             enable_thinking=False,
             **names,

@@ -15,21 +15,26 @@ _ROWS = 256
 
 
 def summed_loss(model: Any, inputs: dict[str, Any]) -> torch.Tensor:
-    """For a head without a cap. `inputs` has `labels`, and maybe `shift_labels`."""
-    named = {name: value for name, value in inputs.items() if not name.endswith("labels")}
+    """For a head without a cap. `inputs` has `labels`, and maybe `shift_labels` and `weights`."""
+    named = {k: value for k, value in inputs.items() if not k.endswith(("labels", "weights"))}
     hidden = model.base_model(**named | {"use_cache": False}).last_hidden_state
     targets = inputs.get("shift_labels")
     if targets is None:
         hidden, targets = hidden[:, :-1], inputs["labels"][:, 1:]
     counts = targets != IGNORED
     hidden = hidden[counts] * head_scale(model)
-    return _HeadLoss.apply(hidden, model.get_output_embeddings().weight, targets[counts])
+    shares = inputs["weights"][counts] if "weights" in inputs else None
+    return _HeadLoss.apply(hidden, model.get_output_embeddings().weight, targets[counts], shares)
 
 
 class _HeadLoss(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, hidden: torch.Tensor, weight: torch.Tensor, targets: torch.Tensor
+        ctx: Any,
+        hidden: torch.Tensor,
+        weight: torch.Tensor,
+        targets: torch.Tensor,
+        shares: torch.Tensor | None,
     ) -> torch.Tensor:
         loss, hidden_gradient = hidden.new_zeros(()), torch.empty_like(hidden)
         weight_gradient = torch.zeros_like(weight) if ctx.needs_input_grad[1] else None
@@ -38,8 +43,11 @@ class _HeadLoss(torch.autograd.Function):
             chunk = slice(start, start + _ROWS)
             right = torch.arange(len(targets[chunk])), targets[chunk]
             values = torch.mm(hidden[chunk], weight.T, out=table[: len(targets[chunk])])
-            loss -= torch.log_softmax(values, -1, out=values)[right].sum()
+            logprobs = torch.log_softmax(values, -1, out=values)[right]
+            loss -= (logprobs if shares is None else logprobs * shares[chunk]).sum()
             values.exp_()[right] -= 1
+            if shares is not None:
+                values *= shares[chunk, None]
             torch.mm(values, weight, out=hidden_gradient[chunk])
             if weight_gradient is not None:
                 weight_gradient.addmm_(values.T, hidden[chunk])
@@ -50,4 +58,4 @@ class _HeadLoss(torch.autograd.Function):
     def backward(ctx: Any, scale: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         gradients = ctx.gradients
         del ctx.gradients
-        return *(None if one is None else one.mul_(scale) for one in gradients), None
+        return *(None if one is None else one.mul_(scale) for one in gradients), None, None

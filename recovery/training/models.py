@@ -14,12 +14,15 @@ from transformers import AutoModelForCausalLM
 from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
 from data_gen.base.errors import InputError
+from data_gen.base.files import link_or_copy
 from recovery.compute import ranks
 from recovery.models.families import FAMILIES
+from recovery.models.files import CONFIG, read_config
 from recovery.packing.attention import allow_packing
 from recovery.tokens.vocabulary import Vocabulary
+from recovery.training import parts
 from recovery.training.run import WORK, TrainingRun
-from recovery.training.settings import FastPath, Precision
+from recovery.training.settings import FastPath, Lora, Precision
 
 DTYPES: dict[Precision, torch.dtype] = {"fp32": torch.float32, "bf16": torch.bfloat16}
 
@@ -61,20 +64,28 @@ def load_trainable(run: TrainingRun, path: FastPath) -> Any:
     model = load_model(run.model, packs=path not in run.compute.plain_paths)
     if model.config.model_type not in FAMILIES:
         _check_fused_head(model, run.model)
-    if run.lora is None:
-        return model
-    transformers.set_seed(run.seed)
-    tied = model.get_input_embeddings().weight is model.get_output_embeddings().weight
+    if run.parts.untie:
+        parts.untie(model)
+    if run.lora:
+        transformers.set_seed(run.seed)
+        model = _with_adapter(model, run.lora)
+    if run.parts.trained_layers is not None:
+        parts.freeze_middle(unwrapped(model), run.parts.trained_layers)
+    return model
+
+
+def _with_adapter(model: Any, lora: Lora) -> Any:
+    tied = parts.is_tied(model)
     tables = [model.get_input_embeddings(), *([] if tied else [model.get_output_embeddings()])]
     names = [name.split(".")[-1] for name, module in model.named_modules() if module in tables]
     config = LoraConfig(
         task_type="CAUSAL_LM",
-        r=run.lora.rank,
-        lora_alpha=run.lora.alpha,
+        r=lora.rank,
+        lora_alpha=lora.alpha,
         lora_dropout=0.0,
         target_modules="all-linear",
-        modules_to_save=names if run.lora.train_embeddings else None,
-        ensure_weight_tying=tied and run.lora.train_embeddings,
+        modules_to_save=names if lora.train_embeddings else None,
+        ensure_weight_tying=tied and lora.train_embeddings,
     )
     return get_peft_model(model, config)
 
@@ -140,7 +151,7 @@ def finish_folder(run: TrainingRun, saved: Path, folder: Path) -> None:
     """Make saved weights or an adapter into a model with the arm's own configs and tokenizer."""
     shutil.rmtree(folder, ignore_errors=True)
     if run.lora is None:
-        shutil.copytree(saved, folder, copy_function=_link)
+        shutil.copytree(saved, folder, copy_function=link_or_copy)
     else:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="peft")
@@ -152,18 +163,13 @@ def finish_folder(run: TrainingRun, saved: Path, folder: Path) -> None:
     config = transformers.AutoConfig.from_pretrained(
         run.model, dtype=dtype, trust_remote_code=False
     )
+    if run.lora is None and read_config(saved / CONFIG).get("tie_word_embeddings") is False:
+        config.tie_word_embeddings = False
     config.save_pretrained(folder)
     (folder / "generation_config.json").unlink(missing_ok=True)
     if (run.model / "generation_config.json").is_file():
         shutil.copyfile(run.model / "generation_config.json", folder / "generation_config.json")
     Vocabulary.load(run.model).save(folder)
-
-
-def _link(source: str, target: str) -> None:
-    try:
-        Path(target).hardlink_to(source)
-    except OSError:
-        shutil.copyfile(source, target)
 
 
 def _without_tied_copies(state: dict[str, torch.Tensor], model: Any) -> dict[str, torch.Tensor]:

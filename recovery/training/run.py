@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from recovery.training.settings import Compute, Engine, Lora, Optimiser, Precision, Rounding
+from recovery.training.settings import Compute, Engine, Lora, Optimiser, Parts, Precision, Rounding
 
 # The scratch folder within a stage's, which is removed when the stage is complete.
 WORK = "work"
@@ -32,6 +32,10 @@ class TrainingRun:
     # How many points to resume from are kept. With none, a stopped run starts again.
     resume_points: int = 2
     longest_gradient: float = 1.0
+
+    @property
+    def parts(self) -> Parts:
+        return self.optimiser if isinstance(self.optimiser, Parts) else Parts()
 
 
 def derive_seed(*parts: object) -> int:

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from data_gen.base.settings import Count, Settings, later_key
+from data_gen.base.settings import Count, LearningRate, Settings, later_key
 
 Precision = Literal["fp32", "bf16"]
 Rounding = Literal["nearest", "stochastic"]
@@ -45,6 +45,15 @@ class Optimiser(Settings):
 
     warmup_share: float = Field(0.05, ge=0, lt=1)
     weight_decay: float = Field(0.0, ge=0)
+
+
+class Parts(Settings):
+    """Which parts of a model are trained, and how fast its tables: the embeddings and the head."""
+
+    # So many of the lowest layers and of the highest. None is all, and 0 leaves only the tables.
+    trained_layers: int | None = later_key(None, ge=0)
+    table_learning_rate: LearningRate | None = later_key(None)
+    untie: bool = later_key(False)
 
 
 class Lora(Settings):

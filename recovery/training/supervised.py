@@ -5,12 +5,11 @@ step needs, so the loss is the mean over a step's tokens, however many ranks and
 """
 
 import math
-from collections.abc import Sequence
+import sys
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, Protocol
 
-import numpy as np
 import torch
 from datasets import Dataset
 from trl import SFTConfig, SFTTrainer
@@ -18,46 +17,52 @@ from trl import SFTConfig, SFTTrainer
 from recovery.compute import ranks
 from recovery.packing.attention import takes_packing
 from recovery.packing.head import head_cap
-from recovery.packing.layout import Packing, as_tensor
 from recovery.tokens.vocabulary import Vocabulary
-from recovery.training.cpu_loss import IGNORED, summed_loss
+from recovery.training.cpu_loss import summed_loss
 from recovery.training.loop import Offline, Row, train, trainer_arguments
 from recovery.training.models import apply_liger, compile_layers, load_trainable, unwrapped
+from recovery.training.parts import give_tables_a_rate
+from recovery.training.rows import ExampleSteps, Steps, TokenRow, packed, padded
 from recovery.training.run import TrainingRun
 
 
-@dataclass(frozen=True)
-class TokenRow:
-    ids: Sequence[int] | np.ndarray
-    # This many ids at the start are read but not predicted.
-    context: int
+class RowLoss(Protocol):
+    """In the place of the next-token loss."""
 
+    # The most tokens that it can take at once.
+    room: int
 
-class Steps(Protocol):
-    """`tokens` has one count a step."""
+    def __call__(self, trainer: Any, model: Any, rows: list[TokenRow]) -> torch.Tensor:
+        """Summed over the predicted tokens."""
 
-    tokens: Sequence[int]
-    most_rows: int
-    longest_row: int
-
-    def rows(self, step: int) -> list[TokenRow]: ...
-
-
-class ExampleSteps:
-    """From each step's pairs of a prompt's ids and its answer's."""
-
-    def __init__(self, steps: Sequence[Sequence[tuple[list[int], list[int]]]]) -> None:
-        self.steps = [[TokenRow(a + b, len(a)) for a, b in step] for step in steps]
-        self.tokens: Sequence[int] = [sum(len(row.ids) for row in step) for step in self.steps]
-        self.most_rows = max(map(len, self.steps))
-        self.longest_row = max(len(row.ids) for step in self.steps for row in step)
-
-    def rows(self, step: int) -> list[TokenRow]:
-        return self.steps[step]
+    def counts(self) -> Row:
+        """What to log of the step that has just ended. Every rank asks."""
 
 
 class _Trainer(Offline, SFTTrainer):
-    pass
+    table_rate: float | None = None
+    # TRL's own loss gathers figures from every rank, so all must take it or none.
+    weighs: bool = False
+    row_loss: RowLoss | None = None
+
+    def create_optimizer(self, *arguments: Any) -> Any:
+        is_new = self.optimizer is None
+        optimiser = super().create_optimizer(*arguments)
+        if is_new and self.table_rate:
+            give_tables_a_rate(optimiser, unwrapped(self.model), self.table_rate)
+        return optimiser
+
+    def compute_loss(self, model: Any, inputs: Any, num_items_in_batch: Any) -> torch.Tensor:
+        if self.row_loss:
+            summed = self.row_loss(self, model, inputs["rows"])
+        elif self.weighs:
+            weights = inputs.pop("weights", 1)
+            out = model(**inputs | {"use_cache": False}, fused_lm_head=True)
+            summed = -(out.log_probs * weights).sum()
+        else:
+            return super().compute_loss(model, inputs, num_items_in_batch=num_items_in_batch)
+        # The ranks' gradients are averaged.
+        return summed * ranks.world_size() / num_items_in_batch
 
 
 class _CpuTrainer(_Trainer):
@@ -71,6 +76,7 @@ class _Dealer:
     slots: int
     pad_id: int
     packs: bool
+    gives_rows: bool
 
     def __call__(self, items: list[dict[str, int]]) -> dict[str, Any]:
         step, slot = divmod(items[0]["slot"], self.slots)
@@ -79,39 +85,16 @@ class _Dealer:
         rows = rows[slot * len(rows) // self.slots : (slot + 1) * len(rows) // self.slots]
         # Full rows of text have nothing to gain, and one shape suits compiled kernels.
         is_even = all(len(row.ids) == self.steps.longest_row and row.context == 1 for row in rows)
-        return _packed(rows) if self.packs and not is_even else _padded(rows, self.pad_id)
+        inputs = packed(rows) if self.packs and not is_even else padded(rows, self.pad_id)
+        return inputs | ({"rows": rows} if self.gives_rows else {})
 
 
-def _packed(rows: list[TokenRow]) -> dict[str, Any]:
-    ends = accumulate(len(row.ids) for row in rows)
-    scored = [
-        np.arange(end - len(row.ids) + row.context, end) - 1
-        for row, end in zip(rows, ends, strict=True)
-    ]
-    packing = Packing.of_rows([row.ids for row in rows], np.concatenate(scored))
-    targets = as_tensor(np.concatenate([row.ids[row.context :] for row in rows]))[None]
-    # The trainer counts `shift_labels` only where it finds `labels` too.
-    return packing.inputs() | {"shift_labels": targets, "labels": targets}
-
-
-def _padded(rows: list[TokenRow], pad_id: int) -> dict[str, Any]:
-    # An empty slot is all padding: every rank must still take part in every pass.
-    shape = max(len(rows), 1), max((len(row.ids) for row in rows), default=2)
-    ids, labels = np.full(shape, pad_id), np.full(shape, IGNORED)
-    for index, row in enumerate(rows):
-        ids[index, : len(row.ids)] = row.ids
-        labels[index, row.context : len(row.ids)] = row.ids[row.context :]
-    # Padding on the right is never attended to, so the causal kernel needs no mask.
-    return {
-        "input_ids": torch.from_numpy(ids),
-        "labels": torch.from_numpy(labels),
-        "position_ids": torch.arange(shape[1]).repeat(shape[0], 1),
-    }
-
-
-def train_supervised(run: TrainingRun, vocabulary: Vocabulary, steps: Steps) -> list[Row]:
+def train_supervised(
+    run: TrainingRun, vocabulary: Vocabulary, steps: Steps, loss: RowLoss | None = None
+) -> list[Row]:
     model = load_trainable(run, "supervised")
-    rows_at_once = max(1, run.compute.micro_batch_tokens // steps.longest_row)
+    room = min(run.compute.micro_batch_tokens, loss.room if loss else sys.maxsize)
+    rows_at_once = max(1, room // steps.longest_row)
     accumulation = math.ceil(steps.most_rows / (rows_at_once * ranks.world_size()))
     slots = accumulation * ranks.world_size()
     config = SFTConfig(
@@ -130,19 +113,23 @@ def train_supervised(run: TrainingRun, vocabulary: Vocabulary, steps: Steps) -> 
     if run.compute.kernels == "liger":
         apply_liger(model)
     is_lone_cpu = config.use_cpu and ranks.world_size() == 1 and run.precision == "fp32"
-    has_own_loss = is_lone_cpu and takes_packing(model) and not head_cap(model)
+    has_own_loss = is_lone_cpu and takes_packing(model) and not head_cap(model) and not loss
     trainer = (_CpuTrainer if has_own_loss else _Trainer)(
         model=model,
         args=config,
         train_dataset=Dataset.from_dict({"slot": range(len(steps.tokens) * slots)}),
         data_collator=_Dealer(
-            steps, slots, vocabulary.pad_id, takes_packing(model) and not compiles
+            steps, slots, vocabulary.pad_id, takes_packing(model) and not compiles, bool(loss)
         ),
         processing_class=vocabulary.for_transformers(),
+    )
+    trainer.table_rate, trainer.row_loss = run.parts.table_learning_rate, loss
+    trainer.weighs = isinstance(steps, ExampleSteps) and any(
+        row.weight != 1 for step in steps.steps for row in step
     )
     totals = list(accumulate(steps.tokens))
 
     def measure(state: Any, logs: dict[str, Any]) -> Row:
-        return {"tokens": totals[state.global_step - 1]}
+        return {"tokens": totals[state.global_step - 1]} | (loss.counts() if loss else {})
 
     return train(trainer, run, measure, totals[-1])

@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 from recovery.arms.transplant.settings import TransplantSettings
-from recovery.tokens.turn_tokens import turn_tokens
+from recovery.tokens.counterparts import ids_by_bytes, special_ids
 from recovery.tokens.vocabulary import Vocabulary
 
 RouteName = Literal["copied", "special", "pieces", "focus", "omp", "random", "byte_twin", "mean"]
@@ -24,13 +24,9 @@ def shared_routes(
         return {
             i: Route("special" if i in specials else "copied", (i,)) for i in range(target.size)
         }
-    source_id = {
-        spelling: i
-        for i, spelling in enumerate(source.token_bytes)
-        if spelling and i not in source.byte_twins
-    }
+    source_id = ids_by_bytes(source)
     source_twin = {source.token_bytes[i]: i for i in source.byte_twins}
-    special = _special_ids(source, target)
+    special = special_ids(source, target)
     routes = {}
     for i, spelling in enumerate(target.token_bytes):
         if not spelling or i in special:
@@ -54,21 +50,3 @@ def anchor_ids(
         for i, route in shared_routes(source, target, settings).items()
         if route.name == "copied" and i not in target.byte_twins
     }
-
-
-def _special_ids(source: Vocabulary, target: Vocabulary) -> dict[int, int]:
-    """The source id for each special target id that has one: by role, or else by name."""
-    old, new = source.roles, target.roles
-    by_name = {name: i for i, name in source.special_tokens.items()}
-    found = {i: by_name[name] for i, name in target.special_tokens.items() if name in by_name}
-    turns = turn_tokens(source)
-    # Later entries win. No lesser role gets the row of an end, whose probability it would share.
-    for new_id, old_id in ((new.unk, old.unk), (new.pad, old.pad), (new.bos, old.bos)):
-        if new_id is not None and old_id is not None and old_id not in (old.eos, *turns.values()):
-            found[new_id] = old_id
-    found[new.eos] = old.eos
-    if target.bos_id is not None:
-        # Without a BOS of its own, the source saw documents begin after EOS.
-        found[target.bos_id] = old.eos if source.bos_id is None else source.bos_id
-    named = {target.backend.token_to_id(name): i for name, i in turns.items()}
-    return found | {i: old_id for i, old_id in named.items() if i is not None}

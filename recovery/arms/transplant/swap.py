@@ -35,7 +35,7 @@ from recovery.tokens.spelling import added_token_warnings
 from recovery.tokens.turn_tokens import with_chat_of
 from recovery.tokens.vocabulary import Vocabulary
 
-SUMMARY = "transplant.json"
+SUMMARY = files.TRANSPLANT
 ROUTES = "transplant_routes.jsonl"
 _CARD = "This model was given another tokenizer. `transplant.json` says how.\n"
 _BASE_MODEL = (

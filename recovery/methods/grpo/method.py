@@ -11,6 +11,7 @@ from recovery.compute import ranks
 from recovery.methods.grpo.signal import Judging, Sampling
 from recovery.posttraining.method import Method, Rates, label
 from recovery.posttraining.schedule import RolloutEnd, RolloutLimit, Rollouts
+from recovery.posttraining.text_methods import Replaying
 from recovery.stages.stage import Input, Output, Stage
 from recovery.training.settings import Precision
 
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 _SAMPLING = {"shots", "stem_share", "temperature", *Rollouts.__dataclass_fields__}
 
 
-class Grpo(Method):
+class Grpo(Replaying):
     spreads, not_swept = True, (*Method.not_swept, "signal_groups")
 
     learning_rates: Rates = (1e-6,)
@@ -33,6 +34,7 @@ class Grpo(Method):
     rollout_end: RolloutEnd = later_key("newline")
     signal_groups: Count = later_key(0, ge=0, le=100_000)
     least_mixed: float = later_key(0.0, ge=0, le=1)
+    kl_weight: float = later_key(0.0, ge=0)
 
     @model_validator(mode="after")
     def _check_strata(self) -> Self:
@@ -44,6 +46,11 @@ class Grpo(Method):
     def rollouts(self) -> Rollouts:
         return Rollouts(self.group_size, self.spare_tokens, self.rollout_limit, self.rollout_end)
 
+    @property
+    def has_teacher(self) -> bool:
+        """The model as it was, which the KL term holds it to."""
+        return self.kl_weight > 0
+
     def check_ranks(self, count: int) -> None:
         if (rollouts := self.problems_per_step * self.group_size) % count:
             raise InputError(
@@ -52,10 +59,12 @@ class Grpo(Method):
             )
 
     def fit(self, training: "Training") -> dict[str, Any]:
-        from recovery.methods.grpo.trainer import make_trainer, train_grpo
+        from recovery.methods.grpo.trainer import Replay, make_trainer, train_grpo
 
         self.check_ranks(ranks.world_size())
-        return train_grpo(make_trainer(training, self.temperature), training)
+        trainer = make_trainer(training, self.temperature, kl_weight=self.kl_weight)
+        trainer.replay = Replay(training.passages, self.replay_share) if self.replay_share else None
+        return train_grpo(trainer, training)
 
     def signal_stages(
         self,

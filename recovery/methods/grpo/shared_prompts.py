@@ -1,7 +1,7 @@
 """GRPO's fast path: a group's prompt is computed once, and uniform groups cost no update.
 
-It gives stock TRL's gradient as long as there is no KL or entropy term, and one update follows each
-batch of rollouts. The budget still counts every copy of a prompt.
+It gives stock TRL's gradient as long as there is no entropy term, and one update follows each batch
+of rollouts. A KL term needs the uniform groups too. The budget still counts every copy of a prompt.
 """
 
 from collections import defaultdict
@@ -94,18 +94,29 @@ class SharedUpdate:
         if slot == 0:
             self._rollouts = self._generate_and_score_completions(problems)
         size = self.args.per_device_train_batch_size
-        order = (self._rollouts["advantages"] == 0).int().argsort(stable=True)
+        is_idle = (self._rollouts["advantages"] == 0) & (self.beta == 0)
+        order = is_idle.int().argsort(stable=True)
         rows = order[slot * size : (slot + 1) * size]
         batch = {name: one[rows] if one.ndim else one for name, one in self._rollouts.items()}
-        batch["completion_mask"][batch["advantages"] == 0] = 0
+        batch["completion_mask"][is_idle[rows]] = 0
         if not batch["completion_mask"].any():
             # Every rank must take part in every pass, and Adam must step, so two tokens stand in.
             batch["prompt_mask"][0, :-1], batch["completion_mask"][0, 0] = 0, 1
         return batch
 
     def _get_per_token_logps_and_entropies(
-        self: Any, model: Any, ids: torch.Tensor, mask: torch.Tensor, width: int, **_: Any
+        self: Any, model: Any, ids: torch.Tensor, mask: torch.Tensor, width: int, **options: Any
     ) -> tuple[torch.Tensor, torch.Tensor, None]:
+        size = options.get("batch_size") or len(ids)
+        batches = zip(ids.split(size), mask.split(size), strict=True)
+        logprobs, entropies = zip(
+            *(self._score(model, *one, width) for one in batches), strict=True
+        )
+        return torch.cat(logprobs), torch.cat(entropies), None
+
+    def _score(
+        self: Any, model: Any, ids: torch.Tensor, mask: torch.Tensor, width: int
+    ) -> tuple[torch.Tensor, torch.Tensor]:
         tree = TokenTree()
         # Each completion token's node, and the node before it. Equal beginnings are scored once.
         parents: dict[int, int] = {}
@@ -128,4 +139,4 @@ class SharedUpdate:
             values.new_zeros(is_written.shape).masked_scatter(is_written, values[0, places])
             for values in (out.log_probs, out.entropy)
         )
-        return logprobs, entropies, None
+        return logprobs, entropies

@@ -1,19 +1,21 @@
 """GRPO with the exact-match reward, through TRL's GRPOTrainer.
 
 One update for each batch of rollouts, advantages scaled within the group, the loss averaged over
-the step's completion tokens, and no KL term.
+the step's completion tokens, and by default no KL term.
 """
 
 import math
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from statistics import fmean
 from typing import Any
 
 import torch
 from datasets import Dataset
 from trl import GRPOConfig, GRPOTrainer
+from trl.trainer.utils import add_fused_lm_head
 
 from recovery.compute import ranks
 from recovery.methods.grpo.rollouts import RolloutRule
@@ -23,11 +25,24 @@ from recovery.packing.attention import takes_packing
 from recovery.posttraining.schedule import encode_example
 from recovery.posttraining.training import Training
 from recovery.training.loop import Offline, Row, train, trainer_arguments
-from recovery.training.models import load_trainable, unwrapped
+from recovery.training.models import load_model, load_trainable, unwrapped
+from recovery.training.rows import TokenRow, padded
+
+
+@dataclass(frozen=True)
+class Replay:
+    """Each step's passages, and the share of its loss that their mean has."""
+
+    steps: list[list[list[int]]]
+    share: float
+
+    def tokens(self, steps: int) -> int:
+        return sum(len(ids) for step in self.steps[:steps] for ids in step)
 
 
 class _Plain(Offline, GRPOTrainer):
     rule: RolloutRule
+    replay: Replay | None = None
     # The most tokens of each rollout that is being drawn.
     limits: list[int]
 
@@ -35,6 +50,20 @@ class _Plain(Offline, GRPOTrainer):
         self.limits = [problem["limit"] for problem in inputs]
         self._asked = [problem["asked"] for problem in inputs]
         return super()._generate_and_score_completions(inputs)
+
+    def compute_loss(self, model: Any, inputs: Any, **options: Any) -> torch.Tensor:
+        loss = super().compute_loss(model, inputs, **options)
+        if not (self.replay and (passages := self.replay.steps[self.state.global_step])):
+            return loss
+        passes, world = self.args.gradient_accumulation_steps, ranks.world_size()
+        own = passages[self._step % passes * world + ranks.rank() :: passes * world]
+        batch = padded([TokenRow(ids, 1) for ids in own], self.rule.vocabulary.pad_id)
+        batch = {name: one.to(loss.device) for name, one in batch.items()}
+        with self.accelerator.autocast():
+            logprobs = model(**batch, use_cache=False, fused_lm_head=True).log_probs
+        # The ranks' gradients are averaged.
+        text = -logprobs.sum() * world / sum(len(ids) - 1 for ids in passages)
+        return (1 - self.replay.share) * loss + self.replay.share * text
 
     def _tokenize_prompts(self, prompts: list[str]) -> tuple[list[list[int]], None, dict]:
         """The ids that the budget counted, which in a chat are not those of the plain prompt."""
@@ -106,12 +135,17 @@ class ExactMatch:
 def train_grpo(trainer: Any, training: Training) -> dict[str, Any]:
     run, cost = training.run, training.cost
     with trainer.serving(run, cost.longest_row) if run.engine == "vllm" else nullcontext():
-        rows = train(trainer, run, _measure, cost.tokens)
-    return {"tokens": rows[-1]["tokens"], "mixed_groups": fmean(r["mixed_groups"] for r in rows)}
+        rows = train(trainer, run, partial(_measure, trainer.replay), cost.tokens)
+    facts = {"tokens": rows[-1]["tokens"], "mixed_groups": fmean(r["mixed_groups"] for r in rows)}
+    # The reference reads every rollout.
+    return facts | ({"teacher_tokens": trainer.state.num_input_tokens_seen} if trainer.beta else {})
 
 
 def make_trainer(
-    training: Training, temperature: float, reward: Callable[..., list[float]] | None = None
+    training: Training,
+    temperature: float,
+    reward: Callable[..., list[float]] | None = None,
+    kl_weight: float = 0,
 ) -> Any:
     """The reward is the exact match, unless another is given."""
     run, vocabulary, schedule, cost = (
@@ -123,6 +157,8 @@ def make_trainer(
     assert schedule.rollouts is not None
     model, size = load_trainable(run, "grpo"), schedule.rollouts.group_size
     shares_prompts = takes_packing(model)
+    # With LoRA, TRL switches the adapter off instead.
+    reference = load_model(run.model, packs=shares_prompts) if kl_weight and not run.lora else None
     micro_batch, accumulation = _share_out(training, size, shares_prompts)
     rule = RolloutRule(vocabulary, model.config.vocab_size, schedule.rollouts.rollout_end)
     # TRL stops at the ids that are registered here. A new config also drops the checkpoint's own
@@ -164,16 +200,21 @@ def make_trainer(
         processing_class=vocabulary.for_transformers(),
     )
     trainer.rule, trainer.eos_token_ids = rule, rule.line_stops
+    # Set only now, since TRL would load a reference without our guards or the fast path.
+    trainer.beta = kl_weight
+    if reference:
+        add_fused_lm_head(reference, temperature, outputs=("log_probs", "entropy"))
+        trainer.ref_model = reference.requires_grad_(False).to(trainer.args.device)
     return trainer
 
 
-def _measure(state: Any, logs: dict[str, Any]) -> Row:
+def _measure(replay: Replay | None, state: Any, logs: dict[str, Any]) -> Row:
     return {
         # TRL counts each rollout's prompt and completion, sums over ranks and keeps it on resume.
-        "tokens": state.num_input_tokens_seen,
+        "tokens": state.num_input_tokens_seen + (replay.tokens(state.global_step) if replay else 0),
         "reward": logs["reward"],
         "mixed_groups": 1 - logs["frac_reward_zero_std"],
-        **({"engine_gap": logs["engine_gap"]} if "engine_gap" in logs else {}),
+        **{key: logs[key] for key in ("engine_gap", "kl") if key in logs},
     }
 
 

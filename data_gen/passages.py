@@ -1,0 +1,133 @@
+"""Text to train on after the swap: short passages of a corpus's sources, and conversations."""
+
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from data_gen.base.errors import InputError
+from data_gen.base.settings import Settings
+from data_gen.corpus.documents import Bookmark, Documents, HeldOut
+from data_gen.corpus.overlap import Overlap
+from data_gen.corpus.rows import open_parts, read_rows
+from data_gen.corpus.settings import Origin, Screen, Source
+from data_gen.corpus.sources import blaming, screen_texts, source_parts
+from data_gen.corpus.text import Text
+from data_gen.generated_text import generated_documents
+from data_gen.problems import ProblemSettings
+
+Messages = list[dict[str, str]]
+
+CHATS = "posttraining.chats"
+# A conversation may be so many passages long.
+CHAT_PASSAGES = 4
+_SHUFFLED_TOGETHER = 4096
+_CHAT_FORM = 'Give each row `messages`: a list such as [{"role": "user", "content": "Hi"}, ...].'
+
+
+@dataclass(frozen=True)
+class Passage:
+    text: str
+    ends_document: bool = False
+    # If given, they are written by the model's chat template, in the text's place.
+    messages: Messages | None = None
+
+
+class Reading(Settings):
+    """Where passages come from. Shares count bytes, which are the same for every tokenizer."""
+
+    sources: Mapping[str, Source]
+    screen: Screen | None = None
+    passage_bytes: int
+    chats: Text | None = None
+    chat_share: float = 0
+    # Only where a source is generated.
+    problems: ProblemSettings | None = None
+    seed: int = 0
+
+    @property
+    def shares(self) -> dict[str, float]:
+        scale = (1 - self.chat_share) / sum(one.share for one in self.sources.values())
+        return {name: self.sources[name].share * scale for name in sorted(self.sources)}
+
+    def documents(self, name: str, overlap: Overlap | None = None) -> Iterator[str]:
+        source = self.sources[name]
+        if self.problems and source.generated and not source.path:
+            yield from generated_documents(source.generated, self.problems)
+        with blaming(f"The text `{name}`"):
+            found = Documents(source, source_parts(source))
+            yield from (text for text, _ in found.training(Bookmark(), self.seed, set(), overlap))
+
+    def by_source(self, held_out: Sequence[str]) -> dict[str, Iterator[Passage]]:
+        """Each source's passages, once. No document is held out or overlaps the screen."""
+        reserved = HeldOut(held_out)
+        overlap = Overlap(screen_texts(self.screen)) if self.screen else None
+
+        def passages(name: str) -> Iterator[Passage]:
+            for document in self.documents(name, overlap):
+                if document not in reserved:
+                    yield from cut(document, self.passage_bytes)
+
+        return {name: _shuffled(passages(name), f"{name}/{self.seed}") for name in self.shares}
+
+    def passages(self, held_out: Sequence[str]) -> Iterator[Passage]:
+        """In the sources' shares. It ends with an error, since text is never repeated."""
+        streams, shares = self.by_source(held_out), self.shares
+        if self.chats:
+            chats = conversations(self.chats, CHAT_PASSAGES * self.passage_bytes)
+            streams[CHATS], shares[CHATS] = _shuffled(chats, str(self.seed)), self.chat_share
+        given = dict.fromkeys(streams, 0)
+        while True:
+            name = min(given, key=lambda one: given[one] / shares[one])
+            if (passage := next(streams[name], None)) is None:
+                raise InputError(
+                    f"There is too little text for the budget: `{name}` ran out after "
+                    f"{given[name]:,} bytes, and text is never repeated. Its share is "
+                    f"{shares[name]:.0%}, and a token takes about four bytes. Give more text, or "
+                    "lower the budget or that share."
+                )
+            given[name] += len(passage.text.encode())
+            yield passage
+
+
+def cut(document: str, most_bytes: int) -> Iterator[Passage]:
+    """Before a space where there is one, so that words keep their tokens."""
+    start = 0
+    while start < len(document):
+        text = document[start : start + most_bytes].encode()[:most_bytes].decode(errors="ignore")
+        if start + len(text) < len(document) and (space := text.rfind(" ")) > len(text) // 2:
+            text = text[:space]
+        start += len(text)
+        yield Passage(text, start == len(document))
+
+
+def conversations(path: str, most_bytes: int) -> Iterator[Passage]:
+    """Each up to the last of the assistant's turns that fits."""
+    with blaming(CHATS):
+        for row in read_rows(open_parts(Origin(path=path), [], ["messages"]), patient=False):
+            found = row.field("messages", _CHAT_FORM)
+            keys = ("role", "content")
+            if not isinstance(found, list) or not all(
+                isinstance(one, dict) and isinstance(one.get(key), str)
+                for one in found
+                for key in keys
+            ):
+                raise InputError(f"{row.place} holds no conversation. {_CHAT_FORM}")
+            messages = [{key: one[key] for key in keys} for one in found]
+            while messages and (
+                messages[-1]["role"] != "assistant" or len(_said(messages).encode()) > most_bytes
+            ):
+                messages.pop()
+            if messages:
+                yield Passage(_said(messages), messages=messages)
+
+
+def _said(messages: Messages) -> str:
+    return "\n".join(one["content"] for one in messages)
+
+
+def _shuffled(passages: Iterator[Passage], seed: str) -> Iterator[Passage]:
+    """So that a short run reads a little of many documents."""
+    rng = random.Random(seed)
+    while some := list(islice(passages, _SHUFFLED_TOGETHER)):
+        yield from sorted(some, key=lambda _: rng.random())

@@ -1,0 +1,57 @@
+"""After a phase of a repair: keeping the best of its models and the one that it started from."""
+
+import math
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from data_gen.base.files import link_or_copy, read_json
+from evals.run_folder.reader import read_stage
+from evals.run_folder.schema import CHOICE, Choice, write_checked
+from recovery.models import contents
+from recovery.posttraining.method import Variant
+from recovery.stages.stage import Job, Output, Stage
+
+
+def merit(scores: dict[str, Any]) -> float:
+    """A point of accuracy is worth one percent fewer bits, averaged over the languages."""
+    return scores["accuracy"] - fmean(map(math.log, scores["bits_per_byte"].values()))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Keeping(Stage):
+    trials: list[Variant]
+
+    def run(self, job: Job) -> None:
+        trials = [
+            {
+                "settings": settings,
+                "training": read_json(job.inputs[f"{number}.training"]),
+                "validation": _scores(job.inputs[f"{number}.scores"]),
+            }
+            for number, settings in enumerate(self.trials)
+        ]
+        # None stands for the model that came in, which wins a tie.
+        scores: dict[int | None, dict[str, Any]] = {None: _scores(job.inputs["scores"])}
+        scores |= {number: trial["validation"] for number, trial in enumerate(trials)}
+        kept = max(scores, key=lambda number: merit(scores[number]))
+        key = "model" if kept is None else f"{kept}.model"
+        source, out = job.inputs[key], job.out / "model"
+        shutil.rmtree(out, ignore_errors=True)
+        # The user's own files are never linked to.
+        place = link_or_copy if isinstance(self.inputs[key], Output) else shutil.copyfile
+        for path in (*contents.model_files(source, weights=True), *contents.template_files(source)):
+            (target := out / path.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
+            place(path, target)
+        found = {"start": scores[None], "trials": trials, "kept": kept, "validation": scores[kept]}
+        write_checked(job.out / CHOICE, Choice, found)
+
+
+def _scores(path: Path) -> dict[str, Any]:
+    """From a probe's folder, or from the choice after an earlier phase."""
+    if path.name == CHOICE:
+        return read_json(path)["validation"]
+    bits = read_json(path / "bits_per_byte.json")
+    return {"accuracy": read_stage(path).accuracy, "bits_per_byte": bits}

@@ -1,0 +1,102 @@
+"""A swapped model and its original in; a repaired model and its report out."""
+
+import itertools
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from data_gen.base.destinations import check_free
+from data_gen.base.errors import InputError
+from data_gen.base.files import PathText, read_json, user_path, write_json
+from data_gen.base.format_version import FORMAT_VERSION
+from data_gen.base.validation import validate
+from data_gen.corpus.text import text_paths
+from evals.report import repair as report_of
+from evals.report.as_markdown import as_markdown
+from evals.report.document import Paragraph, Section
+from evals.run_folder.reader import read_run_folder
+from evals.run_folder.schema import INDEX
+from recovery.diagnosis.text_samples import Labelled
+from recovery.exports.folder import unchanged_model, write_export
+from recovery.exports.origins import named_languages
+from recovery.models import hub
+from recovery.models.lineage import read_lineage
+from recovery.posttraining.settings import Posttraining
+from recovery.recipe.loader import Overrides, apply_overrides
+from recovery.recipe.schema import Recipe, recipe_class
+from recovery.repairs.defaults import default_recipe, labelled_paths
+from recovery.study.runner import run_recipe
+
+MODEL = "model"
+# Beside the model's folder: which stage's weights it was made from.
+_SOURCE = "model.json"
+
+
+def repair(
+    model: PathText,
+    out: PathText,
+    *,
+    original: PathText,
+    text: Labelled,
+    budget_tokens: int | str = 200_000,
+    held_out: Labelled | None = None,
+    overrides: Overrides = (),
+) -> dict[str, Any]:
+    """Train the swapped `model` back, write it to `out`/model, and return the report.
+
+    `text` has a file for each language, maybe by its label. The same call resumes.
+    """
+    root, names = user_path(out), [os.fspath(one) for one in (model, original)]
+    if not (texts := _paths(text, "--text")):
+        raise InputError("There is no text to train on. Give --text.")
+    if not (root / INDEX).is_file():
+        check_free(root, (MODEL, _SOURCE))
+    budget = validate(Posttraining, {"budget_tokens": budget_tokens}).budget_tokens
+    values = default_recipe(hub.fetch(names[0], weights=False), texts, budget)
+    values |= {"name": "repair", "base": names[1]}
+    values["repair"] |= {"model": names[0], "held_out": _paths(held_out, "--held-out")}
+    apply_overrides(values, overrides)
+    recipe = validate(recipe_class(values), values, "repair")
+    report = run_recipe(recipe, root, [])
+    assert report is not None
+    _export(recipe, root, report)
+    return report
+
+
+def _paths(text: Labelled | None, flag: str) -> dict[str, str]:
+    return labelled_paths(
+        text if isinstance(text, Mapping) else {p: p for p in text_paths(text)}, flag
+    )
+
+
+def _export(recipe: Recipe, root: Path, report: dict[str, Any]) -> None:
+    run, out = read_run_folder(root), root / MODEL
+    stage = run.training(run.model("after"))
+    source = {
+        "format_version": FORMAT_VERSION,
+        "stage": stage.folder.name,
+        "headline": report["headline"],
+    }
+    if out.exists():
+        if (root / _SOURCE).is_file() and read_json(root / _SOURCE) == source:
+            return
+        # It may be the only copy of something that was shipped.
+        (root / "earlier").mkdir(exist_ok=True)
+        places = (root / "earlier" / f"{MODEL}-{number}" for number in itertools.count(1))
+        out.rename(next(place for place in places if not place.exists()))
+    assert recipe.repair and recipe.base
+    swapped, original = (
+        read_lineage(hub.fetch(name, weights=False)) for name in (recipe.repair.model, recipe.base)
+    )
+    lineage = original if original.licence or original.licence_files else swapped
+    lineage = replace(lineage, base_models=swapped.base_models or original.base_models)
+    languages = (*swapped.languages, *named_languages(run.study.recipe))
+
+    def card(usage: list[Paragraph]) -> str:
+        sections = [report_of.training(report), Section("use", "Use", [*usage])]
+        return as_markdown(report_of.document(report, sections))
+
+    write_export(unchanged_model(stage), out, lineage.in_languages(languages), card, gguf=False)
+    write_json(root / _SOURCE, source)

@@ -1,0 +1,83 @@
+"""The recipe that `repair` writes for itself. docs/repair.md has the measurements behind it."""
+
+import math
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from data_gen.base.errors import InputError
+from recovery.compute.devices import on_gpu, visible_gpus
+from recovery.exports.origins import PACK_CODES
+from recovery.models.context import context_tokens
+from recovery.models.files import CONFIG, read_config
+from recovery.tokens.vocabulary import Vocabulary
+
+_PHASES = {"frequencies": 0.05, "text": 0.7, "sft": 0.25}
+# The width of the model on which the rates were chosen. Adam's best rate falls with the width.
+_MEASURED_WIDTH = 576
+
+
+def default_recipe(model: Path, texts: Mapping[str, str], budget_tokens: int) -> dict[str, Any]:
+    """`model` is the swapped one's folder, and `texts` has a path for each label."""
+    width = read_config(model / CONFIG).get("hidden_size", _MEASURED_WIDTH)
+    slower = min(1, _MEASURED_WIDTH / width)
+    # Steps grow with the root of the budget, and so does their size.
+    step_tokens = max(64, round(2 * math.sqrt(budget_tokens)))
+    passage_bytes = max(64, min(step_tokens, 1000, context_tokens(model) - 24))
+
+    def rate(measured: float) -> float:
+        return float(f"{measured * slower:.1g}")
+
+    packs = [pack for pack, code in PACK_CODES.items() if {pack, code} & set(map(str.lower, texts))]
+    others = [pack for pack in packs if pack != "english"] or ["polish"]
+    on_text = {"learning_rates": [rate(2e-4)], "step_tokens": step_tokens}
+    return {
+        "corpus": {
+            "sources": {label: {"path": path, "share": 1} for label, path in texts.items()},
+            "held_out_bytes": min(200_000, max(4000, budget_tokens // 10)),
+        },
+        "problems": {
+            "formats": ["symbolic", "english", *others],
+            "chat": bool(Vocabulary.load(model).chat),
+        },
+        "probe": {
+            "items": min(1000, max(20, round(math.sqrt(budget_tokens) / 4))),
+            "shots": 2,
+            "completion_bytes": 40,
+        },
+        "posttraining": {
+            "budget_tokens": budget_tokens,
+            "validation_items": min(400, max(8, round(math.sqrt(budget_tokens) / 10))),
+            "passage_bytes": passage_bytes,
+        },
+        "repair": {"phases": dict(_PHASES)},
+        "text": on_text,
+        "distillation": on_text,
+        "rows": {"step_tokens": step_tokens},
+        "sft": {
+            "learning_rates": [rate(5e-5)],
+            "problems_per_step": max(1, step_tokens // 80),
+            "shots": 1,
+            "stem_share": 0,
+            "replay_share": 0.25,
+        },
+        "compute": {
+            "precision": "bf16" if on_gpu() else "fp32",
+            "rounding": "stochastic",
+            "engine": "transformers",
+            "posttraining_processes": max(1, len(visible_gpus())),
+            "micro_batch_tokens": 8192 if on_gpu() else 2048,
+        },
+    }
+
+
+def labelled_paths(given: Mapping[str, Any], flag: str) -> dict[str, str]:
+    """A text without a label is named after its file."""
+    found: dict[str, str] = {}
+    for label, path in given.items():
+        name = Path(label).name.partition(".")[0] if label == str(path) else label
+        name = re.sub(r"[^\w -]", "", name) or "text"
+        if found.setdefault(name, str(path)) != str(path):
+            raise InputError(f"{flag}: two texts would be named {name}. Write LABEL=PATH for each.")
+    return found

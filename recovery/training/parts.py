@@ -1,0 +1,53 @@
+"""A model's tables and layers: freezing some, untying the head, and the tables' own rate."""
+
+from typing import Any
+
+import torch
+
+from data_gen.base.errors import InputError
+
+
+def tables(model: Any) -> list[torch.nn.Parameter]:
+    modules = (model.get_input_embeddings(), model.get_output_embeddings())
+    return list(dict.fromkeys(weight for module in modules for weight in module.parameters()))
+
+
+def layers(model: Any) -> torch.nn.ModuleList:
+    count = model.config.num_hidden_layers
+    lists = (one for one in model.modules() if isinstance(one, torch.nn.ModuleList))
+    if (found := next((one for one in lists if len(one) == count), None)) is None:
+        raise InputError(
+            f"a {model.config.model_type} has no list of {count} layers to choose from"
+        )
+    return found
+
+
+def is_tied(model: Any) -> bool:
+    return model.get_input_embeddings().weight is model.get_output_embeddings().weight
+
+
+def untie(model: Any) -> None:
+    if is_tied(model):
+        head = model.get_output_embeddings()
+        head.weight = torch.nn.Parameter(head.weight.detach().clone())
+        model.config.tie_word_embeddings = False
+        # Saving would otherwise leave the head out.
+        model._tied_weights_keys, model.all_tied_weights_keys = {}, {}
+
+
+def freeze_middle(model: Any, trained_layers: int) -> None:
+    """With no layer left to train, whatever else is not a table is frozen too."""
+    stack, kept = layers(model), set(tables(model))
+    frozen = stack[trained_layers : len(stack) - trained_layers] if trained_layers else model
+    for weight in frozen.parameters():
+        if weight not in kept:
+            weight.requires_grad_(False)
+
+
+def give_tables_a_rate(optimiser: torch.optim.Optimizer, model: Any, rate: float) -> None:
+    own = set(tables(model))
+    for group in list(optimiser.param_groups):
+        if found := [weight for weight in group["params"] if weight in own]:
+            group["params"] = [weight for weight in group["params"] if weight not in own]
+            optimiser.add_param_group(group | {"params": found, "lr": rate})
+    optimiser.param_groups[:] = [group for group in optimiser.param_groups if group["params"]]
