@@ -14,8 +14,10 @@ from data_gen.problems import ProblemSettings
 from evals.arms import ARMS
 from evals.report import phrases
 from evals.report.cautions import cautions
+from evals.report.endpoint_parts import endpoint_parts
 from evals.report.history import history
 from evals.report.sections.loss import describe
+from evals.report.variants import compare_variants
 from evals.results import Pair, Results
 from evals.run_folder.reader import RunFolder
 from evals.run_folder.schema import ModelEntry, Signal, Sweep, TrainingFacts
@@ -74,6 +76,8 @@ def gather(run: RunFolder) -> dict[str, Any]:
         "record": history(run),
         "warnings": [*study.warnings, *_grader_warnings(run)],
     }
+    if study.variants:
+        report["variants"] = _variants(run, before)
     report["cautions"] = cautions(report)
     # Diverged training gives NaN or Infinity, which JSON does not have.
     return json.loads(json.dumps(report), parse_constant=lambda _: None)
@@ -245,11 +249,20 @@ def _endpoint(run: RunFolder, name: str) -> dict[str, Any]:
         return Pair(*map(results, run.arms(role, **fields).values()))
 
     scored = [method for method in run.methods if run.study.method(method).is_plain]
+    about, parts = run.study.endpoint_entries[name].model_dump(), endpoint_parts(run, name, scored)
+    if any(part["unit"] != "accuracy" for part in parts):
+        # Scores of several kinds have no mean.
+        return about | {"parts": parts}
     after = {m: [pair("after", method=m, seed=seed) for seed in run.seeds(m)] for m in scored}
     others = run.models("base") + run.models("rescue")
     accuracies = {model.method or model.role: results(model).accuracy for model in others}
-    about = run.study.endpoint_entries[name].model_dump()
-    return about | _outcome(pair("before"), after) | {"other_models": accuracies}
+    return about | _outcome(pair("before"), after) | {"other_models": accuracies, "parts": parts}
+
+
+def _variants(run: RunFolder, before: Pair) -> dict[str, Any]:
+    views = {None: run} | {name: run.variant(name) for name in run.study.variants}
+    tried = [(name, view, _method(view, m)) for name, view in views.items() for m in view.methods]
+    return compare_variants(tried, before, run.study.analysis)
 
 
 def _samples(before: Pair, methods: list[MethodRuns]) -> list[dict]:

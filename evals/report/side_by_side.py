@@ -1,6 +1,6 @@
 """Models beside their original, a row for each language, format or task."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -22,23 +22,26 @@ def measures(
         yield measure(test, part, rows)
 
 
-def measure(test: str, part: str, rows: Mapping[str, Rows]) -> dict[str, Any]:
-    original = rows["original"]
-    lower = test == TEXT or bool(original[0].get("lower_is_better"))
-    unit = "bits per byte" if test == TEXT else original[0].get("metric", "score")
+def described(test: str, part: str, runs: Sequence[Rows]) -> dict[str, Any]:
+    first = runs[0][0]
+    unit = "bits per byte" if test == TEXT else first.get("metric", "score")
     return {
         "test": test,
         "part": part,
-        "unit": "accuracy" if scores.is_accuracy(original) else unit,
-        "lower_is_better": lower,
-        "items": len({row["item"] for row in original}),
-        **{model: scores.mean([found]) for model, found in rows.items()},
-        "changes": {
-            model: scores.compared(found, original, lower_is_better=lower)
-            for model, found in rows.items()
-            if model != "original"
-        },
+        "unit": "accuracy" if scores.is_accuracy(*runs) else unit,
+        "lower_is_better": test == TEXT or bool(first.get("lower_is_better")),
+        "items": len({row["item"] for row in runs[0]}),
     }
+
+
+def measure(test: str, part: str, rows: Mapping[str, Rows]) -> dict[str, Any]:
+    found = described(test, part, list(rows.values()))
+    changes = {
+        model: scores.compared(one, rows["original"], lower_is_better=found["lower_is_better"])
+        for model, one in rows.items()
+        if model != "original"
+    }
+    return found | {model: scores.mean([one]) for model, one in rows.items()} | {"changes": changes}
 
 
 def name(found: dict[str, Any]) -> str:

@@ -1,7 +1,7 @@
 """Reads a run folder or a bundle, and refuses one that cannot give a true report."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -156,6 +156,10 @@ class RunFolder:
         """The declared methods, then the exploratory ones."""
         trained = [model.method or "" for model in self.study.models if model.role == "after"]
         return list(dict.fromkeys(self.study.methods + trained))
+
+    def variant(self, name: str) -> "RunFolder":
+        changes: dict[str, Any] = dict(self.study.variants[name]) | {"methods": []}
+        return replace(self, study=self.study.model_copy(update=changes))
 
     def seeds(self, method: str) -> list[int | None]:
         return list(dict.fromkeys(model.seed for model in self.models("after", method=method)))

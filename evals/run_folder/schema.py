@@ -13,7 +13,7 @@ from evals.stats.settings import AnalysisSettings
 
 INDEX, MANIFEST, RECIPE = "study.json", "manifest.json", "recipe.yaml"
 REPORTS = ("report.json", "report.md", "report.html")
-# Of a repair: each held-out passage's bits per byte, the choice after a phase, and its method's name.
+# Of a repair: each passage's bits per byte, the choice after a phase, and its method's name.
 PASSAGES, CHOICE, REPAIR = "passages.jsonl", "choice.json", "repair"
 # All that the report reads of a stage, and so all that a bundle holds of it.
 STAGE_FILES = (

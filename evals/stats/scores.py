@@ -20,20 +20,19 @@ def only(rows: Rows, part: str, column: str = "format") -> Rows:
     return [row for row in rows if str(row.get(column)) == part]
 
 
-def is_accuracy(rows: Rows) -> bool:
-    return all(row.get("correct") is not None for row in rows)
+def is_accuracy(*runs: Rows) -> bool:
+    return all(row.get("correct") is not None for rows in runs for row in rows)
 
 
 def mean(runs: Sequence[Rows]) -> float:
-    return _estimate(*_values(runs), is_accuracy(runs[0])).value
+    return _estimate(*_values(runs), is_accuracy(*runs)).value
 
 
 def difference(runs: Sequence[Rows], others: Sequence[Rows]) -> Estimate:
     """Each run minus its partner, over the same questions."""
     values, items, weights = _values([*runs, *others])
-    return _estimate(
-        values[: len(runs)] - values[len(runs) :], items, weights, is_accuracy(runs[0])
-    )
+    gaps = values[: len(runs)] - values[len(runs) :]
+    return _estimate(gaps, items, weights, is_accuracy(*runs, *others))
 
 
 def compared(rows: Rows, original: Rows, *, lower_is_better: bool) -> dict[str, Any]:
@@ -51,7 +50,7 @@ def _values(runs: Sequence[Rows]) -> tuple[np.ndarray, np.ndarray, np.ndarray | 
     keys = list(map(key, runs[0]))
     if any(list(map(key, rows)) != keys for rows in runs) or len(set(keys)) < len(keys):
         raise InputError("The models were not each scored once on the same questions.")
-    column = "correct" if is_accuracy(runs[0]) else "score"
+    column = "correct" if is_accuracy(*runs) else "score"
     values = np.array([[row[column] for row in rows] for rows in runs], dtype=float)
     _, items = np.unique([item for item, _ in keys], return_inverse=True)
     is_weighted = column == "score" and "weight" in runs[0][0]

@@ -14,6 +14,7 @@ from recovery.cli.output import (
     printable,
     work_prints_to_stderr,
 )
+from recovery.cli.report import print_table
 
 _FIGURES = ("original", "swapped", "deficit", "95% interval")
 
@@ -56,6 +57,10 @@ def diagnose(
     screen = console()
     for block in (_summary(found), _breakdowns(found), _mistakes(found)):
         screen.print(block, "", sep="\n")
+    if found["endpoints"]:
+        from evals.report import side_by_side
+
+        print_table(side_by_side.table(found["endpoints"], ("original", "swapped")))
     screen.print(
         "Deficits are swapped minus original, in points. Intervals are over items, and are not "
         "corrected for their number. Splitting goes with format and task, so it shows where the "

@@ -13,18 +13,21 @@ from data_gen.base.destinations import check_free, writing
 from data_gen.base.files import PathText, user_path, write_json
 from data_gen.base.format_version import FORMAT_VERSION
 from data_gen.items import probe_prompts
+from evals.report.side_by_side import measures
 from evals.results import Pair, read_results
 from evals.stats import breakdowns
 from evals.stats.analysis import deficit
 from evals.stats.estimates import item_mean
 from recovery.compute.devices import release_memory
-from recovery.diagnosis.lone_probe import ProbeSections, probe_settings, run_probe
+from recovery.diagnosis.lone_probe import ProbeSections, run_probe, with_endpoints
 from recovery.diagnosis.mistakes import KINDS, mistake
 from recovery.diagnosis.text_samples import Labelled, read_samples
 from recovery.diagnosis.token_splits import compare_splitting
+from recovery.inference.loaded_model import LoadedModel
 from recovery.models import hub
 from recovery.models.context import check_context
 from recovery.recipe.loader import Overrides
+from recovery.scoring.endpoint import score_endpoint
 from recovery.tokens.answers import encode_together
 from recovery.tokens.vocabulary import Vocabulary
 
@@ -54,10 +57,13 @@ def diagnose(
     The folder `out` gets both models' results, one row a prompt, and what this returns. Each
     file in `text` gives both models' bits per byte.
     """
-    settings = probe_settings(items, recipe, overrides)
+    settings, endpoints = with_endpoints(items, recipe, overrides)
+    questions = {name: endpoint.prepare() for name, endpoint in endpoints.items()}
+    rows: dict[str, dict[str, Any]] = {name: {} for name in endpoints}
     samples, scores = read_samples(text, _MOST_CHARACTERS), {}
     if kept := None if out is None else user_path(out):
-        check_free(kept, (*_FILES.values(), _SUMMARY))
+        more = (f"{role}.{name}.jsonl" for role in _FILES for name in endpoints)
+        check_free(kept, (*_FILES.values(), _SUMMARY, *more))
     models = {"original": os.fspath(original), "swapped": os.fspath(swapped)}
     folders = {role: hub.fetch(name, weights=True) for role, name in models.items()}
     splitting = _splitting(folders, settings)
@@ -67,13 +73,22 @@ def diagnose(
             scores[role] = run_probe(
                 folder, files[role], settings, "probe", f"probe {role}", samples
             )
+            for name, endpoint in endpoints.items():
+                release_memory()
+                loaded = LoadedModel(
+                    folder, settings.compute.precision, "transformers", settings.compute
+                )
+                path = Path(scratch) / f"{role}.{name}.jsonl"
+                rows[name][role] = score_endpoint(endpoint, name, loaded, questions[name], path)
+                del loaded
             # The first model must have left the GPU before the second loads.
             release_memory()
         found = break_down(files["original"], files["swapped"], splitting)
-        for file in files.values() if kept else ():
+        for file in list(Path(scratch).iterdir()) if kept else ():
             file.rename(file.parent.parent / file.name)
     bits = {n: {role: scores[role]["bits_per_byte"][n] for role in models} for n in samples}
     found["bits_per_byte"] = {n: b | {"gap": b["swapped"] - b["original"]} for n, b in bits.items()}
+    found["endpoints"] = [one for name in endpoints for one in measures(name, rows[name])]
     used = {"engine": settings.compute.probe_engine, "precision": settings.compute.precision}
     result = {"format_version": FORMAT_VERSION} | models | used | found | {"caveat": CAVEAT}
     if kept:

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -18,8 +18,10 @@ from recovery.compute.progress import Display
 from recovery.inference.engines import load_language_model
 from recovery.models import hub
 from recovery.posttraining.settings import Posttraining
+from recovery.recipe import registry
 from recovery.recipe.loader import Overrides, apply_overrides, read_recipe
 from recovery.recipe.schema import recipe_class
+from recovery.scoring.endpoint import Endpoint
 from recovery.tokens.conversations import reply_form
 from recovery.tokens.vocabulary import Vocabulary
 from recovery.training.settings import Compute
@@ -39,18 +41,39 @@ class ProbeSections(Settings):
 def probe_settings(
     items: int | None, recipe: PathText | None, overrides: Overrides
 ) -> ProbeSections:
+    return validate(ProbeSections, _values(items, recipe, overrides, ()), "probe")
+
+
+def with_endpoints(
+    items: int | None, recipe: PathText | None, overrides: Overrides
+) -> tuple[ProbeSections, dict[str, Endpoint]]:
+    """A recipe's `gsm8k` is slow and was never asked here, so only --set adds that one."""
+    known = [n for n, (one, *_) in registry.entries().items() if one.group == registry.ENDPOINTS]
+    values = _values(items, recipe, overrides, [name for name in known if name != "gsm8k"])
+    sections = {name: one for name in known if (one := values.pop(name, None)) is not None}
+    endpoints: dict[str, Any] = {
+        name: validate(registry.section_class(name), one, name) for name, one in sections.items()
+    }
+    return validate(ProbeSections, values, "probe"), endpoints
+
+
+def _values(
+    items: int | None, recipe: PathText | None, overrides: Overrides, more: Sequence[str]
+) -> dict[str, Any]:
     values = {}
     if recipe:
         # The rest need not make a whole study, so that settings can be tried before there is one.
         written = read_recipe(recipe)
         if unknown := written.keys() - recipe_class(written).model_fields.keys():
             raise InputError(f"recipe {recipe}: {min(map(str, unknown))} is not a recipe key")
-        values = {key: written[key] for key in ProbeSections.model_fields if key in written}
+        values = {
+            key: written[key] for key in (*ProbeSections.model_fields, *more) if key in written
+        }
         if validate(Posttraining, written.get("posttraining") or {}, f"recipe {recipe}").lora:
             apply_overrides(values, {"compute.precision": "fp32"})
     apply_overrides(values, overrides)
     apply_overrides(values, {} if items is None else {"probe.items": items})
-    return validate(ProbeSections, values, "probe")
+    return values
 
 
 def probe(

@@ -38,6 +38,8 @@ class LoadedModel(os.PathLike[str]):
 
     def complete(self, prompts: Sequence[str], completion_bytes: int = 64) -> list[Response]:
         """Greedily, to the end of the first line. Each has `completion` and `cut_off`."""
-        on_done = count_progress(self._responder, prompts, self.progress)
-        requests = [Request(prompt, ()) for prompt in prompts]
+        return self.respond([Request(prompt, ()) for prompt in prompts], completion_bytes)
+
+    def respond(self, requests: Sequence[Request], completion_bytes: int) -> list[Response]:
+        on_done = count_progress(self._responder, [one.prompt for one in requests], self.progress)
         return self._responder.respond(requests, completion_bytes, on_done) if requests else []

@@ -165,7 +165,7 @@ class Scheduling(OnExamples):
             budget_tokens=self.budget_tokens,
             problems_per_step=method.problems_per_step,
             rollouts=method.rollouts,
-            passages=text and method.passages(text),
+            passages=method.passages(text) if text else None,
             text_due=method.text_due,
         )
         replace(schedule, notes=method.notes(text) if text else {}).save(job.out)

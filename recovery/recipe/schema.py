@@ -87,7 +87,7 @@ class Recipe(Settings):
     @property
     def given_models(self) -> list[str]:
         """Those of the user's that are trained, or that an arm is made from."""
-        swapped = self.repair and self.repair.model
+        swapped = self.repair.model if self.repair else None
         return list(filter(None, (self.base, swapped, *self.given_arms.values())))
 
     def reading(self, seed: int) -> Reading:

@@ -24,7 +24,7 @@ def default_recipe(model: Path, texts: Mapping[str, str], budget_tokens: int) ->
     slower = min(1, _MEASURED_WIDTH / width)
     # Steps grow with the root of the budget, and so does their size.
     step_tokens = max(64, round(2 * math.sqrt(budget_tokens)))
-    passage_bytes = max(64, min(step_tokens, 1000, context_tokens(model) - 24))
+    passage_bytes = max(64, min(max(500, step_tokens), 1000, context_tokens(model) - 24))
 
     def rate(measured: float) -> float:
         return float(f"{measured * slower:.1g}")

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any, ClassVar
 
 from data_gen.base.errors import InputError
@@ -102,8 +103,16 @@ class Scores(_OfEndpoint):
         model = LoadedModel(
             job.inputs["model"], self.precision, self.engine, job.compute, job.progress
         )
-        rows = self.endpoint.score(model, read_json(job.inputs["prompts"]))
-        name, path = self.name.partition(".")[0], job.out / "results.jsonl"
-        write_results(({**row, "format": row.get("format", name)} for row in rows), path)
-        # What the report could not read is refused now, and not after the last model.
+        questions, name = read_json(job.inputs["prompts"]), self.name.partition(".")[0]
+        score_endpoint(self.endpoint, name, model, questions, job.out / "results.jsonl")
+
+
+def score_endpoint(
+    endpoint: Endpoint, name: str, model: LoadedModel, questions: Sequence[Any], path: Path
+) -> list[dict[str, Any]]:
+    rows = [{**row, "format": row.get("format", name)} for row in endpoint.score(model, questions)]
+    write_results(rows, path)
+    # What the report could not read is refused now, and not after the last model.
+    if not rows or any("metric" not in row or "score" not in row for row in rows):
         read_results(path).keys  # noqa: B018
+    return rows

@@ -9,7 +9,7 @@ from recovery.recipe.schema import Recipe, recipe_class
 from recovery.stages.stage import Input, Output, Stage
 from recovery.study.study import VARIANT_MARK, Study
 
-# With any other key changed, the comparator or the questions would differ, and with them the yardstick.
+# Any other key would change the comparator or the questions, by which all variants are measured.
 _FREE = (
     *("tokenizer", "extension", "transplant"),
     *("posttraining.budget_tokens", "posttraining.lora", "posttraining.methods"),

@@ -33,7 +33,8 @@ def render_messages(vocabulary: Vocabulary, messages: Sequence[dict[str, str]]) 
     if not chat or DEFAULT not in chat.templates:
         raise InputError(
             f"{vocabulary.origin} is no chat model: it has no template, or does not stop where its "
-            "template ends a turn. Give a chat model, or unset problems.chat and posttraining.chats."
+            "template ends a turn. Give a chat model, or unset problems.chat and "
+            "posttraining.chats."
         )
     for name in vocabulary.special_tokens.values():
         if spoilt := next((one["content"] for one in messages if name in one["content"]), None):

@@ -13,7 +13,7 @@ from data_gen.base.byte_order import wide_encoding
 from data_gen.base.errors import InputError
 from data_gen.base.files import PathText, user_path
 from data_gen.base.tables.delimited import read_delimited
-from data_gen.base.tables.records import first_record, is_array, read_records
+from data_gen.base.tables.records import first_record, is_array, read_records, stored_values
 from data_gen.base.tables.table import Table, locate, missing_columns
 
 MAX_LINE_BYTES = 32_000_000
@@ -53,6 +53,16 @@ class TableFile:
     def first_record(self) -> dict[str, Any]:
         """For telling kinds of JSON file apart; empty for any other file."""
         return first_record(self.source, self._data) if self._is_json else {}
+
+    def lines(self) -> list[bytes]:
+        """Of delimited text, for a layout that has no header; none for any other file."""
+        return [] if self._is_json or self._is_parquet else self._data.splitlines()
+
+    def nested(self, table: Table, name: str) -> list[Any]:
+        """A column of what `read` gave, with lists and objects as they are stored."""
+        if self._is_json:
+            return stored_values(self.source, self._data, name)
+        return table.columns[name].to_pylist() if self._is_parquet else table.text(name).to_pylist()
 
     def read(self, required: Sequence[str], optional: Sequence[str] = ()) -> Table:
         if not self._data or self._data.isspace():

@@ -30,6 +30,10 @@ def first_record(source: str, data: bytes) -> dict[str, Any]:
     return next((record for _, record in _records(source, data)), {})
 
 
+def stored_values(source: str, data: bytes, name: str) -> list[Any]:
+    return [_find(record, name, source)[1] for _, record in _records(source, data)]
+
+
 def _read_rows(source: str, data: bytes, wanted: Sequence[str]) -> Table:
     values: dict[str, list[str | None]] = {name: [] for name in wanted}
     rows = []

@@ -11,6 +11,7 @@ from evals.report.sections import (
     provenance,
     setup,
     training,
+    variants,
 )
 from evals.run_folder.reader import RunFolder
 
@@ -25,6 +26,7 @@ def compose(report: dict, run: RunFolder) -> Document:
         [
             setup.setup(report, run.study.recipe),
             answer.shares(report),
+            *variants.variants(report),
             accuracy.accuracies(report),
             loss.loss(report),
             cost.recovery_and_cost(report),

@@ -1,7 +1,7 @@
 """A bias for each changed token, by iterative scaling, folded into the head's rows.
 
-Few heads have a bias. But the last hidden states share a large mean, so some direction has a product
-of about one with all of them, and a multiple of it in a row acts as one.
+Few heads have a bias. But the last hidden states share a large mean, so some direction has a
+product of about one with all of them. A multiple of it in a row acts as a bias.
 """
 
 from dataclasses import replace

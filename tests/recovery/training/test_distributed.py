@@ -21,6 +21,7 @@ from recovery.selftest.checks import Workload, run_apart
 from recovery.selftest.random_models import write_small_model
 from recovery.training.settings import Compute
 from tests.recovery.conftest import SMALL, Finished
+from tests.recovery.repair_kit import QUICK, write_texts
 from tests.recovery.training_kit import metrics, share_of_update_apart, weight_distance
 
 pytestmark = [
@@ -182,3 +183,37 @@ def test_in_bf16_ranks_sum_gradients_in_fp32_and_keep_small_updates(tmp_path):
         assert found["patience_minutes"] == 30
         assert found["kept"]["nearest"] < 0.3
         assert found["kept"]["stochastic"] == pytest.approx(1, abs=0.15)
+
+
+@pytest.mark.parametrize("config", ["zero2", "zero3"])
+def test_a_repairs_phases_give_two_ranks_the_model_of_one(small, tmp_path, config):
+    problems = {"problems_per_step": 2, "shots": 1, "stem_share": 0, "learning_rates": 1e-3}
+    overrides = QUICK | {
+        "repair.phases": {"distillation": 1, "sft": 1, "grpo": 2},
+        "distillation": problems
+        | {"step_tokens": 300, "sampled_share": 0.3, "table_learning_rate": 3e-3, "untie": True},
+        "sft": problems | {"replay_share": 0.5},
+        "grpo": problems | {"group_size": 2, "replay_share": 0.3, "kl_weight": 0.5},
+    }
+    given = {
+        "original": small.stage("base") / "model",
+        "text": write_texts(tmp_path),
+        "budget_tokens": 6000,
+    }
+    one, two = Finished(tmp_path / "one"), Finished(tmp_path / "two")
+    recovery.repair(small.stage("transplant") / "model", one.root, overrides=overrides, **given)
+    ranks = {
+        "compute.processes": 2,
+        "compute.posttraining_processes": 2,
+        "compute.accelerate_config": config,
+    }
+    names = [f"train.{name}" for name in overrides["repair.phases"]]
+    for name in names:
+        shutil.rmtree(two.root, ignore_errors=True)
+        shutil.copytree(one.root, two.root)
+        shutil.rmtree(two.stage(name))
+        recovery.run(one.root / "recipe.yaml", out=two.root, overrides=ranks, only=name)
+        assert two.read(name, "manifest.json")["cost"]["processes"] == 2
+        assert weight_distance(two.stage(name) / "model", one.stage(name) / "model") < 2e-4
+        for row, expected in zip(metrics(two.stage(name)), metrics(one.stage(name)), strict=True):
+            assert row == pytest.approx(expected, rel=2e-3, abs=1e-5)

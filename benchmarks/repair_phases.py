@@ -1,0 +1,131 @@
+"""Phases of a repair against plain training, by bits per byte at equal tokens and at equal time.
+
+    python benchmarks/repair_phases.py ORIGINAL SWAPPED --text LABEL=FILE... \\
+        --held-out LABEL=FILE... --results results.jsonl [--tokens 12000] [--time] NAME=PHASES...
+
+PHASES is YAML, such as '{frequencies: {sample_tokens: 2k}, text: {learning_rates: 3e-4}}'. A phase
+takes its `share` of the tokens that are left, by default all that it can use. Choose settings by
+the validation figures, which come from --text. With --time, on an idle machine, nothing is scored:
+it prints each entry's CPU seconds for setting up and for a token, on one thread.
+"""
+
+import argparse
+import json
+import tempfile
+import time
+from pathlib import Path
+
+import torch
+
+from data_gen.base.files import read_json
+from data_gen.base.yaml_files import parse_yaml
+from data_gen.corpus.settings import Source
+from data_gen.corpus.shards import HELD_OUT
+from data_gen.passages import Reading
+from data_gen.problems import ProblemSettings
+from recovery.compute.devices import release_memory
+from recovery.inference.engines import load_language_model
+from recovery.models import hub
+from recovery.posttraining.stages import Posttrain, Scheduling
+from recovery.recipe.registry import section_class
+from recovery.scoring.passages import HeldOutPassages
+from recovery.stages.stage import Job, Stage
+from recovery.training.run import WORK
+from recovery.training.settings import Compute
+
+PASSAGE_BYTES, STEP_TOKENS, HELD_OUT_BYTES = 500, 256, 9000
+
+
+def carry_out(stage: Stage, out: Path, marks: list, **inputs: Path) -> Path:
+    (out / WORK).mkdir(parents=True)
+
+    def mark(done: int, _: int) -> None:
+        marks.append((done, time.process_time()))
+
+    stage.run(Job(stage.name, inputs, out, out, Compute(), mark))
+    release_memory()
+    return out
+
+
+def train(options: argparse.Namespace, phases: dict, held_out: Path, scratch: Path) -> tuple:
+    """The model, and for each phase its counts and its pace."""
+    model, left, facts = options.swapped, options.tokens, []
+    for name, keys in phases.items():
+        share, kind = keys.pop("share", 1), section_class(name)
+        given = {"teacher": str(options.original)} if "teacher" in kind.model_fields else {}
+        given |= {} if name == "frequencies" else {"step_tokens": STEP_TOKENS}
+        method, marks, start = kind.model_validate(given | keys), [], time.process_time()
+        schedule = carry_out(
+            Scheduling(
+                name,
+                method=method,
+                method_name=name,
+                examples={"problems": ProblemSettings(), "wordings": "training", "seed": 0},
+                budget_tokens=method.budget(int(left * share)),
+                only_arms=("subject",),
+                reading=options.reading.model_copy(update={"seed": len(name)}),
+            ),
+            scratch / f"schedule.{name}",
+            [],
+            subject=model,
+            original=options.original,
+            held_out=held_out / HELD_OUT,
+        )
+        stage = Posttrain(name, method=method, lora=None, checkpoints=0, seed=0, precision="fp32")
+        out = carry_out(stage, scratch / name, marks, model=model, schedule=schedule)
+        counts, model = read_json(out / "training.json"), out / "model"
+        (first, began), (last, ended) = marks[0], marks[-1]
+        pace = (ended - began) / (last - first) if last > first else 0
+        setting_up = time.process_time() - start - pace * counts["tokens"]
+        facts.append(counts | {"method": name, "setting_up": setting_up, "a_token": pace})
+        left -= counts["tokens"]
+    return model, facts
+
+
+def score(model: Path, held_out: Path) -> dict:
+    loaded = load_language_model(model, "fp32", "transformers")
+    return {
+        split: {
+            language: round(loaded.bits_per_byte(texts, PASSAGE_BYTES + 8), 4)
+            for language, texts in read_json(held_out / f"{split}.json").items()
+        }
+        for split in ("validation", "probe")
+    }
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    for name in ("original", "swapped"):
+        parser.add_argument(name, type=lambda model: hub.fetch(model, weights=True))
+    parser.add_argument("entries", nargs="+")
+    for flag in ("--text", "--held-out"):
+        parser.add_argument(flag, action="append", required=True, type=lambda t: t.split("=", 1))
+    parser.add_argument("--results", type=Path, required=True)
+    parser.add_argument("--tokens", type=int, default=12_000)
+    parser.add_argument("--time", action="store_true")
+    options = parser.parse_intermixed_args()
+    sources, options.given = (
+        {label: Source(path=path, share=1) for label, path in given}
+        for given in (options.text, options.held_out)
+    )
+    options.reading = Reading(sources=sources, passage_bytes=PASSAGE_BYTES)
+    return options
+
+
+def main() -> None:
+    options = parse()
+    torch.set_num_threads(1)
+    settings = {"reading": options.reading, "given": options.given, "size_bytes": HELD_OUT_BYTES}
+    for name, phases in (entry.split("=", 1) for entry in options.entries):
+        with tempfile.TemporaryDirectory() as folder:
+            held_out = carry_out(HeldOutPassages("", **settings), Path(folder, "held_out"), [])
+            model, facts = train(options, parse_yaml(phases, name), held_out, Path(folder))
+            found = {"name": name, "phases": phases, "tokens": options.tokens, "facts": facts}
+            line = json.dumps(found | ({} if options.time else score(model, held_out)))
+        with options.results.open("a") as results:
+            print(line, file=results)
+        print(line, flush=True)
+
+
+if __name__ == "__main__":
+    main()

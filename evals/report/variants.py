@@ -1,0 +1,86 @@
+"""A study's variants on one scale, with intervals that hold for all of them together.
+
+Every variant has the study's comparator before post-training, so each is measured by how much of
+the study's own first deficit is gone. A better tokenizer then gets credit for what it never lost.
+"""
+
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+from evals.report import phrases
+from evals.results import Pair
+from evals.run_folder.reader import RunFolder
+from evals.stats.analysis import analyse
+from evals.stats.cells import BothArms
+from evals.stats.estimates import ALPHA
+from evals.stats.inputs import MethodRuns
+from evals.stats.settings import AnalysisSettings
+from evals.stats.shares import GapRatio
+
+
+def compare_variants(
+    tried: Sequence[tuple[str | None, RunFolder, MethodRuns]], before: Pair, plan: AnalysisSettings
+) -> dict[str, Any]:
+    """`tried` has each method of each variant. The study itself has no name, and comes first."""
+    # By the probes that a row rests on, since variants can share all of them.
+    rows: dict[tuple[str, ...], tuple[dict[str, Any], list[Pair]]] = {}
+    for name, view, method in tried:
+        start = view.pair("before")
+        untrained: dict[str, Any] = {
+            "variant": name,
+            "method": None,
+            "tokens": 0,
+            "seconds": 0,
+            "doubts": [],
+        }
+        rows.setdefault(tuple(m.probe for m in view.models("before")), (untrained, [start]))
+        subjects = view.models("after", method=method.name, arm="subject")
+        judged = analyse(start, [method], plan).to_json()["methods"][method.name]
+        blocking = (
+            k
+            for k, g in judged["guards"].items()
+            if (g["status"], g["effect"]) == ("fired", "blocks")
+        )
+        row = {
+            "variant": name,
+            "method": method.name,
+            "stages": [one.training for one in subjects],
+            "tokens": fmean(run.tokens["subject"] for run in method.runs if run.tokens),
+            "seconds": fmean(view.training(one).manifest.cost.seconds for one in subjects),
+            "doubts": ["invalid"] * bool(judged["faults"])
+            + ["subject only"] * method.subject_only
+            + list(blocking),
+        }
+        probes = tuple(one.probe for one in view.models("after", method=method.name))
+        rows.setdefault(probes, (row, [run.pair for run in method.runs]))
+    # The first is the deficit that the others are measured by.
+    _, *others = rows.values()
+    alpha, first, found = ALPHA / len(others), BothArms([before], before).gap, []
+    for row, pairs in sorted(others, key=lambda one: one[0]["tokens"]):
+        gap = BothArms(pairs, before).gap
+        share = GapRatio(first, gap, alpha).fieller()
+        figures = {
+            "accuracy": fmean(pair.subject.accuracy for pair in pairs),
+            "deficit": {"estimate": gap.value, "ci": list(gap.test().interval(alpha))},
+            "recovered_share": share.to_json(),
+            "beats_reference": first.value < 0
+            and (share.ci[0] or 0) > plan.reference
+            and not row["doubts"],
+        }
+        found.append(row | figures)
+    best = next((row for row in found if row["beats_reference"]), None)
+    return {"rows": found, "level": 1 - 2 * alpha, "sentence": _sentence(best, plan.reference)}
+
+
+def label(row: dict[str, Any]) -> str:
+    method = phrases.method_name(row["method"]) if row["method"] else "no post-training"
+    return f"{row['variant'] or 'as in the recipe'}, {method}"
+
+
+def _sentence(best: dict[str, Any] | None, reference: float) -> str:
+    bar = f"more than the reference share of {phrases.percent(reference)}"
+    if best is None:
+        return f"No variant is shown to win back {bar}."
+    cost = phrases.tokens(best["tokens"])
+    return f"The cheapest way that is shown to win back {bar} takes {cost} tokens: {label(best)}."
