@@ -96,8 +96,16 @@ class Harness(Endpoint):
         from lm_eval import simple_evaluate
         from lm_eval.models.huggingface import HFLM
 
+        class Asked(HFLM):
+            def loglikelihood_rolling(self, *arguments: Any, **options: Any) -> Any:
+                """It puts BOS first itself, and would score the tokenizer's as a second one."""
+                self.add_bos_token: bool | None = False
+                found = super().loglikelihood_rolling(*arguments, **options)
+                self.add_bos_token = None
+                return found
+
         vocabulary = Vocabulary.load(model.folder)
-        asked = HFLM(
+        asked = Asked(
             model.network,
             tokenizer=vocabulary.for_transformers(),
             batch_size=self.batch_size,

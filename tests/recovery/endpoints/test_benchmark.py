@@ -43,9 +43,10 @@ def read(tmp_path, content):
             {"question": q, "choices": {"text": c}, "answerKey": "B1"[1 - n]} for q, c, n in CHOICES
         ),
         parquet([{"question": q, "choices": c, "answer": n} for q, c, n in CHOICES]),
-        'Question;A;B;C;Answer\r\nStolica?;"Łódź; nie";Warszawa;Kraków;b\r\nRzeka?;Wisła;Tatry;;A\r\n'.encode(
-            "utf-16"
-        ),
+        (
+            'Question;A;B;C;Answer\r\nStolica?;"Łódź; nie";Warszawa;Kraków;b\r\n'
+            "Rzeka?;Wisła;Tatry;;A\r\n"
+        ).encode("utf-16"),
         "question,choices,answer\n"
         + "".join(f'{q},"{list(c)}",{"AB"[n]}\n' for q, c, n in CHOICES),
     ],
@@ -126,7 +127,7 @@ def test_diagnose_takes_the_choice_that_is_likeliest_a_byte_and_pairs_the_models
     )
     overrides = {"benchmark": {"files": str(path), "shots": 0}}
     (found,) = recovery.diagnose(
-        *models.values(), items=2, overrides=overrides, out=tmp_path / "out"
+        *models.values(), items=4, overrides=overrides, out=tmp_path / "out"
     )["endpoints"]
     for role, folder in models.items():
         model, vocabulary = load_model(folder), Vocabulary.load(folder)
@@ -152,5 +153,5 @@ def test_diagnose_takes_the_choice_that_is_likeliest_a_byte_and_pairs_the_models
     )
     assert (
         "benchmark: quiz"
-        in cli("diagnose", *models.values(), "--items", 2, "--set", f"benchmark.files={path}").out
+        in cli("diagnose", *models.values(), "--items", 4, "--set", f"benchmark.files={path}").out
     )

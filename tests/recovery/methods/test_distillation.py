@@ -36,7 +36,11 @@ def spelt(vocabulary, ids):
 def test_at_every_place_both_have_read_the_same_bytes(aligner, text):
     ids = aligner.student.encode(text)
     (found,) = aligner.align([ids])
-    assert found.ids == aligner.teacher.encode(text)
+    # A teacher without BOS gets the end of a document for the student's.
+    start = [aligner.teacher.eos_id] * (
+        aligner.teacher.bos_id is None and ids[0] == aligner.student.bos_id
+    )
+    assert found.ids == start + aligner.teacher.encode(text)
     for place in found.places:
         theirs = spelt(aligner.teacher, found.ids[: place.teacher + 1]) + place.begun
         assert theirs.lstrip() == spelt(aligner.student, ids[: place.student + 1]).lstrip()

@@ -79,7 +79,10 @@ def test_it_says_what_is_still_worse(repaired):
 def test_only_what_helps_on_validation_is_kept_and_tokens_are_counted_apart(repaired):
     run, report = repaired
     assert [phase["kept"] for phase in report["phases"]] == [1, 0, None]
-    assert weight_distance(run.root / "model", run.stage("train.distillation") / "model") < 1e-9
+    assert (
+        weight_distance(*(run.stage(n) / "model" for n in ("choice.sft", "train.distillation")))
+        == 0
+    )
     spent = {
         name: run.read(f"train.{name}", "training.json")
         for name in ("text.0.003", "distillation", "sft")
@@ -146,7 +149,7 @@ def test_a_chat_model_is_repaired_through_its_template_with_no_settings(tmp_path
     run, report = Finished(tmp_path / "out"), json.loads(shown.out)
     assert "Only the text `polish` was measured" in report["cautions"][0]
     assert Schedule.load(run.stage("schedule.sft.0")).examples[0].turns
-    assert any(one.messages for one in chain(*Schedule.load(run.stage("schedule.sft.0")).passages))
+    assert any(one.messages for one in chain(*Schedule.load(run.stage("schedule.text.0")).passages))
     tokenizer, model = (
         kind.from_pretrained(run.root / "model") for kind in (AutoTokenizer, AutoModelForCausalLM)
     )
