@@ -1,10 +1,11 @@
 """Phases of a repair against plain training, by bits per byte at equal tokens and at equal time.
 
-    python benchmarks/repair_phases.py ORIGINAL SWAPPED --text LABEL=FILE... \\
+    python -m benchmarks.repair_phases ORIGINAL SWAPPED --text LABEL=FILE... \\
         --held-out LABEL=FILE... --results results.jsonl [--tokens 12000] [--time] NAME=PHASES...
 
 PHASES is YAML, such as '{frequencies: {sample_tokens: 2k}, text: {learning_rates: 3e-4}}'. A phase
-takes its `share` of the tokens that are left, by default all that it can use. Choose settings by
+takes its `share` of the tokens that are left, by default all that it can use. `gold` is TRL's.
+ Choose settings by
 the validation figures, which come from --text. With --time, on an idle machine, nothing is scored:
 it prints each entry's CPU seconds for setting up and for a token, on one thread.
 """
@@ -17,6 +18,7 @@ from pathlib import Path
 
 import torch
 
+from benchmarks.gold import Gold
 from data_gen.base.files import read_json
 from data_gen.base.yaml_files import parse_yaml
 from data_gen.corpus.settings import Source
@@ -51,7 +53,7 @@ def train(options: argparse.Namespace, phases: dict, held_out: Path, scratch: Pa
     """The model, and for each phase its counts and its pace."""
     model, left, facts = options.swapped, options.tokens, []
     for name, keys in phases.items():
-        share, kind = keys.pop("share", 1), section_class(name)
+        share, kind = keys.pop("share", 1), Gold if name == "gold" else section_class(name)
         given = {"teacher": str(options.original)} if "teacher" in kind.model_fields else {}
         given |= {} if name == "frequencies" else {"step_tokens": STEP_TOKENS}
         method, marks, start = kind.model_validate(given | keys), [], time.process_time()
