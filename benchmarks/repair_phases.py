@@ -118,6 +118,9 @@ def main() -> None:
     options = parse()
     torch.set_num_threads(1)
     settings = {"reading": options.reading, "given": options.given, "size_bytes": HELD_OUT_BYTES}
+    # Importing is off the clock.
+    import recovery.training.supervised  # noqa: F401
+
     for name, phases in (entry.split("=", 1) for entry in options.entries):
         with tempfile.TemporaryDirectory() as folder:
             held_out = carry_out(HeldOutPassages("", **settings), Path(folder, "held_out"), [])

@@ -13,7 +13,8 @@ from recovery.models.context import context_tokens
 from recovery.models.files import CONFIG, read_config
 from recovery.tokens.vocabulary import Vocabulary
 
-_PHASES = {"frequencies": 0.05, "text": 0.7, "sft": 0.25}
+# Arithmetic needs about so many tokens, and language takes all that it can get.
+_SFT_TOKENS = 20_000
 # The width of the model on which the rates were chosen. Adam's best rate falls with the width.
 _MEASURED_WIDTH = 576
 
@@ -23,7 +24,8 @@ def default_recipe(model: Path, texts: Mapping[str, str], budget_tokens: int) ->
     width = read_config(model / CONFIG).get("hidden_size", _MEASURED_WIDTH)
     slower = min(1, _MEASURED_WIDTH / width)
     # Steps grow with the root of the budget, and so does their size.
-    step_tokens = max(64, round(2 * math.sqrt(budget_tokens)))
+    step_tokens = max(64, round(math.sqrt(budget_tokens)))
+    sft = round(min(0.5, max(0.1, _SFT_TOKENS / budget_tokens)), 2)
     passage_bytes = max(64, min(max(500, step_tokens), 1000, context_tokens(model) - 24))
 
     def rate(measured: float) -> float:
@@ -42,22 +44,22 @@ def default_recipe(model: Path, texts: Mapping[str, str], budget_tokens: int) ->
             "chat": bool(Vocabulary.load(model).chat),
         },
         "probe": {
-            "items": min(1000, max(20, round(math.sqrt(budget_tokens) / 4))),
+            "items": min(1000, max(20, step_tokens // 4)),
             "shots": 2,
             "completion_bytes": 40,
         },
         "posttraining": {
             "budget_tokens": budget_tokens,
-            "validation_items": min(400, max(8, round(math.sqrt(budget_tokens) / 10))),
+            "validation_items": min(400, max(8, step_tokens // 10)),
             "passage_bytes": passage_bytes,
         },
-        "repair": {"phases": dict(_PHASES)},
+        "repair": {"phases": {"frequencies": 0.05, "text": round(0.95 - sft, 2), "sft": sft}},
         "text": on_text,
         "distillation": on_text,
         "rows": {"step_tokens": step_tokens},
         "sft": {
             "learning_rates": [rate(5e-5)],
-            "problems_per_step": max(1, step_tokens // 80),
+            "problems_per_step": min(1 + budget_tokens // 2000, max(8, step_tokens // 80)),
             "shots": 1,
             "stem_share": 0,
             "replay_share": 0.25,
