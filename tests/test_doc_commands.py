@@ -13,6 +13,7 @@ from recovery.cli import app
 from recovery.recipe.loader import load_recipe
 from tests.evals.outcomes import noisy_pair, save, save_pair
 from tests.recovery import tiny
+from tests.recovery.repair_kit import write_texts
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -40,6 +41,7 @@ SMALLER = {
     "probe": [*_PROBE, "compute.precision=fp32"],
     "diagnose": _PROBE,
     "numbers train": _NUMBERS,
+    "repair": [*_PROBE, "probe.items=4", "posttraining.validation_items=4"],
 }
 
 
@@ -72,10 +74,12 @@ def lay_out_stand_ins():
         tiny.save_model(Path(name), layers=1)
     for name in ("TOKENIZER", "YOUR_TOKENIZER", "speakleash/Bielik-1.5B-v3", "path/to/apt4"):
         tiny.save_tokenizer(Path(name), "sentencepiece")
-    for name in ("sample.txt", "TEXT_IN_YOUR_LANGUAGE/a.txt", "TEXT_IN_ENGLISH/a.txt"):
+    tiny.save_chat_model(Path("HuggingFaceTB/SmolLM2-135M-Instruct"))
+    for name in ("TEXT_IN_YOUR_LANGUAGE/a.txt", "TEXT_IN_ENGLISH/a.txt"):
         Path(name).parent.mkdir(exist_ok=True)
         Path(name).write_text("".join(f"Line {n} of {name}.\n" for n in range(200)))
-    Path("polish.jsonl").write_text('{"text": "Trzy \\u017c\\u00f3\\u0142wie."}\n')
+    write_texts(Path())
+    Path("quiz.csv").write_text("question,answer\na,1\nb,2\nc,3\n")
     recovery.copy("packs/czech", "YOUR_LANGUAGE")
     before, *after = (noisy_pair(n, 0.6 if n else 0.4, 0.7, items=40) for n in range(4))
     save_pair(Path("base"), before)
@@ -93,6 +97,9 @@ def test_the_commands_of_a_page_work_in_their_order(page, format_1, cli):
     lay_out_stand_ins()
     if page.stem == "audit":
         recovery.transplant("MODEL", "TOKENIZER", "smollm2-apt4")
+        recovery.extend("MODEL", "extended", text="polish.jsonl", tokens=5)
+    if page.stem in ("export", "endpoints"):
+        recovery.transplant("MODEL", "TOKENIZER", "smollm2-pl")
     for arguments, output in shown_commands(page):
         text = " ".join(arguments)
         if ONLY_PARSED.match(text):
@@ -103,6 +110,8 @@ def test_the_commands_of_a_page_work_in_their_order(page, format_1, cli):
             continue
         smaller = next((sets for start, sets in SMALLER.items() if text.startswith(start)), [])
         fewer = ["--items=4"] * text.startswith(("probe", "diagnose"))
+        fewer += ["--tokens=5"] * text.startswith("extend")
+        fewer += ["--budget-tokens=800"] * text.startswith("repair")
         outcome = cli(*arguments, *fewer, *(f"--set={one}" for one in smaller))
         assert outcome.code == 0, f"{text}: {outcome.err}"
         assert output in (None, outcome.out.rstrip())

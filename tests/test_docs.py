@@ -9,6 +9,7 @@ from data_gen.languages import load_pack
 from data_gen.own.reading import read_problems
 from recovery.cli import app
 from recovery.numbers.settings import Experiment
+from recovery.recipe.registry import section_class, shipped_names
 from recovery.recipe.schema import recipe_class
 
 ROOT = Path(__file__).parent.parent
@@ -20,6 +21,7 @@ ELSEWHERE = {
     "corpus.screen",
     "rescue.sources",
     "evaluation.tests",
+    *("benchmark", "harness", "frequencies", "rows", "text", "distillation"),
 }
 
 
@@ -39,6 +41,17 @@ def test_the_recipe_reference_lists_exactly_the_schemas_keys():
     page = (ROOT / "docs" / "recipes.md").read_text().partition("## The study")[2]
     cells = " ".join(line.split("|")[1] for line in page.splitlines() if line.startswith("| `"))
     assert set(re.findall("`(.+?)`", cells)) == set(recipe_keys(recipe_class()))
+
+
+def test_the_keys_of_phases_and_endpoints_are_on_their_pages():
+    keys = {name: section_class(name).model_fields for name in shipped_names()}
+    phases, endpoints = (
+        (ROOT / "docs" / f"{name}.md").read_text() for name in ("phases", "endpoints")
+    )
+    for name in ("frequencies", "rows", "text", "distillation"):
+        assert [key for key in keys[name] if f"`{key}`" not in phases] == []
+    for name in ("benchmark", "harness"):
+        assert set(re.findall(rf"^\| `{name}\.(\w+)`", endpoints, re.MULTILINE)) == set(keys[name])
 
 
 def test_the_number_recipes_reference_lists_exactly_the_schemas_keys():
