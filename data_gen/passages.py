@@ -3,6 +3,7 @@
 import random
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 
 from data_gen.base.errors import InputError
@@ -50,6 +51,10 @@ class Reading(Settings):
         scale = (1 - self.chat_share) / sum(one.share for one in self.sources.values())
         return {name: self.sources[name].share * scale for name in sorted(self.sources)}
 
+    @cached_property
+    def _overlap(self) -> Overlap | None:
+        return Overlap(screen_texts(self.screen)) if self.screen else None
+
     def documents(self, name: str, overlap: Overlap | None = None) -> Iterator[str]:
         source = self.sources[name]
         if self.problems and source.generated and not source.path:
@@ -61,10 +66,9 @@ class Reading(Settings):
     def by_source(self, held_out: Sequence[str]) -> dict[str, Iterator[Passage]]:
         """Each source's passages, once. No document is held out or overlaps the screen."""
         reserved = HeldOut(held_out)
-        overlap = Overlap(screen_texts(self.screen)) if self.screen else None
 
         def passages(name: str) -> Iterator[Passage]:
-            for document in self.documents(name, overlap):
+            for document in self.documents(name, self._overlap):
                 if document not in reserved:
                     yield from cut(document, self.passage_bytes)
 
@@ -74,7 +78,13 @@ class Reading(Settings):
         """In the sources' shares. It ends with an error, since text is never repeated."""
         streams, shares = self.by_source(held_out), self.shares
         if self.chats:
-            chats = conversations(self.chats, CHAT_PASSAGES * self.passage_bytes)
+            reserved, overlap = HeldOut(held_out), self._overlap
+            chats = (
+                one
+                for one in conversations(self.chats, CHAT_PASSAGES * self.passage_bytes)
+                if not any(turn["content"] in reserved for turn in one.messages or ())
+                and not (overlap and overlap.found_in(one.text))
+            )
             streams[CHATS], shares[CHATS] = _shuffled(chats, str(self.seed)), self.chat_share
         given = dict.fromkeys(streams, 0)
         while True:

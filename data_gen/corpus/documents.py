@@ -19,7 +19,7 @@ from data_gen.corpus.sources import exclusions, row_text
 BLOCK_CHARACTERS = 16_000_000
 BLOCK_DOCUMENTS = 50_000
 
-# Fewer characters would also begin other documents.
+# Fewer bytes would also begin other documents.
 _TELLING = 40
 
 _Thing = TypeVar("_Thing")
@@ -41,7 +41,9 @@ class HeldOut:
 
     def __init__(self, texts: Sequence[str]) -> None:
         self._whole = set(map(identity, texts))
-        self._starts = tuple(text.strip() for text in texts if len(text.strip()) >= _TELLING)
+        self._starts = tuple(
+            text.strip() for text in texts if len(text.strip().encode()) >= _TELLING
+        )
 
     def __contains__(self, document: str) -> bool:
         return identity(document) in self._whole or document.lstrip().startswith(self._starts)

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from string import ascii_uppercase
 from typing import Any
@@ -18,9 +19,13 @@ from data_gen.own.reading import refuse_rows
 # The first that has values counts. On the hub, MGSM's `answer` is a worked solution or nothing.
 _ANSWERS = ("answer_number", "answerkey", "answer")
 _LETTERS = tuple(ascii_uppercase[:10])
+_LISTS = ("choices", "options")
+_COLUMNS = [[f"{start}{letter}" for letter in _LETTERS] for start in ("", "option_", "choice_")]
 _MGSM = re.compile(rb'([^\t]+)\t"?(-?[0-9][0-9,.]*)"?\s*')
 _THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}(,[0-9]{3})+")
 _NUMBERS = re.compile(r"[-+−–]?[.,]?[0-9][-+−–0-9.,;'’\s]*")
+# Or a range. It is matched as text.
+_DATE = re.compile(r"[0-9]\s*[-−–]\s*[0-9]|^[0-9]{1,4}\.[0-9]{1,2}\.[0-9]+$")
 
 
 @dataclass(frozen=True)
@@ -40,7 +45,7 @@ def read_benchmark(path: Path) -> list[Question]:
     file = TableFile(path)
     if questions := _mgsm(file):
         return _each(path, questions, _with_values)
-    table = file.read(["question"], [*_ANSWERS, "choices", *_LETTERS])
+    table = file.read(["question"], [*_ANSWERS, *_LISTS, *chain(*_COLUMNS)])
     if (column := next((name for name in _ANSWERS if table.has_values(name)), None)) is None:
         raise InputError(f"{path}: there is no column answer with values. Add one.")
     cells = (table.labels(name).to_pylist() for name in ("question", column))
@@ -49,6 +54,11 @@ def read_benchmark(path: Path) -> list[Question]:
         for row, text, answer in zip(table.rows, *cells, strict=True)
     ]
     if (stored := _stored_choices(file, table)) is None:
+        if all(one.answer.upper() in _LETTERS for one in questions):
+            raise InputError(
+                f"{path}: every answer is a letter, but there are no choices. Give a column "
+                "choices, or columns A, B and so on."
+            )
         return _each(path, questions, _with_values)
     given = dict(zip((one.place for one in questions), stored, strict=True))
     questions = _each(path, questions, lambda one: replace(one, choices=_choices(given[one.place])))
@@ -100,16 +110,16 @@ def _with_values(question: Question) -> Question:
     # GSM8K's worked solutions end in their result.
     _, is_worked, result = question.answer.rpartition("####")
     answer = _without_thousands(result.strip()) if is_worked else result
-    if not (_NUMBERS.fullmatch(answer) or is_formula(answer)):
+    if not ((_NUMBERS.fullmatch(answer) and not _DATE.search(answer)) or is_formula(answer)):
         return replace(question, answer=" ".join(answer.split()))
     read = read_answer(answer)
     return replace(question, answer=read.completion.strip(), values=read.values)
 
 
 def _stored_choices(file: TableFile, table: Table) -> list[Any] | None:
-    if table.has_values("choices"):
-        return file.nested(table, "choices")
-    if not (letters := [name for name in _LETTERS if table.has_values(name)])[1:]:
+    if listed := next((name for name in _LISTS if table.has_values(name)), None):
+        return file.nested(table, listed)
+    if not (letters := max((list(filter(table.has_values, one)) for one in _COLUMNS), key=len))[1:]:
         return None
     rows = zip(*(table.text(name).to_pylist() for name in letters), strict=True)
     # A question may have fewer choices than there are columns.

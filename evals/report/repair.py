@@ -13,6 +13,7 @@ from evals.run_folder.schema import CHOICE, PASSAGES, Choice, ModelEntry
 from evals.stats.guards import FLOOR
 
 MODELS = ("original", "swapped", "repaired")
+_FEW_PASSAGES = 10
 
 
 def gather(run: RunFolder) -> dict[str, Any]:
@@ -108,6 +109,12 @@ def _cautions(run: RunFolder, report: dict[str, Any]) -> list[str]:
         found.append(
             f"Only the text `{languages[0]}` was measured and trained on. A swap can ruin the "
             "model's other languages, English among them. Give a --text for each that matters."
+        )
+    texts = (one for one in report["measures"] if one["test"] == TEXT)
+    if few := [one["part"] for one in texts if one["items"] < _FEW_PASSAGES]:
+        found.append(
+            f"Under {_FEW_PASSAGES} passages were measured of {phrases.listed(few)}, so a loss can "
+            "hide there. Give more documents, or raise corpus.held_out_bytes."
         )
     probe = next(one for one in report["measures"] if one["test"] == PROBE)
     if probe["original"] < FLOOR:

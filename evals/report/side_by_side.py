@@ -60,11 +60,16 @@ def change(found: dict[str, Any], difference: dict[str, Any]) -> Cell:
     return Cell(unit(difference["estimate"]), phrases.interval(difference["ci"], unit), tone)
 
 
+def _size(found: dict[str, Any]) -> str:
+    unit = f"{found['unit']}, " * (found["unit"] != "accuracy")
+    return unit + phrases.count(found["items"], "passage" if found["test"] == TEXT else "item")
+
+
 def table(found: list[dict[str, Any]], models: tuple[str, ...]) -> Table:
     """The last model is held against the original."""
     rows: list[Row] = [
         [
-            Cell(name(one), one["unit"] * (one["unit"] != "accuracy")),
+            Cell(name(one), _size(one)),
             *(level(one, one[model]) for model in models),
             change(one, one["changes"][models[-1]]),
             one["changes"][models[-1]]["shown"],

@@ -36,7 +36,7 @@ def compare_variants(
         }
         rows.setdefault(tuple(m.probe for m in view.models("before")), (untrained, [start]))
         subjects = view.models("after", method=method.name, arm="subject")
-        judged = analyse(start, [method], plan).to_json()["methods"][method.name]
+        judged = analyse(before, [method], plan).to_json()["methods"][method.name]
         blocking = (
             k
             for k, g in judged["guards"].items()

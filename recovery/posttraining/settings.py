@@ -16,7 +16,7 @@ class Posttraining(Settings):
     lora: Lora | None = None
     checkpoints: int = Field(0, ge=0, le=20)
     validation_items: Count = Field(200, ge=4)
-    passage_bytes: Count = later_key(1000, ge=64)
+    passage_bytes: Count = later_key(1000, ge=100)
     chats: Text | None = later_key(None)
     chat_share: float = later_key(0.25, gt=0, lt=1)
 

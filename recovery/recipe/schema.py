@@ -21,7 +21,7 @@ from recovery.posttraining.method import Method
 from recovery.posttraining.settings import Posttraining
 from recovery.recipe import registry
 from recovery.scoring.endpoint import Endpoint
-from recovery.training.settings import Compute, Precision
+from recovery.training.settings import Compute, Parts, Precision
 
 # These run only where they are listed, so a recipe can keep their sections and leave one out.
 _STANDARD = Posttraining().methods
@@ -228,6 +228,10 @@ class Recipe(Settings):
                 raise ValueError(f"{name} reads text, but corpus.sources is empty")
             if self.posttraining.lora and any(getattr(one, "untie", False) for one in trials):
                 raise ValueError(f"LoRA cannot be merged into an untied head; unset {name}.untie")
+            if (lora := self.posttraining.lora) and not lora.train_embeddings:
+                parts = (one for one in trials if isinstance(one, Parts))
+                if any(one.table_learning_rate or one.trained_layers == 0 for one in parts):
+                    raise ValueError(f"{name} trains the tables; set lora.train_embeddings too")
             if self.repair and (method.shortlist or not method.is_plain):
                 raise ValueError(f"{name}: a repair takes no shortlist, and only plain models")
         if self.repair:

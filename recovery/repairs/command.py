@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import tempfile
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -22,6 +23,7 @@ from recovery.diagnosis.text_samples import Labelled
 from recovery.exports.folder import unchanged_model, write_export
 from recovery.exports.origins import named_languages
 from recovery.models import hub
+from recovery.models.files import CARD
 from recovery.models.lineage import read_lineage
 from recovery.posttraining.settings import Posttraining
 from recovery.recipe.loader import Overrides, apply_overrides
@@ -53,6 +55,8 @@ def repair(
         raise InputError("There is no text to train on. Give --text.")
     if not (root / INDEX).is_file():
         check_free(root, (MODEL, _SOURCE))
+    if any(user_path(name).resolve().is_relative_to((root / MODEL).resolve()) for name in names):
+        raise InputError(f"{root / MODEL} would be replaced by its own repair. Give another --out.")
     budget = validate(Posttraining, {"budget_tokens": budget_tokens}).budget_tokens
     values = default_recipe(hub.fetch(names[0], weights=False), texts, budget)
     values |= {"name": "repair", "base": names[1]}
@@ -74,14 +78,9 @@ def _paths(text: Labelled | None, flag: str) -> dict[str, str]:
 def _export(recipe: Recipe, root: Path, report: dict[str, Any]) -> None:
     run, out = read_run_folder(root), root / MODEL
     stage = run.training(run.model("after"))
-    source = {
-        "format_version": FORMAT_VERSION,
-        "stage": stage.folder.name,
-        "headline": report["headline"],
-    }
-    if out.exists():
-        if (root / _SOURCE).is_file() and read_json(root / _SOURCE) == source:
-            return
+    source = {"format_version": FORMAT_VERSION, "stage": stage.folder.name}
+    is_current = (root / _SOURCE).is_file() and read_json(root / _SOURCE) == source
+    if out.exists() and not is_current:
         # It may be the only copy of something that was shipped.
         (root / "earlier").mkdir(exist_ok=True)
         places = (root / "earlier" / f"{MODEL}-{number}" for number in itertools.count(1))
@@ -98,5 +97,14 @@ def _export(recipe: Recipe, root: Path, report: dict[str, Any]) -> None:
         sections = [report_of.training(report), Section("use", "Use", [*usage])]
         return as_markdown(report_of.document(report, sections))
 
-    write_export(unchanged_model(stage), out, lineage.in_languages(languages), card, gguf=False)
+    # The card follows the report, which may have gained an endpoint. All else is as it was.
+    with tempfile.TemporaryDirectory(prefix=".", suffix=".partial", dir=root) as scratch:
+        draft = Path(scratch, MODEL)
+        write_export(
+            unchanged_model(stage), draft, lineage.in_languages(languages), card, gguf=False
+        )
+        if out.exists():
+            (draft / CARD).replace(out / CARD)
+        else:
+            draft.rename(out)
     write_json(root / _SOURCE, source)

@@ -26,7 +26,7 @@ def default_recipe(model: Path, texts: Mapping[str, str], budget_tokens: int) ->
     # Steps grow with the root of the budget, and so does their size.
     step_tokens = max(64, round(math.sqrt(budget_tokens)))
     sft = round(min(0.5, max(0.1, _SFT_TOKENS / budget_tokens)), 2)
-    passage_bytes = max(64, min(max(500, step_tokens), 1000, context_tokens(model) - 24))
+    passage_bytes = max(100, min(max(500, step_tokens), 1000, context_tokens(model) - 24))
 
     def rate(measured: float) -> float:
         return float(f"{measured * slower:.1g}")
@@ -37,7 +37,7 @@ def default_recipe(model: Path, texts: Mapping[str, str], budget_tokens: int) ->
     return {
         "corpus": {
             "sources": {label: {"path": path, "share": 1} for label, path in texts.items()},
-            "held_out_bytes": min(200_000, max(4000, budget_tokens // 10)),
+            "held_out_bytes": min(200_000, max(10 * passage_bytes, budget_tokens // 10)),
         },
         "problems": {
             "formats": ["symbolic", "english", *others],

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from data_gen.base.errors import InputError
 from data_gen.base.validation import validate
+from recovery.recipe import registry
 from recovery.recipe.loader import apply_overrides
 from recovery.recipe.schema import Recipe, recipe_class
 from recovery.stages.stage import Input, Output, Stage
@@ -18,13 +19,13 @@ _FREE = (
 
 def variant_recipe(recipe: Recipe, name: str) -> Recipe:
     changes, values = recipe.variants[name], recipe.model_dump(mode="json")
-    sections = [key for key, one in recipe if hasattr(one, "named")]
-    free = (*_FREE, *sections, *changes.get("posttraining.methods", ()))
+    known = registry.entries().items()
+    free = (*_FREE, *(key for key, (one, *_) in known if one.group == registry.METHODS))
     for key in changes:
         if not any(key == one or key.startswith(f"{one}.") for one in free):
             raise InputError(
                 f"variants.{name} cannot set {key}. It takes these dotted keys, and those within "
-                f"them: {', '.join(dict.fromkeys(free))}."
+                f"them: {', '.join(free)}."
             )
     values |= {"variants": {}, "rescue": None}
     if any(key.startswith(("tokenizer", "extension")) for key in changes):

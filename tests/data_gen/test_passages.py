@@ -53,3 +53,20 @@ def test_a_conversation_ends_with_the_last_reply_that_fits(tmp_path):
         assert next(conversations(str(path), room)).messages == turns[:kept]
     with pytest.raises(InputError, match="line 2 holds no conversation"):
         list(islice(conversations(str(path), 1000), 2))
+
+
+def test_a_conversation_that_holds_a_screened_question_is_passed_over(tmp_path):
+    question = " ".join(f"word{n}" for n in range(14))
+    (tmp_path / "screen.jsonl").write_text(json.dumps({"question": question, "answer": "1"}))
+    rows = [{"messages": [{"role": "assistant", "content": one}]} for one in (question, "Hello")]
+    (tmp_path / "chats.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    (tmp_path / "a.txt").write_text("text\n" * 99)
+    files = {
+        "screen": {"path": str(tmp_path / "screen.jsonl")},
+        "chats": str(tmp_path / "chats.jsonl"),
+    }
+    sources = {"a": Source(path=str(tmp_path / "a.txt"), share=1)}
+    reading, read = Reading(sources=sources, passage_bytes=100, chat_share=0.5, **files), set()
+    with pytest.raises(InputError, match="chats` ran out"):
+        read.update(one.text for one in reading.passages([]))
+    assert read == {"text", "Hello"}

@@ -26,7 +26,7 @@ from recovery.posttraining.schedule import encode_example
 from recovery.posttraining.training import Training
 from recovery.training.loop import Offline, Row, train, trainer_arguments
 from recovery.training.models import load_model, load_trainable, unwrapped
-from recovery.training.rows import TokenRow, padded
+from recovery.training.rows import logits_at
 
 
 @dataclass(frozen=True)
@@ -57,12 +57,16 @@ class _Plain(Offline, GRPOTrainer):
             return loss
         passes, world = self.args.gradient_accumulation_steps, ranks.world_size()
         own = passages[self._step % passes * world + ranks.rank() :: passes * world]
-        batch = padded([TokenRow(ids, 1) for ids in own], self.rule.vocabulary.pad_id)
-        batch = {name: one.to(loss.device) for name, one in batch.items()}
+        # Every rank must take part in every pass.
+        rows = own or [[0, 0]]
+        # Not by TRL's head, which applies the rollouts' temperature.
         with self.accelerator.autocast():
-            logprobs = model(**batch, use_cache=False, fused_lm_head=True).log_probs
+            places = [range(len(ids) - 1) for ids in rows]
+            logits = logits_at(model, unwrapped(self.model), rows, places).float()
+        right = torch.tensor([token for ids in rows for token in ids[1:]], device=logits.device)
+        summed = torch.nn.functional.cross_entropy(logits, right, reduction="sum") * bool(own)
         # The ranks' gradients are averaged.
-        text = -logprobs.sum() * world / sum(len(ids) - 1 for ids in passages)
+        text = summed * world / sum(len(ids) - 1 for ids in passages)
         return (1 - self.replay.share) * loss + self.replay.share * text
 
     def _tokenize_prompts(self, prompts: list[str]) -> tuple[list[list[int]], None, dict]:

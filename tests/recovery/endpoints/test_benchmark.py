@@ -38,7 +38,9 @@ def read(tmp_path, content):
     "content",
     [
         lines({"question": q, "choices": c, "answer": n} for q, c, n in CHOICES),
-        lines({"question": q, "choices": c, "answer": c[n]} for q, c, n in CHOICES),
+        "question,option_a,option_b,option_c,answer\nStolica?,Łódź; nie,Warszawa,Kraków,B\n"
+        "Rzeka?,Wisła,Tatry,,A\n",
+        lines({"question": q, "options": c, "answer": c[n]} for q, c, n in CHOICES),
         lines(
             {"question": q, "choices": {"text": c}, "answerKey": "B1"[1 - n]} for q, c, n in CHOICES
         ),
@@ -92,12 +94,18 @@ def test_mgsm_reads_the_same_in_every_layout(tmp_path, content):
         ('question,answer\nq,"1,234"\n', "reads two ways"),
         ("q\t1\nr 2\n", "row 2: unlike the first row"),
         ("ż\t1\n".encode("cp1250"), "not UTF-8"),
+        ("question,first,second,answer\nq,x,y,B\n", "every answer is a letter"),
         ("question,label\nq,1\n", "no column answer"),
     ],
 )
 def test_what_is_ambiguous_or_broken_is_refused_with_its_cause(tmp_path, content, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, content)
+
+
+def test_a_date_or_a_range_is_text(tmp_path):
+    found = read(tmp_path, "question,answer\na,1939-1945\nb,1.09.1939\nc,-5\n")
+    assert [one.values for one in found] == [(), (), ("-5",)]
 
 
 def test_every_row_is_asked_and_graded_and_no_shot_shows_its_answer(tmp_path, monkeypatch):

@@ -159,7 +159,7 @@ def test_grpo_with_a_kl_term_and_replay_is_the_same_on_both_paths(pair, tmp_path
 
 def test_grpos_replay_is_the_mean_loss_on_the_steps_passages(pair, tmp_path):
     _, swapped, text = pair
-    method = Grpo(problems_per_step=2, group_size=2, shots=0, replay_share=0.6)
+    method = Grpo(problems_per_step=2, group_size=2, shots=0, replay_share=0.6, temperature=0.5)
     schedule = schedule_of(method, text, 700)
     fit(method, swapped, schedule, tmp_path, compute={"micro_batch_tokens": 1})
     rows, model = (

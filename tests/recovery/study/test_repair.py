@@ -122,6 +122,15 @@ def test_the_other_commands_take_its_folder_and_no_model_is_lost(repaired, given
     assert "export that" in cli("export", root, "--out", tmp_path / "never").err
     assert recovery.plan(root / "recipe.yaml", out=root)["errors"] == []
     assert recovery.repair(out=root, **given) == repaired[1] and not (root / "earlier").exists()
+    (quiz := tmp_path / "quiz.csv").write_text("question,answer\nq,1\nr,2\ns,3\n")
+    recovery.repair(
+        out=root, **given | {"overrides": given["overrides"] | {"benchmark.files": quiz}}
+    )
+    assert "benchmark: quiz" in (root / "model/README.md").read_text() and not any(
+        root.glob("earlier/model*")
+    )
+    with pytest.raises(InputError, match="replaced by its own repair"):
+        recovery.repair(out=root, **given | {"model": root / "model"})
     recovery.repair(out=root, **given | {"overrides": QUICK | {"repair.phases": {"text": 1}}})
     assert weight_distance(root / "earlier" / "model-1", repaired[0].root / "model") == 0
     assert weight_distance(root / "model", repaired[0].root / "model") > 0
@@ -178,6 +187,10 @@ def short_text(folder):
             "Give the swapped model first",
         ),
         (lambda _: {"overrides": PHASES}, "teacher does not fit in memory"),
+        (
+            lambda _: {"overrides": ["posttraining.lora={}", "text.trained_layers=0"]},
+            "train_embeddings",
+        ),
         (lambda _: {"text": []}, "Give --text"),
         (lambda _: {"overrides": {"repair.phases": {"magic": 1}}}, "The methods are"),
         (lambda _: {"overrides": {"posttraining.seeds": 3}}, "one seed"),

@@ -81,6 +81,8 @@ def test_another_tokenizer_shares_the_corpus_and_the_comparator():
         ({"probe.items": 20}, "cannot set probe.items"),
         ({"transplant.method": "fvt"}, "repeats"),
         ({"sft.shots": -1}, "variants.a"),
+        ({"posttraining.methods": None}, "variants.a"),
+        ({"distillation.teacher_share": 2}, "teacher_share is 2"),
     ],
 )
 def test_a_variant_that_cannot_be_compared_is_refused(changes, message):
