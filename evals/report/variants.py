@@ -40,7 +40,7 @@ def compare_variants(
         blocking = (
             k
             for k, g in judged["guards"].items()
-            if (g["status"], g["effect"]) == ("fired", "blocks")
+            if (g["status"], g["effect"]) == ("fired", "blocks") and phrases.is_blocked(judged)
         )
         row = {
             "variant": name,
