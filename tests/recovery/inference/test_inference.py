@@ -72,7 +72,9 @@ def test_trained_arms_answer_as_the_plain_path_does(small, stage, monkeypatch):
 @pytest.mark.parametrize(
     ("family", "options"),
     [
-        *((family, {}) for family in sorted(PACKING_FAMILIES)),
+        *((family, {}) for family in sorted(set(PACKING_FAMILIES) - {"gemma2"})),
+        # Under a lower bound, rounding would decide between tokens that all reach it.
+        ("gemma2", {"final_logit_softcapping": 3.0}),
         ("mistral", {"sliding_window": 5}),
         ("qwen2", {"use_sliding_window": True, "sliding_window": 5, "max_window_layers": 1}),
         ("mixtral", {}),
