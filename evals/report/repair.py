@@ -180,7 +180,8 @@ def training(report: dict[str, Any]) -> Section:
     )
     rule = (
         "Bits per byte and accuracy are on validation data, which is apart from the data above. A "
-        "phase is kept if it helps there: a point of accuracy counts as much as 1% fewer bits."
+        "phase is kept if it helps there: a point of accuracy counts as much as 1% fewer bits. "
+        "A phase on text is judged by its bits alone if one on problems follows."
     )
     table = Table("", header, rows, " ".join([rule, *notes]), words=2)
     return Section("training", "Training", [Paragraph(spent), table])

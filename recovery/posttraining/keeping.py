@@ -15,14 +15,17 @@ from recovery.posttraining.method import Variant
 from recovery.stages.stage import Job, Output, Stage
 
 
-def merit(scores: dict[str, Any]) -> float:
-    """A point of accuracy is worth one percent fewer bits, averaged over the languages."""
-    return scores["accuracy"] - fmean(map(math.log, scores["bits_per_byte"].values()))
-
-
 @dataclass(frozen=True, kw_only=True)
 class Keeping(Stage):
     trials: list[Variant]
+    # Where a later phase trains on problems. A few validation answers, which that phase can mend,
+    # must not decide over all of the training on text.
+    by_text_alone: bool = False
+
+    def merit(self, scores: dict[str, Any]) -> float:
+        """A point of accuracy is worth one percent fewer bits, averaged over the languages."""
+        accuracy = 0 if self.by_text_alone else scores["accuracy"]
+        return accuracy - fmean(map(math.log, scores["bits_per_byte"].values()))
 
     def run(self, job: Job) -> None:
         trials = [
@@ -36,7 +39,7 @@ class Keeping(Stage):
         # None stands for the model that came in, which wins a tie.
         scores: dict[int | None, dict[str, Any]] = {None: _scores(job.inputs["scores"])}
         scores |= {number: trial["validation"] for number, trial in enumerate(trials)}
-        kept = max(scores, key=lambda number: merit(scores[number]))
+        kept = max(scores, key=lambda number: self.merit(scores[number]))
         key = "model" if kept is None else f"{kept}.model"
         source, out = job.inputs[key], job.out / "model"
         shutil.rmtree(out, ignore_errors=True)

@@ -6,6 +6,7 @@ from data_gen.problems import Split
 from evals.run_folder.schema import CHOICE, REPAIR, ModelEntry, Role
 from recovery.posttraining.keeping import Keeping
 from recovery.posttraining.kinship import Kinship
+from recovery.posttraining.text_methods import OnText
 from recovery.scoring.passages import HeldOutPassages, PassageProbe
 from recovery.stages.stage import Given, Input, Output
 from recovery.study.method_graph import MethodGraph
@@ -64,7 +65,11 @@ class RepairGraph:
                 ),
             }
             trials.append(settings)
-        kept = self.study.add(Keeping(f"choice.{name}", inputs, trials=trials))
+        own, *later = list(self.recipe.methods.values())[list(self.recipe.methods).index(name) :]
+        is_mended = isinstance(own, OnText) and any(one.problems_per_step for one in later)
+        kept = self.study.add(
+            Keeping(f"choice.{name}", inputs, trials=trials, by_text_alone=is_mended)
+        )
         return Output(kept.name, "model"), Output(kept.name, CHOICE)
 
     def _report_on(self, label: str, model: Input, role: Role, **place: object) -> None:

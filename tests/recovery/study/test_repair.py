@@ -12,6 +12,8 @@ from recovery.compute import stops
 from recovery.compute.progress import Display
 from recovery.inference.engines import load_language_model
 from recovery.posttraining.schedule import Schedule
+from recovery.recipe.loader import load_recipe
+from recovery.study.runner import open_study
 from tests.recovery import tiny
 from tests.recovery.conftest import Finished
 from tests.recovery.repair_kit import QUICK, swap, write_texts
@@ -91,6 +93,14 @@ def test_only_what_helps_on_validation_is_kept_and_tokens_are_counted_apart(repa
     assert report["tokens"] == spent["text.0.003"]["tokens"] + spent["distillation"]["tokens"]
     assert report["discarded_tokens"] == spent["text.0.003"]["tokens"] + spent["sft"]["tokens"]
     assert report["teacher_tokens"] == spent["distillation"]["teacher_tokens"] > 0
+
+
+def test_a_later_phase_on_problems_keeps_noisy_accuracy_from_dropping_the_text(repaired):
+    study, _ = open_study(load_recipe(repaired[0].root / "recipe.yaml"), repaired[0].root)
+    start = {"accuracy": 0.34, "bits_per_byte": {"pl": 2.71, "en": 1.05}}
+    trained = {"accuracy": 0.29, "bits_per_byte": {"pl": 2.38, "en": 1.10}}
+    stages = (study.stages[f"choice.{name}"] for name in ("text", "sft"))
+    assert [one.merit(trained) > one.merit(start) for one in stages] == [True, False]
 
 
 def test_a_stopped_repair_resumes_to_the_same_model(repaired, given, tmp_path, monkeypatch):
