@@ -14,7 +14,9 @@ from typing import Any
 
 import torch
 from datasets import Dataset
+from transformers.integrations.deepspeed import is_deepspeed_zero3_enabled
 from trl import GRPOConfig, GRPOTrainer
+from trl.models import prepare_deepspeed
 from trl.trainer.utils import add_fused_lm_head
 
 from recovery.compute import ranks
@@ -208,7 +210,12 @@ def make_trainer(
     trainer.beta = kl_weight
     if reference:
         add_fused_lm_head(reference, temperature, outputs=("log_probs", "entropy"))
-        trainer.ref_model = reference.requires_grad_(False).to(trainer.args.device)
+        reference.requires_grad_(False).to(trainer.args.device)
+        # Under ZeRO-3, TRL's head takes every model to be sharded.
+        is_sharded = is_deepspeed_zero3_enabled()
+        trainer.ref_model = (
+            prepare_deepspeed(reference, trainer.accelerator) if is_sharded else reference
+        )
     return trainer
 
 

@@ -208,7 +208,7 @@ def test_a_repairs_phases_give_two_ranks_the_model_of_one(small, tmp_path, confi
         "compute.accelerate_config": config,
     }
     names = [f"train.{name}" for name in overrides["repair.phases"]]
-    for name in names:
+    for name in reversed(names):
         shutil.rmtree(two.root, ignore_errors=True)
         shutil.copytree(one.root, two.root)
         shutil.rmtree(two.stage(name))
