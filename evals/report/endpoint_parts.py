@@ -28,9 +28,9 @@ def endpoint_parts(run: RunFolder, name: str, methods: Sequence[str]) -> list[di
         subject, comparator = (
             [scores.only(rows[arms[arm].endpoints[name]], part) for arms in seeds] for arm in ARMS
         )
-        gap = scores.difference(subject, comparator).test()
+        gap = scores.difference(subject, comparator)
         levels = {"subject": scores.mean(subject), "comparator": scores.mean(comparator)}
-        return levels | {"estimate": gap.value, "ci": list(gap.ci)}
+        return levels | {"estimate": gap.value, "ci": scores.interval(gap)}
 
     return [
         described(name, part, [scores.only(one, part) for one in rows.values()])

@@ -1,5 +1,6 @@
 """Paired differences in any score that a row has: right or wrong, a grade, or bits per byte."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -35,11 +36,18 @@ def difference(runs: Sequence[Rows], others: Sequence[Rows]) -> Estimate:
     return _estimate(gaps, items, weights, is_accuracy(*runs, *others))
 
 
+def interval(gap: Estimate) -> list[float | None]:
+    """No two accuracies differ by more than 1."""
+    most = 1 if gap.is_accuracy else math.inf
+    return [end and max(-most, min(end, most)) for end in gap.test().ci]
+
+
 def compared(rows: Rows, original: Rows, *, lower_is_better: bool) -> dict[str, Any]:
     """The difference, and whether its interval shows the model to be worse or better."""
-    test, way = difference([rows], [original]).test(), -1 if lower_is_better else 1
+    gap = difference([rows], [original])
+    test, way = gap.test(), -1 if lower_is_better else 1
     shown = "better" if test.shows(way) else "worse" if test.shows(-way) else "unclear"
-    return {"estimate": test.value, "ci": list(test.ci), "shown": shown}
+    return {"estimate": test.value, "ci": interval(gap), "shown": shown}
 
 
 def _values(runs: Sequence[Rows]) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:

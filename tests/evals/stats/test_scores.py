@@ -27,3 +27,10 @@ def test_a_difference_in_bits_per_byte_is_pooled_and_its_interval_covers():
 def test_models_that_were_asked_other_questions_are_refused():
     with pytest.raises(InputError, match="same questions"):
         scores.difference([rows([1, 2], [1, 1])], [rows([1, 2, 3], [1, 1, 1])])
+
+
+def test_an_interval_of_accuracies_stays_within_their_range():
+    model, original = (
+        [{"item": n, "format": "a", "correct": n < right} for n in range(2)] for right in (1, 0)
+    )
+    assert scores.compared(model, original, lower_is_better=False)["ci"] == [-1, 1]
