@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from data_gen.base.errors import InputError
+from data_gen.drawing import Drawer
 from data_gen.languages import LanguagePack, Turns, Wordings, load_packs
 from data_gen.own.problem_file import ProblemFile, prompt_text, prompt_turns
 from data_gen.problems import (
@@ -14,7 +15,6 @@ from data_gen.problems import (
     ProblemSettings,
     Split,
     decimal_text,
-    draw_arithmetic,
     draw_from_split,
 )
 from data_gen.stem import draw_stem
@@ -33,17 +33,16 @@ class Example:
 
 
 def draw_training_problems(
-    task: str, settings: ProblemSettings, count: int, rng: random.Random, last: Split = "training"
+    task: str, drawer: Drawer, count: int, rng: random.Random, last: Split = "training"
 ) -> list[Problem]:
     """Different problems, so that no shot shows the answer. `last` is the last one's split."""
-    attempt = (
-        partial(draw_arithmetic, task, settings, rng)
-        if task in TASKS
-        else partial(draw_stem, task, rng)
-    )
     drawn: dict[str, Problem] = {}
     for number in range(1, count + 1):
-        problem = draw_from_split(attempt, last if number == count else "training", task, drawn)
+        split = last if number == count else "training"
+        if task in TASKS:
+            problem = drawer.draw(task, rng, split, drawn)
+        else:
+            problem = draw_from_split(partial(draw_stem, task, rng), split, task, drawn)
         drawn[problem.identity] = problem
     return list(drawn.values())
 
@@ -93,7 +92,7 @@ def _generated_examples(
     split: Split,
     rng: random.Random,
 ) -> Iterator[Example]:
-    packs = load_packs(problems.formats)
+    packs, drawer = load_packs(problems.formats), Drawer(problems)
     stem_packs: Sequence[LanguagePack] = [pack for pack in packs if pack.stem]
     if stem_share and not stem_packs:
         raise InputError(
@@ -105,7 +104,7 @@ def _generated_examples(
         pack = rng.choice(stem_packs if is_stem else packs)
         task = rng.choice(sorted(pack.stem) if is_stem else TASKS)
         wording = rng.choice(pack.wordings(task, wordings))
-        *context, problem = drawn = draw_training_problems(task, problems, shots + 1, rng, split)
+        *context, problem = drawn = draw_training_problems(task, drawer, shots + 1, rng, split)
         size = "" if is_stem else f", {problem.digits} digit{'s' * (problem.digits > 1)}"
         yield Example(
             prompt=pack.prompt(context, problem, wording),

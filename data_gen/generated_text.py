@@ -4,6 +4,7 @@ import random
 from collections.abc import Iterator, Sequence
 
 from data_gen.base.errors import InputError
+from data_gen.drawing import Drawer
 from data_gen.examples import draw_training_problems
 from data_gen.languages import EXAMPLE_END, SLOT, LanguagePack, load_pack, load_packs
 from data_gen.problems import TASKS, ProblemSettings
@@ -49,11 +50,12 @@ def worked_problems(
     packs: Sequence[LanguagePack], settings: ProblemSettings, rng: random.Random
 ) -> Iterator[list[tuple[str, str]]]:
     """Training-split problems in the probe's wordings: a model this small reads no others."""
+    drawer = Drawer(settings)
     while True:
         pack = rng.choice(packs)
         # In proportion to how long each task takes to learn.
         (task,) = rng.choices(TASKS, weights=(4, 4, 1, 1))
         yield [
             (pack.question(one, pack.probe[task]), pack.completion(one.answer) + EXAMPLE_END)
-            for one in draw_training_problems(task, settings, rng.randint(3, 7), rng)
+            for one in draw_training_problems(task, drawer, rng.randint(3, 7), rng)
         ]

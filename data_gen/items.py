@@ -5,7 +5,6 @@ import random
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import partial
 from pathlib import Path
 
 from pydantic import Field
@@ -14,6 +13,7 @@ from data_gen.base.errors import InputError
 from data_gen.base.files import write_lines
 from data_gen.base.settings import Count, Settings
 from data_gen.distractors import draw_distractors
+from data_gen.drawing import Drawer
 from data_gen.languages import LanguagePack, Turns, load_packs
 from data_gen.own.problem_file import ProblemFile, prompt_text, prompt_turns
 from data_gen.problems import (
@@ -22,8 +22,6 @@ from data_gen.problems import (
     ProblemSettings,
     Split,
     decimal_text,
-    draw_arithmetic,
-    draw_from_split,
     solve,
 )
 
@@ -112,25 +110,24 @@ def _own_prompts(
 def _generated_prompts(
     problems: ProblemSettings, probe: ProbeSettings, split: Split
 ) -> Iterator[Prompt]:
-    packs = load_packs(problems.formats)
-    for index, problem in enumerate(_item_problems(problems, probe.items, split)):
+    packs, drawer = load_packs(problems.formats), Drawer(problems)
+    for index, problem in enumerate(_item_problems(drawer, probe.items, split)):
         item = _item_name(split, index)
         distractors = draw_distractors(problem, random.Random(f"distractors/{problem.identity}"))
         for pack in packs:
             context = "fixed" if probe.fixed_shots else item
             rng = random.Random(f"shots/{context}/{problem.task}/{pack.name}")
-            shots = _draw_shots(problem.task, problems, probe.shots, rng)
+            shots = _draw_shots(problem.task, drawer, probe.shots, rng)
             yield _prompt(item, pack, problem, shots, distractors, problems.chat)
 
 
-def _item_problems(settings: ProblemSettings, items: int, split: Split) -> Iterator[Problem]:
+def _item_problems(drawer: Drawer, items: int, split: Split) -> Iterator[Problem]:
     rngs = {task: random.Random(f"{split}/{task}") for task in TASKS}
     taken: dict[str, set[str]] = {task: set() for task in TASKS}
     for index in range(items):
         turn, position = divmod(index, len(TASKS))
         task = TASKS[position]
-        attempt = partial(draw_arithmetic, task, settings, rngs[task])
-        problem = draw_from_split(attempt, split, task, taken[task])
+        problem = drawer.draw(task, rngs[task], split, taken[task])
         taken[task].add(problem.identity)
         if task == "comparison":
             # The larger number stands first in every second item.
@@ -138,12 +135,10 @@ def _item_problems(settings: ProblemSettings, items: int, split: Split) -> Itera
         yield problem
 
 
-def _draw_shots(
-    task: str, settings: ProblemSettings, count: int, rng: random.Random
-) -> tuple[Problem, ...]:
+def _draw_shots(task: str, drawer: Drawer, count: int, rng: random.Random) -> tuple[Problem, ...]:
     shots: dict[str, Problem] = {}
     for _ in range(count):
-        shot = draw_from_split(partial(draw_arithmetic, task, settings, rng), "shots", task, shots)
+        shot = drawer.draw(task, rng, "shots", shots)
         shots[shot.identity] = shot
     return tuple(shots.values())
 

@@ -15,7 +15,7 @@ from data_gen.base.settings import Settings
 from data_gen.base.validation import validate
 from data_gen.base.yaml_files import read_yaml
 from data_gen.packs import PACKS
-from data_gen.problems import TASKS, Problem, decimal_text
+from data_gen.problems import COLUMN_TASKS, TASKS, Problem, decimal_text
 from data_gen.stem import STEM_KINDS, STEM_OPERANDS
 
 SLOT = re.compile(r"\{(\w+)\}")
@@ -72,14 +72,15 @@ class LanguagePack(Settings):
         return probe + (() if which == "probe" else self.training[task])
 
     def write(self, numbers: Sequence[Decimal]) -> str:
-        return "; ".join(decimal_text(n).replace(".", self.decimal_mark) for n in numbers)
+        return "; ".join(map(decimal_text, numbers)).replace(".", self.decimal_mark)
 
     def question(self, problem: Problem, wording: str) -> str:
-        slots = {key: self.write([n]) for key, n in zip("ab", problem.operands, strict=False)}
-        if problem.task in ("addition", "subtraction") and problem.operands[1] < 0:
-            slots["b"] = f"({slots['b']})"
-        slots["list"] = self.write(problem.operands)
-        return SLOT.sub(lambda slot: slots[slot[1]], wording)
+        if problem.task == "sorting":
+            return wording.replace("{list}", self.write(problem.operands))
+        first, *rest = self.write(problem.operands).split("; ")
+        if problem.task in COLUMN_TASKS and problem.operands[1] < 0:
+            rest = [f"({rest[0]})"]
+        return wording.replace("{a}", first).replace("{b}", "".join(rest))
 
     def completion(self, answer: Sequence[Decimal]) -> str:
         """The space belongs to the answer: at a prompt's end it would merge with a sign."""

@@ -1,9 +1,8 @@
-"""Arithmetic problems: their identity, their split, and how they are drawn."""
+"""Arithmetic problems, their identity and their split."""
 
 import hashlib
-import random
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Annotated, Any, Literal, Self
 
@@ -20,6 +19,7 @@ TASKS = (*COLUMN_TASKS, "comparison", "sorting")
 Split = Literal["probe", "shots", "validation", "training"]
 # No seed enters the split, so a model trained in one study can be probed in any other.
 SPLIT_PERCENT: dict[Split, int] = {"probe": 25, "shots": 10, "validation": 10, "training": 55}
+_SPLITS = [split for split, percent in SPLIT_PERCENT.items() for _ in range(percent)]
 DRAWS_BEFORE_GIVING_UP = 20_000
 
 
@@ -74,12 +74,7 @@ def identity_of(task: str, operands: Iterable[Decimal]) -> str:
 
 
 def split_of(identity: str) -> Split:
-    percentile = int.from_bytes(hashlib.sha256(identity.encode()).digest()[:8]) % 100
-    for split, percent in SPLIT_PERCENT.items():
-        percentile -= percent
-        if percentile < 0:
-            return split
-    raise AssertionError("the splits cover less than 100%")
+    return _SPLITS[int.from_bytes(hashlib.sha256(identity.encode()).digest()[:8]) % 100]
 
 
 @dataclass(frozen=True)
@@ -87,10 +82,12 @@ class Problem:
     task: str
     operands: tuple[Decimal, ...]
     answer: tuple[Decimal, ...]
+    # For one who has worked it out already.
+    known_identity: str = field(default="", compare=False, repr=False)
 
     @property
     def identity(self) -> str:
-        return identity_of(self.task, self.operands)
+        return self.known_identity or identity_of(self.task, self.operands)
 
     @property
     def split(self) -> Split:
@@ -124,47 +121,16 @@ class Problem:
         return count
 
 
-def solve(task: str, operands: tuple[Decimal, ...]) -> Problem:
-    answers: dict[str, Callable[[], list[Decimal]]] = {
-        "addition": lambda: [operands[0] + operands[1]],
-        "subtraction": lambda: [operands[0] - operands[1]],
-        "comparison": lambda: [max(operands)],
-        "sorting": lambda: sorted(operands),
-    }
-    return Problem(task, operands, tuple(answers[task]()))
+def solve(task: str, operands: tuple[Decimal, ...], identity: str = "") -> Problem:
+    return Problem(task, operands, _ANSWERS[task](operands), identity)
 
 
-def draw_arithmetic(task: str, settings: ProblemSettings, rng: random.Random) -> Problem | None:
-    """One attempt; None when the operands make no fair problem."""
-    digits, places = rng.choice(settings.digits), rng.choice(settings.decimals)
-    if task in COLUMN_TASKS:
-        lengths = [digits, rng.choice([other for other in settings.digits if other <= digits])]
-    else:
-        # Equal lengths, or counting the digits would answer the question.
-        lengths = [digits] * (settings.list_length if task == "sorting" else 2)
-    operands = [_draw_operand(length, places, settings, rng) for length in lengths]
-    rng.shuffle(operands)
-    if task == "subtraction" and not settings.negative_share:
-        operands.sort(reverse=True)
-    if task in ("comparison", "sorting") and len(set(operands)) < len(operands):
-        return None
-    # A trailing zero would leave the smaller number unfit as a distractor of the answer's length.
-    if task == "comparison" and len(set(map(decimal_places, operands))) > 1:
-        return None
-    if task == "sorting" and operands == sorted(operands):
-        return None
-    return solve(task, tuple(operands))
-
-
-def _draw_operand(
-    digits: int, places: int, settings: ProblemSettings, rng: random.Random
-) -> Decimal:
-    scale = 10**places
-    low, high = 10 ** (digits - 1) * scale if digits > 1 else 0, 10**digits * scale - 1
-    if settings.largest is not None:
-        high = min(high, settings.largest * scale)
-    sign = -1 if rng.random() < settings.negative_share else 1
-    return Decimal(sign * rng.randint(low, high)).scaleb(-places)
+_ANSWERS: dict[str, Callable[[tuple[Decimal, ...]], tuple[Decimal, ...]]] = {
+    "addition": lambda operands: (operands[0] + operands[1],),
+    "subtraction": lambda operands: (operands[0] - operands[1],),
+    "comparison": lambda operands: (max(operands),),
+    "sorting": lambda operands: tuple(sorted(operands)),
+}
 
 
 def draw_from_split(
@@ -180,8 +146,12 @@ def draw_from_split(
             and not problem.ambiguous
         ):
             return problem
-    raise InputError(
+    raise ran_out(split, task, len(taken))
+
+
+def ran_out(split: Split, task: str, taken: int) -> InputError:
+    return InputError(
         f"problems: the operand range is too small. Its {split} split "
-        f"({SPLIT_PERCENT[split]}% of all problems) ran out after {len(taken)} {task} problems. "
+        f"({SPLIT_PERCENT[split]}% of all problems) ran out after {taken} {task} problems. "
         "Raise problems.digits or problems.largest, or ask for fewer items or shots."
     )

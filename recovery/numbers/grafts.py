@@ -27,9 +27,9 @@ class EncodedMeter(Meter):
         super().__init__(vocabulary)
         self.encoding = ENCODINGS[name](ArmTokens(vocabulary, vocabulary.size), settings, 1, 1.0)
 
-    def lengths(self, example: Example) -> tuple[int, int]:
-        row = self.encoding.row(example.prompt, example.completion)
-        return row.context, len(row.tokens) - row.context
+    def lengths(self, examples: Sequence[Example]) -> list[tuple[int, int]]:
+        rows = (self.encoding.row(one.prompt, one.completion) for one in examples)
+        return [(row.context, len(row.tokens) - row.context) for row in rows]
 
 
 def fit_graft(training: Training, name: Name, settings: EncodingSettings) -> dict[str, Any]:

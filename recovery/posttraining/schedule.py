@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -11,7 +11,7 @@ from data_gen.base.errors import InputError
 from data_gen.examples import Example
 from data_gen.languages import EXAMPLE_END
 from data_gen.passages import Passage
-from recovery.tokens.answers import encode_together
+from recovery.tokens.answers import Asked, encode_all
 from recovery.tokens.conversations import render_messages, reply_form
 from recovery.tokens.vocabulary import Vocabulary
 
@@ -41,9 +41,9 @@ class Meter:
     # From the tokens of a step's examples, all that the step can cost.
     step: Callable[[int], int] = int
 
-    def lengths(self, example: Example) -> tuple[int, int]:
-        prompt, answer = encode_example(example, self.vocabulary)
-        return len(prompt), len(answer)
+    def lengths(self, examples: Sequence[Example]) -> list[tuple[int, int]]:
+        """Of each one's prompt and answer."""
+        return [(len(a), len(b)) for a, b in encode_examples(examples, self.vocabulary)]
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Cost:
         """With one more step."""
         if not examples:
             return self
-        prompts, answers = zip(*map(meter.lengths, examples), strict=True)
+        prompts, answers = zip(*meter.lengths(examples), strict=True)
         tokens = sum(prompts) + sum(answers)
         if not (most := meter.step(tokens)) > 0:
             raise InputError(f"a method's `cost` gave {most!r}, and must count some tokens")
@@ -116,10 +116,20 @@ class Cost:
 
 
 def encode_example(example: Example, vocabulary: Vocabulary) -> tuple[list[int], list[int]]:
-    turns = example.turns
-    completion = example.completion + ("" if turns else EXAMPLE_END)
-    prompt_ids, (answer_ids,) = encode_together(vocabulary, example.prompt, [completion], turns)
-    return prompt_ids, answer_ids + ([reply_form(vocabulary).end] if turns else [])
+    return encode_examples([example], vocabulary)[0]
+
+
+def encode_examples(
+    examples: Sequence[Example], vocabulary: Vocabulary
+) -> list[tuple[list[int], list[int]]]:
+    asked = [
+        Asked(one.prompt, [one.completion + ("" if one.turns else EXAMPLE_END)], one.turns)
+        for one in examples
+    ]
+    return [
+        (prompt, [*answer, reply_form(vocabulary).end] if one.turns else answer)
+        for one, (prompt, (answer,)) in zip(examples, encode_all(vocabulary, asked), strict=True)
+    ]
 
 
 def encode_passage(passage: Passage, vocabulary: Vocabulary) -> list[int]:
@@ -160,11 +170,11 @@ class Schedule:
         return cost
 
     def save(self, folder: Path) -> None:
-        saved = {key: one for key, one in asdict(self).items() if one or key == "rollouts"}
-        for example in (example for step in saved["steps"] for example in step):
-            del example["stratum"]
-            if not example["turns"]:
-                del example["turns"]
+        # Without `asdict`, whose deep copy takes seconds.
+        saved = {key: one for key, one in vars(self).items() if one or key == "rollouts"}
+        saved["steps"] = [list(map(_saved, step)) for step in self.steps]
+        if self.passages:
+            saved["passages"] = [list(map(vars, step)) for step in self.passages]
         saved["rollouts"] = self.rollouts and self.rollouts.saved()
         (folder / "schedule.json").write_text(json.dumps(saved), encoding="utf-8")
 
@@ -178,6 +188,10 @@ class Schedule:
             [[Passage(**passage) for passage in step] for step in saved.get("passages", ())],
             saved.get("notes", {}),
         )
+
+
+def _saved(example: Example) -> dict[str, Any]:
+    return {k: v for k, v in vars(example).items() if k != "stratum" and (v or k != "turns")}
 
 
 def make_schedule(

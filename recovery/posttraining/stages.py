@@ -145,7 +145,7 @@ class Scheduling(OnExamples):
             longest = max(longest, example, key=lambda one: len(one.prompt + one.completion))
             room -= len(example.prompt)
         tokens = max(
-            sum(Meter(one).lengths(longest)) for one in context.arm_vocabularies().values()
+            sum(Meter(one).lengths([longest])[0]) for one in context.arm_vocabularies().values()
         )
         context.check_context(tokens, "the longest training example")
 

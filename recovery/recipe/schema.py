@@ -230,7 +230,7 @@ class Recipe(Settings):
                 raise ValueError(f"LoRA cannot be merged into an untied head; unset {name}.untie")
             if (lora := self.posttraining.lora) and not lora.train_embeddings:
                 parts: list[Any] = [one for one in trials if isinstance(one, Parts)]
-                if any(one.table_learning_rate or one.trained_layers == 0 for one in parts):
+                if any(one.table_options or one.trained_layers == 0 for one in parts):
                     raise ValueError(f"{name} trains the tables; set lora.train_embeddings too")
             if self.repair and (method.shortlist or not method.is_plain):
                 raise ValueError(f"{name}: a repair takes no shortlist, and only plain models")

@@ -1,6 +1,8 @@
 """Prompts and answers in an arm's tokens: one rule for training and for the probe."""
 
 from collections.abc import Sequence
+from itertools import islice
+from typing import NamedTuple
 
 from data_gen.base.errors import InputError
 from data_gen.languages import Turns
@@ -8,33 +10,51 @@ from recovery.tokens.conversations import render, reply_form
 from recovery.tokens.vocabulary import Vocabulary
 
 
+class Asked(NamedTuple):
+    prompt: str
+    completions: Sequence[str]
+    # If there are any, they are asked in the place of the prompt.
+    turns: Turns = None
+
+
 def encode_together(
     vocabulary: Vocabulary, prompt: str, completions: Sequence[str], turns: Turns = None
 ) -> tuple[list[int], list[list[int]]]:
-    """The prompt's ids, and each completion's ids as they come when it follows the prompt.
+    """The prompt's ids, and each completion's ids as they come when it follows the prompt."""
+    return encode_all(vocabulary, [Asked(prompt, completions, turns)])[0]
 
-    With `turns`, those are asked in its place.
-    """
-    encode = vocabulary.encode
-    if turns:
-        encode, prompt = vocabulary.encode_rendered, render(vocabulary, turns)
-        completions = [reply_form(vocabulary).lead + one.lstrip() for one in completions]
-    prompt_ids = encode(prompt)
-    completion_ids = []
-    for completion in completions:
-        ids = encode(prompt + completion)
-        if ids[: len(prompt_ids)] != prompt_ids or len(ids) == len(prompt_ids):
-            remedy = (
-                "Unset problems.chat"
-                if turns
-                else "End that wording differently in its language pack"
-            )
-            raise InputError(
-                f"the tokenizer joins the end of the prompt {prompt[-30:]!r} with the answer "
-                f"{completion!r}. {remedy}."
-            )
-        completion_ids.append(ids[len(prompt_ids) :])
-    return prompt_ids, completion_ids
+
+def encode_all(
+    vocabulary: Vocabulary, asked: Sequence[Asked]
+) -> list[tuple[list[int], list[list[int]]]]:
+    """`encode_together` for each, on all cores."""
+    written = [_as_written(vocabulary, one) for one in asked]
+    texts = [[one.prompt + end for end in ("", *one.completions)] for one in written]
+    plain = (text for one, own in zip(asked, texts, strict=True) if not one.turns for text in own)
+    encoded, found = iter(vocabulary.encode_batch(plain)), []
+    for one, own in zip(written, texts, strict=True):
+        rows = map(vocabulary.encode_rendered, own) if one.turns else islice(encoded, len(own))
+        prompt_ids, *wholes = rows
+        for completion, ids in zip(one.completions, wholes, strict=True):
+            if ids[: len(prompt_ids)] != prompt_ids or len(ids) == len(prompt_ids):
+                raise _joined(one, completion)
+        found.append((prompt_ids, [ids[len(prompt_ids) :] for ids in wholes]))
+    return found
+
+
+def _as_written(vocabulary: Vocabulary, asked: Asked) -> Asked:
+    if not asked.turns:
+        return asked
+    completions = [reply_form(vocabulary).lead + one.lstrip() for one in asked.completions]
+    return Asked(render(vocabulary, asked.turns), completions, asked.turns)
+
+
+def _joined(asked: Asked, completion: str) -> InputError:
+    remedy = "End that wording differently in its language pack"
+    return InputError(
+        f"the tokenizer joins the end of the prompt {asked.prompt[-30:]!r} with the answer "
+        f"{completion!r}. {'Unset problems.chat' if asked.turns else remedy}."
+    )
 
 
 def line_end_ids(vocabulary: Vocabulary) -> list[int]:

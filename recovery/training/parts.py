@@ -1,4 +1,4 @@
-"""A model's tables and layers: freezing some, untying the head, and the tables' own rate."""
+"""A model's tables and layers: freezing some, untying the head, and optimising the tables apart."""
 
 from typing import Any
 
@@ -44,10 +44,12 @@ def freeze_middle(model: Any, trained_layers: int) -> None:
             weight.requires_grad_(False)
 
 
-def give_tables_a_rate(optimiser: torch.optim.Optimizer, model: Any, rate: float) -> None:
+def set_tables_apart(
+    optimiser: torch.optim.Optimizer, model: Any, options: dict[str, float]
+) -> None:
     own = set(tables(model))
     for group in list(optimiser.param_groups):
         if found := [weight for weight in group["params"] if weight in own]:
             group["params"] = [weight for weight in group["params"] if weight not in own]
-            optimiser.add_param_group(group | {"params": found, "lr": rate})
+            optimiser.add_param_group(group | options | {"params": found})
     optimiser.param_groups[:] = [group for group in optimiser.param_groups if group["params"]]

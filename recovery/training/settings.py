@@ -53,7 +53,16 @@ class Parts(Settings):
     # So many of the lowest layers and of the highest. None is all, and 0 leaves only the tables.
     trained_layers: int | None = later_key(None, ge=0)
     table_learning_rate: LearningRate | None = later_key(None)
+    # Adam scales a tiny, steady gradient up to a full step, which drives down every token that the
+    # text lacks. Gradients well below this are left small.
+    table_epsilon: float | None = later_key(None, gt=0, lt=1)
     untie: bool = later_key(False)
+
+    @property
+    def table_options(self) -> dict[str, float]:
+        """Where the optimiser treats the tables otherwise, in its own words."""
+        options = {"lr": self.table_learning_rate, "eps": self.table_epsilon}
+        return {name: value for name, value in options.items() if value}
 
 
 class Lora(Settings):

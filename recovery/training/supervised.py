@@ -21,7 +21,7 @@ from recovery.tokens.vocabulary import Vocabulary
 from recovery.training.cpu_loss import summed_loss
 from recovery.training.loop import Offline, Row, train, trainer_arguments
 from recovery.training.models import apply_liger, compile_layers, load_trainable, unwrapped
-from recovery.training.parts import give_tables_a_rate
+from recovery.training.parts import set_tables_apart
 from recovery.training.rows import ExampleSteps, Steps, TokenRow, packed, padded
 from recovery.training.run import TrainingRun
 
@@ -40,7 +40,7 @@ class RowLoss(Protocol):
 
 
 class _Trainer(Offline, SFTTrainer):
-    table_rate: float | None = None
+    table_options: dict[str, float]
     # TRL's own loss gathers figures from every rank, so all must take it or none.
     weighs: bool = False
     row_loss: RowLoss | None = None
@@ -48,8 +48,8 @@ class _Trainer(Offline, SFTTrainer):
     def create_optimizer(self, *arguments: Any) -> Any:
         is_new = self.optimizer is None
         optimiser = super().create_optimizer(*arguments)
-        if is_new and self.table_rate:
-            give_tables_a_rate(optimiser, unwrapped(self.model), self.table_rate)
+        if is_new and self.table_options:
+            set_tables_apart(optimiser, unwrapped(self.model), self.table_options)
         return optimiser
 
     def compute_loss(self, model: Any, inputs: Any, num_items_in_batch: Any) -> torch.Tensor:
@@ -123,7 +123,7 @@ def train_supervised(
         ),
         processing_class=vocabulary.for_transformers(),
     )
-    trainer.table_rate, trainer.row_loss = run.parts.table_learning_rate, loss
+    trainer.table_options, trainer.row_loss = run.parts.table_options, loss
     trainer.weighs = isinstance(steps, ExampleSteps) and any(
         row.weight != 1 for step in steps.steps for row in step
     )

@@ -86,6 +86,22 @@ def test_only_the_chosen_parts_move_and_the_tables_at_their_own_rate(
     assert torch.equal(loaded.lm_head.weight, loaded.model.embed_tokens.weight) != method.untie
 
 
+def test_an_epsilon_for_the_tables_spares_the_tokens_that_the_text_lacks(pair, tmp_path):
+    _, swapped, text = pair
+    moved = []
+    for epsilon in (None, 0.01):
+        method = TextTraining(table_epsilon=epsilon, untie=True, warmup_share=0)
+        (out := tmp_path / str(epsilon)).mkdir()
+        fit(method, swapped, schedule_of(method, text, 200), out)
+        moved.append(moves(swapped, out / "model"))
+    plain, spared = (one[HEAD].mean(1) for one in moved)
+    assert spared.median() < plain.median() / 10
+    assert spared.max() > 10 * spared.median()
+    assert all(
+        torch.equal(one, moved[1][name]) for name, one in moved[0].items() if ".layers." in name
+    )
+
+
 @pytest.mark.parametrize(
     "compute", [{}, {"micro_batch_tokens": 1}, {"plain_paths": ["supervised"]}]
 )
