@@ -21,7 +21,7 @@ def load_language_model(
         return VllmModel(folder, precision, compute.vllm_memory_share, packs=packs)
     from recovery.inference.transformers_model import TransformersModel
 
-    return TransformersModel(folder, precision, packs=packs)
+    return TransformersModel(folder, precision, packs=packs, gpu_paths=compute.gpu_paths)
 
 
 def available_engine() -> Engine:

@@ -1,7 +1,7 @@
 """The probe's model on transformers."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -16,22 +16,30 @@ from recovery.inference.plain_prompts import Encoded, Rules, answer_each
 from recovery.inference.shared_prompts import answer_together
 from recovery.models.context import check_context
 from recovery.packing.attention import takes_packing
-from recovery.tokens.answers import encode_together, line_end_ids
+from recovery.tokens.answers import Asked, encode_all, line_end_ids
 from recovery.tokens.vocabulary import Vocabulary
 from recovery.tokens.windows import windows
 from recovery.training.models import DTYPES, load_model
-from recovery.training.settings import Precision
+from recovery.training.settings import GpuPath, Precision
 
 _BATCH_TOKENS = 8192
 _MOST_LOGITS = 2**27
 
 
 class TransformersModel:
-    def __init__(self, folder: Path, precision: Precision, *, packs: bool = True) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        precision: Precision,
+        *,
+        packs: bool = True,
+        gpu_paths: Collection[GpuPath] | None = None,
+    ) -> None:
         self.folder = folder
         self.device = torch.device(device())
         self.vocabulary = Vocabulary.load(folder)
-        self.model = load_model(folder, DTYPES[precision], packs=packs).to(self.device).eval()
+        self.model = load_model(folder, DTYPES[precision], packs=packs, gpu_paths=gpu_paths)
+        self.model.to(self.device).eval()
         self.line_ends = line_end_ids(self.vocabulary)
 
     def count_tokens(self, text: str) -> int:
@@ -41,10 +49,8 @@ class TransformersModel:
     def respond(
         self, requests: Sequence[Request], completion_bytes: int, on_done: Callable[[Request], None]
     ) -> list[Response]:
-        encoded = [
-            Encoded(*encode_together(self.vocabulary, one.prompt, one.candidates, one.turns))
-            for one in requests
-        ]
+        asked = [Asked(one.prompt, one.candidates, one.turns) for one in requests]
+        encoded = [Encoded(*ids) for ids in encode_all(self.vocabulary, asked)]
         longest = max(len(one.prompt) for one in encoded) + completion_bytes
         check_context(self.folder, longest, "the longest probe prompt with its completion")
         end_of = partial(ending, self.vocabulary, limit=completion_bytes)

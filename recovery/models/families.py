@@ -8,6 +8,8 @@ class Family:
     # Attention alone mixes its tokens, and `packing.head` knows its head, so the fast paths hold. A
     # recurrent layer would go wrong without a sign.
     packs: bool = False
+    # Its layers are Llama's, which `packing.decoder` repeats.
+    decodes: bool = False
     # Whether AutoTokenizer respects tokenizer_class beside its config.
     keeps_tokenizer: bool = False
     # Otherwise an export is written as the Llama that computes the same function, if there is one.
@@ -18,10 +20,12 @@ class Family:
 
 # The tests try every row: its transplant and export, and its fast paths against the plain ones.
 FAMILIES = {
-    "qwen2": Family(packs=True, exports_as_llama=True, tokenizer_class="Qwen2Tokenizer"),
-    "qwen3": Family(packs=True, tokenizer_class="Qwen2Tokenizer"),
-    "llama": Family(packs=True, keeps_tokenizer=True),
-    "mistral": Family(packs=True, keeps_tokenizer=True),
+    "qwen2": Family(
+        packs=True, decodes=True, exports_as_llama=True, tokenizer_class="Qwen2Tokenizer"
+    ),
+    "qwen3": Family(packs=True, decodes=True, tokenizer_class="Qwen2Tokenizer"),
+    "llama": Family(packs=True, decodes=True, keeps_tokenizer=True),
+    "mistral": Family(packs=True, decodes=True, keeps_tokenizer=True),
     "gpt2": Family(packs=True, keeps_tokenizer=True, tokenizer_class="GPT2Tokenizer"),
     "gemma2": Family(packs=True, keeps_tokenizer=True),
     "gemma3_text": Family(packs=True, keeps_tokenizer=True),

@@ -1,5 +1,6 @@
 """Attention over a `Packing`, plugged into transformers. Other inputs get plain SDPA."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -17,17 +18,24 @@ from recovery.packing.layout import Packing, Stack, as_tensor
 _NAME = "recovery_packed"
 
 
-def allow_packing(model: Any) -> None:
+def allow_packing(model: Any, gpu_paths: Collection[str] = ()) -> None:
     """Let the model take `Packing.inputs`, if it is of a family that can."""
     if family_of(model.config.model_type).packs:
         AttentionInterface.register(_NAME, _attend)
         AttentionMaskInterface.register(_NAME, sdpa_mask)
         model.set_attn_implementation(_NAME)
+        model.base_model.gpu_paths = gpu_paths
+        model.base_model.register_forward_pre_hook(_hand_on_paths, with_kwargs=True)
         model.base_model.register_forward_hook(_keep_scored, with_kwargs=True)
 
 
 def takes_packing(model: Any) -> bool:
     return model.config._attn_implementation == _NAME
+
+
+def _hand_on_paths(backbone: Any, arguments: Any, named: dict[str, Any]) -> None:
+    if packing := named.get("packing"):
+        packing.gpu_paths = backbone.gpu_paths
 
 
 def _keep_scored(backbone: Any, arguments: Any, named: dict[str, Any], output: Any) -> Any:
@@ -111,6 +119,8 @@ def _attend_packed(
         value = packing.memory.write((layer, "values"), packing.first, value)
     heads, width = query.shape[1:]
     groups, window = heads // key.shape[1], options.get("sliding_window")
+    if _suits_varlen(packing, options) and has_varlen_kernel(value):
+        return _attend_varlen(packing, options.get("scaling"), query, key, value)
     if window not in packing.prepared:
         stacks, places = packing.stacks()
         plans = [_plan(stack, packing, groups, window, query) for stack in stacks]
@@ -131,6 +141,41 @@ def _attend_packed(
             mixed = mixed.reshape(plan.rows, heads, -1, width)
         outputs.append(mixed.transpose(1, 2).flatten(0, 1))
     return (outputs[0] if len(outputs) == 1 else torch.cat(outputs)).index_select(0, places)[None]
+
+
+def has_varlen_kernel(like: torch.Tensor) -> bool:
+    return like.dtype == torch.bfloat16 and not like.is_cpu
+
+
+def _suits_varlen(packing: Packing, options: dict[str, Any]) -> bool:
+    """Rows that share nothing, under plain causal attention."""
+    if "varlen_attention" not in packing.gpu_paths or packing.blocks[0].visible is not None:
+        return False
+    window = options.get("sliding_window")
+    is_windowed = window is not None and max(packing.positions) >= window
+    return not (is_windowed or options.get("softcap") or options.get("dropout"))
+
+
+def _attend_varlen(
+    packing: Packing,
+    scale: float | None,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+) -> torch.Tensor:
+    from torch.nn.attention.varlen import varlen_attn
+
+    if "bounds" not in packing.prepared:
+        spans = [block.queries for block in packing.blocks]
+        bounds = as_tensor([0, *(span.stop for span in spans)], query.device).int()
+        packing.prepared["bounds"] = bounds, max(map(len, spans))
+    bounds, longest = packing.prepared["bounds"]
+    # Older versions of this kernel cannot share keys between heads.
+    key, value = (t.repeat_interleave(query.shape[1] // t.shape[1], 1) for t in (key, value))
+    mixed: Any = varlen_attn(
+        query, key, value, bounds, bounds, longest, longest, scale=scale, window_size=(-1, 0)
+    )
+    return mixed[None]
 
 
 def _plan(

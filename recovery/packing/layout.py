@@ -1,6 +1,6 @@
 """The tokens of one forward pass, and what each of them may attend to."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, chain, groupby
 from typing import Any
@@ -26,16 +26,17 @@ class Block:
 class Stack:
     """Blocks of about one size, padded into a batch. Only attention ever sees that padding."""
 
-    def __init__(self, blocks: Sequence[Block], first: int) -> None:
-        self.queries = _padded([block.queries for block in blocks], first) - first
-        self.keys = _padded([block.keys for block in blocks], 0)
-        self.key_positions = _padded([block.key_positions for block in blocks], 0)
+    def __init__(self, blocks: Sequence[Block], first: int, size: Callable[[int], int]) -> None:
+        """`size` gives the length of an axis from the least that would do."""
+        self.queries = _padded([block.queries for block in blocks], first, size) - first
+        self.keys = _padded([block.keys for block in blocks], 0, size)
+        self.key_positions = _padded([block.key_positions for block in blocks], 0, size)
         self.visible = None
         if blocks[0].visible is not None:
             visible = np.zeros((*self.queries.shape, self.keys.shape[1]), dtype=bool)
             # A padded query that saw nothing would give some kernels NaN gradients.
             visible[:, :, 0] = True
-            for sees, block in zip(visible, blocks, strict=True):
+            for sees, block in zip(visible, blocks, strict=False):
                 sees[: len(block.queries), : len(block.keys)] = block.visible
             self.visible = torch.from_numpy(visible)
 
@@ -45,18 +46,24 @@ class Memory:
 
     def __init__(self, room: int) -> None:
         self.room = room
-        self._tables: dict[object, torch.Tensor] = {}
+        self.tables: dict[object, torch.Tensor] = {}
 
     def write(self, name: object, first: int, rows: torch.Tensor) -> torch.Tensor:
         """Keep the rows from `first` on, and return the whole table."""
-        end, table = first + len(rows), self._tables.get(name)
+        end, table = first + len(rows), self.tables.get(name)
         if table is None or len(table) < end:
             larger = rows.new_empty(max(self.room, end + end // 4), *rows.shape[1:])
             if table is not None:
                 larger[:first] = table[:first]
-            table = self._tables[name] = larger
+            table = self.tables[name] = larger
         table[first:end] = rows
         return table
+
+    def reserve(self, first: int, count: int) -> None:
+        """Make room in every table for so many rows from `first` on."""
+        for name, table in self.tables.items():
+            if len(table) < first + count:
+                self.write(name, first, table.new_zeros(count, *table.shape[1:]))
 
 
 @dataclass
@@ -69,6 +76,8 @@ class Packing:
     memory: Memory | None = None
     # The tokens whose hidden states reach the head; None for all.
     scored: Indices | None = None
+    # The model's, which it puts here for its layers.
+    gpu_paths: Collection[str] = ()
     # Tensors that every layer needs, made by the first.
     prepared: dict[object, Any] = field(default_factory=dict)
 
@@ -89,16 +98,18 @@ class Packing:
         """With them, where each token stands among all their padded queries."""
 
         def size(block: Block) -> tuple[int, int]:
-            return (len(block.queries) - 1).bit_length(), (len(block.keys) - 1).bit_length()
+            return steady(len(block.queries)), steady(len(block.keys))
 
+        axis = steady if "steady_shapes" in self.gpu_paths else int
         stacks, places, offset = [], np.empty(len(self.ids), dtype=np.int64), 0
         for _, alike in groupby(sorted(self.blocks, key=size), size):
             blocks = list(alike)
-            stacks.append(Stack(blocks, self.first))
+            stacks.append(Stack(blocks, self.first, axis))
             for block in blocks:
                 start, count = block.queries.start - self.first, len(block.queries)
                 places[start : start + count] = range(offset, offset + count)
                 offset += stacks[-1].queries.shape[1]
+            offset += stacks[-1].queries[len(blocks) :].numel()
         return stacks, torch.from_numpy(places)
 
     def inputs(self, device: torch.device | str = "cpu") -> dict[str, Any]:
@@ -118,8 +129,13 @@ def as_tensor(values: Indices, device: torch.device | str = "cpu") -> torch.Tens
     return torch.from_numpy(np.array(values, dtype=np.int64)).to(device)
 
 
-def _padded(rows: Sequence[Indices], fill: int) -> torch.Tensor:
-    table = np.full((len(rows), max(map(len, rows))), fill, dtype=np.int64)
-    for line, row in zip(table, rows, strict=True):
+def steady(count: int) -> int:
+    """The next power of two. A GPU picks or builds a kernel for every new shape."""
+    return 1 << (count - 1).bit_length()
+
+
+def _padded(rows: Sequence[Indices], fill: int, size: Callable[[int], int]) -> torch.Tensor:
+    table = np.full((size(len(rows)), size(max(map(len, rows)))), fill, dtype=np.int64)
+    for line, row in zip(table, rows, strict=False):
         line[: len(row)] = row
     return torch.from_numpy(table)

@@ -59,6 +59,14 @@ class TokenTree:
         (packing,) = self.take_passes(len(self), None)
         return packing
 
+    def take_tips(self, most: int) -> list[Path]:
+        """The paths since the last pass, if they are few and each brought just its last node."""
+        paths = [path for draft in self._drafts for path in draft.paths]
+        if not 0 < len(paths) <= most or len(paths) < len(self) - self._drafts[0].first:
+            return []
+        self._drafts = []
+        return paths
+
     def take_passes(self, tokens: int, memory: Memory | None) -> Iterator[Packing]:
         """The nodes that no earlier pass had, in passes of about this many tokens."""
         drafts, self._drafts = self._drafts, []

@@ -8,10 +8,14 @@ from typing import Any, get_args
 import torch
 
 from evals.language_model import Response
+from recovery.compute.devices import device, on_gpu
 from recovery.models.families import family_of
+from recovery.packing import attention
+from recovery.packing.decoder import can_decode
 from recovery.selftest.checks import Failed, Finding, Skipped
 from recovery.selftest.small_runs import SmallRuns, first_gradient
-from recovery.training.settings import FastPath
+from recovery.training.models import DTYPES, load_model
+from recovery.training.settings import FastPath, GpuPath
 
 _ALL = get_args(FastPath)
 # What rounding can explain: nats in a candidate's score, and the share of a gradient's length.
@@ -86,18 +90,65 @@ def _sft_gradient(runs: SmallRuns, **changes: Any) -> torch.Tensor:
 
 def supervised(runs: SmallRuns) -> Finding:
     with _fast_path(runs, "supervised"):
-        return _compare_gradients(runs, _sft_gradient(runs), _sft_gradient(runs, plain_paths=_ALL))
+        return _compare_sft(runs)
+
+
+def _compare_grpo(runs: SmallRuns, **changes: Any) -> Finding:
+    computes = runs.compute(**changes), runs.compute(plain_paths=_ALL)
+    # Rollouts are decoded as the probe's completions are, and replaying them would hide that.
+    compare_responses(runs, *map(runs.probe, computes))
+    with first_gradient() as fast:
+        rollouts = runs.grpo(runs.run("grpo", computes[0]))
+    with first_gradient() as slow:
+        runs.grpo(runs.run("grpo", computes[1]), replayed=rollouts)
+    return _compare_gradients(runs, fast[0], slow[0])
 
 
 def grpo(runs: SmallRuns) -> Finding:
     with _fast_path(runs, "grpo"):
-        # Rollouts are decoded as the probe's completions are, and replaying them would hide that.
-        compare_responses(runs, *(runs.probe(runs.compute(plain_paths=off)) for off in ((), _ALL)))
-        with first_gradient() as fast:
-            rollouts = runs.grpo(runs.run("grpo", runs.compute()))
-        with first_gradient() as slow:
-            runs.grpo(runs.run("grpo", runs.compute(plain_paths=_ALL)), replayed=rollouts)
-        return _compare_gradients(runs, fast[0], slow[0])
+        return _compare_grpo(runs)
+
+
+def _gpu_path(runs: SmallRuns, path: GpuPath) -> Any:
+    wanted = runs.workload.compute.gpu_paths
+    if not family_of(family := runs.workload.config["model_type"]).packs:
+        raise Skipped(f"The family {family} takes the plain paths.")
+    if wanted is None and not on_gpu():
+        raise Skipped("It is for a GPU.")
+    if wanted is not None and path not in wanted:
+        raise Skipped("compute.gpu_paths leaves it out.")
+    remedy = f"Leave {path} out of compute.gpu_paths. On a GPU a study does so by itself."
+    return _blamed_on(path, remedy)
+
+
+def _compare_sft(runs: SmallRuns, **changes: Any) -> Finding:
+    fast, slow = _sft_gradient(runs, **changes), _sft_gradient(runs, plain_paths=_ALL)
+    return _compare_gradients(runs, fast, slow)
+
+
+def steady_shapes(runs: SmallRuns) -> Finding:
+    with _gpu_path(runs, "steady_shapes"):
+        _compare_sft(runs, gpu_paths=("steady_shapes",))
+        return _compare_grpo(runs, gpu_paths=("steady_shapes",))
+
+
+def varlen_attention(runs: SmallRuns) -> Finding:
+    blame, dtype = _gpu_path(runs, "varlen_attention"), DTYPES[runs.compute().precision]
+    if not attention.has_varlen_kernel(torch.empty(0, dtype=dtype, device=device())):
+        raise Skipped("It needs bf16 and a GPU.")
+    with blame:
+        return _compare_sft(runs, gpu_paths=("varlen_attention",))
+
+
+def static_decoding(runs: SmallRuns) -> Finding:
+    blame = _gpu_path(runs, "static_decoding")
+    if not can_decode(load_model(runs.model)):
+        raise Skipped("This model's layers or rotations are not Llama's.")
+    with blame:
+        _compare_grpo(runs, gpu_paths=("static_decoding",))
+        # Equal completions prove little in bf16, so the scores of given tokens are compared too.
+        compare_responses(runs, *runs.decoded(is_training=True))
+        return compare_responses(runs, *runs.decoded(is_training=False))
 
 
 def kernels(runs: SmallRuns) -> Finding:

@@ -13,14 +13,18 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from data_gen.examples import Example
 from evals.language_model import Request, Response
+from recovery.compute.devices import device
 from recovery.inference.engines import load_language_model
 from recovery.methods.grpo import Grpo
 from recovery.methods.grpo.trainer import make_trainer, train_grpo
 from recovery.methods.sft import Sft
+from recovery.packing.reader import Reader
+from recovery.packing.tree import TokenTree
 from recovery.posttraining.method import posttrain, prepared
 from recovery.posttraining.schedule import Rollouts, Schedule
 from recovery.selftest.checks import Workload
 from recovery.selftest.random_models import write_small_model
+from recovery.training.models import DTYPES, load_model
 from recovery.training.run import TrainingRun
 from recovery.training.settings import Compute, Engine, Optimiser
 
@@ -75,7 +79,9 @@ class SmallRuns:
     def compute(self, **changes: Any) -> Compute:
         """Passes are small, so that a step takes several."""
         small = {"micro_batch_tokens": 600, "trackers": (), "vllm_servers": (), "kernels": "eager"}
-        return self.workload.compute.model_copy(update=small | {"plain_paths": ()} | changes)
+        return self.workload.compute.model_copy(
+            update=small | {"plain_paths": (), "gpu_paths": ()} | changes
+        )
 
     def run(
         self, name: str, compute: Compute, model: Path | None = None, **changes: Any
@@ -104,6 +110,34 @@ class SmallRuns:
         model = load_language_model(self.model, precision, engine, compute)
         requests = [Request(one.prompt, [one.completion, " 12", " 13"]) for one in self.examples]
         return model.respond(requests, 6, lambda _: None)
+
+    @torch.no_grad()
+    def decoded(self, *, is_training: bool) -> tuple[list[Response], list[Response]]:
+        """The scores of given tokens, decoded on static buffers and in plain passes."""
+        dtype = DTYPES[self.compute().precision]
+        model = load_model(
+            self.model, torch.float32 if is_training else dtype, gpu_paths=["static_decoding"]
+        ).to(device())
+        prompts = [list(one.prompt.encode()) for one in self.examples]
+        given, tree = [7, 11, 13, 17, 19], TokenTree()
+        starts = [tree.extend([], ids) for ids in prompts]
+        reader, scores = Reader(model, tree), []
+
+        def choose(paths: dict[int, list[int]]) -> dict[int, int]:
+            token, tips = given[len(scores)], [path[-1] for path in paths.values()]
+            logits = torch.cat([some for _, some in reader.logits(tips)])
+            scores.append(logits.log_softmax(-1)[:, token])
+            return dict.fromkeys(paths, token)
+
+        def plain(ids: list[int]) -> torch.Tensor:
+            logits = model(input_ids=torch.tensor([ids + given[:-1]], device=device())).logits[0]
+            return logits[-len(given) :].float().log_softmax(-1)[range(len(given)), given]
+
+        with torch.autocast(device(), dtype, enabled=is_training and dtype != torch.float32):
+            reader.write_on(starts, choose, lambda _, ids: len(ids) == len(given))
+            sides = torch.stack(scores, 1), torch.stack(list(map(plain, prompts)))
+        fast, slow = ([Response("", False, tuple(row)) for row in one.tolist()] for one in sides)
+        return fast, slow
 
     def sft(self, run: TrainingRun, steps: int = 1) -> None:
         posttrain(run, Schedule(10**9, None, [self.examples] * steps), Sft())

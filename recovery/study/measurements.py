@@ -18,6 +18,7 @@ _SPEED_KEYS = {
     "kernels",
     "activation_checkpointing",
     "plain_paths",
+    "gpu_paths",
 }
 
 

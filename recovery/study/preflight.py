@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import get_args
 
 from data_gen.base.errors import StageFailed
 from data_gen.base.files import read_json, write_json
@@ -18,9 +19,17 @@ from recovery.stages.outputs import Outputs, package_versions
 from recovery.stages.stage import LOGS, Given
 from recovery.study.measurements import shaping_model, workload
 from recovery.study.study import Study
+from recovery.training.settings import Compute, GpuPath
 
 FAST_PATH_CHECKS = {"fast probe": "probe", "fast supervised": "supervised", "fast grpo": "grpo"}
-SHORT_CHECKS = ("gpu", "plain paths", *FAST_PATH_CHECKS, "kernels")
+GPU_PATH_CHECKS = {path.replace("_", " "): path for path in get_args(GpuPath)}
+SHORT_CHECKS = ("gpu", "plain paths", *FAST_PATH_CHECKS, *GPU_PATH_CHECKS, "kernels")
+
+
+def with_passed_gpu_paths(compute: Compute, checks: Sequence[Check]) -> Compute:
+    passed = {check.name for check in checks if check.status == "passed"}
+    paths = tuple(path for name, path in GPU_PATH_CHECKS.items() if name in passed)
+    return compute.model_copy(update={"gpu_paths": paths})
 
 
 def check_device(study: Study, outputs: Outputs, names: Sequence[str], display: Display) -> None:
@@ -28,14 +37,14 @@ def check_device(study: Study, outputs: Outputs, names: Sequence[str], display: 
     if not any(study.stages[name].runs_on_device for name in names) or not on_gpu():
         return
     checks = ranks.from_main(_checks(study, outputs, display) if ranks.is_main() else [])
-    compute = study.recipe.compute
+    compute = with_passed_gpu_paths(study.recipe.compute, checks)
     for check in (check for check in checks if check.status == "failed"):
         if check.name in FAST_PATH_CHECKS:
             off = (*compute.plain_paths, FAST_PATH_CHECKS[check.name])
             compute = compute.model_copy(update={"plain_paths": off})
         elif check.name == "kernels":
             compute = compute.model_copy(update={"kernels": "eager"})
-        else:
+        elif check.name not in GPU_PATH_CHECKS:
             raise StageFailed(f"the check `{check.name}` failed. {check.detail} {check.remedy}")
         display.say(
             f"`{check.name}` is not used on this GPU, and the plain path is. {check.detail}"
@@ -52,7 +61,11 @@ def _checks(study: Study, outputs: Outputs, display: Display) -> list[Check]:
     asked: Workload = workload(study, config)
     machine = [socket.gethostname(), driver_gpus(), package_versions()]
     key = hash_value(
-        [machine, asked.model_dump(mode="json", include={"config", "compute", "lora", "engine"})]
+        [
+            machine,
+            SHORT_CHECKS,
+            asked.model_dump(mode="json", include={"config", "compute", "lora", "engine"}),
+        ]
     )
     record = outputs.root / LOGS / f"preflight-{key[:12]}.json"
     if record.is_file():

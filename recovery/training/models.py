@@ -4,6 +4,7 @@ import copy
 import os
 import shutil
 import warnings
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -22,12 +23,18 @@ from recovery.packing.attention import allow_packing
 from recovery.tokens.vocabulary import Vocabulary
 from recovery.training import parts
 from recovery.training.run import WORK, TrainingRun
-from recovery.training.settings import FastPath, Lora, Precision
+from recovery.training.settings import FastPath, GpuPath, Lora, Precision
 
 DTYPES: dict[Precision, torch.dtype] = {"fp32": torch.float32, "bf16": torch.bfloat16}
 
 
-def load_model(folder: Path, dtype: torch.dtype = torch.float32, *, packs: bool = True) -> Any:
+def load_model(
+    folder: Path,
+    dtype: torch.dtype = torch.float32,
+    *,
+    packs: bool = True,
+    gpu_paths: Collection[GpuPath] | None = None,
+) -> Any:
     """With `packs`, a model of a family that has the fast paths takes them."""
     # On a GPU, transformers would fetch kernels from the hub and run them. Some families ask for
     # theirs while they are built or called, which only this variable stops.
@@ -55,13 +62,15 @@ def load_model(folder: Path, dtype: torch.dtype = torch.float32, *, packs: bool 
     # A pad id in the config would freeze that row, which is EOS's in many tokenizers.
     model.get_input_embeddings().padding_idx = None
     if packs:
-        allow_packing(model)
+        allow_packing(model, gpu_paths or ())
     return model
 
 
 def load_trainable(run: TrainingRun, path: FastPath) -> Any:
     """Always fp32: bf16 weights would swallow small updates."""
-    model = load_model(run.model, packs=path not in run.compute.plain_paths)
+    model = load_model(
+        run.model, packs=path not in run.compute.plain_paths, gpu_paths=run.compute.gpu_paths
+    )
     if model.config.model_type not in FAMILIES:
         _check_fused_head(model, run.model)
     if run.parts.untie:

@@ -9,6 +9,7 @@ from data_gen.base.settings import Count, LearningRate, Settings, later_key
 Precision = Literal["fp32", "bf16"]
 Rounding = Literal["nearest", "stochastic"]
 FastPath = Literal["probe", "supervised", "grpo"]
+GpuPath = Literal["steady_shapes", "static_decoding", "varlen_attention"]
 Engine = Literal["transformers", "vllm"]
 Address = Annotated[str, Field(pattern=r"^https?://([\w.-]+|\[[\w:]+\])(:\d+)?(/[^\s?#]*)?$")]
 
@@ -29,6 +30,8 @@ class Compute(Settings):
     # For pretraining and SFT. An alternative becomes the default once it is timed on a GPU.
     kernels: Literal["eager", "compile", "liger"] = "eager"
     plain_paths: tuple[FastPath, ...] = later_key(())
+    # None is none, until a study on a GPU has put in those that pass their checks there.
+    gpu_paths: tuple[GpuPath, ...] | None = later_key(None)
     activation_checkpointing: bool = False
     checkpoint_minutes: float = Field(20, ge=0)
     keep_weights: Literal["all", "needed"] = later_key("all")

@@ -29,7 +29,7 @@ from recovery.study.estimates import WORK_KINDS, Estimator, Shape
 from recovery.study.graph import build_study
 from recovery.study.index import check_usable
 from recovery.study.measurements import DOCTOR_FILE, shaping_model, speed_settings, workload
-from recovery.study.preflight import SHORT_CHECKS
+from recovery.study.preflight import SHORT_CHECKS, with_passed_gpu_paths
 from recovery.study.runner import open_study
 from recovery.study.study import Study
 
@@ -148,8 +148,10 @@ class _Examination:
         tries_ranks = attempt("two ranks", self._can_try_ranks)
         uses_deepspeed = tries_ranks.status == "passed" and hardware.zero_stage(compute) is not None
         yield attempt("compiler", partial(machine.compiler, compute, uses_deepspeed))
-        apart = partial(run_apart, workload=workload(self.study, self.config), folder=self.scratch)
-        yield from apart(SHORT_CHECKS)
+        asked = workload(self.study, self.config)
+        yield from (short := run_apart(SHORT_CHECKS, workload=asked, folder=self.scratch))
+        asked = asked.model_copy(update={"compute": with_passed_gpu_paths(compute, short)})
+        apart = partial(run_apart, workload=asked, folder=self.scratch)
         config = hardware.accelerate_config(compute)
         yield from (
             apart(["two ranks"], ranks=(2, config))

@@ -164,7 +164,9 @@ def make_trainer(
     model, size = load_trainable(run, "grpo"), schedule.rollouts.group_size
     shares_prompts = takes_packing(model)
     # With LoRA, TRL switches the adapter off instead.
-    reference = load_model(run.model, packs=shares_prompts) if kl_weight and not run.lora else None
+    reference = None
+    if kl_weight and not run.lora:
+        reference = load_model(run.model, packs=shares_prompts, gpu_paths=run.compute.gpu_paths)
     micro_batch, accumulation = _share_out(training, size, shares_prompts)
     rule = RolloutRule(vocabulary, model.config.vocab_size, schedule.rollouts.rollout_end)
     # TRL stops at the ids that are registered here. A new config also drops the checkpoint's own

@@ -36,7 +36,15 @@ def test_it_passes_here_and_plan_then_uses_its_speeds(tmp_path, cli, monkeypatch
     checks = by_name(json.loads(outcome.out))
     assert outcome.code == 0
     skipped = {name for name, check in checks.items() if check["status"] == "skipped"}
-    assert skipped == {"driver", "gpu", "compiler", "kernels", "two ranks", "vllm"}
+    assert skipped == {
+        "driver",
+        "gpu",
+        "compiler",
+        "kernels",
+        "two ranks",
+        "vllm",
+        *preflight.GPU_PATH_CHECKS,
+    }
     assert [path.name for path in tmp_path.iterdir()] == ["doctor.json"]
     stages = recovery.plan(SMALL, out=tmp_path, overrides=overrides)["stages"]
     (sft,) = (stage for stage in stages if stage["name"] == "sft.subject.0")
