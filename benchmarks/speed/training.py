@@ -78,6 +78,7 @@ class Training:
 class _RandomText:
     def __init__(self, training):
         self.most_rows, self.longest_row = training.per_step, training.sequence_length
+        self.last_row = self.longest_row
         self.tokens = [self.most_rows * self.longest_row] * training.steps
         self.size = Vocabulary.load(training.model).size
 

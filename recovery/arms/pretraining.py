@@ -21,6 +21,7 @@ class TextSteps:
         self.tokens: Sequence[int] = [int(length) - 1 for length in ids.lengths]
         self.longest_row = sequence_length
         self.most_rows = math.ceil(max(self.tokens) / (sequence_length - 1))
+        self.last_row = max(self.tokens) - (self.most_rows - 1) * (sequence_length - 1) + 1
 
     def rows(self, step: int) -> list[TokenRow]:
         ids = self.ids[step]

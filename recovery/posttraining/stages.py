@@ -31,6 +31,8 @@ from recovery.training.settings import Engine, Lora, Precision, Rounding
 
 # On the high side, so that the examples looked at cover the schedule.
 _CHARACTERS_A_TOKEN = 5
+# A shorter schedule is made in about the time that a process takes to start.
+_LONG_SCHEDULE_TOKENS = 2_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,6 +110,10 @@ class Scheduling(OnExamples):
         if type(method).cost is not Method.cost:
             settings["cost"] = method.model_copy(update={"learning_rates": ()})
         return method.fingerprint("schedule", settings)
+
+    @property
+    def runs_beside(self) -> bool:
+        return self.budget_tokens >= _LONG_SCHEDULE_TOKENS
 
     def size(self, context: Context) -> Size:
         return Size(int(self.budget_tokens / self.step_tokens(context)), self.budget_tokens)

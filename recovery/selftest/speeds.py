@@ -74,7 +74,7 @@ def _peak_bytes() -> int:
 
 class _RandomText:
     def __init__(self, rows: int, length: int) -> None:
-        self.most_rows, self.longest_row = rows, length
+        self.most_rows, self.longest_row, self.last_row = rows, length, length
         self.tokens: Sequence[int] = [rows * (length - 1)] * _STEPS
 
     def rows(self, step: int) -> list[TokenRow]:

@@ -166,5 +166,10 @@ class Stage:
         return self.work not in ("prepare", "miniature")
 
     @property
+    def runs_beside(self) -> bool:
+        """Whether, without a device, it is long enough to be worth a process of its own."""
+        return False
+
+    @property
     def needs(self) -> list[str]:
         return [one.stage for one in self.inputs.values() if isinstance(one, Output)]

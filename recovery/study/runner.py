@@ -20,11 +20,12 @@ from recovery.stages.unfinished import STOP_FILE
 from recovery.study.checks import check_study
 from recovery.study.graph import build_study
 from recovery.study.index import PINS, Index, check_usable
-from recovery.study.launcher import Launcher, is_worker, stop_with_launcher
+from recovery.study.launcher import Launcher
 from recovery.study.preflight import check_device
 from recovery.study.selection import due_stages, missing_weights, select_stages
 from recovery.study.study import Study
 from recovery.study.weights import drop_unneeded
+from recovery.study.worker import further_stages, is_worker, stop_with_launcher
 
 
 def open_study(recipe: Recipe, out: PathText | None) -> tuple[Study, Outputs]:
@@ -64,8 +65,14 @@ def run(
 
 def run_recipe(recipe: Recipe, out: PathText | None, patterns: list[str]) -> dict[str, Any] | None:
     study, outputs = open_study(recipe, out)
+    if is_worker():
+        stop_with_launcher()
     if is_worker() or ranks.world_size() > 1:
+        further = further_stages()
         _work_as_told(study, outputs, patterns)
+        for name in further:
+            # Opened anew, since other processes have finished stages and pinned files meanwhile.
+            _work_as_told(*open_study(recipe, out), [name])
         return None
     wanted = select_stages(study, outputs, patterns) if patterns else list(study.stages)
     pending = due_stages(study, outputs, patterns)
@@ -133,9 +140,9 @@ def _start_some(pending: list[str], index: Index, launcher: Launcher, executor: 
             continue
         is_launched = launcher.takes(stage)
         # A stage that needs every GPU is not overtaken by those that need one.
-        if is_launched and not launcher.has_room(stage):
+        if is_launched and stage.runs_on_device and not launcher.has_room(stage):
             break
-        if is_launched and not launcher.has_disk(stage):
+        if is_launched and not (launcher.has_room(stage) and launcher.has_disk(stage)):
             continue
         index.note_start(stage)
         if is_launched:
@@ -168,8 +175,6 @@ def _work_as_told(study: Study, outputs: Outputs, patterns: list[str]) -> None:
         executor = Executor(outputs, study.recipe.compute, display)
         if keeps_index:
             (outputs.root / STOP_FILE).unlink(missing_ok=True)
-        if is_worker():
-            stop_with_launcher()
         for stage in stages:
             if keeps_index:
                 index.note_start(stage)

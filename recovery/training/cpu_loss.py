@@ -24,10 +24,15 @@ def summed_loss(model: Any, inputs: dict[str, Any]) -> torch.Tensor:
     counts = targets != IGNORED
     hidden = hidden[counts] * head_scale(model)
     shares = inputs["weights"][counts] if "weights" in inputs else None
-    return _HeadLoss.apply(hidden, model.get_output_embeddings().weight, targets[counts], shares)
+    weight = model.get_output_embeddings().weight
+    dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else weight.dtype
+    with torch.autocast("cpu", enabled=False):
+        return _HeadLoss.apply(hidden.to(dtype), weight, targets[counts], shares)
 
 
 class _HeadLoss(torch.autograd.Function):
+    """The products are in the hidden states' precision, and all else in the weight's."""
+
     @staticmethod
     def forward(
         ctx: Any,
@@ -36,21 +41,26 @@ class _HeadLoss(torch.autograd.Function):
         targets: torch.Tensor,
         shares: torch.Tensor | None,
     ) -> torch.Tensor:
-        loss, hidden_gradient = hidden.new_zeros(()), torch.empty_like(hidden)
+        loss, hidden_gradient = weight.new_zeros(()), torch.empty_like(hidden)
         weight_gradient = torch.zeros_like(weight) if ctx.needs_input_grad[1] else None
         table = hidden.new_empty(min(len(hidden), _ROWS), len(weight))
+        head = weight.to(hidden.dtype)
         for start in range(0, len(hidden), _ROWS):
             chunk = slice(start, start + _ROWS)
             right = torch.arange(len(targets[chunk])), targets[chunk]
-            values = torch.mm(hidden[chunk], weight.T, out=table[: len(targets[chunk])])
+            values = torch.mm(hidden[chunk], head.T, out=table[: len(targets[chunk])])
+            values = values.to(weight.dtype)
             logprobs = torch.log_softmax(values, -1, out=values)[right]
             loss -= (logprobs if shares is None else logprobs * shares[chunk]).sum()
             values.exp_()[right] -= 1
             if shares is not None:
                 values *= shares[chunk, None]
-            torch.mm(values, weight, out=hidden_gradient[chunk])
-            if weight_gradient is not None:
+            values = values.to(head.dtype)
+            torch.mm(values, head, out=hidden_gradient[chunk])
+            if weight_gradient is not None and head is weight:
                 weight_gradient.addmm_(values.T, hidden[chunk])
+            elif weight_gradient is not None:
+                weight_gradient += values.T @ hidden[chunk]
         ctx.gradients = hidden_gradient, weight_gradient
         return loss
 

@@ -28,6 +28,8 @@ class Steps(Protocol):
     tokens: Sequence[int]
     most_rows: int
     longest_row: int
+    # A step that has the most rows has one of no more ids than this.
+    last_row: int
 
     def rows(self, step: int) -> list[TokenRow]: ...
 
@@ -45,7 +47,7 @@ class ExampleSteps:
             self.steps[step] = _mixed(self.steps[step], [TokenRow(ids, 1) for ids in texts])
         self.tokens: Sequence[int] = [sum(len(row.ids) for row in step) for step in self.steps]
         self.most_rows = max(map(len, self.steps))
-        self.longest_row = max(len(row.ids) for step in self.steps for row in step)
+        self.longest_row = self.last_row = max(len(row.ids) for step in self.steps for row in step)
 
     def rows(self, step: int) -> list[TokenRow]:
         return self.steps[step]

@@ -67,7 +67,8 @@ class _Trainer(Offline, SFTTrainer):
 
 class _CpuTrainer(_Trainer):
     def compute_loss(self, model: Any, inputs: Any, num_items_in_batch: Any) -> torch.Tensor:
-        return summed_loss(unwrapped(model), inputs) / num_items_in_batch
+        with self.accelerator.autocast():
+            return summed_loss(unwrapped(model), inputs) / num_items_in_batch
 
 
 @dataclass(frozen=True)
@@ -82,11 +83,20 @@ class _Dealer:
         step, slot = divmod(items[0]["slot"], self.slots)
         # Neighbours in length share a micro-batch, which keeps any padding short.
         rows = sorted(self.steps.rows(step), key=lambda row: len(row.ids))
-        rows = rows[slot * len(rows) // self.slots : (slot + 1) * len(rows) // self.slots]
+        # Rounded up, so that a row too many goes with the shortest ones.
+        first, end = (-(-n * len(rows) // self.slots) for n in (slot, slot + 1))
+        rows = rows[first:end]
         # Full rows of text have nothing to gain, and one shape suits compiled kernels.
         is_even = all(len(row.ids) == self.steps.longest_row and row.context == 1 for row in rows)
         inputs = packed(rows) if self.packs and not is_even else padded(rows, self.pad_id)
         return inputs | ({"rows": rows} if self.gives_rows else {})
+
+
+def passes_a_step(steps: Steps, room: int, processes: int, *, packs: bool) -> int:
+    """On each rank. The few ids that overlapping windows leave over ride with another pass."""
+    rides = packs and steps.last_row <= room // 16
+    rows_at_once = max(1, room // steps.longest_row)
+    return max(1, math.ceil((steps.most_rows - rides) / (rows_at_once * processes)))
 
 
 def train_supervised(
@@ -94,8 +104,9 @@ def train_supervised(
 ) -> list[Row]:
     model = load_trainable(run, "supervised")
     room = min(run.compute.micro_batch_tokens, loss.room if loss else sys.maxsize)
-    rows_at_once = max(1, room // steps.longest_row)
-    accumulation = math.ceil(steps.most_rows / (rows_at_once * ranks.world_size()))
+    compiles = run.compute.kernels == "compile"
+    packs = takes_packing(model) and not compiles
+    accumulation = passes_a_step(steps, room, ranks.world_size(), packs=packs)
     slots = accumulation * ranks.world_size()
     config = SFTConfig(
         **trainer_arguments(run, len(steps.tokens)),
@@ -107,20 +118,17 @@ def train_supervised(
         max_length=None,
         packing=False,
     )
-    compiles = run.compute.kernels == "compile"
     if compiles:
         compile_layers(model)
     if run.compute.kernels == "liger":
         apply_liger(model)
-    is_lone_cpu = config.use_cpu and ranks.world_size() == 1 and run.precision == "fp32"
+    is_lone_cpu = config.use_cpu and ranks.world_size() == 1
     has_own_loss = is_lone_cpu and takes_packing(model) and not head_cap(model) and not loss
     trainer = (_CpuTrainer if has_own_loss else _Trainer)(
         model=model,
         args=config,
         train_dataset=Dataset.from_dict({"slot": range(len(steps.tokens) * slots)}),
-        data_collator=_Dealer(
-            steps, slots, vocabulary.pad_id, takes_packing(model) and not compiles, bool(loss)
-        ),
+        data_collator=_Dealer(steps, slots, vocabulary.pad_id, packs, bool(loss)),
         processing_class=vocabulary.for_transformers(),
     )
     trainer.table_options, trainer.row_loss = run.parts.table_options, loss

@@ -1,6 +1,8 @@
 """Stages side by side, from several jobs, and workers whose job dies."""
 
 import json
+import re
+import shutil
 import subprocess
 import sys
 import time
@@ -12,15 +14,16 @@ import pytest
 
 import recovery
 from recovery.study import runner
+from recovery.study.launcher import Launcher
 from tests.recovery.conftest import SMALL
 
 pytestmark = pytest.mark.slow
 
 
 @contextmanager
-def job(root):
+def job(root, only="wait"):
     program = Path(__file__).with_name("waiting_study.py")
-    options = ["--out", root, "--only", "wait", "--set", "compute.processes=2"]
+    options = ["--out", root, "--only", only, "--set", "compute.processes=2"]
     with subprocess.Popen([sys.executable, program, "run", SMALL, *options]) as process:
         try:
             yield process
@@ -64,6 +67,42 @@ def test_workers_stop_when_their_job_is_killed_and_the_next_job_takes_over(tmp_p
     with job(tmp_path) as again:
         assert again.wait(120) == 0
     assert len(list(tmp_path.glob("stages/*/manifest.json"))) == 4
+
+
+def test_a_worker_stays_for_further_stages_and_gives_each_its_log(tmp_path):
+    (tmp_path / "go").touch()
+    with job(tmp_path) as only:
+        assert only.wait(120) == 0
+    assert (len(workers(tmp_path)), len(set(workers(tmp_path)))) == (4, 2)
+    assert all(map(is_gone, workers(tmp_path)))
+    logs = sorted((tmp_path / "logs").iterdir())
+    said = [re.findall(r"this is (\S+)", log.read_text()) for log in logs]
+    assert said == [[f"wait.{number}"] for number in range(4)]
+
+
+def test_a_stage_that_fails_in_a_worker_that_stayed_ends_the_job(tmp_path, capfd):
+    (tmp_path / "go").touch()
+    (tmp_path / "wait.3.fails").touch()
+    with job(tmp_path) as only:
+        assert only.wait(120) != 0
+    assert "wait.3: as it was told to" in capfd.readouterr().err
+    assert all(map(is_gone, workers(tmp_path)))
+
+
+def test_long_schedules_are_made_side_by_side_and_come_out_the_same(copy, monkeypatch):
+    names = ("schedule.sft.0", "schedule.grpo.0")
+    before = [copy.read(name, "manifest.json")["outputs"] for name in names]
+    for name in names:
+        shutil.rmtree(copy.stage(name))
+    monkeypatch.setattr("recovery.posttraining.stages._LONG_SCHEDULE_TOKENS", 1)
+    monkeypatch.setattr("os.cpu_count", lambda: 2)
+    at_once, collect = [], Launcher.collect
+    monkeypatch.setattr(
+        Launcher, "collect", lambda self: at_once.append(len(self.workers)) or collect(self)
+    )
+    recovery.run(SMALL, out=copy.root, only=names)
+    assert max(at_once) == 2
+    assert [copy.read(name, "manifest.json")["outputs"] for name in names] == before
 
 
 def test_preparing_leaves_the_engine_to_the_machine_that_trains(tmp_path, monkeypatch):

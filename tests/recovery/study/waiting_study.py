@@ -7,6 +7,7 @@ import os
 import sys
 import time
 
+from data_gen.base.errors import StageFailed
 from recovery.cli import main
 from recovery.stages.stage import Stage
 from recovery.study import hardware, launcher, runner
@@ -19,6 +20,9 @@ class Wait(Stage):
     def run(self, job):
         root = job.logs.parent
         (root / f"{job.name}.{os.getpid()}.pid").touch()
+        print("this is", job.name)
+        if (root / f"{job.name}.fails").exists():
+            raise StageFailed("as it was told to")
         while not (root / "go").exists():
             time.sleep(0.02)
 

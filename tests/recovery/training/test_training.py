@@ -3,6 +3,7 @@ import os
 import signal
 from dataclasses import replace
 from statistics import fmean
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -14,15 +15,18 @@ from data_gen.corpus.shards import read_steps
 from data_gen.examples import training_examples
 from data_gen.problems import ProblemSettings
 from recovery import InputError, StageFailed
-from recovery.arms.pretraining import pretrain_arm
+from recovery.arms.pretraining import TextSteps, pretrain_arm
 from recovery.compute import stops
 from recovery.methods.grpo import Grpo
 from recovery.methods.sft import Sft
 from recovery.posttraining.method import posttrain
 from recovery.posttraining.schedule import Meter, Rollouts, Schedule, encode_example, make_schedule
 from recovery.tokens.vocabulary import Vocabulary
+from recovery.training.cpu_loss import summed_loss
 from recovery.training.models import load_model
+from recovery.training.rows import TokenRow, packed
 from recovery.training.settings import Lora
+from recovery.training.supervised import passes_a_step
 from tests.recovery import tiny
 from tests.recovery.training_kit import (
     metrics,
@@ -101,6 +105,42 @@ def test_pretraining_equals_a_plain_loop_on_the_token_mean(small, tmp_path, micr
     assert weight_distance(tmp_path / "model", arm(small)) > 1e-3
 
 
+@pytest.mark.parametrize(("processes", "passes"), [(8, 8), (16, 4)])
+def test_a_step_of_h51_has_no_spare_pass(processes, passes):
+    steps = TextSteps(SimpleNamespace(lengths=[256 * 2048 + 1]), 2048)
+    assert passes_a_step(steps, 8192, processes, packs=True) == passes
+    # Padded, the leftover ids would take a whole row's memory.
+    assert passes_a_step(steps, 8192, processes, packs=False) == passes + 1
+
+
+def test_leftover_ids_ride_with_a_pass_and_the_update_is_the_same(small, tmp_path):
+    def passes_of(name):
+        run = training_run(arm(small, "comparator"), tmp_path / name, {"micro_batch_tokens": 200})
+        with training_passes() as passes:
+            pretrain_arm(run, small.stage("tokenize.comparator"), 100)
+        return [one["input_ids"].numel() for one in passes]
+
+    assert passes_of("packed") == [207, 200, 200] * 3
+    with plain_paths():
+        assert len(passes_of("padded")) == 4 * 3
+    models = tmp_path / "packed/model", tmp_path / "padded/model", arm(small, "comparator")
+    assert share_of_update_apart(*models) < 2e-3
+
+
+@pytest.mark.parametrize("weights", [(1, 1), (0.5, 2)])
+def test_the_fused_loss_in_bf16_has_the_gradient_of_the_plain_one(tmp_path, weights):
+    model = load_model(tiny.save_model(tmp_path))
+    rows = [TokenRow([n % 50 for n in range(200)], 1, weight) for weight in weights]
+    ids = torch.tensor(rows[0].ids)
+    with torch.autocast("cpu", torch.bfloat16):
+        logits = model(ids[None]).logits[0, :-1].float()
+        plain = torch.nn.functional.cross_entropy(logits, ids[1:], reduction="sum") * sum(weights)
+        fused = summed_loss(model, packed(rows))
+    assert (fused.dtype, fused.item()) == (torch.float32, pytest.approx(plain.item(), rel=1e-3))
+    found, expected = (torch.autograd.grad(one, list(model.parameters())) for one in (fused, plain))
+    assert all((a - b).norm() < 0.03 * b.norm() for a, b in zip(found, expected, strict=True))
+
+
 @pytest.mark.parametrize("name", ARMS)
 def test_a_recount_of_the_tokens_fed_to_sft_matches_the_budgets_count(small, tmp_path, name):
     with training_passes() as passes:
@@ -137,7 +177,7 @@ def test_packed_sft_equals_padded_sft(small, tmp_path, recompute):
     with plain_paths():
         fit(small, "sft", tmp_path / "padded")
     pairs = zip(metrics(tmp_path / "packed"), metrics(tmp_path / "padded"), strict=True)
-    assert all(packed == pytest.approx(padded, rel=1e-4) for packed, padded in pairs)
+    assert all(one == pytest.approx(other, rel=1e-4) for one, other in pairs)
     assert (
         share_of_update_apart(tmp_path / "packed/model", tmp_path / "padded/model", arm(small))
         < 2e-3
