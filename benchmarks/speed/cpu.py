@@ -1,6 +1,6 @@
-"""Ours and the peers in turn, on SmolLM2-135M in fp32 on the CPU. Run nothing else meanwhile.
+"""Ours and the peers in turn, on SmolLM2 in fp32 on the CPU. Run nothing else meanwhile.
 
-python -m benchmarks.speed.cpu [--rounds 3] [--only probe] ...
+python -m benchmarks.speed.cpu [--rounds 3] [--model ID]... [--only probe]...
 """
 
 import argparse
@@ -15,7 +15,16 @@ from statistics import median
 import torch
 
 from benchmarks.speed import probing, training
-from benchmarks.speed.measuring import Measured, apart, in_turn, matrix_rate, row, timed
+from benchmarks.speed.measuring import (
+    Elsewhere,
+    Measured,
+    apart,
+    in_turn,
+    matrix_rate,
+    row,
+    spread,
+    timed,
+)
 from data_gen.items import ProbeSettings
 from recovery.models import hub
 from recovery.recipe.loader import load_recipe
@@ -25,14 +34,17 @@ from recovery.training.settings import Compute
 HARNESS_BATCH = 4
 # Problems that this model sometimes solves, or no group would need an update.
 PROBLEMS = load_recipe("smollm2", {"problems.largest": 20}).problems
+MODELS = ("HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-360M")
+VLLM_PYTHON = Path(__file__).parents[2] / ".venv-vllm/bin/python"
 COMPUTE = Compute(micro_batch_tokens=1024)
 
 
 def show(work, found):
-    """One row for each side, with our speed as a multiple of its own."""
+    """One row for each side, with our speed as a multiple of its own in the same round."""
     for name, one in found.items():
-        ratio = "" if name == "ours" else f"{found['ours'].speed / one.speed:.2f}"
-        row(work, name, f"{one.speed:,.0f}", ratio, f"{one.peak_bytes / 1e9:.2f}")
+        ratios = [a / b for a, b in zip(found["ours"].rounds, one.rounds, strict=True)]
+        ratio = "" if name == "ours" else spread(ratios, ".2f")
+        row(work, name, spread(one.rounds, ",.0f"), ratio, f"{one.peak_bytes / 1e9:.2f}")
 
 
 def probe(model, scratch, rounds, *, fixed_shots=False):
@@ -40,16 +52,20 @@ def probe(model, scratch, rounds, *, fixed_shots=False):
     asked = probing.Probe(model, settings)
     sides = {
         "ours": partial(probing.ours, asked),
-        "lm-evaluation-harness": partial(probing.harness, asked, HARNESS_BATCH),
+        "harness on transformers": partial(probing.harness, asked, HARNESS_BATCH),
+        "harness on vLLM": Elsewhere(VLLM_PYTHON, partial(probing.harness_on_vllm, asked)),
     }
     found, work = in_turn(sides, rounds), "probe, fixed shots" if fixed_shots else "probe"
     show(work, found)
-    same, count, gap = probing.agreement(*(one.output for one in found.values()))
-    return f"{work}: {same} of {count} completions equal; log-probabilities within {gap:.1e}"
+    own = found.pop("ours").output
+    words = "{}: {} of {} completions equal, log-probabilities within {:.1e}"
+    return f"{work}: " + "; ".join(
+        words.format(name, *probing.agreement(own, one.output)) for name, one in found.items()
+    )
 
 
 def grpo(model, scratch, rounds):
-    job = training.Training(model, scratch, 2, 4, COMPUTE, PROBLEMS)
+    job = training.Training(model, scratch, 3, 4, COMPUTE, PROBLEMS, warm_up=1)
     sides = {
         "ours": partial(training.our_grpo, job),
         "GRPOTrainer": partial(training.stock_grpo, job),
@@ -67,7 +83,7 @@ def grpo(model, scratch, rounds):
 
 
 def sft(model, scratch, rounds):
-    job = training.Training(model, scratch, 2, 8, COMPUTE, PROBLEMS)
+    job = training.Training(model, scratch, 4, 8, COMPUTE, PROBLEMS, warm_up=1)
     sides = {
         "ours": partial(training.our_supervised, job),
         "SFTTrainer, padded": partial(training.stock_supervised, job, False),
@@ -79,7 +95,7 @@ def sft(model, scratch, rounds):
 
 
 def pretraining(model, scratch, rounds):
-    job = training.Training(model, scratch, 2, 8, COMPUTE, sequence_length=256, warm_up=1)
+    job = training.Training(model, scratch, 3, 8, COMPUTE, sequence_length=256, warm_up=1)
     sides = {
         "ours": partial(training.our_supervised, job),
         "ours, compiled": partial(training.our_supervised, job.using(kernels="compile")),
@@ -138,17 +154,20 @@ PARTS = {
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M")
+    parser.add_argument("--model", action="append")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", action="append", choices=PARTS)
     given = parser.parse_args()
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    model = hub.fetch(given.model, weights=True)
-    row("Work", "Tool", "Tokens/s", "Ours over it", "Peak GB")
-    row(*["---"] * 5)
-    with tempfile.TemporaryDirectory() as scratch:
-        notes = [PARTS[name](model, Path(scratch), given.rounds) for name in given.only or PARTS]
-    print("", *notes, sep="\n")
+    for name in given.model or MODELS:
+        model = hub.fetch(name, weights=True)
+        row(name, "Tool", "Tokens/s", "Ours over it", "Peak GB")
+        row(*["---"] * 5)
+        with tempfile.TemporaryDirectory() as scratch:
+            notes = [
+                PARTS[part](model, Path(scratch), given.rounds) for part in given.only or PARTS
+            ]
+        print("", *notes, "", sep="\n", flush=True)
 
 
 if __name__ == "__main__":

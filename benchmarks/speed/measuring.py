@@ -1,12 +1,16 @@
 """One measurement in a process of its own, so that peak memory is its own too."""
 
 import multiprocessing
+import pickle
 import resource
+import subprocess
 import sys
+import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import median
 from typing import Any
 
@@ -22,6 +26,8 @@ class Measured:
     peak_bytes: int = 0
     # What the sides must agree on.
     output: Any = None
+    # Each round's speed, where this is their median.
+    rounds: tuple[float, ...] = ()
 
     @property
     def speed(self):
@@ -49,7 +55,29 @@ def _with_peak(work):
     return measured
 
 
+@dataclass(frozen=True)
+class Elsewhere:
+    """Work for the Python of another environment."""
+
+    python: Path
+    work: Any
+
+    def __call__(self):
+        with tempfile.TemporaryDirectory() as folder:
+            (file := Path(folder, "work.pickle")).write_bytes(pickle.dumps(self.work))
+            code = f"from {__name__} import _carry_out; _carry_out()"
+            subprocess.run([self.python, "-c", code, file], check=True, stdout=sys.stderr)
+            return pickle.loads(file.read_bytes())
+
+
+def _carry_out():
+    file = Path(sys.argv[1])
+    file.write_bytes(pickle.dumps(_with_peak(pickle.loads(file.read_bytes()))))
+
+
 def apart(work):
+    if isinstance(work, Elsewhere):
+        return work()
     multiprocessing.set_forkserver_preload(_PRELOADED)
     with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
         return pool.submit(_with_peak, work).result()
@@ -67,6 +95,7 @@ def in_turn(sides, rounds):
             runs[0].tokens / median(run.speed for run in runs),
             max(run.peak_bytes for run in runs),
             runs[0].output,
+            tuple(run.speed for run in runs),
         )
         for name, runs in found.items()
     }
@@ -85,6 +114,11 @@ def matrix_rate(dtype):
                     torch.mm(a, b, out=out)
         rates.append(median(run.speed for run in runs[1:]))
     return Measured(round(max(rates)), 1.0)
+
+
+def spread(values, form):
+    """The median, and the lowest to the highest."""
+    return f"{median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
 
 
 def row(*cells):

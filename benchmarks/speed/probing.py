@@ -3,6 +3,7 @@
 The peers cannot sum over all line ends, so here every side scores the one token "\\n".
 """
 
+import os
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -18,9 +19,19 @@ from evals.language_model import Request
 from evals.probe import score_prompts, write_results
 from recovery.compute.cpu_memory import reusing_memory
 from recovery.inference import transformers_model
+from recovery.inference.draws import DTYPE_NAMES
 from recovery.inference.transformers_model import TransformersModel
 from recovery.tokens.vocabulary import Vocabulary
 from recovery.training.models import DTYPES
+
+_VLLM_ENVIRONMENT = {
+    "VLLM_CPU_KVCACHE_SPACE": "4",
+    # Otherwise it keeps one of the cores for its own front end.
+    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+    "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
+    "VLLM_HOST_IP": "127.0.0.1",
+    "VLLM_NO_USAGE_STATS": "1",
+}
 
 
 @dataclass(frozen=True)
@@ -54,13 +65,34 @@ def ours(probe):
 
 
 def harness(probe, batch_size):
-    from lm_eval.api.instance import Instance
     from lm_eval.models.huggingface import HFLM
 
     # AutoTokenizer rebuilds SmolLM2's tokenizer, and gives some prompts other ids.
     tokenizer = Vocabulary.load(probe.model).for_transformers()
-    options = {"device": "cpu", "dtype": "float32", "batch_size": batch_size}
-    model = HFLM(str(probe.model), tokenizer=tokenizer, **options)
+    options = {"device": "cpu", "dtype": DTYPE_NAMES[probe.precision], "batch_size": batch_size}
+    return _through_harness(probe, HFLM(str(probe.model), tokenizer=tokenizer, **options))
+
+
+def harness_on_vllm(probe):
+    """In the environment that `make test-vllm` uses."""
+    os.environ.update(_VLLM_ENVIRONMENT)
+    from lm_eval.models.vllm_causallms import VLLM
+
+    model = VLLM(
+        str(probe.model),
+        dtype=DTYPE_NAMES[probe.precision],
+        max_model_len=1024,
+        enable_prefix_caching=True,
+        enforce_eager=True,
+        distributed_executor_backend="uni",
+    )
+    model.tokenizer = Vocabulary.load(probe.model).for_transformers()
+    return _through_harness(probe, model)
+
+
+def _through_harness(probe, model):
+    from lm_eval.api.instance import Instance
+
     limits = {"until": ["\n"], "do_sample": False, "max_gen_toks": probe.settings.completion_bytes}
     greedy = [Instance("generate_until", {}, (one.prompt, limits), 0) for one in probe.requests()]
     likelihood = [

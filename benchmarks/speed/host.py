@@ -1,0 +1,163 @@
+"""What would bind GRPO on a GPU, counted on a CPU: attention shapes, and decoding's host time.
+
+    python -m benchmarks.speed.host TOKENIZER [--only shapes|decoding]
+
+The models have random weights, and are too narrow for their arithmetic to count.
+"""
+
+import argparse
+import random
+import time
+from functools import partial
+from pathlib import Path
+from statistics import median
+from types import SimpleNamespace
+from unittest.mock import patch
+
+import numpy as np
+import torch
+import transformers
+
+from benchmarks.speed.measuring import spread
+from data_gen.examples import training_examples
+from recovery.methods.grpo.trainer import _share_out
+from recovery.models.known_shapes import QWEN_1_5B
+from recovery.packing import attention, decoder, reader
+from recovery.packing.tree import TokenTree
+from recovery.posttraining.schedule import Meter, encode_examples, make_schedule
+from recovery.recipe.loader import load_recipe
+from recovery.tokens.vocabulary import Vocabulary
+
+NARROW = {
+    "hidden_size": 8,
+    "intermediate_size": 8,
+    "num_attention_heads": 2,
+    "num_key_value_heads": 1,
+}
+PASSES, ROUNDS = 26, 3
+
+
+def narrow_model(**changes):
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(**QWEN_1_5B | NARROW | changes)
+    return transformers.AutoModelForCausalLM.from_config(config).eval()
+
+
+@torch.no_grad()
+def count_shapes(schedule, vocabulary, compute):
+    """Of a whole run's rollouts and updates, in a GPU's passes. Rollouts go on to their limit."""
+    model, found = narrow_model(num_hidden_layers=1, vocab_size=vocabulary.size), set()
+    attention.allow_packing(model, compute.gpu_paths)
+    size, cost = schedule.rollouts.group_size, schedule.cost(Meter(vocabulary))
+    training = SimpleNamespace(run=SimpleNamespace(compute=compute), cost=cost, schedule=schedule)
+    micro_batch, _ = _share_out(training, size, shares_prompts=True)
+    rng = random.Random(0)
+
+    def noted(query, key, *_, **__):
+        found.add((query.shape, key.shape))
+        return query
+
+    with (
+        patch.object(attention, "scaled_dot_product_attention", noted),
+        patch.object(decoder, "scaled_dot_product_attention", noted),
+        patch.dict(reader._PASS_TOKENS, cpu=reader._PASS_TOKENS["cuda"]),
+    ):
+        for step in schedule.steps:
+            rows = [row for row in encode_examples(step, vocabulary) for _ in range(size)]
+            rollouts = roll_out(model, rows, cost, rng)
+            # Only the mixed groups reach the update.
+            mixed = [rng.random() < 0.5 for _ in step]
+            rollouts = [ids for row, ids in enumerate(rollouts) if mixed[row // size]]
+            for first in range(0, len(rollouts), micro_batch):
+                tree = TokenTree()
+                for ids in rollouts[first : first + micro_batch]:
+                    tree.extend([], ids)
+                model.base_model(**tree.take_all().inputs())
+    return len(found)
+
+
+def roll_out(model, rows, cost, rng):
+    tree = TokenTree()
+    starts = [tree.extend([], prompt) for prompt, _ in rows]
+    reading = reader.Reader(model, tree)
+
+    def choose(paths):
+        list(reading.logits([]))
+        # Mostly the likeliest token, so that rollouts part little by little.
+        return {row: rng.choice((0, 0, 0, 0, 1, 2)) for row in paths}
+
+    limits = [cost.limit(len(answer)) for _, answer in rows]
+    written = reading.write_on(starts, choose, lambda row, ids: len(ids) == limits[row])
+    return [prompt + ids for (prompt, _), ids in zip(rows, written, strict=True)]
+
+
+def shapes(tokenizer):
+    recipe, vocabulary = load_recipe("h51"), Vocabulary.load(tokenizer)
+    method = recipe.grpo
+    examples = training_examples(
+        recipe.problems,
+        shots=method.shots,
+        wordings="training",
+        stem_share=method.stem_share,
+        seed=0,
+    )
+    schedule = make_schedule(
+        examples,
+        {"subject": Meter(vocabulary)},
+        method="grpo",
+        budget_tokens=recipe.posttraining.budget_tokens,
+        problems_per_step=method.problems_per_step,
+        rollouts=method.rollouts,
+    )
+    for paths in (("steady_shapes", "static_decoding"), ()):
+        compute = recipe.compute.model_copy(update={"gpu_paths": paths})
+        count = count_shapes(schedule, vocabulary, compute)
+        print(f"{len(schedule.steps)} steps, gpu_paths={list(paths)}: {count:,} shapes", flush=True)
+
+
+@torch.no_grad()
+def pass_seconds(paths):
+    """The median pass of eight rollouts of a short prompt, with the 28 layers of H51's model."""
+    model, tree, ends = narrow_model(vocab_size=16), TokenTree(), []
+    attention.allow_packing(model, paths)
+    starts = [tree.extend([], range(4)) for _ in range(8)]
+    reading = reader.Reader(model, tree)
+
+    def choose(paths):
+        list(reading.logits([path[-1] for path in paths.values()]))
+        ends.append(time.perf_counter())
+        return {row: row for row in paths}
+
+    reading.write_on(starts, choose, lambda _, ids: len(ids) > PASSES)
+    return median(np.diff(ends))
+
+
+def decoding(_):
+    def around_a_graph():
+        """What the host still does when the GPU replays the pass."""
+        with patch.object(decoder, "captured", lambda compute, _: compute().clone):
+            return pass_seconds(["static_decoding"])
+
+    sides = {
+        "packed": partial(pass_seconds, []),
+        "on static buffers": partial(pass_seconds, ["static_decoding"]),
+        "around a replayed graph": around_a_graph,
+    }
+    rounds = 1e3 * np.array([[side() for side in sides.values()] for _ in range(ROUNDS)])
+    for name, times in zip(sides, rounds.T, strict=True):
+        print(f"a pass {name}: {spread(times, '.2f')} ms, {spread(times / rounds[:, 0], '.0%')}")
+
+
+def main():
+    parts = {"shapes": shapes, "decoding": decoding}
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("tokenizer", type=Path)
+    parser.add_argument("--only", action="append", choices=parts)
+    given = parser.parse_args()
+    torch.set_num_threads(1)
+    for name in given.only or parts:
+        parts[name](given.tokenizer)
+
+
+if __name__ == "__main__":
+    main()
