@@ -121,7 +121,8 @@ class SmallRuns:
         prompts = [list(one.prompt.encode()) for one in self.examples]
         given, tree = [7, 11, 13, 17, 19], TokenTree()
         starts = [tree.extend([], ids) for ids in prompts]
-        reader, scores = Reader(model, tree), []
+        reader = Reader(model, tree)
+        scores: list[torch.Tensor] = []
 
         def choose(paths: dict[int, list[int]]) -> dict[int, int]:
             token, tips = given[len(scores)], [path[-1] for path in paths.values()]
