@@ -6,14 +6,9 @@ from typing import Annotated, Any
 import typer
 
 from recovery.cli.options import JsonFlag, OutOption, SetOption
-from recovery.cli.output import (
-    console,
-    plain_table,
-    print_json,
-    printable,
-    work_prints_to_stderr,
-)
+from recovery.cli.output import console, print_json, work_prints_to_stderr
 from recovery.cli.run import resumable
+from recovery.cli.tables import print_table
 
 numbers = typer.Typer(help="Number encodings, and the scratchpad calculator.", no_args_is_help=True)
 
@@ -94,10 +89,6 @@ def _print_comparison(found: dict[str, Any], folder: Path, as_json: bool) -> Non
     from recovery.numbers import comparison
 
     for table in comparison.tables(found):
-        shown = plain_table(*table.header)
-        shown.title = printable(table.title)
-        for row in table.rows:
-            shown.add_row(*map(str, row))
-        console().print(shown)
+        print_table(table, titled=True)
     lines = [*comparison.summary(found), f"See {folder / 'comparison.md'} (also .json and .svg)."]
     console().print("\n".join(lines))

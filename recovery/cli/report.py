@@ -7,10 +7,10 @@ import typer
 
 import evals.report
 from evals.report import phrases
-from evals.report.document import Cell, Table
 from evals.report.escapes import one_line
 from recovery.cli.options import JsonFlag
-from recovery.cli.output import console, plain_table, print_json
+from recovery.cli.output import console, print_json
+from recovery.cli.tables import print_table
 
 _COLOURS = {"good": "green", "bad": "red", "warn": "yellow", "quiet": "default"}
 
@@ -39,22 +39,6 @@ def print_findings(report: dict, folder: Path | None = None) -> None:
     if folder is not None:
         where = one_line(str(folder / "report.html"))
         console().print(f"Report:  {where} (also .md and .json)", soft_wrap=True)
-
-
-def print_table(found: Table) -> None:
-    """An interval stands under its estimate, so that 80 columns will do."""
-    from rich.text import Text
-
-    table = plain_table(*map(one_line, found.header), right=found.header[found.words :])
-    for row in found.rows:
-        cells = [cell if isinstance(cell, Cell) else Cell(cell) for cell in row]
-        table.add_row(
-            *(
-                Text.assemble(one_line(c.text), (f"\n{one_line(c.detail)}" * bool(c.detail), "dim"))
-                for c in cells
-            )
-        )
-    console().print(table)
 
 
 def _print_repair(report: dict) -> None:
