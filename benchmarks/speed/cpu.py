@@ -158,6 +158,8 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", action="append", choices=PARTS)
     given = parser.parse_args()
+    if {"probe", "fixed-shots"} & set(given.only or PARTS) and not VLLM_PYTHON.exists():
+        parser.error("the probe's peer on vLLM needs `make .venv-vllm/installed-bench`")
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
     for name in given.model or MODELS:
         model = hub.fetch(name, weights=True)

@@ -10,7 +10,6 @@ import random
 import time
 from functools import partial
 from pathlib import Path
-from statistics import median
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -34,7 +33,7 @@ NARROW = {
     "num_attention_heads": 2,
     "num_key_value_heads": 1,
 }
-PASSES, ROUNDS = 26, 3
+PROMPTS, GROUP_SIZE, PROMPT_TOKENS, PASSES, ROUNDS = 8, 8, 128, 16, 3
 
 
 def narrow_model(**changes):
@@ -117,19 +116,23 @@ def shapes(tokenizer):
 
 @torch.no_grad()
 def pass_seconds(paths):
-    """The median pass of eight rollouts of a short prompt, with the 28 layers of H51's model."""
+    """The mean pass of a GRPO step's rollouts, with the 28 layers of H51's model.
+
+    The passes that load the kernels and capture the graph count, since every step has them anew.
+    """
     model, tree, ends = narrow_model(vocab_size=16), TokenTree(), []
     attention.allow_packing(model, paths)
-    starts = [tree.extend([], range(4)) for _ in range(8)]
+    prompts = np.random.default_rng(0).integers(16, size=(PROMPTS, PROMPT_TOKENS)).tolist()
+    starts = [tree.extend([], ids) for ids in prompts for _ in range(GROUP_SIZE)]
     reading = reader.Reader(model, tree)
 
     def choose(paths):
         list(reading.logits([path[-1] for path in paths.values()]))
         ends.append(time.perf_counter())
-        return {row: row for row in paths}
+        return {row: row % GROUP_SIZE for row in paths}
 
     reading.write_on(starts, choose, lambda _, ids: len(ids) > PASSES)
-    return median(np.diff(ends))
+    return np.diff(ends).mean()
 
 
 def decoding(_):

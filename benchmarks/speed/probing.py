@@ -39,6 +39,7 @@ class Probe:
     model: Path
     settings: ProbeSettings
     precision: str = "fp32"
+    gpu_paths: tuple[str, ...] = ()
 
     def requests(self):
         prompts = probe_prompts(ProblemSettings(), self.settings)
@@ -51,7 +52,8 @@ class Probe:
 
 
 def ours(probe):
-    model, requests = TransformersModel(probe.model, probe.precision), probe.requests()
+    model = TransformersModel(probe.model, probe.precision, gpu_paths=probe.gpu_paths)
+    requests = probe.requests()
     model.line_ends = model.vocabulary.pieces([b"\n"])[0]
     model.respond([Request("1 + 1 =", [" 2"])], 4, lambda _: None)
     measured = probe.measured()

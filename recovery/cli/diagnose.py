@@ -14,7 +14,7 @@ from recovery.cli.output import (
     printable,
     work_prints_to_stderr,
 )
-from recovery.cli.report import print_table
+from recovery.cli.tables import print_table
 
 _FIGURES = ("original", "swapped", "deficit", "95% interval")
 

@@ -32,10 +32,8 @@ def print_table(found: Table, *, titled: bool = False) -> None:
         spare = out.width + 1 - sum(least[c] + _GAP for c in columns)
         if spare >= 0:
             for shown, c in zip(table.columns, columns, strict=True):
-                widest = _widest(
-                    [header[c], *(line for r in rows for line in r[c].plain.splitlines())]
-                )
-                shown.width = min(widest, least[c] + spare)
+                lines = (line for row in rows for line in row[c].plain.splitlines())
+                shown.width = min(_widest([header[c], *lines]), least[c] + spare)
                 spare -= shown.width - least[c]
         if number:
             out.print()

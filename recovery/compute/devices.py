@@ -46,6 +46,11 @@ def on_gpu() -> bool:
     return device() == "cuda"
 
 
+def cores() -> int:
+    """Those that this process may use, which under SLURM are not all of the node's."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def memory_bytes() -> int:
     """All that the device has."""
     import psutil

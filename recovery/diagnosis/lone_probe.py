@@ -108,7 +108,8 @@ def run_probe(
     folder = hub.fetch(os.fspath(model), weights=True)
     if settings.problems.chat:
         reply_form(Vocabulary.load(folder))
-    compute = settings.compute
+    # Only a study checks the paths for a GPU.
+    compute = settings.compute.model_copy(update={"gpu_paths": ()})
     engine = compute.probe_engine
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)

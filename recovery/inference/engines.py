@@ -18,7 +18,8 @@ def load_language_model(
         _check_installed()
         from recovery.inference.vllm_model import VllmModel
 
-        return VllmModel(folder, precision, compute.vllm_memory_share, packs=packs)
+        share = compute.vllm_memory_share
+        return VllmModel(folder, precision, share, packs=packs, gpu_paths=compute.gpu_paths)
     from recovery.inference.transformers_model import TransformersModel
 
     return TransformersModel(folder, precision, packs=packs, gpu_paths=compute.gpu_paths)

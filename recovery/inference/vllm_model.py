@@ -4,7 +4,7 @@ Likelihoods and bits per byte stay on transformers. A candidate's score sums ove
 starts a new line, and vLLM could give that sum only by returning the whole vocabulary each time.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 from evals.language_model import Request, Response
@@ -14,16 +14,22 @@ from recovery.inference.transformers_model import TransformersModel
 from recovery.inference.vllm_engine import LocalEngine
 from recovery.models.context import check_context
 from recovery.tokens.answers import encode_together, stop_ids
-from recovery.training.settings import Precision
+from recovery.training.settings import GpuPath, Precision
 
 
 class VllmModel:
     def __init__(
-        self, folder: Path, precision: Precision, memory_share: float, *, packs: bool = True
+        self,
+        folder: Path,
+        precision: Precision,
+        memory_share: float,
+        *,
+        packs: bool = True,
+        gpu_paths: Collection[GpuPath] | None = None,
     ) -> None:
         self.folder = folder
         # First, because it refuses a broken folder with a clearer message.
-        self.scorer = TransformersModel(folder, precision, packs=packs)
+        self.scorer = TransformersModel(folder, precision, packs=packs, gpu_paths=gpu_paths)
         self.vocabulary = self.scorer.vocabulary
         self.stops = stop_ids(self.vocabulary, self.scorer.model.config.vocab_size)
         self.engine = LocalEngine.for_probe(folder, precision, memory_share)

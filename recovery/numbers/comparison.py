@@ -71,7 +71,7 @@ def tables(found: dict[str, Any]) -> list[Table]:
         "Exact": lambda row: share(row["accuracy"]),
         "Gain, points": lambda row: gain(row["accuracy_gain"]),
         "log-sMAPE": lambda row: share(row.get("log_smape")),
-        "Its gain": lambda row: gain(row.get("log_smape_gain")),
+        "log-sMAPE gain": lambda row: gain(row.get("log_smape_gain")),
         "R²": lambda row: Cell(_r_squared(row["r_squared"]) if "r_squared" in row else ""),
         "Tokens a problem": lambda row: Cell(f"{row['tokens']:.1f}"),
         "First wrong step": lambda row: Cell(

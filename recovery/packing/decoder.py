@@ -15,7 +15,7 @@ from recovery.packing.layout import Memory, steady
 from recovery.packing.tree import Path
 
 # Every row gathers its own keys, so more of them are better served by a packed pass.
-MOST_ROWS = 1024
+_MOST_KEYS = 2**17
 # Buffers are made for so many further passes, which covers most answers.
 _PASSES_AHEAD = 32
 
@@ -30,17 +30,23 @@ def can_decode(model: Any) -> bool:
 class Decoder:
     """`rows` is how many paths a pass is expected to have at most."""
 
-    def __init__(self, backbone: Any, memory: Memory, rows: int) -> None:
-        self.backbone, self.memory, self.rows = backbone, memory, min(rows, MOST_ROWS)
+    def __init__(self, backbone: Any, memory: Memory, rows: int, longest: int) -> None:
+        self.backbone, self.memory, self.rows = backbone, memory, rows
+        self._keys = steady(longest + _PASSES_AHEAD)
         self._pass: _Pass | None = None
+
+    @property
+    def most_rows(self) -> int:
+        return _MOST_KEYS // self._keys
 
     def advance(self, paths: list[Path], ids: list[int]) -> torch.Tensor:
         """The hidden states of the paths' last nodes, which are consecutive and hold `ids`."""
         first, longest = paths[0][-1], max(map(len, paths))
         if not (self._pass and self._pass.fits(first, len(paths), longest)):
-            rows, self._pass = steady(max(self.rows, len(paths))), None
+            self._keys, self._pass = steady(longest + _PASSES_AHEAD), None
+            rows = steady(max(min(self.rows, self.most_rows), len(paths)))
             self.memory.reserve(first, rows * _PASSES_AHEAD)
-            self._pass = _Pass(self.backbone, self.memory, rows, steady(longest + _PASSES_AHEAD))
+            self._pass = _Pass(self.backbone, self.memory, rows, self._keys)
         return self._pass.run(paths, ids)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from recovery.packing.decoder import MOST_ROWS, Decoder, can_decode
+from recovery.packing.decoder import Decoder, can_decode
 from recovery.packing.head import head_logits
 from recovery.packing.layout import Memory, as_tensor
 from recovery.packing.tree import Path, TokenTree
@@ -28,8 +28,9 @@ class Reader:
 
     def logits(self, nodes: Sequence[int]) -> Iterator[tuple[Sequence[int], torch.Tensor]]:
         """The nodes, some at a time, each lot with its next-token logits in fp32."""
-        if self.decoder and self.memory.tables and (tips := self.tree.take_tips(MOST_ROWS)):
-            hidden = self.decoder.advance(tips, self.tree.ids[-len(tips) :])
+        decoder = self.decoder
+        if decoder and self.memory.tables and (tips := self.tree.take_tips(decoder.most_rows)):
+            hidden = decoder.advance(tips, self.tree.ids[-len(tips) :])
             self.hidden = self.memory.write("hidden", tips[0][-1], hidden)
         for packing in self.tree.take_passes(_PASS_TOKENS[self.device.type], self.memory):
             hidden = self.backbone(**packing.inputs(self.device)).last_hidden_state[0]
@@ -46,7 +47,8 @@ class Reader:
     ) -> list[list[int]]:
         """The ids after each prompt. `choose` maps the unfinished rows' paths to their next ids."""
         if "static_decoding" in self.backbone.gpu_paths and can_decode(self.model):
-            self.decoder = Decoder(self.backbone, self.memory, len(prompts))
+            longest = max(map(len, prompts), default=0)
+            self.decoder = Decoder(self.backbone, self.memory, len(prompts), longest)
         written: list[list[int]] = [[] for _ in prompts]
         paths = dict(enumerate(prompts))
         while paths:

@@ -1,10 +1,10 @@
 """Rough costs of a stage: arithmetic on the model's shape, unless `doctor` has measured them."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from recovery.compute.devices import cores
 from recovery.models.skeleton import Skeleton
 from recovery.stages.stage import Stage
 from recovery.study import hardware
@@ -74,7 +74,7 @@ class Estimator:
                 f"in pretraining (an H100 at 30% of its peak), and 1/{_SHORT_WORK_SLOWDOWN} of "
                 "that in other stages; downloading and tokenizing are not counted"
             )
-        return f"{os.cpu_count()} CPU cores at {_CORE_FLOPS / 1e9:.0f} GFLOP/s each"
+        return f"{cores()} CPU cores at {_CORE_FLOPS / 1e9:.0f} GFLOP/s each"
 
     @property
     def weight_bytes(self) -> int:
@@ -94,7 +94,7 @@ class Estimator:
         # A forward pass costs 2 FLOP a parameter and token, and a backward pass 4.
         flops = {"probe": 2, "grpo": 8}.get(stage.work, 6) * self.shape.parameters * tokens
         if not self.on_gpu:
-            return flops / (_CORE_FLOPS * (os.cpu_count() or 1)) + start
+            return flops / (_CORE_FLOPS * cores()) + start
         rate = _GPU_FLOPS if stage.work == "pretrain" else _GPU_FLOPS / _SHORT_WORK_SLOWDOWN
         starts = start * hardware.stage_processes(stage, self.compute)
         return (flops / rate + starts) / processes

@@ -51,6 +51,8 @@ class Index:
         self.study, self.outputs, self.root = study, outputs, outputs.root
         self._started: set[str] = set()
         self._has_replaced_another = False
+        # Those that then pass on this GPU say nothing of the next machine that reads the recipe.
+        self._asked_gpu_paths = study.recipe.compute.gpu_paths
         self._lease = lease(self.root / f".{INDEX}.lease")
 
     @contextmanager
@@ -92,7 +94,10 @@ class Index:
             old, new = self._stored(), self._contents()
             if not _are_two_studies(old, new):
                 write_json(self.root / INDEX, _with_known(old, new).model_dump(mode="json"))
-                write_atomically(self.root / RECIPE, dump_recipe(self.study.recipe))
+                recipe = self.study.recipe
+                compute = recipe.compute.model_copy(update={"gpu_paths": self._asked_gpu_paths})
+                saved = recipe.model_copy(update={"compute": compute})
+                write_atomically(self.root / RECIPE, dump_recipe(saved))
 
     def record_analysis(self) -> None:
         recipe = self.study.recipe

@@ -19,6 +19,7 @@ from data_gen.base.files import write_atomically
 from data_gen.base.leases import Leases
 from recovery.compute import stops
 from recovery.compute.children import child_environment, module_command
+from recovery.compute.devices import cores
 from recovery.compute.progress import Display
 from recovery.recipe.loader import dump_recipe
 from recovery.stages.outputs import Outputs
@@ -107,14 +108,14 @@ class Launcher:
 
     def takes(self, stage: Stage) -> bool:
         if not stage.runs_on_device:
-            return stage.runs_beside and _cores() > 1
+            return stage.runs_beside and cores() > 1
         is_shared = max(hardware.all_processes(self.compute), len(hardware.visible_gpus())) > 1
         return _has_engine(stage) or is_shared
 
     def has_room(self, stage: Stage) -> bool:
         if not stage.runs_on_device:
             preparing = sum(not worker.process.slots for worker in self.workers.values())
-            return preparing < min(_cores(), _MOST_PREPARING)
+            return preparing < min(cores(), _MOST_PREPARING)
         return hardware.stage_processes(stage, self.compute) <= len(self.free_slots)
 
     def has_disk(self, stage: Stage) -> bool:
@@ -207,16 +208,12 @@ class Launcher:
                 raise _failure(name, worker)
             # The last count that the worker wrote down may be a second old, so none is shown.
             self.display.end(name, time.monotonic() - worker.started, with_tokens=False)
-        self._dismiss_preparers()
 
-    def _dismiss_preparers(self) -> None:
-        """Once they have nothing left to do, since they would hold their memory for days."""
-        idle = [process for process in self.waiting if not process.slots]
-        long = (stage.name for stage in self.study.stages.values() if stage.runs_beside)
-        if idle and all(map(self.outputs.is_finished, long)):
-            for process in idle:
-                self.waiting.remove(process)
-                process.end()
+    def dismiss_preparers(self) -> None:
+        """Those that wait, since they would hold their memory for days."""
+        for process in [process for process in self.waiting if not process.slots]:
+            self.waiting.remove(process)
+            process.end()
 
     def _command(self, stage: Stage, processes: int) -> list[str]:
         config = hardware.accelerate_config(self.compute) if processes > 1 else None
@@ -224,15 +221,11 @@ class Launcher:
         return [*module_command("recovery", processes, config), *run, f"--only={stage.name}"]
 
     def _environment(self, slots: list[int]) -> dict[str, str]:
-        threads = max(1, _cores() // hardware.all_processes(self.compute))
+        threads = max(1, cores() // hardware.all_processes(self.compute))
         environment = child_environment(threads) | {WORKER_VARIABLE: str(os.getpid())}
         if slots and (gpus := hardware.visible_gpus()):
             environment["CUDA_VISIBLE_DEVICES"] = ",".join(gpus[slot] for slot in slots)
         return environment
-
-
-def _cores() -> int:
-    return os.cpu_count() or 1
 
 
 def _has_engine(stage: Stage) -> bool:

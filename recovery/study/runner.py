@@ -129,14 +129,22 @@ def _work_off(patterns: list[str], index: Index, display: Display) -> None:
 
 def _start_some(pending: list[str], index: Index, launcher: Launcher, executor: Executor) -> bool:
     """Whether a stage was finished in this process."""
-    for name in pending:
-        stage = index.study.stages[name]
-        is_ready = index.outputs.folder(name) and set(pending).isdisjoint(stage.needs)
-        if (
-            not is_ready
-            or name in launcher.workers
-            or missing_weights(index.study, index.outputs, name)
-        ):
+    stages, outputs = index.study.stages, index.outputs
+    ready = [
+        stages[name]
+        for name in pending
+        if outputs.folder(name) and set(pending).isdisjoint(stages[name].needs)
+    ]
+    if not any(stage.runs_beside for stage in ready):
+        launcher.dismiss_preparers()
+    is_preparing = False
+    for stage in ready:
+        name = stage.name
+        # Bad input must show before a device works, also where other processes prepare.
+        if is_preparing and stage.work != "prepare":
+            break
+        is_preparing |= stage.runs_beside
+        if name in launcher.workers or missing_weights(index.study, outputs, name):
             continue
         is_launched = launcher.takes(stage)
         # A stage that needs every GPU is not overtaken by those that need one.
@@ -146,7 +154,7 @@ def _start_some(pending: list[str], index: Index, launcher: Launcher, executor: 
             continue
         index.note_start(stage)
         if is_launched:
-            index.outputs.check_unchanged(name)
+            outputs.check_unchanged(name)
             with writing(index.root):
                 launcher.start_unless_claimed(stage)
         elif executor.try_stage(stage):

@@ -1,6 +1,5 @@
 """The checks that need no model: the device, the driver, the compilers, locks and the disk."""
 
-import os
 import platform
 import shutil
 import subprocess
@@ -31,7 +30,7 @@ def describe() -> dict[str, Any]:
     """For a bug report. It names no host or user, and no variable's value but the GPUs'."""
     return {
         "system": platform.platform(),
-        "cores": os.cpu_count(),
+        "cores": devices.cores(),
         "memory_bytes": psutil.virtual_memory().total,
         "gpus": devices.driver_gpus(),
         "packages": package_versions(),
@@ -40,7 +39,7 @@ def describe() -> dict[str, Any]:
 
 def device(compute: Compute) -> Finding:
     if not devices.on_gpu():
-        return f"The CPU, with {os.cpu_count()} cores."
+        return f"The CPU, with {devices.cores()} cores."
     if (count := len(devices.visible_gpus())) < all_processes(compute):
         detail = f"compute.processes is {compute.processes}, but {count} GPU(s) are visible."
         raise Failed(detail, "Lower it, or ask for more GPUs.")

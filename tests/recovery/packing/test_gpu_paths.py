@@ -157,9 +157,12 @@ def test_decoding_goes_on_when_it_outgrows_its_buffers(graphs, monkeypatch):
 
 
 def test_too_many_rows_take_packed_passes_until_few_are_left(graphs, monkeypatch):
-    monkeypatch.setattr("recovery.packing.reader.MOST_ROWS", 2)
+    # Two rows, with 64 keys each.
+    monkeypatch.setattr(decoder, "_MOST_KEYS", 128)
+    sizes, make = [], decoder._Pass
+    monkeypatch.setattr(decoder, "_Pass", lambda *given: sizes.append(given[2:]) or make(*given))
     assert_decodes_as_plain(*pair("llama", "static_decoding"), [3, 3, 3, 8, 8])
-    assert len(graphs) == 1
+    assert (len(graphs), sizes) == (1, [(2, 64)])
 
 
 def test_decoding_keeps_an_adapter(graphs):

@@ -14,6 +14,7 @@ import pytest
 
 import recovery
 from recovery.study import runner
+from recovery.study.index import Index
 from recovery.study.launcher import Launcher
 from tests.recovery.conftest import SMALL
 
@@ -95,7 +96,7 @@ def test_long_schedules_are_made_side_by_side_and_come_out_the_same(copy, monkey
     for name in names:
         shutil.rmtree(copy.stage(name))
     monkeypatch.setattr("recovery.posttraining.stages._LONG_SCHEDULE_TOKENS", 1)
-    monkeypatch.setattr("os.cpu_count", lambda: 2)
+    monkeypatch.setattr("recovery.study.launcher.cores", lambda: 2)
     at_once, collect = [], Launcher.collect
     monkeypatch.setattr(
         Launcher, "collect", lambda self: at_once.append(len(self.workers)) or collect(self)
@@ -103,6 +104,24 @@ def test_long_schedules_are_made_side_by_side_and_come_out_the_same(copy, monkey
     recovery.run(SMALL, out=copy.root, only=names)
     assert max(at_once) == 2
     assert [copy.read(name, "manifest.json")["outputs"] for name in names] == before
+
+
+def test_nothing_but_preparation_starts_while_a_long_schedule_is_made(copy, monkeypatch):
+    for name in ("schedule.grpo.0", "probe.subject"):
+        shutil.rmtree(copy.stage(name))
+    monkeypatch.setattr("recovery.posttraining.stages._LONG_SCHEDULE_TOKENS", 1)
+    monkeypatch.setattr("recovery.study.launcher.cores", lambda: 2)
+    launchers, others, enter, start = [], {}, Launcher.__enter__, Index.note_start
+
+    def note_start(index, stage):
+        others[stage.name] = [*launchers[0].workers, *launchers[0].waiting]
+        start(index, stage)
+
+    monkeypatch.setattr(Launcher, "__enter__", lambda self: launchers.append(self) or enter(self))
+    monkeypatch.setattr(Index, "note_start", note_start)
+    recovery.run(SMALL, out=copy.root)
+    assert launchers[0].launched == {"schedule.grpo.0"}
+    assert others == {"schedule.grpo.0": [], "probe.subject": []}
 
 
 def test_preparing_leaves_the_engine_to_the_machine_that_trains(tmp_path, monkeypatch):
