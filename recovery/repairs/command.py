@@ -58,7 +58,8 @@ def repair(
     if any(user_path(name).resolve().is_relative_to((root / MODEL).resolve()) for name in names):
         raise InputError(f"{root / MODEL} would be replaced by its own repair. Give another --out.")
     budget = validate(Posttraining, {"budget_tokens": budget_tokens}).budget_tokens
-    values = default_recipe(hub.fetch(names[0], weights=False), texts, budget)
+    swapped, source = (hub.fetch(name, weights=False) for name in names)
+    values = default_recipe(swapped, source, texts, budget)
     values |= {"name": "repair", "base": names[1]}
     values["repair"] |= {"model": names[0], "held_out": _paths(held_out, "--held-out")}
     apply_overrides(values, overrides)

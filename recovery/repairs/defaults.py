@@ -19,8 +19,11 @@ _SFT_TOKENS = 20_000
 _MEASURED_WIDTH = 576
 
 
-def default_recipe(model: Path, texts: Mapping[str, str], budget_tokens: int) -> dict[str, Any]:
+def default_recipe(
+    model: Path, original: Path, texts: Mapping[str, str], budget_tokens: int
+) -> dict[str, Any]:
     """`model` is the swapped one's folder, and `texts` has a path for each label."""
+    vocabulary = Vocabulary.load(model)
     width = read_config(model / CONFIG).get("hidden_size", _MEASURED_WIDTH)
     slower = min(1, _MEASURED_WIDTH / width)
     # Steps grow with the root of the budget, and so does their size.
@@ -34,6 +37,8 @@ def default_recipe(model: Path, texts: Mapping[str, str], budget_tokens: int) ->
     packs = [pack for pack, code in PACK_CODES.items() if {pack, code} & set(map(str.lower, texts))]
     others = [pack for pack in packs if pack != "english"] or ["polish"]
     on_text = {"learning_rates": [rate(2e-4)], "step_tokens": step_tokens}
+    # Most rows of an extended model are right as they are, and a full rate would spoil them.
+    gentle = {"learning_rates": [rate(1e-4)], "table_learning_rate": rate(1e-5)}
     return {
         "corpus": {
             "sources": {label: {"path": path, "share": 1} for label, path in texts.items()},
@@ -41,7 +46,7 @@ def default_recipe(model: Path, texts: Mapping[str, str], budget_tokens: int) ->
         },
         "problems": {
             "formats": ["symbolic", "english", *others],
-            "chat": bool(Vocabulary.load(model).chat),
+            "chat": bool(vocabulary.chat),
         },
         "probe": {
             "items": min(1000, max(20, step_tokens // 4)),
@@ -54,7 +59,7 @@ def default_recipe(model: Path, texts: Mapping[str, str], budget_tokens: int) ->
             "passage_bytes": passage_bytes,
         },
         "repair": {"phases": {"frequencies": 0.05, "text": round(0.95 - sft, 2), "sft": sft}},
-        "text": on_text,
+        "text": on_text | (gentle if _is_extension(vocabulary, original) else {}),
         "distillation": on_text,
         "rows": {"step_tokens": step_tokens},
         "sft": {
@@ -72,6 +77,12 @@ def default_recipe(model: Path, texts: Mapping[str, str], budget_tokens: int) ->
             "micro_batch_tokens": 8192 if on_gpu() else 2048,
         },
     }
+
+
+def _is_extension(vocabulary: Vocabulary, original: Path) -> bool:
+    """Whether most of its tokens are the original's. A full swap keeps far fewer."""
+    own, old = (set(one.token_bytes) for one in (vocabulary, Vocabulary.load(original)))
+    return len(own & old) > len(own) / 2
 
 
 def labelled_paths(given: Mapping[str, Any], flag: str) -> dict[str, str]:

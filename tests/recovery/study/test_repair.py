@@ -1,6 +1,6 @@
 import json
 import shutil
-from itertools import chain
+from itertools import chain, product
 
 import pytest
 import torch
@@ -13,6 +13,7 @@ from recovery.compute.progress import Display
 from recovery.inference.engines import load_language_model
 from recovery.posttraining.schedule import Schedule
 from recovery.recipe.loader import load_recipe
+from recovery.repairs.defaults import default_recipe
 from recovery.study.runner import open_study
 from tests.recovery import tiny
 from tests.recovery.conftest import Finished
@@ -144,6 +145,23 @@ def test_the_other_commands_take_its_folder_and_no_model_is_lost(repaired, given
     recovery.repair(out=root, **given | {"overrides": QUICK | {"repair.phases": {"text": 1}}})
     assert weight_distance(root / "earlier" / "model-1", repaired[0].root / "model") == 0
     assert weight_distance(root / "model", repaired[0].root / "model") > 0
+
+
+def test_only_an_extended_model_gets_the_low_rate_for_its_tables(tmp_path):
+    original = tiny.save_model(tmp_path / "original", "llama", "byte_level")
+    texts = write_texts(tmp_path)
+    recovery.extend(original, tmp_path / "more", text=texts["polish"], tokens=20)
+    recovery.transplant(original, tmp_path / "more", tmp_path / "extended")
+    # A tiny tokenizer is mostly single bytes, so it takes many tokens to make another.
+    (tmp_path / "words.txt").write_text(" ".join(map("".join, product("ąćęłńóśźż", repeat=4))))
+    recovery.extend(original, tmp_path / "other", text=tmp_path / "words.txt", tokens=900)
+    recovery.transplant(original, tmp_path / "other", tmp_path / "swapped")
+    gentle, full = (
+        default_recipe(tmp_path / name, original, texts, 200_000)["text"]
+        for name in ("extended", "swapped")
+    )
+    assert gentle == {"learning_rates": [1e-4], "table_learning_rate": 1e-5, "step_tokens": 447}
+    assert full == {"learning_rates": [2e-4], "step_tokens": 447}
 
 
 def test_a_chat_model_is_repaired_through_its_template_with_no_settings(tmp_path, cli):
