@@ -154,7 +154,7 @@ def test_only_an_extended_model_gets_the_low_rate_for_its_tables(tmp_path):
     recovery.transplant(original, tmp_path / "more", tmp_path / "extended")
     # A tiny tokenizer is mostly single bytes, so it takes many tokens to make another.
     (tmp_path / "words.txt").write_text(" ".join(map("".join, product("ąćęłńóśźż", repeat=4))))
-    recovery.extend(original, tmp_path / "other", text=tmp_path / "words.txt", tokens=900)
+    recovery.extend(original, tmp_path / "other", text=tmp_path / "words.txt", tokens=530)
     recovery.transplant(original, tmp_path / "other", tmp_path / "swapped")
     gentle, full = (
         default_recipe(tmp_path / name, original, texts, 200_000)["text"]
