@@ -28,7 +28,7 @@ from recovery.models.lineage import read_lineage
 from recovery.posttraining.settings import Posttraining
 from recovery.recipe.loader import Overrides, apply_overrides
 from recovery.recipe.schema import Recipe, recipe_class
-from recovery.repairs.defaults import default_recipe, labelled_paths
+from recovery.repairs.defaults import default_recipe, keeps_most_tokens, labelled_paths, slow_tables
 from recovery.study.runner import run_recipe
 
 MODEL = "model"
@@ -59,11 +59,15 @@ def repair(
         raise InputError(f"{root / MODEL} would be replaced by its own repair. Give another --out.")
     budget = validate(Posttraining, {"budget_tokens": budget_tokens}).budget_tokens
     swapped, source = (hub.fetch(name, weights=False) for name in names)
-    values = default_recipe(swapped, source, texts, budget)
+    is_extended = keeps_most_tokens(swapped, source)
+    values = default_recipe(swapped, texts, budget, is_extended=is_extended)
     values |= {"name": "repair", "base": names[1]}
     values["repair"] |= {"model": names[0], "held_out": _paths(held_out, "--held-out")}
     apply_overrides(values, overrides)
     recipe = validate(recipe_class(values), values, "repair")
+    if is_extended:
+        apply_overrides(values, slow_tables(recipe))
+        recipe = validate(recipe_class(values), values, "repair")
     report = run_recipe(recipe, root, [])
     assert report is not None
     _export(recipe, root, report)

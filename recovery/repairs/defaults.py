@@ -11,6 +11,7 @@ from recovery.compute.devices import on_gpu, visible_gpus
 from recovery.exports.origins import PACK_CODES
 from recovery.models.context import context_tokens
 from recovery.models.files import CONFIG, read_config
+from recovery.recipe.schema import Recipe
 from recovery.tokens.vocabulary import Vocabulary
 
 # Arithmetic needs about so many tokens, and language takes all that it can get.
@@ -20,10 +21,9 @@ _MEASURED_WIDTH = 576
 
 
 def default_recipe(
-    model: Path, original: Path, texts: Mapping[str, str], budget_tokens: int
+    model: Path, texts: Mapping[str, str], budget_tokens: int, *, is_extended: bool
 ) -> dict[str, Any]:
     """`model` is the swapped one's folder, and `texts` has a path for each label."""
-    vocabulary = Vocabulary.load(model)
     width = read_config(model / CONFIG).get("hidden_size", _MEASURED_WIDTH)
     slower = min(1, _MEASURED_WIDTH / width)
     # Steps grow with the root of the budget, and so does their size.
@@ -36,9 +36,7 @@ def default_recipe(
 
     packs = [pack for pack, code in PACK_CODES.items() if {pack, code} & set(map(str.lower, texts))]
     others = [pack for pack in packs if pack != "english"] or ["polish"]
-    on_text = {"learning_rates": [rate(2e-4)], "step_tokens": step_tokens}
-    # Most rows of an extended model are right as they are, and a full rate would spoil them.
-    gentle = {"learning_rates": [rate(1e-4)], "table_learning_rate": rate(1e-5)}
+    on_text = {"learning_rates": [rate(1e-4 if is_extended else 2e-4)], "step_tokens": step_tokens}
     return {
         "corpus": {
             "sources": {label: {"path": path, "share": 1} for label, path in texts.items()},
@@ -46,7 +44,7 @@ def default_recipe(
         },
         "problems": {
             "formats": ["symbolic", "english", *others],
-            "chat": bool(vocabulary.chat),
+            "chat": bool(Vocabulary.load(model).chat),
         },
         "probe": {
             "items": min(1000, max(20, step_tokens // 4)),
@@ -59,7 +57,7 @@ def default_recipe(
             "passage_bytes": passage_bytes,
         },
         "repair": {"phases": {"frequencies": 0.05, "text": round(0.95 - sft, 2), "sft": sft}},
-        "text": on_text | (gentle if _is_extension(vocabulary, original) else {}),
+        "text": on_text,
         "distillation": on_text,
         "rows": {"step_tokens": step_tokens},
         "sft": {
@@ -79,10 +77,27 @@ def default_recipe(
     }
 
 
-def _is_extension(vocabulary: Vocabulary, original: Path) -> bool:
-    """Whether most of its tokens are the original's. A full swap keeps far fewer."""
-    own, old = (set(one.token_bytes) for one in (vocabulary, Vocabulary.load(original)))
+def keeps_most_tokens(model: Path, original: Path) -> bool:
+    """Whether most of the model's tokens are the original's, as after `extend`."""
+    own, old = (set(Vocabulary.load(one).token_bytes) for one in (model, original))
     return len(own & old) > len(own) / 2
+
+
+def slow_tables(recipe: Recipe) -> dict[str, float]:
+    """Settings for an extended model, whose old rows are right, and which a full rate would spoil.
+
+    They follow the user's, and stay out where only the tables train, or where those do not.
+    """
+    lora, found = recipe.posttraining.lora, {}
+    if lora and not lora.train_embeddings:
+        return {}
+    for name in ("text", "distillation"):
+        if not (phase := getattr(recipe, name)):
+            continue
+        layers = phase.sweep.get("trained_layers", [phase.trained_layers])
+        if "table_learning_rate" not in {*phase.model_fields_set, *phase.sweep} and 0 not in layers:
+            found[f"{name}.table_learning_rate"] = float(f"{min(phase.learning_rates) / 10:.3g}")
+    return found
 
 
 def labelled_paths(given: Mapping[str, Any], flag: str) -> dict[str, str]:

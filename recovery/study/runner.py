@@ -22,7 +22,7 @@ from recovery.study.graph import build_study
 from recovery.study.index import PINS, Index, check_usable
 from recovery.study.launcher import Launcher
 from recovery.study.preflight import check_device
-from recovery.study.selection import due_stages, missing_weights, select_stages
+from recovery.study.selection import due_stages, missing_weights, preparation, select_stages
 from recovery.study.study import Study
 from recovery.study.weights import drop_unneeded
 from recovery.study.worker import further_stages, is_worker, stop_with_launcher
@@ -130,20 +130,19 @@ def _work_off(patterns: list[str], index: Index, display: Display) -> None:
 def _start_some(pending: list[str], index: Index, launcher: Launcher, executor: Executor) -> bool:
     """Whether a stage was finished in this process."""
     stages, outputs = index.study.stages, index.outputs
+    # Bad input must show before a device works, also where other processes prepare.
+    unprepared = set(preparation(index.study)).intersection(pending)
     ready = [
         stages[name]
         for name in pending
-        if outputs.folder(name) and set(pending).isdisjoint(stages[name].needs)
+        if outputs.folder(name)
+        and set(pending).isdisjoint(stages[name].needs)
+        and (name in unprepared or not unprepared)
     ]
     if not any(stage.runs_beside for stage in ready):
         launcher.dismiss_preparers()
-    is_preparing = False
     for stage in ready:
         name = stage.name
-        # Bad input must show before a device works, also where other processes prepare.
-        if is_preparing and stage.work != "prepare":
-            break
-        is_preparing |= stage.runs_beside
         if name in launcher.workers or missing_weights(index.study, outputs, name):
             continue
         is_launched = launcher.takes(stage)

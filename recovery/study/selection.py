@@ -46,9 +46,14 @@ def missing_weights(study: Study, outputs: Outputs, name: str) -> list[str]:
     return [one.stage for one in inputs if isinstance(one, Output) and outputs.lacks_weights(one)]
 
 
+def preparation(study: Study) -> list[str]:
+    """The stages that need no training."""
+    return list(takewhile(lambda name: study.stages[name].work == "prepare", study.stages))
+
+
 def _matches(study: Study, pattern: str) -> list[str]:
     if pattern == "prepare":
-        return list(takewhile(lambda name: study.stages[name].work == "prepare", study.stages))
+        return preparation(study)
     names = [n for n in study.stages if fnmatchcase(n, pattern) or fnmatchcase(n, f"{pattern}.*")]
     if not names:
         groups = ", ".join(dict.fromkeys(name.split(".")[0] for name in study.stages))

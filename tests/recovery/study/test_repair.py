@@ -13,7 +13,6 @@ from recovery.compute.progress import Display
 from recovery.inference.engines import load_language_model
 from recovery.posttraining.schedule import Schedule
 from recovery.recipe.loader import load_recipe
-from recovery.repairs.defaults import default_recipe
 from recovery.study.runner import open_study
 from tests.recovery import tiny
 from tests.recovery.conftest import Finished
@@ -147,21 +146,36 @@ def test_the_other_commands_take_its_folder_and_no_model_is_lost(repaired, given
     assert weight_distance(root / "model", repaired[0].root / "model") > 0
 
 
-def test_only_an_extended_model_gets_the_low_rate_for_its_tables(tmp_path):
+def test_an_extended_models_tables_get_a_tenth_of_the_rate_unless_settings_forbid_it(
+    tmp_path, monkeypatch
+):
     original = tiny.save_model(tmp_path / "original", "llama", "byte_level")
-    texts = write_texts(tmp_path)
-    recovery.extend(original, tmp_path / "more", text=texts["polish"], tokens=20)
-    recovery.transplant(original, tmp_path / "more", tmp_path / "extended")
+    texts, words = write_texts(tmp_path), tmp_path / "words.txt"
     # A tiny tokenizer is mostly single bytes, so it takes many tokens to make another.
-    (tmp_path / "words.txt").write_text(" ".join(map("".join, product("ąćęłńóśźż", repeat=4))))
-    recovery.extend(original, tmp_path / "other", text=tmp_path / "words.txt", tokens=530)
-    recovery.transplant(original, tmp_path / "other", tmp_path / "swapped")
-    gentle, full = (
-        default_recipe(tmp_path / name, original, texts, 200_000)["text"]
-        for name in ("extended", "swapped")
-    )
-    assert gentle == {"learning_rates": [1e-4], "table_learning_rate": 1e-5, "step_tokens": 447}
-    assert full == {"learning_rates": [2e-4], "step_tokens": 447}
+    words.write_text(" ".join(map("".join, product("ąćęłńóśźż", repeat=4))))
+    for name, count in (("extended", 20), ("swapped", 530)):
+        recovery.extend(original, tmp_path / f"for-{name}", text=words, tokens=count)
+        recovery.transplant(original, tmp_path / f"for-{name}", tmp_path / name)
+    monkeypatch.setattr("recovery.repairs.command.run_recipe", lambda recipe, *_: recipe)
+    monkeypatch.setattr("recovery.repairs.command._export", lambda *_: None)
+
+    def rates(name, *overrides, phase="text"):
+        options = {"original": original, "text": texts, "overrides": overrides}
+        method = getattr(recovery.repair(tmp_path / name, tmp_path / "out", **options), phase)
+        return *method.learning_rates, method.table_learning_rate
+
+    assert rates("swapped") == (2e-4, None)
+    assert rates("extended") == rates("extended", phase="distillation") == (1e-4, 1e-5)
+    assert rates("extended", "text.learning_rates=[1e-4, 3e-6]")[-1] == 3e-7
+    assert rates("extended", "text.table_learning_rate=1e-3") == (1e-4, 1e-3)
+    for setting in (
+        "text.table_learning_rate=null",
+        "text.trained_layers=0",
+        "text.sweep={trained_layers: [0, 1]}",
+        "text.sweep={table_learning_rate: [1e-4, 1e-3]}",
+        "posttraining.lora={rank: 4}",
+    ):
+        assert rates("extended", setting) == (1e-4, None), setting
 
 
 def test_a_chat_model_is_repaired_through_its_template_with_no_settings(tmp_path, cli):
