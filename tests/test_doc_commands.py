@@ -1,5 +1,6 @@
 """The commands in the docs, run on stand-ins. Those that need hours or the hub are only parsed."""
 
+import json
 import re
 import shlex
 import shutil
@@ -78,7 +79,9 @@ def lay_out_stand_ins():
     for name in ("TEXT_IN_YOUR_LANGUAGE/a.txt", "TEXT_IN_ENGLISH/a.txt"):
         Path(name).parent.mkdir(exist_ok=True)
         Path(name).write_text("".join(f"Line {n} of {name}.\n" for n in range(200)))
-    write_texts(Path())
+    for language in write_texts(Path()):
+        lines = (json.dumps({"text": f"Held-out {language} text {n}."}) for n in range(9))
+        Path(f"{language}-held-out.jsonl").write_text("\n".join(lines))
     Path("quiz.csv").write_text("question,answer\na,1\nb,2\nc,3\n")
     recovery.copy("packs/czech", "YOUR_LANGUAGE")
     before, *after = (noisy_pair(n, 0.6 if n else 0.4, 0.7, items=40) for n in range(4))
