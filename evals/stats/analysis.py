@@ -173,6 +173,7 @@ def _judge(
             "forgetting": guards.forgetting(start.bits_per_byte, method.runs),
         },
         faults=verdict.faults(method),
+        logprob_gains=_logprob_gains(before, after),
     )
 
 
@@ -219,6 +220,17 @@ def _logprob_share(before: BothArms, after: BothArms) -> Share | None:
     if first is None or second is None or not first.test().shows(-1):
         return None
     return GapRatio(first, second).fieller()
+
+
+def _logprob_gains(before: BothArms, after: BothArms) -> dict[str, Difference] | None:
+    if not (before.has("answer_logprob") and after.has("answer_logprob")):
+        return None
+    if (left_out := before.impossible | after.impossible).all():
+        return None
+    return {
+        arm: new.logprob_over(old, left_out).difference()
+        for arm, old, new in zip(ARMS, before.cells, after.cells, strict=True)
+    }
 
 
 def _reported(test: TTest, testable: bool) -> ReferenceTest:

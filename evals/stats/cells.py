@@ -42,6 +42,13 @@ class OneArm:
     def accuracy(self) -> Estimate:
         return item_mean(self.correct, self.item_index)
 
+    def logprob_over(self, other: "OneArm", left_out: np.ndarray) -> Estimate:
+        """The answer's log-probability minus `other`'s, without the items that are `left_out`."""
+        kept = ~left_out[self.item_index]
+        own, others = (arm.values("answer_logprob")[:, kept] for arm in (self, other))
+        items = (np.cumsum(~left_out) - 1)[self.item_index[kept]]
+        return item_mean(np.ascontiguousarray(own - others), items, is_accuracy=False)
+
 
 class BothArms:
     def __init__(self, pairs: Sequence[Pair], before: Pair) -> None:
@@ -73,11 +80,7 @@ class BothArms:
 
     def logprob_gap(self, left_out: np.ndarray) -> Estimate | None:
         """Without the items that are `left_out`, among which are the impossible ones."""
-        if not (kept := ~left_out[self.item_index]).any():
-            return None
-        subject, comparator = (cell.values("answer_logprob")[:, kept] for cell in self.cells)
-        items = (np.cumsum(~left_out) - 1)[self.item_index[kept]]
-        return item_mean(np.ascontiguousarray(subject - comparator), items, is_accuracy=False)
+        return None if left_out.all() else self.subject.logprob_over(self.comparator, left_out)
 
     @cached_property
     def log_odds_gap(self) -> Estimate:

@@ -149,8 +149,10 @@ class MethodFindings(Finding):
     guards: dict[str, Guard]
     # Why the runs are invalid (budget exceeded, probe problems trained on); empty if they are not.
     faults: tuple[str, ...]
-    # The study's verdict, had it rested on this method alone. None for an exploratory one.
+    # By the study's rules, at the study's levels. None for an exploratory method.
     verdict: Verdict | None = None
+    # Each arm's own change in the answer's log-probability; None where it was not scored.
+    logprob_gains: dict[str, Difference] | None = None
 
 
 @dataclass(frozen=True)

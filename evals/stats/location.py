@@ -1,7 +1,7 @@
 """Where a deficit lies: in reading a worded question or in computing, and in which tasks.
 
-These are descriptions beside the verdict. The symbolic format has no words, so a loss there is put
-down to computing, and whatever more the worded formats lose on the same items to reading.
+These are descriptions beside the verdict. The symbolic format has no sentence, so a loss there is
+put down to computing, and whatever more the worded formats lose on the same items to reading.
 """
 
 from collections.abc import Mapping, Sequence

@@ -77,9 +77,10 @@ def _readings(report: dict, methods: dict[str, dict]) -> Table:
         rows,
         "The plain reading asks only whether the estimate is "
         "above the reference. The tested reading asks whether it is so beyond chance, one-sided "
-        "at 2.5%; with the guards, it gives each method's verdict. The overall verdict is "
-        "supported only if every method's is, and refuted if any is. All are about the models "
-        "of this study.",
+        "at 2.5%; with the guards, it gives each method's verdict. To refute a method, "
+        "its share must be below the reference at 2.5% divided by the number of methods. The "
+        "overall verdict is supported only if every method's is, and refuted if any is. All are "
+        "about the models of this study.",
     )
 
 
@@ -97,7 +98,7 @@ def shares(report: dict) -> Section:
         )
     ]
     if not phrases.has_deficit(report):
-        warning = "No deficit was shown before post-training, so no share measures a recovery."
+        warning = "No deficit in accuracy was shown, so no share of it measures a recovery."
         blocks.append(Paragraph(warning, "warn"))
     series: list[Series] = []
     rows: list[Row] = []
@@ -153,17 +154,20 @@ def _logprob_shares(report: dict) -> list[Block]:
             phrases.nats(report["before"]["likelihood"]["logprob_deficit"]),
             phrases.nats(method["after"]["likelihood"]["logprob_deficit"]),
             phrases.share(method["logprob_share"]),
+            *map(phrases.nats, method["logprob_gains"].values()),
         ]
         for name, method in methods.items()
     ]
+    gains = ("Subject's gain, nats", "Comparator's gain, nats")
     return [
         Table(
             "Share of the log-probability deficit, outside the verdict",
-            ["Method", "Before, nats", "After, nats", "Recovered share"],
+            ["Method", "Before, nats", "After, nats", "Recovered share", *gains],
             rows,
             "The same share, of the deficit in the right answer's log-probability. Every prompt "
             "informs it, and not only those on which one arm is right, so its interval is usually "
-            "far narrower. But it also moves when a model merely becomes more or less sure.",
+            "far narrower. But it also moves when a model merely becomes more or less sure, "
+            "and it rises when the comparator gets worse: read it beside each arm's own gain.",
         )
     ]
 

@@ -1,12 +1,13 @@
 """Where the loss lies, and where each method won it back, in words."""
 
 from collections.abc import Mapping
+from itertools import accumulate
 
 from evals.report import phrases
 from evals.report.document import Block, Paragraph, Row, Section, Table
 from evals.report.phrases import difference, listed, percent
 
-# The tasks that are named hold at least this much of a loss, or of a recovery.
+# Tasks are named if half of them hold this much of a loss or a recovery, or one holds over half.
 _MOST = 0.75
 
 
@@ -24,9 +25,9 @@ def loss(report: dict) -> Section:
                 "Before post-training",
                 ["Prompts", "Deficit, points"],
                 [[name, difference(formats[key])] for key, name in names.items()],
-                "The symbolic format has no words to read, so its loss is put down to computing. "
-                "What the worded formats lose beyond that, on the same items, is put down to "
-                "reading the question.",
+                "The symbolic format has no sentence to read, only signs, max and sort, so its "
+                "loss is put down to computing. What the worded formats lose beyond that, on the "
+                "same items, is put down to reading the question.",
             )
         )
     rows: list[Row] = [
@@ -55,15 +56,20 @@ def describe(report: dict, found: dict) -> list[str]:
         return sentences
     parts = {one["task"]: -one["deficit_part"]["estimate"] for one in found["tasks"]}
     sentences.append(f"The loss {_where(parts)}.")
-    for name in report["methods"]:
+    for name, method in report["methods"].items():
         parts = {one["task"]: one["closed_part"][name]["estimate"] for one in found["tasks"]}
-        if round(sum(parts.values()), 12) > 0:
+        # A recovery that may be chance has no place.
+        if _is_positive(method["recovered_share"]):
             sentences.append(f"What {phrases.label(report, name)} closed {_where(parts)}.")
     return sentences
 
 
 def _is_negative(found: dict) -> bool:
     return found["ci"][1] is not None and found["ci"][1] < 0
+
+
+def _is_positive(found: dict) -> bool:
+    return found["ci"][0] is not None and found["ci"][0] > 0
 
 
 def _reading_or_computing(formats: dict) -> str:
@@ -73,6 +79,9 @@ def _reading_or_computing(formats: dict) -> str:
         (False, True): "A loss was shown in reading the question, and none in computing",
         (False, False): "The probe is too small to tell reading the question from computing",
     }[_is_negative(formats["symbolic"]), _is_negative(formats["reading"])]
+    # The worded formats need the same computing, so it does not explain what they do not lose.
+    if _is_positive(formats["reading"]):
+        answer = "The loss is greater in the symbolic format than in the worded ones"
     return (
         f"{answer}: the deficit is {difference(formats['symbolic'])} points in the symbolic format "
         f"and {difference(formats['worded'])} in the worded ones, a difference of "
@@ -83,15 +92,15 @@ def _reading_or_computing(formats: dict) -> str:
 def _where(parts: Mapping[str, float]) -> str:
     """By the tasks that went the same way as the whole, so that no share passes 100%."""
     sizes = {task: size for task, size in parts.items() if round(size, 12) > 0}
-    total, named = sum(sizes.values()), []
-    for task in sorted(sizes, key=lambda task: -sizes[task]):
-        named.append(task)
-        if (share := sum(map(sizes.__getitem__, named)) / total) >= _MOST:
-            break
-    if 2 * len(named) > len(parts):
-        return "is spread over the tasks"
-    others = f"{len(named):,} of the {len(parts):,} tasks"
-    text = f"lies mostly ({percent(share)}) in {listed(named) if len(named) <= 4 else others}"
+    total, ranked = sum(sizes.values()), sorted(sizes, key=lambda task: -sizes[task])
+    shares = list(accumulate(sizes[task] / total for task in ranked))
+    needed = 1 + sum(share < _MOST for share in shares)
+    if 2 * needed > len(parts) and round(shares[0], 12) <= 0.5:
+        text = "is spread over the tasks"
+    else:
+        named = ranked[: needed if 2 * needed <= len(parts) else 1]
+        which = listed(named) if len(named) <= 4 else f"{len(named):,} of the {len(parts):,} tasks"
+        text = f"lies mostly ({percent(shares[len(named) - 1])}) in {which}"
     if against := [task for task, size in parts.items() if round(size, 12) < 0]:
         count = phrases.count(len(against), "task")
         which = listed(against) if len(against) <= 4 else count

@@ -53,11 +53,19 @@ def _pretraining(report: dict, recipe: dict[str, Any]) -> str:
     if not plan["steps"]:
         return "None: the arms are the bare transplant and the base."
     total = sum(source["share"] for source in sources.values())
-    mix = listed(f"{source['share'] / total:.0%} {name}" for name, source in sources.items())
+    mix = listed(
+        f"{source['share'] / total:.0%} {name} ({_origin(source)})"
+        for name, source in sources.items()
+    )
     return (
         f"Both arms read the same text in {count(plan['steps'], 'step')}: "
         f"{plan['steps'] * plan['step_tokens']:,} of the base's tokens, {mix}."
     )
+
+
+def _origin(source: dict[str, Any]) -> str:
+    """A source may name several origins, of which this one is read."""
+    return source.get("path") or ("generated" if source.get("generated") else source["dataset"])
 
 
 def _probe(report: dict, recipe: dict[str, Any]) -> str:

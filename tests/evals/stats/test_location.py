@@ -6,6 +6,7 @@ from scipy import stats
 
 from evals.report import phrases, report
 from evals.report.sections.loss import describe
+from evals.report.sections.setup import setup
 from evals.results import Pair
 from evals.stats.analysis import analyse
 from evals.stats.inputs import MethodRuns, Run
@@ -32,6 +33,7 @@ def sentences(before, after):
     [
         (~IS_SYMBOLIC, "in reading the question, and none in computing"),
         (ROWS >= 0, "in computing, and no further one in reading"),
+        (IS_SYMBOLIC, "greater in the symbolic format than in the worded ones"),
         (~IS_SYMBOLIC | (TASK == "sorting"), "both in computing and in reading"),
     ],
 )
@@ -56,6 +58,29 @@ def test_the_tasks_parts_add_up_and_are_named():
     _, loss, closed = sentences(before, after)
     assert "spread over the tasks" in loss
     assert "(100.0%) in sorting" in closed
+
+
+def test_a_recovery_that_may_be_chance_is_not_placed():
+    before, after = losing(ROWS >= 0), losing((TASK != "sorting") | (ROWS > 30))
+    assert after.subject.accuracy > before.subject.accuracy
+    assert not any("closed" in sentence for sentence in sentences(before, after))
+
+
+@pytest.mark.parametrize(
+    ("behind", "words"),
+    [
+        ((180, 42, 42, 36), "lies mostly (60.0%) in addition."),
+        ((120, 120, 30, 30), "lies mostly (80.0%) in addition and subtraction."),
+        (
+            (90, 90, 90, -60),
+            "spread over the tasks, not counting sorting, which went the other way",
+        ),
+    ],
+)
+def test_a_task_is_named_if_it_holds_most_of_the_loss_or_goes_against_it(behind, words):
+    wrong, place = np.array(behind)[ROWS // 3 % 4], ROWS // 12 * 3 + ROWS % 3
+    before = Pair(results(place >= wrong, task=TASK), results(place >= -wrong, task=TASK))
+    assert words in sentences(before, before)[1]
 
 
 def test_without_a_symbolic_format_only_the_tasks_are_placed():
@@ -90,6 +115,11 @@ def test_the_log_probability_share_is_fiellers_and_decides_nothing():
     for end in share.ci:
         assert stats.ttest_1samp(after - (1 - end) * before, 0).pvalue == pytest.approx(0.05)
     assert share.ci[0] > 0.7
+    gains = found.methods["sft"].logprob_gains
+    assert gains["subject"].ci == pytest.approx(
+        stats.ttest_rel(after, before).confidence_interval()
+    )
+    assert gains["comparator"].estimate == 0
     assert found.verdict == "refuted"
     ahead = judged(stage(0.5, -gaps[0]), stage(0.5, gaps[1]))
     assert ahead.methods["sft"].logprob_share is None
@@ -101,3 +131,21 @@ def test_the_page_gives_the_set_up_and_the_references_origin(tmp_path):
     setup = page.partition("## Set-up")[2].partition("## ")[0]
     assert all(fact in setup for fact in ("60 items", "50,000", "Qwen2.5-1.5B", "another gap"))
     assert str(phrases.share(found["methods"]["sft"]["logprob_share"])) in page
+    assert str(phrases.nats(found["methods"]["sft"]["logprob_gains"]["comparator"])) in page
+
+
+@pytest.mark.parametrize(
+    ("source", "named"),
+    [
+        ({"dataset": "lab/web", "path": "own.jsonl"}, "own.jsonl"),
+        ({"dataset": "lab/web", "path": None}, "lab/web"),
+        ({"generated": "polish"}, "generated"),
+    ],
+)
+def test_the_set_up_names_the_text_that_was_read(tmp_path, source, named):
+    recipe = {
+        "pretraining": {"steps": 2, "step_tokens": 8},
+        "corpus": {"sources": {"polish": source | {"share": 1}}},
+    }
+    rows = dict(setup(report(SyntheticRun().write(tmp_path)), recipe).blocks[0].rows)
+    assert rows["Pretraining"].endswith(f"100% polish ({named}).")
