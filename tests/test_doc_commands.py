@@ -101,6 +101,9 @@ def test_the_commands_of_a_page_work_in_their_order(page, format_1, cli):
     if page.stem == "audit":
         recovery.transplant("MODEL", "TOKENIZER", "smollm2-apt4")
         recovery.extend("MODEL", "extended", text="polish.jsonl", tokens=5)
+    if page.stem == "smollm2":
+        shutil.copytree("MODEL", "HuggingFaceTB/SmolLM2-1.7B")
+        shutil.copytree("TOKENIZER", "data/apt4")
     if page.stem in ("export", "endpoints"):
         recovery.transplant("MODEL", "TOKENIZER", "smollm2-pl")
     for arguments, output in shown_commands(page):
