@@ -8,7 +8,7 @@ from itertools import islice
 
 import pytest
 import torch
-from huggingface_hub import metadata_load
+from huggingface_hub import metadata_load, snapshot_download
 from tokenizers import Regex, Tokenizer, models, pre_tokenizers, trainers
 from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
@@ -176,6 +176,11 @@ def answers(folder, questions):
 
 @pytest.fixture(scope="module", params=["extended", "apt4"])
 def instruct(request, real_data, tmp_path_factory):
+    # With the hub's own client, so that a fault of ours still fails.
+    try:
+        snapshot_download(INSTRUCT, allow_patterns=["*.json", "model.safetensors"])
+    except OSError:
+        pytest.skip(f"the hub does not serve {INSTRUCT}")
     root, tokenizer = tmp_path_factory.mktemp(request.param), real_data / "tokenizers" / "apt4"
     if request.param == "extended":
         polish = real_data / "corpus" / "pl.jsonl"
