@@ -142,13 +142,14 @@ def _judge(
     pooled = after.deficit()
     each = [pooled] if len(method.runs) == 1 else [deficit(run.pair) for run in method.runs]
     was_behind = before.gap.value < 0
+    logprob_share, logprob_gains = _logprob_recovery(before, after)
     return MethodFindings(
         declared=method.declared,
         subject_only=method.subject_only,
         after=pooled,
         recovered_share=_cross_checked(ratio, settings),
         log_odds_share=_log_odds_share(before, after),
-        logprob_share=_logprob_share(before, after),
+        logprob_share=logprob_share,
         subject_gain=(after.subject.accuracy - before.subject.accuracy).difference(),
         comparator_gain=(after.comparator.accuracy - before.comparator.accuracy).difference(),
         plain_reading=exceeds(ratio.estimate or 0.0, reference) if was_behind else None,
@@ -173,7 +174,7 @@ def _judge(
             "forgetting": guards.forgetting(start.bits_per_byte, method.runs),
         },
         faults=verdict.faults(method),
-        logprob_gains=_logprob_gains(before, after),
+        logprob_gains=logprob_gains,
     )
 
 
@@ -213,24 +214,21 @@ def _log_odds_share(before: BothArms, after: BothArms) -> Share:
     return ratio.fieller()
 
 
-def _logprob_share(before: BothArms, after: BothArms) -> Share | None:
+def _logprob_recovery(
+    before: BothArms, after: BothArms
+) -> tuple[Share | None, dict[str, Difference] | None]:
+    """The recovered share and each arm's own gain, on the same items."""
     if not (before.has("answer_logprob") and after.has("answer_logprob")):
-        return None
-    first, second = (s.logprob_gap(before.impossible | after.impossible) for s in (before, after))
-    if first is None or second is None or not first.test().shows(-1):
-        return None
-    return GapRatio(first, second).fieller()
-
-
-def _logprob_gains(before: BothArms, after: BothArms) -> dict[str, Difference] | None:
-    if not (before.has("answer_logprob") and after.has("answer_logprob")):
-        return None
-    if (left_out := before.impossible | after.impossible).all():
-        return None
-    return {
+        return None, None
+    left_out = before.impossible | after.impossible
+    first, second = (stage.logprob_gap(left_out) for stage in (before, after))
+    if first is None or second is None:
+        return None, None
+    gains = {
         arm: new.logprob_over(old, left_out).difference()
         for arm, old, new in zip(ARMS, before.cells, after.cells, strict=True)
     }
+    return GapRatio(first, second).fieller() if first.test().shows(-1) else None, gains
 
 
 def _reported(test: TTest, testable: bool) -> ReferenceTest:
