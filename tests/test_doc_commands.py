@@ -71,9 +71,11 @@ def lay_out_stand_ins():
     shutil.copytree(ROOT / "tests/cases/published", "tests/cases/published")
     for name in ("demo", "h51", "pilot"):
         shutil.copytree("study", f"runs/{name}")
-    for name in ("MODEL", "YOUR_MODEL", "Qwen/Qwen2.5-1.5B", "HuggingFaceTB/SmolLM2-135M"):
+    smollm2 = ("HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-1.7B")
+    for name in ("MODEL", "YOUR_MODEL", "Qwen/Qwen2.5-1.5B", *smollm2):
         tiny.save_model(Path(name), layers=1)
-    for name in ("TOKENIZER", "YOUR_TOKENIZER", "speakleash/Bielik-1.5B-v3", "path/to/apt4"):
+    apt4 = ("speakleash/Bielik-1.5B-v3", "path/to/apt4", "data/apt4")
+    for name in ("TOKENIZER", "YOUR_TOKENIZER", *apt4):
         tiny.save_tokenizer(Path(name), "sentencepiece")
     tiny.save_chat_model(Path("HuggingFaceTB/SmolLM2-135M-Instruct"))
     for name in ("TEXT_IN_YOUR_LANGUAGE/a.txt", "TEXT_IN_ENGLISH/a.txt"):
@@ -101,9 +103,6 @@ def test_the_commands_of_a_page_work_in_their_order(page, format_1, cli):
     if page.stem == "audit":
         recovery.transplant("MODEL", "TOKENIZER", "smollm2-apt4")
         recovery.extend("MODEL", "extended", text="polish.jsonl", tokens=5)
-    if page.stem == "smollm2":
-        shutil.copytree("MODEL", "HuggingFaceTB/SmolLM2-1.7B")
-        shutil.copytree("TOKENIZER", "data/apt4")
     if page.stem in ("export", "endpoints"):
         recovery.transplant("MODEL", "TOKENIZER", "smollm2-pl")
     for arguments, output in shown_commands(page):
