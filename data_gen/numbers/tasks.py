@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from data_gen.base.settings import Settings
+from data_gen.base.settings import Settings, later_key
 from data_gen.numbers.expressions import draw_expression
 from data_gen.numbers.questions import Question, from_split
 from data_gen.problems import Split, decimal_text, identity_of
@@ -46,6 +46,8 @@ class TaskSettings(Settings):
     digits: (
         Annotated[tuple[Annotated[int, Field(ge=1, le=200)], ...], Field(min_length=1)] | None
     ) = None
+    # Or of these lengths in binary.
+    bits: tuple[Annotated[int, Field(ge=1, le=600)], ...] = later_key(())
     decades: tuple[Annotated[int, Field(ge=-14)], Annotated[int, Field(le=15)]] = (-14, 15)
     significant_digits: int = Field(17, ge=1, le=17)
     signs: bool = False
@@ -55,7 +57,13 @@ class TaskSettings(Settings):
     def _check_decades(self) -> Self:
         if self.decades[0] >= self.decades[1]:
             raise ValueError("decades are the lowest and the highest power of ten, in that order")
+        if self.digits and self.bits:
+            raise ValueError("give the operands' digits or their bits, not both")
         return self
+
+    @property
+    def is_whole(self) -> bool:
+        return bool(self.digits or self.bits)
 
 
 def draw_question(task: str, settings: TaskSettings, split: Split, rng: random.Random) -> Question:
@@ -92,13 +100,13 @@ def _operation(task: str, settings: TaskSettings, rng: random.Random) -> Questio
         a, b = abs(a), Decimal(rng.randint(2, 9))
     elif task == "division":
         # The quotient is drawn first, or nearly all would be endless fractions.
-        a = a * b if settings.digits else _ANSWER.multiply(a, b)
+        a = a * b if settings.is_whole else _ANSWER.multiply(a, b)
     elif task == "subtraction" and not settings.signs:
         a, b = max(a, b), min(a, b)
     if task == "division" and not b:
         return None
     result = _OPERATORS[task][1](a, b)
-    if settings.digits:
+    if settings.is_whole:
         return _posed(task, [a, b], result)
     low, high = settings.decades
     if not all(not x or low <= x.adjusted() < high for x in (a, result)):
@@ -135,9 +143,10 @@ def _list_task(task: str, settings: TaskSettings, rng: random.Random) -> Questio
 
 def _operands(count: int, settings: TaskSettings, rng: random.Random, close: bool) -> list[Decimal]:
     """`close` favours neighbouring decades: far apart, the larger operand is the whole answer."""
-    if settings.digits:
-        lengths = [rng.choice(settings.digits) for _ in range(count)]
-        values = [Decimal(rng.randrange(10 ** (n - 1) * (n > 1), 10**n)) for n in lengths]
+    if settings.is_whole:
+        base = 10 if settings.digits else 2
+        lengths = [rng.choice(settings.digits or settings.bits) for _ in range(count)]
+        values = [Decimal(rng.randrange(base ** (n - 1) * (n > 1), base**n)) for n in lengths]
     else:
         decades = range(*settings.decades)
         first = rng.choice(decades)

@@ -1,24 +1,30 @@
-"""The calculator's problems, and their traces in micro-steps. docs/numbers.md has the grammar."""
+"""The calculator's problems, and reading the traces that solve them."""
 
 import random
 import re
 from dataclasses import dataclass
 from decimal import Decimal
 from itertools import zip_longest
+from typing import Literal
 
 from data_gen.base.errors import InputError
+from data_gen.numbers import steps
 from data_gen.numbers.questions import OPERATIONS, Question, from_split
 from data_gen.problems import Split
 
+Grammar = Literal["plain", "split"]
+
 _MARKS = "pad bos eos add sub mul div pos neg state step term col qmul rem round ans nan"
 TOKENS = (*"0123456789+-*/=.", *(f"<{mark}>" for mark in _MARKS.split()))
-LONGEST = 176
+LONGEST: dict[Grammar, int] = {"plain": 176, "split": 264}
 NAN = "NAN"
 
 _PROBLEM = re.compile(r"\s*([-+]?)\s*([0-9]+)\s*([-+*/])\s*([-+]?)\s*([0-9]+)\s*=?\s*")
 _TYPED = str.maketrans("x×÷−", "**/-")
 _STEP = re.compile(r"<[a-z]+>[^<]*|[^<]+")
-_RESULT = re.compile(r"<(add|sub|mul|div)><(pos|neg)>.*<ans>([0-9]+(?:\.[0-9]+)?)")
+_RESULT = re.compile(
+    r"<(add|sub|mul|div)>(?:<state>[0-9]*(?:<term>[0-9]*)+)?<(pos|neg)>.*<ans>([0-9]+(?:\.[0-9]+)?)"
+)
 _NAMES = {
     "<state>": "operands",
     "<step>": "next digits",
@@ -30,6 +36,17 @@ _NAMES = {
     "<ans>": "answer",
     "<pos>": "sign",
     "<neg>": "sign",
+}
+# The split grammar has no tokens of its own, so these marks mean something else in its steps.
+_OWN_NAMES = {
+    "<add>": {"<term>": "comparison"},
+    "<sub>": {"<term>": "comparison"},
+    "<div>": {
+        "<mul>": "guessed digit",
+        "<term>": "guess's product",
+        "<sub>": "difference",
+        "<col>": "quotient digit",
+    },
 }
 
 
@@ -62,60 +79,18 @@ class Calculation:
         kind = "+" if self.sign == "-" else self.sign
         return f"calculation:{kind} {sorted((abs(self.a), abs(self.b)))}"
 
-    @property
-    def trace(self) -> str:
+    def trace(self, grammar: Grammar = "plain", written: str = "") -> str:
+        """Where several steps are right, it takes those of `written`, a model's attempt."""
+        a, b = self.a, -self.b if self.sign == "-" else self.b
         if self.sign in "+-":
-            return _sum(self.a, self.b if self.sign == "+" else -self.b)
+            return steps.plain_sum(a, b) if grammar == "plain" else steps.split_sum(a, b)
         if self.sign == "*":
-            return _product(self.a, self.b)
-        return _quotient(self.a, self.b) if self.b else "<nan>"
-
-
-def _backwards(number: int, width: int) -> str:
-    return f"{number:0{width}}"[::-1]
-
-
-def _sign(result: int) -> str:
-    return "<neg>" if result < 0 else "<pos>"
-
-
-def _sum(a: int, b: int) -> str:
-    direction, x, y = (-1 if a * b < 0 else 1), abs(a), abs(b)
-    if direction < 0:
-        x, y = max(x, y), min(x, y)
-    first, second = _backwards(x, 3), _backwards(y, 3)
-    text = f"{'<add>' if direction > 0 else '<sub>'}{_sign(a + b)}<state>{first}{second}"
-    carry, digits = 0, ""
-    for p, q in zip(first, second, strict=True):
-        out, digit = divmod(int(p) + direction * (int(q) + carry), 10)
-        text += f"<step>{p}{q}{carry}<col>{digit}{abs(out)}"
-        carry, digits = abs(out), f"{digits}{digit}"
-    return f"{text}<ans>{digits}{carry}"
-
-
-def _product(a: int, b: int) -> str:
-    first, second = _backwards(abs(a), 3), _backwards(abs(b), 3)
-    text, carry, digits = f"<mul>{_sign(a * b)}<state>{first}{second}", 0, ""
-    for column in range(5):
-        text, total = f"{text}<step>{_backwards(carry, 2)}", carry
-        for i in range(max(0, column - 2), min(column, 2) + 1):
-            p, q = int(first[i]), int(second[column - i])
-            total += p * q
-            text += f"<term>{p}{q}{_backwards(p * q, 2)}{_backwards(total, 3)}"
-        carry, digit = divmod(total, 10)
-        text, digits = f"{text}<col>{digit}{_backwards(carry, 2)}", f"{digits}{digit}"
-    return f"{text}<ans>{digits}{carry}"
-
-
-def _quotient(a: int, b: int) -> str:
-    text, rest, digits = f"<div>{_sign(a * b)}<state>{abs(a):03}{abs(b):03}", 0, ""
-    for digit in f"{abs(a):03}0000":
-        part = 10 * rest + int(digit)
-        times, left = divmod(part, abs(b))
-        text += f"<step>{rest:03}{digit}{part:04}<qmul>{times}{times * abs(b):04}<rem>{left:03}"
-        rest, digits = left, f"{digits}{times}"
-    whole, thousandths = divmod((int(digits) + 5) // 10, 1000)
-    return f"{text}<round>{digits}<ans>{whole:03}.{thousandths:03}"
+            return steps.product(a, b)
+        if not b:
+            return "<nan>"
+        if grammar == "plain":
+            return steps.plain_quotient(a, b)
+        return steps.split_quotient(a, b, map(int, re.findall("<mul>([0-9])", written)))
 
 
 def answer_of(trace: str) -> str | None:
@@ -130,11 +105,10 @@ def answer_of(trace: str) -> str | None:
 
 def first_wrong_step(written: str, reference: str) -> dict[str, object] | None:
     pairs = zip_longest(_STEP.findall(written), _STEP.findall(reference), fillvalue="")
+    names = _NAMES | _OWN_NAMES.get(reference[:5], {})
     for number, (step, expected) in enumerate(pairs, start=1):
         if step != expected:
-            name = _NAMES.get(
-                expected[: expected.find(">") + 1], "operation" if expected else "end"
-            )
+            name = names.get(expected[: expected.find(">") + 1], "operation" if expected else "end")
             return {"number": number, "name": name, "written": step, "expected": expected}
     return None
 

@@ -1,7 +1,7 @@
 """recovery numbers"""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -50,11 +50,17 @@ def evaluate(
 
 
 @numbers.command(context_settings=_MAY_START_WITH_MINUS)
-def trace(problem: Problem, as_json: JsonFlag = False) -> None:
+def trace(
+    problem: Problem,
+    as_json: JsonFlag = False,
+    grammar: Annotated[
+        Literal["plain", "split"], typer.Option(help="split checks signs and quotient digits.")
+    ] = "plain",
+) -> None:
     """Print the calculator's reference trace."""
     from recovery.numbers import calculator
 
-    found = calculator.trace(problem)
+    found = calculator.trace(problem, grammar=grammar)
     if as_json:
         print_json(found)
     else:

@@ -1,16 +1,19 @@
 """One problem's reference trace, and a trained calculator's attempt at it."""
 
-from typing import Any
+from typing import Any, get_args
 
 from data_gen.base.errors import InputError
 from data_gen.base.files import PathText, user_path
 from data_gen.numbers.questions import Question
-from data_gen.numbers.traces import Calculation, answer_of
+from data_gen.numbers.traces import Calculation, Grammar, answer_of
 
 
-def trace(problem: str) -> dict[str, Any]:
+def trace(problem: str, *, grammar: Grammar = "plain") -> dict[str, Any]:
+    if grammar not in get_args(Grammar):
+        raise InputError(f"the grammar is {' or '.join(get_args(Grammar))}, not {grammar!r}.")
     one = Calculation.parse(problem)
-    return {"problem": one.prompt, "trace": one.trace, "answer": answer_of(one.trace)}
+    steps = one.trace(grammar)
+    return {"problem": one.prompt, "trace": steps, "answer": answer_of(steps)}
 
 
 def solve(model: PathText, problem: str) -> dict[str, Any]:

@@ -53,11 +53,12 @@ def reinforce(
 def rollouts(model: NumberModel, prompts: list[str], size: int) -> tuple[list[Row], list[float]]:
     """The groups with mixed rewards, and each rollout's advantage."""
     starts = [model.encoding.prompt(prompt) for prompt in prompts]
-    written = model.write([s for s in starts for _ in range(size)], traces.LONGEST, samples=True)
+    longest = traces.LONGEST[model.encoding.settings.grammar]
+    written = model.write([s for s in starts for _ in range(size)], longest, samples=True)
     rows, advantages = [], []
     for number, (prompt, start) in enumerate(zip(prompts, starts, strict=True)):
         group = written[number * size : (number + 1) * size]
-        answer = traces.answer_of(traces.Calculation.parse(prompt).trace)
+        answer = traces.answer_of(traces.Calculation.parse(prompt).trace())
         rewards = [traces.answer_of(model.encoding.detokenize(one)) == answer for one in group]
         if spread := stdev(map(float, rewards)):
             rows += [Row(start + one, len(start)) for one in group]

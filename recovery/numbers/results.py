@@ -54,10 +54,11 @@ def score_questions(model: NumberModel, questions: Sequence[Question]) -> list[R
 
 
 def score_calculations(model: NumberModel, questions: Sequence[Question]) -> list[Result]:
-    written = model.answers([one.prompt for one in questions], traces.LONGEST)
+    grammar = model.encoding.settings.grammar
+    written = model.answers([one.prompt for one in questions], traces.LONGEST[grammar])
     results = []
     for question, (completion, cut_off) in zip(questions, written, strict=True):
-        reference = traces.Calculation.parse(question.prompt).trace
+        reference = traces.Calculation.parse(question.prompt).trace(grammar, completion)
         given, answer = (
             None if cut_off else traces.answer_of(completion),
             traces.answer_of(reference),

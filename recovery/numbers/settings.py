@@ -4,8 +4,9 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from data_gen.base.settings import Count, LearningRate, RunName, Settings
+from data_gen.base.settings import Count, LearningRate, RunName, Settings, later_key
 from data_gen.numbers.tasks import TaskSettings
+from data_gen.numbers.traces import Grammar
 from recovery.training.settings import Precision
 
 Name = Literal[
@@ -22,6 +23,10 @@ class EncodingSettings(Settings):
     places: tuple[int, int] = (17, 32)
     # The calculator: a learnt vector for each position in a trace.
     trace_positions: bool = False
+    # The calculator's steps.
+    grammar: Grammar = later_key("plain")
+    # BitTokens: the bits stand in the place of the token's vector, as in its authors' code.
+    replaces_vector: bool = later_key(False)
 
     @model_validator(mode="after")
     def _check_places(self) -> Self:

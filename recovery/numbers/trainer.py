@@ -109,7 +109,8 @@ class Trainer:
         if self.recipe.is_calculator:
             sign = rng.choice(list(OPERATIONS))
             prompt = traces.draw_calculation(sign, "training", rng, uniform=False).prompt
-            return self.model.encoding.row(prompt, traces.Calculation.parse(prompt).trace)
+            trace = traces.Calculation.parse(prompt).trace(self.recipe.encoding.grammar)
+            return self.model.encoding.row(prompt, trace)
         tasks = self.recipe.tasks
         if self.curriculum:
             question = self.curriculum.draw(rng)

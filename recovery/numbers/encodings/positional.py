@@ -128,13 +128,14 @@ class TracePositions(Encoding):
 
     def build(self) -> None:
         (self._equals,) = self.alphabet.encode("=")
-        self.positions = self.table(LONGEST) if self.settings.trace_positions else None
+        self._longest = LONGEST[self.settings.grammar]
+        self.positions = self.table(self._longest) if self.settings.trace_positions else None
 
     def features(self, tokens: Sequence[Token]) -> Sequence[Sequence[float]]:
         rows, position = [], 0
         for token in tokens:
             if position or token.id == self._equals:
-                position = min(position + 1, LONGEST - 1)
+                position = min(position + 1, self._longest - 1)
             rows.append((position,))
         return rows
 

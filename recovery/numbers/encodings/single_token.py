@@ -193,7 +193,10 @@ class BitTokens(_SingleToken):
 
     def embed_numbers(self, vectors: torch.Tensor, features: torch.Tensor) -> torch.Tensor:
         bits = float_bits(torch.cat([features, 1 / features], dim=1)).flatten(1)
-        return vectors + self.scale * self.widen(2.0 * bits - 1)
+        signs = self.scale * self.widen(2.0 * bits - 1)
+        if self.settings.replaces_vector:
+            return signs * math.sqrt(max(self.width / 128, 1))
+        return vectors + signs
 
     def costs(self, hidden: torch.Tensor, features: torch.Tensor) -> torch.Tensor:
         logits, bits = self.head(hidden).float(), float_bits(features[:, 0]).float()

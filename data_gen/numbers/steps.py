@@ -1,0 +1,97 @@
+"""The calculator's micro-steps for each operation. docs/numbers.md has both grammars."""
+
+from collections.abc import Iterable
+
+
+def _backwards(number: int, width: int) -> str:
+    return f"{number:0{width}}"[::-1]
+
+
+def _sign(result: int) -> str:
+    return "<neg>" if result < 0 else "<pos>"
+
+
+def _state(a: int, b: int) -> str:
+    return f"<state>{_backwards(abs(a), 3)}{_backwards(abs(b), 3)}"
+
+
+def plain_sum(a: int, b: int) -> str:
+    x, y = sorted((abs(a), abs(b)), reverse=True) if a * b < 0 else (abs(a), abs(b))
+    return f"{'<sub>' if a * b < 0 else '<add>'}{_sign(a + b)}{_columns(x, y, a * b < 0)}"
+
+
+def split_sum(a: int, b: int) -> str:
+    """The sign comes after the magnitudes have been compared, a column at a time."""
+    text, larger = f"{'<sub>' if a * b < 0 else '<add>'}{_state(a, b)}", 0
+    for p, q in zip(_backwards(abs(a), 3), _backwards(abs(b), 3), strict=True):
+        larger = larger if p == q else 1 if p > q else 2
+        text += f"<term>{p}{q}{larger}"
+    x, y = sorted((abs(a), abs(b)), reverse=True)
+    return f"{text}{_sign(a + b)}{_columns(x, y, a * b < 0)}"
+
+
+def _columns(x: int, y: int, subtracts: bool) -> str:
+    text, carry, digits = _state(x, y), 0, ""
+    for p, q in zip(_backwards(x, 3), _backwards(y, 3), strict=True):
+        out, digit = divmod(int(p) + (-1 if subtracts else 1) * (int(q) + carry), 10)
+        text += f"<step>{p}{q}{carry}<col>{digit}{abs(out)}"
+        carry, digits = abs(out), f"{digits}{digit}"
+    return f"{text}<ans>{digits}{carry}"
+
+
+def product(a: int, b: int) -> str:
+    first, second = _backwards(abs(a), 3), _backwards(abs(b), 3)
+    text, carry, digits = f"<mul>{_sign(a * b)}{_state(a, b)}", 0, ""
+    for column in range(5):
+        text, total = f"{text}<step>{_backwards(carry, 2)}", carry
+        for i in range(max(0, column - 2), min(column, 2) + 1):
+            p, q = int(first[i]), int(second[column - i])
+            total += p * q
+            text += f"<term>{p}{q}{_backwards(p * q, 2)}{_backwards(total, 3)}"
+        carry, digit = divmod(total, 10)
+        text, digits = f"{text}<col>{digit}{_backwards(carry, 2)}", f"{digits}{digit}"
+    return f"{text}<ans>{digits}{carry}"
+
+
+def plain_quotient(a: int, b: int) -> str:
+    text, rest, digits = f"<div>{_sign(a * b)}<state>{abs(a):03}{abs(b):03}", 0, ""
+    for digit in f"{abs(a):03}0000":
+        part = 10 * rest + int(digit)
+        times, left = divmod(part, abs(b))
+        text += f"<step>{rest:03}{digit}{part:04}<qmul>{times}{times * abs(b):04}<rem>{left:03}"
+        rest, digits = left, f"{digits}{times}"
+    whole, thousandths = divmod((int(digits) + 5) // 10, 1000)
+    return f"{text}<round>{digits}<ans>{whole:03}.{thousandths:03}"
+
+
+def split_quotient(a: int, b: int, guesses: Iterable[int] = ()) -> str:
+    """Each digit is guessed and then checked, so that a near tie needs no exact comparison.
+
+    The guess is the nearest digit. One from `guesses` takes its place if the check can mend it.
+    """
+    text, divisor = f"<div>{_sign(a * b)}{_state(a, b)}", abs(b)
+    rest, digits, given = 0, "", iter(guesses)
+    for digit in f"{abs(a):03}0000":
+        part = 10 * rest + int(digit)
+        times, rest = divmod(part, divisor)
+        if (guess := next(given, None)) not in (times, times + 1):
+            guess = min(9, times + (2 * rest >= divisor))
+        assert guess is not None
+        left = part - guess * divisor
+        text += (
+            f"<step>{_backwards(part, 4)}<mul>{guess}<term>{_carried(0, divisor, guess, 3)}"
+            f"<sub>{_carried(part, guess * divisor, -1, 4)}"
+            f"<rem>{_carried(left % 1000, divisor, left < 0, 3)}<col>{times}"
+        )
+        digits += str(times)
+    rounded = (int(digits) + 5) // 10
+    return f"{text}<round>{_backwards(rounded, 6)}<ans>{rounded // 1000:03}.{rounded % 1000:03}"
+
+
+def _carried(x: int, y: int, times: int, width: int) -> str:
+    """The digits of x + times * y from the units on, each with its carry or borrow."""
+    text, carry = "", 0
+    for p, q in zip(_backwards(x, width), _backwards(y, width), strict=True):
+        carry, digit = divmod(int(p) + times * int(q) + carry, 10)
+        text += f"{digit}{abs(carry)}"
+    return text
