@@ -103,6 +103,9 @@ def summary(found: dict[str, Any]) -> list[str]:
     ]
     if any(one.get("curriculum") for one in found["training"].values()):
         lines.append("Only bittokens had a curriculum, so its gains are not the encoding's alone.")
+    if "bits_per_byte" in first:
+        bits = (f"{name} {one['bits_per_byte']:.3f}" for name, one in found["training"].items())
+        lines.append(f"Bits per byte on held-out text: {', '.join(bits)}.")
     if grpo := first.get("grpo"):
         lines.append(
             f"GRPO took validation accuracy from {phrases.percent(grpo['before'])} to "

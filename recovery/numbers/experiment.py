@@ -39,6 +39,7 @@ from recovery.numbers.results import (
     score_questions,
 )
 from recovery.numbers.settings import Experiment, Name
+from recovery.numbers.text import Passages
 from recovery.numbers.trainer import Trainer
 from recovery.recipe.loader import Overrides, apply_overrides, dump_recipe, read_recipe
 from recovery.recipe.shipped import RECIPES
@@ -50,6 +51,7 @@ SHELF = RECIPES / "numbers"
 _RECIPE = "numbers.yaml"
 _FACTS = "training.json"
 _COMPARISON = "comparison.json"
+_TEXT = "text.json"
 _LOCK = ".lock"
 _CHECKPOINT = "checkpoint.pt"
 
@@ -69,6 +71,8 @@ def train(
     tests = _tests(loaded)
     _refuse_newer(folder)
     _check_same_training(loaded, folder)
+    is_due = any(not (folder / name / _FACTS).is_file() for name in loaded.encodings)
+    text = Passages.read(loaded) if is_due else None
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         # The first release left an empty file of this name, which no lease could ever replace.
@@ -78,11 +82,13 @@ def train(
             raise InputError(f"another run is training in {folder}. Wait, or choose another --out.")
     with ExitStack() as stack, stops.handled(), Display() as display:
         stack.callback(lock.release)
+        if text:
+            _hold_to_text(text, folder)
         write_atomically(folder / _RECIPE, dump_recipe(loaded))
         for name in loaded.encodings:
             if not (folder / name / _FACTS).is_file():
                 try:
-                    _train_one(loaded, name, folder / name, display)
+                    _train_one(loaded, name, folder / name, display, text)
                 except Exception as error:
                     raise explain(error, name, folder / name, "training") from error.__cause__
         return _compare(loaded, tests, folder)
@@ -111,25 +117,37 @@ def _refuse_newer(folder: Path) -> None:
 def _check_same_training(recipe: Experiment, folder: Path) -> None:
     """Models of other settings would not be a fair comparison, and nothing is overwritten."""
     # A first attempt that left nothing, as when memory runs out, binds no setting.
-    is_trained = any([*folder.glob(f"*/{_FACTS}"), *folder.glob(f"*/{_CHECKPOINT}")])
-    if not (is_trained and (folder / _RECIPE).is_file()):
+    if not (_is_trained(folder) and (folder / _RECIPE).is_file()):
         # A first attempt leaves its recipe and a folder for an encoding.
-        names = {path.name for path in folder.glob("*")} - {_LOCK}
+        names = {path.name for path in folder.glob("*")} - {_LOCK, _TEXT}
         encodings = set(get_args(Name))
         is_first_attempt = bool(names & encodings) and names <= encodings | {_RECIPE}
         if names and not is_first_attempt:
             raise InputError(f"--out {folder} holds other files. Choose a new or empty folder.")
         return
     old = validate(Experiment, read_yaml(folder / _RECIPE), str(folder / _RECIPE))
-    for key in ("seed", "encoding", "backbone", "tasks", "training", "grpo"):
+    for key in ("seed", "encoding", "backbone", "tasks", "training", "text", "grpo"):
         if getattr(old, key) != getattr(recipe, key):
             raise InputError(f"{folder} was trained with another `{key}`. Train in a new folder.")
 
 
-def _train_one(recipe: Experiment, name: Name, folder: Path, display: Display) -> None:
+def _is_trained(folder: Path) -> bool:
+    return any([*folder.glob(f"*/{_FACTS}"), *folder.glob(f"*/{_CHECKPOINT}")])
+
+
+def _hold_to_text(text: Passages, folder: Path) -> None:
+    found = {"checksum": text.checksum}
+    if _is_trained(folder) and read_json(folder / _TEXT) != found:
+        raise InputError(f"the text has changed since {folder} was begun. Train in a new folder.")
+    write_json(folder / _TEXT, found)
+
+
+def _train_one(
+    recipe: Experiment, name: Name, folder: Path, display: Display, text: Passages | None
+) -> None:
     started, checkpoint = time.monotonic(), folder / _CHECKPOINT
     folder.mkdir(exist_ok=True)
-    trainer = Trainer(recipe, name, display.say)
+    trainer = Trainer(recipe, name, display.say, text)
     display.start(name)
     facts = trainer.train(checkpoint, partial(display.update, name))
     shutil.rmtree(folder / "model", ignore_errors=True)

@@ -9,14 +9,13 @@ from safetensors.torch import load_file, save_file
 
 from data_gen.base.errors import InputError
 from data_gen.base.files import give_usual_mode, read_json, write_json
-from data_gen.base.format_version import FORMAT_VERSION, refuse_newer
-from data_gen.base.settings import Settings
+from data_gen.base.format_version import refuse_newer
 from data_gen.base.validation import validate
 from recovery.compute.devices import device
 from recovery.numbers.alphabets import Alphabet, ArmTokens, Bytes, TraceTokens
-from recovery.numbers.encodings import ENCODINGS
+from recovery.numbers.encodings import ENCODINGS, extra_tokens, make_encoding
 from recovery.numbers.model import NumberModel
-from recovery.numbers.settings import Backbone, EncodingSettings, Name
+from recovery.numbers.settings import Backbone, Description
 from recovery.tokens.vocabulary import Vocabulary
 from recovery.training.models import load_model
 
@@ -24,20 +23,11 @@ DESCRIPTION = "encoding.json"
 _WEIGHTS = "encoding.safetensors"
 
 
-class Description(Settings):
-    format_version: int = FORMAT_VERSION
-    name: Name
-    settings: EncodingSettings
-    loops: int = 1
-    # The size of the embeddings of the arm that it was grafted onto.
-    scale: float | None = None
-
-
 def from_scratch(description: Description, shape: Backbone) -> NumberModel:
     alphabet = _own_alphabet(description)
     # Arcee is Llama with an ungated feed-forward layer, as the published calculator has.
     config = transformers.ArceeConfig(
-        vocab_size=alphabet.size + ENCODINGS[description.name].extra_tokens,
+        vocab_size=alphabet.size + extra_tokens(description),
         hidden_size=shape.width,
         intermediate_size=4 * shape.width,
         num_hidden_layers=shape.layers,
@@ -58,18 +48,18 @@ def from_scratch(description: Description, shape: Backbone) -> NumberModel:
     return _assemble(backbone, alphabet, description)
 
 
-def grafted(arm: Path, name: Name, settings: EncodingSettings) -> tuple[NumberModel, Description]:
+def grafted(arm: Path, description: Description) -> tuple[NumberModel, Description]:
     """A new token starts as the mean of the digits, so the arm expects it where one could stand."""
     backbone = load_model(arm)
     rows = backbone.get_input_embeddings().weight
     alphabet = ArmTokens(Vocabulary.load(arm), len(rows))
     scale = float(rows[: alphabet.vocabulary.size].detach().square().mean().sqrt())
-    if extra := ENCODINGS[name].extra_tokens:
+    if extra := extra_tokens(description):
         digits = [i for digit in "0123456789" for i in alphabet.encode(digit)]
         backbone.resize_token_embeddings(alphabet.size + extra, mean_resizing=False)
         for table in (backbone.get_input_embeddings(), backbone.get_output_embeddings()):
             table.weight.data[alphabet.size :] = table.weight.data[digits].mean(0)
-    description = Description(name=name, settings=settings, scale=scale)
+    description = description.model_copy(update={"scale": scale})
     return _assemble(backbone, alphabet, description), description
 
 
@@ -98,7 +88,7 @@ def load(folder: Path) -> NumberModel:
     description, backbone = describe(folder), load_model(folder)
     alphabet = _own_alphabet(description)
     if description.scale is not None:
-        rows = backbone.config.vocab_size - ENCODINGS[description.name].extra_tokens
+        rows = backbone.config.vocab_size - extra_tokens(description)
         alphabet = ArmTokens(Vocabulary.load(folder), rows)
     model = _assemble(backbone, alphabet, description)
     model.encoding.load_state_dict(load_file(folder / _WEIGHTS))
@@ -110,6 +100,5 @@ def _own_alphabet(description: Description) -> Alphabet:
 
 
 def _assemble(backbone: Any, alphabet: Alphabet, description: Description) -> NumberModel:
-    width = backbone.config.hidden_size
-    encoding = ENCODINGS[description.name](alphabet, description.settings, width, description.scale)
+    encoding = make_encoding(description, alphabet, backbone.config.hidden_size)
     return NumberModel(backbone, encoding, description.loops).to(device())

@@ -13,9 +13,9 @@ from data_gen.examples import Example
 from evals.language_model import Request, Response
 from recovery.numbers import folders
 from recovery.numbers.alphabets import ArmTokens
-from recovery.numbers.encodings import ENCODINGS
+from recovery.numbers.encodings import make_encoding
 from recovery.numbers.gradient import add_gradient
-from recovery.numbers.settings import EncodingSettings, Name
+from recovery.numbers.settings import Description
 from recovery.posttraining.schedule import Meter
 from recovery.posttraining.training import Training
 from recovery.tokens.vocabulary import Vocabulary
@@ -23,20 +23,21 @@ from recovery.training.stepwise import descend
 
 
 class EncodedMeter(Meter):
-    def __init__(self, vocabulary: Vocabulary, name: Name, settings: EncodingSettings) -> None:
+    def __init__(self, vocabulary: Vocabulary, description: Description) -> None:
         super().__init__(vocabulary)
-        self.encoding = ENCODINGS[name](ArmTokens(vocabulary, vocabulary.size), settings, 1, 1.0)
+        grafted = description.model_copy(update={"scale": 1.0})
+        self.encoding = make_encoding(grafted, ArmTokens(vocabulary, vocabulary.size), 1)
 
     def lengths(self, examples: Sequence[Example]) -> list[tuple[int, int]]:
         rows = (self.encoding.row(one.prompt, one.completion) for one in examples)
         return [(row.context, len(row.tokens) - row.context) for row in rows]
 
 
-def fit_graft(training: Training, name: Name, settings: EncodingSettings) -> dict[str, Any]:
+def fit_graft(training: Training, description: Description) -> dict[str, Any]:
     # It is saved in fp32, and has no adapter.
     run, steps = replace(training.run, rounding="nearest", lora=None), training.schedule.steps
     transformers.set_seed(run.seed)
-    model, description = folders.grafted(run.model, name, settings)
+    model, description = folders.grafted(run.model, description)
 
     def step(number: int, spent: int) -> dict[str, float]:
         rows = [model.encoding.row(one.prompt, one.completion) for one in steps[number]]

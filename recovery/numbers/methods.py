@@ -13,7 +13,7 @@ from data_gen.examples import Example
 from data_gen.numbers.columns import scratchpad_bytes, with_scratchpad
 from data_gen.problems import ProblemSettings
 from evals.language_model import Responder
-from recovery.numbers.settings import EncodingSettings, Name
+from recovery.numbers.settings import Description, EncodingSettings, Name
 from recovery.posttraining.method import Method, Shortlist
 from recovery.posttraining.schedule import Meter
 from recovery.tokens.vocabulary import Vocabulary
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from recovery.posttraining.training import Training
 
 Exploration = Literal["scratchpad", "place_role", "xval", "fone", "bittokens"]
+Style = Literal["replacing", "beside"]
 
 
 class Exploratory(Optimiser):
@@ -37,6 +38,7 @@ class Exploratory(Optimiser):
     sweep: dict[str, Any] = later_key({})
     shortlist: Shortlist | None = later_key(None)
     checkpoints: int = later_key(0, ge=0, le=20)
+    graft: Style = later_key("replacing")
 
     _lists = field_validator("methods", "learning_rates", mode="wrap")(distinct_list)
 
@@ -61,17 +63,19 @@ class Graft(Method):
     """All weights, with the optimiser of SFT, in one process."""
 
     judged, is_plain = False, False
-    not_swept = (*Method.not_swept, "encoding", "problems", "checkpoints", "stem_share")
+    not_swept = (*Method.not_swept, "encoding", "problems", "checkpoints", "stem_share", "graft")
 
     encoding: Exploration
     problems: ProblemSettings
     checkpoints: int = 0
+    graft: Style = later_key("replacing")
 
     @property
-    def description(self) -> tuple[Name, EncodingSettings]:
+    def description(self) -> Description:
         digits, decimals = max(self.problems.digits), max(self.problems.decimals)
         settings = EncodingSettings(unit=10**digits / 2, places=(digits + 1, decimals))
-        return "digits" if self.encoding == "scratchpad" else self.encoding, settings
+        name: Name = "digits" if self.encoding == "scratchpad" else self.encoding
+        return Description(name=name, settings=settings, beside=self.graft == "beside")
 
     def reworded(self, example: Example) -> Example:
         return with_scratchpad(example) if self.encoding == "scratchpad" else example
@@ -82,12 +86,12 @@ class Graft(Method):
     def meter(self, vocabulary: Vocabulary) -> Meter:
         from recovery.numbers.grafts import EncodedMeter
 
-        return EncodedMeter(vocabulary, *self.description)
+        return EncodedMeter(vocabulary, self.description)
 
     def fit(self, training: "Training") -> dict[str, Any]:
         from recovery.numbers.grafts import fit_graft
 
-        return fit_graft(training, *self.description)
+        return fit_graft(training, self.description)
 
     def load(self, folder: Path) -> Responder:
         from recovery.numbers.grafts import Probed
@@ -97,10 +101,11 @@ class Graft(Method):
         return Probed(folder, decimals, room)
 
     def fingerprint(self, stage: str, settings: dict[str, Any]) -> dict[str, Any]:
+        style = self.model_dump(include={"graft"})
         if stage == "schedule":
             del settings["rollouts"]
-            return settings | {"examples": settings["examples"] | {"stem_share": 0}}
-        found: dict[str, Any] = {"method": self.encoding, "problems": self.problems}
+            return settings | style | {"examples": settings["examples"] | {"stem_share": 0}}
+        found: dict[str, Any] = style | {"method": self.encoding, "problems": self.problems}
         if stage == "probe":
             return found | {"completion_bytes": settings["completion_bytes"]}
         own = self.model_dump(

@@ -4,13 +4,23 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from data_gen.base.format_version import FORMAT_VERSION
 from data_gen.base.settings import Count, LearningRate, RunName, Settings, later_key
+from data_gen.corpus.settings import Source
 from data_gen.numbers.tasks import TaskSettings
 from data_gen.numbers.traces import Grammar
 from recovery.training.settings import Precision
 
 Name = Literal[
-    "digits", "chunks", "place_role", "abacus", "xval", "fone", "bittokens", "calculator"
+    "digits",
+    "chunks",
+    "reversed",
+    "place_role",
+    "abacus",
+    "xval",
+    "fone",
+    "bittokens",
+    "calculator",
 ]
 
 
@@ -33,6 +43,19 @@ class EncodingSettings(Settings):
         if not (1 <= self.places[0] <= 100 and 0 <= self.places[1] <= 100):
             raise ValueError("places are 1 to 100 before the decimal mark, and 0 to 100 after it")
         return self
+
+
+class Description(Settings):
+    """What a saved model's folder says of its encoding."""
+
+    format_version: int = FORMAT_VERSION
+    name: Name
+    settings: EncodingSettings
+    loops: int = 1
+    # The size of the embeddings of the arm that it was grafted onto.
+    scale: float | None = None
+    # Whether that arm kept its own tokens for numbers.
+    beside: bool = later_key(False)
 
 
 class Backbone(Settings):
@@ -62,6 +85,15 @@ class Training(Settings):
     micro_batch_tokens: Count = Field(8192, ge=1)
 
 
+class Text(Source):
+    """Ordinary text beside the problems."""
+
+    # Of a step's bytes, and of its loss.
+    share: float = Field(0.5, gt=0, lt=1)
+    held_out_bytes: Count = Field(50_000, ge=1)
+    generated: None = None
+
+
 class Reinforcement(Settings):
     steps: Count = Field(50, ge=1)
     problems_per_step: Count = Field(16, ge=1)
@@ -87,6 +119,7 @@ class Experiment(Settings):
     backbone: Backbone = Backbone()
     tasks: TaskSettings = TaskSettings()
     training: Training = Training()
+    text: Text | None = later_key(None)
     grpo: Reinforcement | None = None
     evaluation: Evaluation = Evaluation()
 
@@ -102,6 +135,12 @@ class Experiment(Settings):
             raise ValueError("`held out` is the name of the main test; give yours another")
         if self.grpo and not self.is_calculator:
             raise ValueError("grpo runs only on the calculator")
+        if self.text and (
+            others := {"xval", "fone", "bittokens", "calculator"} & {*self.encodings}
+        ):
+            raise ValueError(
+                f"{min(others)} has no bits per byte, so it cannot go with text"
+            )
         has_more = len(self.encodings) > 1 or self.evaluation.tests or self.evaluation.choices_file
         if self.is_calculator and (has_more or self.tasks != TaskSettings()):
             raise ValueError("the calculator has its own problems, and stands alone in a recipe")

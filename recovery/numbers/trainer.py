@@ -3,6 +3,7 @@
 import random
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -15,12 +16,12 @@ from data_gen.numbers.questions import OPERATIONS, Question
 from data_gen.numbers.tasks import draw_question
 from recovery.numbers import folders
 from recovery.numbers.curriculum import Curriculum
-from recovery.numbers.encodings.interface import Row
 from recovery.numbers.gradient import add_gradient
 from recovery.numbers.grpo import reinforce
 from recovery.numbers.model import NumberModel
 from recovery.numbers.results import held_out, score_calculations, score_questions
-from recovery.numbers.settings import Experiment, Name
+from recovery.numbers.settings import Description, Experiment, Name
+from recovery.numbers.text import Passages
 from recovery.training import stepwise
 from recovery.training.muon import FromScratch
 from recovery.training.run import derive_seed
@@ -32,10 +33,16 @@ _RESUME_MINUTES = 5
 class Trainer:
     """A step's randomness depends on its number alone, so a resumed run repeats an unbroken one."""
 
-    def __init__(self, recipe: Experiment, name: Name, say: Callable[[str], None]) -> None:
-        self.recipe, self.plan, self.say = recipe, recipe.training, say
+    def __init__(
+        self,
+        recipe: Experiment,
+        name: Name,
+        say: Callable[[str], None],
+        text: Passages | None = None,
+    ) -> None:
+        self.recipe, self.plan, self.say, self.text = recipe, recipe.training, say, text
         transformers.set_seed(derive_seed(recipe.seed, "numbers"))
-        self.description = folders.Description(
+        self.description = Description(
             name=name, settings=recipe.encoding, loops=recipe.backbone.loops
         )
         self.model: NumberModel = folders.from_scratch(self.description, recipe.backbone)
@@ -65,6 +72,8 @@ class Trainer:
         stepwise.keep(path, parts, self._state())
         if self.recipe.grpo:
             self.facts["grpo"] = reinforce(self.model, self.recipe, self.validation)
+        if self.text:
+            self.facts["bits_per_byte"] = self.text.bits_per_byte(self.model.eval())
         return self.facts | {
             "curriculum": self.curriculum is not None,
             "problems": self.plan.steps * self.plan.problems_per_step,
@@ -74,18 +83,28 @@ class Trainer:
     def _step(self, step: int) -> None:
         rng = random.Random(derive_seed(self.recipe.seed, "numbers", step))
         torch.manual_seed(rng.getrandbits(63))
-        rows = [self._draw(rng) for _ in range(self.plan.problems_per_step)]
+        problems = [self._draw(rng) for _ in range(self.plan.problems_per_step)]
+        rows = [self.model.encoding.row(*one) for one in problems]
         loops = None
         if self.recipe.backbone.progressive:
             learnt = rng.randint(1, self.model.loops)
             loops = rng.randint(0, self.model.loops - learnt), learnt
-        loss = add_gradient(
+        learn = partial(
+            add_gradient,
             self.model,
-            rows,
-            self.plan.micro_batch_tokens,
+            micro_batch_tokens=self.plan.micro_batch_tokens,
             loops=loops,
             bf16=self.plan.precision == "bf16",
         )
+        if self.text:
+            size = sum(len(prompt + answer) for prompt, answer in problems)
+            passages, share = self.text.draw(self.model.encoding, size, rng), self.text.share
+            # Apart, or the text's many tokens would drown the few of the answers.
+            loss = learn(rows, weights=[1 - share] * len(rows))
+            loss += learn(passages, weights=[share] * len(passages))
+            rows += passages
+        else:
+            loss = learn(rows)
         self.optimiser.step()
         self.facts["steps"] = step
         self.facts["tokens"] += sum(len(row.tokens) for row in rows)
@@ -105,18 +124,18 @@ class Trainer:
     def _is_due(self, step: int, times: int) -> bool:
         return step * times // self.plan.steps > (step - 1) * times // self.plan.steps
 
-    def _draw(self, rng: random.Random) -> Row:
+    def _draw(self, rng: random.Random) -> tuple[str, str]:
+        """A prompt and its completion."""
         if self.recipe.is_calculator:
             sign = rng.choice(list(OPERATIONS))
             prompt = traces.draw_calculation(sign, "training", rng, uniform=False).prompt
-            trace = traces.Calculation.parse(prompt).trace(self.recipe.encoding.grammar)
-            return self.model.encoding.row(prompt, trace)
+            return prompt, traces.Calculation.parse(prompt).trace(self.recipe.encoding.grammar)
         tasks = self.recipe.tasks
         if self.curriculum:
             question = self.curriculum.draw(rng)
         else:
             question = draw_question(rng.choice(tasks.names), tasks, "training", rng)
-        return self.model.encoding.row(question.prompt, question.completion)
+        return question.prompt, question.completion
 
     def _log_smape(self, questions: Sequence[Question]) -> float:
         return fmean(row["log_smape"] for row in score_questions(self.model, questions))

@@ -1,13 +1,22 @@
 """Each way to represent a number: its tokens, input embedding, output head, loss and decoding."""
 
+from recovery.numbers.alphabets import Alphabet, ArmTokens
+from recovery.numbers.encodings.beside import Beside, PlaceRoleBeside, ValueBeside
 from recovery.numbers.encodings.interface import Encoding
-from recovery.numbers.encodings.positional import Abacus, Chunks, PlaceRole, TracePositions
-from recovery.numbers.encodings.single_token import BitTokens, Fone, XVal
-from recovery.numbers.settings import Name
+from recovery.numbers.encodings.positional import (
+    Abacus,
+    Chunks,
+    PlaceRole,
+    Reversed,
+    TracePositions,
+)
+from recovery.numbers.encodings.single_token import BitTokens, Fone, SingleToken, XVal
+from recovery.numbers.settings import Description, Name
 
 ENCODINGS: dict[Name, type[Encoding]] = {
     "digits": Encoding,
     "chunks": Chunks,
+    "reversed": Reversed,
     "place_role": PlaceRole,
     "abacus": Abacus,
     "xval": XVal,
@@ -15,3 +24,17 @@ ENCODINGS: dict[Name, type[Encoding]] = {
     "bittokens": BitTokens,
     "calculator": TracePositions,
 }
+
+
+def make_encoding(description: Description, alphabet: Alphabet, width: int) -> Encoding:
+    kind, settings, scale = ENCODINGS[description.name], description.settings, description.scale
+    if not description.beside:
+        return kind(alphabet, settings, width, scale)
+    assert isinstance(alphabet, ArmTokens)
+    if issubclass(kind, SingleToken):
+        return ValueBeside(kind, alphabet, settings, width, scale or 1.0)
+    return (PlaceRoleBeside if kind is PlaceRole else Beside)(alphabet, settings, width, scale)
+
+
+def extra_tokens(description: Description) -> int:
+    return 0 if description.beside else ENCODINGS[description.name].extra_tokens

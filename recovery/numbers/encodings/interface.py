@@ -14,6 +14,8 @@ class Token(NamedTuple):
     id: int
     # The number that a token of the encoding's own stands for.
     text: str = ""
+    # Features that were found when its whole prompt was read.
+    marks: tuple[float, ...] = ()
 
 
 class Row(NamedTuple):

@@ -32,7 +32,7 @@ class Chunks(Encoding):
         return [Token(i, self._TEXTS[i - first] if i >= first else "") for i in ids]
 
 
-class _Reversed(Encoding):
+class Reversed(Encoding):
     """Units first, so that a carry is known before it is needed. Fractions keep their order."""
 
     def tokenize(self, text: str) -> list[Token]:
@@ -59,7 +59,7 @@ def _is_digit(text: str) -> bool:
     return len(text) == 1 and "0" <= text <= "9"
 
 
-class PlaceRole(_Reversed):
+class PlaceRole(Reversed):
     """Atom's place and role ids, reconstructed from its description."""
 
     feature_count = 2
@@ -94,7 +94,7 @@ class PlaceRole(_Reversed):
         return vectors + self.places(places) + self.roles(roles)
 
 
-class Abacus(_Reversed):
+class Abacus(Reversed):
     """From arXiv 2405.17399. A digit's index in its number is its position."""
 
     feature_count = 1

@@ -16,7 +16,7 @@ def plain_text(value: float) -> str:
     return f"{Decimal(repr(value)):f}".removesuffix(".0") if math.isfinite(value) else repr(value)
 
 
-class _SingleToken(Encoding):
+class SingleToken(Encoding):
     extra_tokens = 1
     feature_count = 1
     pattern = r"-?(?:[0-9]*\.[0-9]+|0|[1-9][0-9]*)"
@@ -63,6 +63,10 @@ class _SingleToken(Encoding):
     def describe(self, text: str) -> Sequence[float]:
         return (float(text),)
 
+    def signal(self, features: torch.Tensor) -> torch.Tensor:
+        """What the model is told of each number, in fp32."""
+        raise NotImplementedError
+
     def embed_numbers(self, vectors: torch.Tensor, features: torch.Tensor) -> torch.Tensor:
         raise NotImplementedError
 
@@ -79,7 +83,7 @@ class _SingleToken(Encoding):
         return torch.nn.Linear(count, self.width, bias=False)
 
 
-class XVal(_SingleToken):
+class XVal(SingleToken):
     """From arXiv 2310.02989, in a causal model: the value scales one vector."""
 
     pattern = r"(?<!['0-9.])-?[0-9]+(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?(?!\.?[0-9]|')"
@@ -106,17 +110,20 @@ class XVal(_SingleToken):
         sizes = 10 ** (6 * (scalars.abs() - 2.5)) - 1e-14
         return torch.where(scalars.abs() < 0.2168, 0, scalars.sign() * sizes)
 
+    def signal(self, features: torch.Tensor) -> torch.Tensor:
+        return self.squeezed(features).float()
+
     def embed_numbers(self, vectors: torch.Tensor, features: torch.Tensor) -> torch.Tensor:
-        return vectors * self.squeezed(features).float() + self.anchor
+        return vectors * self.signal(features) + self.anchor
 
     def costs(self, hidden: torch.Tensor, features: torch.Tensor) -> torch.Tensor:
-        return (self.head(hidden).float() - self.squeezed(features).float())[:, 0].square()
+        return (self.head(hidden).float() - self.signal(features))[:, 0].square()
 
     def read(self, hidden: torch.Tensor) -> list[str]:
         return list(map(plain_text, self.restored(self.head(hidden)[:, 0].double()).tolist()))
 
 
-class Fone(_SingleToken):
+class Fone(SingleToken):
     """From arXiv 2502.09741: a point on a circle for each power of ten."""
 
     adds_features = True
@@ -150,8 +157,11 @@ class Fone(_SingleToken):
         points = torch.stack([(math.tau * turns).cos(), (math.tau * turns).sin()], dim=-1)
         return points.flatten(1) * digits.any(dim=1, keepdim=True)
 
+    def signal(self, features: torch.Tensor) -> torch.Tensor:
+        return self.circles(features).float()
+
     def embed_numbers(self, vectors: torch.Tensor, features: torch.Tensor) -> torch.Tensor:
-        return vectors + self.scale * self.widen(self.circles(features).float())
+        return vectors + self.scale * self.widen(self.signal(features))
 
     def _logits(self, hidden: torch.Tensor) -> torch.Tensor:
         state = self.narrow(functional.layer_norm(hidden.float(), (self.width,)))
@@ -182,7 +192,7 @@ def bits_float(bits: torch.Tensor) -> torch.Tensor:
     return (bits.long() << shifts).sum(-1).view(torch.float64)
 
 
-class BitTokens(_SingleToken):
+class BitTokens(SingleToken):
     """From arXiv 2510.06824: the IEEE 754 bits of a number and its reciprocal."""
 
     adds_features = True
@@ -191,9 +201,11 @@ class BitTokens(_SingleToken):
     def build(self) -> None:
         self.widen, self.head = self.widening(128), torch.nn.Linear(self.width, 64)
 
+    def signal(self, features: torch.Tensor) -> torch.Tensor:
+        return 2.0 * float_bits(torch.cat([features, 1 / features], dim=1)).flatten(1) - 1
+
     def embed_numbers(self, vectors: torch.Tensor, features: torch.Tensor) -> torch.Tensor:
-        bits = float_bits(torch.cat([features, 1 / features], dim=1)).flatten(1)
-        signs = self.scale * self.widen(2.0 * bits - 1)
+        signs = self.scale * self.widen(self.signal(features))
         if self.settings.replaces_vector:
             return signs * math.sqrt(max(self.width / 128, 1))
         return vectors + signs

@@ -16,7 +16,7 @@ from recovery.numbers.encodings import ENCODINGS
 from recovery.numbers.encodings.single_token import bits_float, float_bits, plain_text
 from recovery.numbers.gradient import add_gradient
 from recovery.numbers.scores import is_exact, log_smape, r_squared, read_answer
-from recovery.numbers.settings import Backbone, EncodingSettings
+from recovery.numbers.settings import Backbone, Description, EncodingSettings
 from recovery.training.models import load_model
 
 NAMES = [name for name in ENCODINGS if name != "calculator"]
@@ -28,7 +28,7 @@ TEXT = st.lists(st.sampled_from([*"0123456789.,-+=; \n'eż", "007", "1e5"]), max
 @cache
 def model(name, width=32, loops=2, **settings):
     torch.manual_seed(0)
-    description = folders.Description(name=name, settings=EncodingSettings(**settings), loops=loops)
+    description = Description(name=name, settings=EncodingSettings(**settings), loops=loops)
     built = folders.from_scratch(description, Backbone(width=width, layers=1, heads=2))
     # Large enough for the context to matter.
     for weight in built.backbone.base_model.layers.parameters():
@@ -109,7 +109,7 @@ def test_places_roles_and_abacus_indices():
 
 def test_abacus_shifts_a_whole_pass_alike_and_only_in_training():
     built = folders.from_scratch(
-        folders.Description(name="abacus", settings=EncodingSettings()), Backbone()
+        Description(name="abacus", settings=EncodingSettings()), Backbone()
     )
     ids, features = built.tensors([built.encoding.tokenize("12+3")] * 2)
     table, shifts = built.encoding.indices.weight, set()
@@ -184,9 +184,7 @@ def test_cached_writing_and_batched_costs_equal_the_plain_way(name):
 @pytest.mark.parametrize("name", ENCODINGS)
 def test_a_model_saves_and_reloads(name, tmp_path):
     built = model(name, trace_positions=True, places=(3, 1))
-    folders.save(
-        built, folders.Description(name=name, settings=built.encoding.settings, loops=2), tmp_path
-    )
+    folders.save(built, Description(name=name, settings=built.encoding.settings, loops=2), tmp_path)
     loaded = folders.load(tmp_path)
     assert loaded.costs([loaded.encoding.row("12+7=", "19")]) == built.costs(
         [built.encoding.row("12+7=", "19")]
@@ -196,7 +194,7 @@ def test_a_model_saves_and_reloads(name, tmp_path):
 @torch.no_grad()
 def test_the_place_and_role_adapter_starts_as_the_arm(small):
     arm = small.stage("pretrain.subject") / "model"
-    built, _ = folders.grafted(arm, "place_role", EncodingSettings())
+    built, _ = folders.grafted(arm, Description(name="place_role", settings=EncodingSettings()))
     ids, features = built.eval().tensors([built.encoding.prompt("Ile to jest 12 plus 7?")])
     assert features.any()
     assert built.hidden(ids, features).equal(load_model(arm).base_model(ids).last_hidden_state)

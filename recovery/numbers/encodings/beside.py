@@ -1,0 +1,106 @@
+"""Grafts that start as the arm: it keeps its tokens, and a prompt's numbers get a vector more.
+
+Those vectors start at zero. Answers stay the arm's own digits, and get none.
+"""
+
+import re
+from collections.abc import Sequence
+from itertools import accumulate
+
+import torch
+
+from recovery.numbers.alphabets import ArmTokens
+from recovery.numbers.encodings.interface import Encoding, Token
+from recovery.numbers.encodings.single_token import SingleToken
+from recovery.numbers.settings import EncodingSettings
+
+# An arm also reads languages with a decimal comma.
+_NUMBER = re.compile(r"(?P<whole>[0-9]+)(?:[.,][0-9]+)?")
+# At a rate that spares the arm's weights, new ones would hardly leave zero. This lets a step move
+# them by that many times the rate, in units of the arm's embeddings.
+_GAIN = 100
+
+Marks = dict[int, Sequence[float]]
+
+
+class Beside(Encoding):
+    """As it stands it adds nothing, which is what the scratchpad needs."""
+
+    alphabet: ArmTokens
+
+    def prompt(self, text: str) -> list[Token]:
+        ids = self.alphabet.vocabulary.encode(text)
+        spellings = [self.alphabet.decode([i]) for i in ids]
+        marks = self.marks("".join(spellings))
+        # A token of several digits is described by its last.
+        found = []
+        for i, spelling, end in zip(ids, spellings, accumulate(map(len, spellings)), strict=True):
+            own = [marks[at] for at in range(end - len(spelling), end) if at in marks]
+            found.append(Token(i, marks=tuple(own[-1]) if own else ()))
+        return found
+
+    def marks(self, text: str) -> Marks:
+        """Features by the index of a character. A prompt is never predicted, so none can leak."""
+        return {}
+
+    def features(self, tokens: Sequence[Token]) -> Sequence[Sequence[float]]:
+        return [token.marks or (0.0,) * self.feature_count for token in tokens]
+
+
+class PlaceRoleBeside(Beside):
+    """Each digit's place, counted from the decimal mark, and which number of its line it is in."""
+
+    feature_count = 2
+    _PLACES, _ROLES = 32, 10
+
+    def build(self) -> None:
+        self.places, self.roles = self.table(2 * self._PLACES + 1), self.table(self._ROLES + 1)
+
+    def marks(self, text: str) -> Marks:
+        found: Marks = {}
+        for line in re.finditer(".+", text):
+            for role, number in enumerate(_NUMBER.finditer(text, *line.span()), start=1):
+                mark = number.end("whole")
+                for at in {*range(*number.span())} - {mark}:
+                    place = min(abs(mark - at), self._PLACES) + self._PLACES * (at > mark)
+                    found[at] = place, min(role, self._ROLES)
+        return found
+
+    def embed(
+        self, vectors: torch.Tensor, ids: torch.Tensor, features: torch.Tensor
+    ) -> torch.Tensor:
+        places, roles = features.long().unbind(-1)
+        return vectors + _GAIN * self.scale * (self.places(places) + self.roles(roles))
+
+
+class ValueBeside(Beside):
+    """A number's last token also gets its value, as a single-token encoding writes it."""
+
+    def __init__(
+        self,
+        kind: type[SingleToken],
+        alphabet: ArmTokens,
+        settings: EncodingSettings,
+        width: int,
+        scale: float,
+    ) -> None:
+        super().__init__(alphabet, settings, width, scale)
+        # Only its ways of describing a number are used, so its weights are kept out of the model.
+        self.__dict__["code"] = kind(alphabet, settings, 1, scale)
+        self.code: SingleToken
+        self.feature_count = 1 + self.code.feature_count
+        count = self.code.signal(torch.ones(1, self.code.feature_count).double()).shape[1]
+        self.projection = torch.nn.Parameter(torch.zeros(count, width))
+
+    def marks(self, text: str) -> Marks:
+        numbers = {one.end() - 1: one[0].replace(",", ".") for one in _NUMBER.finditer(text)}
+        held = {at: number for at, number in numbers.items() if self.code.holds(number)}
+        return {at: (1.0, *self.code.describe(number)) for at, number in held.items()}
+
+    def embed(
+        self, vectors: torch.Tensor, ids: torch.Tensor, features: torch.Tensor
+    ) -> torch.Tensor:
+        is_number = features[..., 0] > 0
+        added = self.code.signal(features[is_number][:, 1:]) @ self.projection
+        added = _GAIN * self.scale / len(self.projection) ** 0.5 * added
+        return vectors.index_put((is_number,), added.to(vectors.dtype), accumulate=True)
