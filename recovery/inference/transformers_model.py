@@ -10,6 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from evals.language_model import Request, Response
 from recovery.compute.cpu_memory import reusing_memory
+from recovery.compute.cpu_products import weights_laid_out
 from recovery.compute.devices import device
 from recovery.inference.completion import ending
 from recovery.inference.plain_prompts import Encoded, Rules, answer_each
@@ -58,7 +59,7 @@ class TransformersModel:
         rules = Rules(self._ends(requests), end_of, most_tokens=completion_bytes)
         answer_all = answer_together if takes_packing(self.model) else answer_each
         responses: dict[int, Response] = {}
-        with reusing_memory(self.device.type):
+        with reusing_memory(self.device.type), weights_laid_out(self.model):
             for number, answer in answer_all(self.model, encoded, rules):
                 end = end_of(answer.ids)
                 assert end is not None

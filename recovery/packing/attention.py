@@ -21,7 +21,7 @@ _NAME = "recovery_packed"
 def allow_packing(model: Any, gpu_paths: Collection[str] = ()) -> None:
     """Let the model take `Packing.inputs`, if it is of a family that can."""
     if family_of(model.config.model_type).packs:
-        AttentionInterface.register(_NAME, _attend)
+        AttentionInterface.register(_NAME, attend)
         AttentionMaskInterface.register(_NAME, sdpa_mask)
         model.set_attn_implementation(_NAME)
         model.base_model.gpu_paths = gpu_paths
@@ -46,7 +46,14 @@ def _keep_scored(backbone: Any, arguments: Any, named: dict[str, Any], output: A
     return output
 
 
-def _attend(
+def window_of(attention: Any) -> int | None:
+    """Qwen has one for each layer, and Mistral one for all."""
+    config = attention.config
+    shared = config.sliding_window if config.model_type == "mistral" else None
+    return vars(attention).get("sliding_window", shared)
+
+
+def attend(
     layer: Any, *tensors: Any, packing: Packing | None = None, **options: Any
 ) -> tuple[torch.Tensor, None]:
     if packing is not None:
@@ -126,18 +133,18 @@ def _attend_packed(
         plans = [_plan(stack, packing, groups, window, query) for stack in stacks]
         packing.prepared[window] = plans, places.to(query.device)
     plans, places = packing.prepared[window]
-    attend, outputs = _kernel(options), []
+    kernel, outputs = _kernel(options), []
     for plan in plans:
         q, k, v = (
             tensor.index_select(0, index).unflatten(0, (plan.rows, -1)).transpose(1, 2)
             for tensor, index in ((query, plan.queries), (key, plan.keys), (value, plan.keys))
         )
         if plan.mask is None:
-            mixed = attend(q, k, v, is_causal=True, enable_gqa=True)
+            mixed = kernel(q, k, v, is_causal=True, enable_gqa=True)
         else:
             # Heads that share keys become more queries, since masked kernels cannot share them.
             q = q.reshape(plan.rows, heads // groups, -1, width)
-            mixed = attend(q, k, v, plan.mask)
+            mixed = kernel(q, k, v, plan.mask)
             mixed = mixed.reshape(plan.rows, heads, -1, width)
         outputs.append(mixed.transpose(1, 2).flatten(0, 1))
     return (outputs[0] if len(outputs) == 1 else torch.cat(outputs)).index_select(0, places)[None]

@@ -11,6 +11,7 @@ import torch
 from torch.nn.functional import rms_norm, scaled_dot_product_attention
 
 from recovery.models.families import family_of
+from recovery.packing.attention import window_of
 from recovery.packing.layout import Memory, steady
 from recovery.packing.tree import Path
 
@@ -93,7 +94,7 @@ class _Pass:
         for layer in backbone.layers:
             attention = layer.self_attn
             keys, values = self.tables[attention, "keys"], self.tables[attention, "values"]
-            window = _window(attention)
+            window = window_of(attention)
             if window not in masks:
                 masks[window] = _mask(ages, window, values)
             query, key, value = _projected(attention, _normed(layer.input_layernorm, hidden), width)
@@ -132,13 +133,6 @@ def captured(
         return result
 
     return replay
-
-
-def _window(attention: Any) -> int | None:
-    """Qwen has one for each layer, and Mistral one for all."""
-    config = attention.config
-    shared = config.sliding_window if config.model_type == "mistral" else None
-    return vars(attention).get("sliding_window", shared)
 
 
 def _mask(ages: torch.Tensor, window: int | None, like: torch.Tensor) -> torch.Tensor:

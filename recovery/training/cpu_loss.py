@@ -8,10 +8,11 @@ from typing import Any
 
 import torch
 
+from recovery.compute.cpu_products import product
 from recovery.packing.head import head_scale
 
 IGNORED = -100
-_ROWS = 256
+_ROWS = 512
 
 
 def summed_loss(model: Any, inputs: dict[str, Any]) -> torch.Tensor:
@@ -43,20 +44,18 @@ class _HeadLoss(torch.autograd.Function):
     ) -> torch.Tensor:
         loss, hidden_gradient = weight.new_zeros(()), torch.empty_like(hidden)
         weight_gradient = torch.zeros_like(weight) if ctx.needs_input_grad[1] else None
-        table = hidden.new_empty(min(len(hidden), _ROWS), len(weight))
         head = weight.to(hidden.dtype)
         for start in range(0, len(hidden), _ROWS):
             chunk = slice(start, start + _ROWS)
             right = torch.arange(len(targets[chunk])), targets[chunk]
-            values = torch.mm(hidden[chunk], head.T, out=table[: len(targets[chunk])])
-            values = values.to(weight.dtype)
+            values = product(hidden[chunk], head.T).to(weight.dtype)
             logprobs = torch.log_softmax(values, -1, out=values)[right]
             loss -= (logprobs if shares is None else logprobs * shares[chunk]).sum()
             values.exp_()[right] -= 1
             if shares is not None:
                 values *= shares[chunk, None]
             values = values.to(head.dtype)
-            torch.mm(values, head, out=hidden_gradient[chunk])
+            hidden_gradient[chunk] = product(values, head)
             if weight_gradient is not None and head is weight:
                 weight_gradient.addmm_(values.T, hidden[chunk])
             elif weight_gradient is not None:

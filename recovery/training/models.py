@@ -17,9 +17,12 @@ from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 from data_gen.base.errors import InputError
 from data_gen.base.files import link_or_copy
 from recovery.compute import ranks
-from recovery.models.families import FAMILIES
+from recovery.compute.cpu_products import use_faster_products
+from recovery.compute.devices import on_gpu
+from recovery.models.families import FAMILIES, family_of
 from recovery.models.files import CONFIG, read_config
-from recovery.packing.attention import allow_packing
+from recovery.packing.attention import allow_packing, takes_packing
+from recovery.packing.cpu_layers import fuse_layers
 from recovery.tokens.vocabulary import Vocabulary
 from recovery.training import parts
 from recovery.training.run import WORK, TrainingRun
@@ -63,6 +66,10 @@ def load_model(
     model.get_input_embeddings().padding_idx = None
     if packs:
         allow_packing(model, gpu_paths or ())
+    if takes_packing(model) and not on_gpu():
+        use_faster_products(model)
+        if family_of(config.model_type).decodes:
+            fuse_layers(model)
     return model
 
 

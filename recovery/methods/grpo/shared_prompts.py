@@ -13,6 +13,7 @@ import torch
 from trl.models import unwrap_model_for_generation
 
 from recovery.compute import ranks
+from recovery.compute.cpu_products import weights_laid_out
 from recovery.packing.layout import as_tensor
 from recovery.packing.reader import Reader
 from recovery.packing.tree import Path, TokenTree
@@ -77,9 +78,10 @@ def sample(
                 chosen.update(zip(rows_at[node], picked, strict=False))
         return chosen
 
-    return reader.write_on(
-        starts, choose, lambda row, ids: len(ids) == limits[row] or has_ended(ids)
-    )
+    with weights_laid_out(model):
+        return reader.write_on(
+            starts, choose, lambda row, ids: len(ids) == limits[row] or has_ended(ids)
+        )
 
 
 class SharedUpdate:

@@ -1,0 +1,94 @@
+"""fp32 matrix products by oneDNN, on the processors where it beats torch's default.
+
+torch leaves fp32 to MKL, which does not use AVX-512 on AMD's. bf16 goes to oneDNN anyway.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import torch
+
+# Each new shape costs a kernel, which a smaller matrix does not pay back.
+_FEWEST_WEIGHTS = 2**16
+# A laid-out weight is a second copy.
+_MOST_LAID_OUT = 2**29
+
+
+@cache
+def has_faster_products() -> bool:
+    # Older versions of torch cannot name the processor.
+    name = getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name", "")
+    is_wide = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return torch.backends.mkldnn.is_available() and is_wide and name.startswith("AMD")
+
+
+def _suits(weight: torch.Tensor) -> bool:
+    is_fp32 = weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    return is_fp32 and weight.is_cpu and weight.numel() >= _FEWEST_WEIGHTS
+
+
+def _onednn(rows: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+    return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
+
+
+def product(rows: torch.Tensor, matrix: torch.Tensor) -> torch.Tensor:
+    """`rows @ matrix`, without a gradient."""
+    if has_faster_products() and _suits(matrix) and len(rows):
+        return _onednn(rows, matrix.T, None)
+    return rows @ matrix
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, rows: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None
+    ) -> torch.Tensor:
+        ctx.save_for_backward(rows if weight.requires_grad else None, weight)
+        return _onednn(rows, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        (rows, weight), needs = ctx.saved_tensors, ctx.needs_input_grad
+        flat = gradient.reshape(-1, len(weight))
+        return (
+            _onednn(gradient, weight.T, None) if needs[0] else None,
+            # oneDNN would first copy the transposed rows, which costs it its lead.
+            flat.T @ rows.reshape(len(flat), -1) if needs[1] else None,
+            flat.sum(0) if needs[2] else None,
+        )
+
+
+class _Linear(torch.nn.Linear):
+    # While its weight stands still, that weight in oneDNN's own order, once it has been needed.
+    laid_out: list[torch.Tensor] | None = None
+
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        if not (_suits(self.weight) and input.numel()):
+            return super().forward(input)
+        if self.laid_out is None:
+            return _Product.apply(input, self.weight, self.bias)
+        if not self.laid_out:
+            self.laid_out.append(torch.ops.mkldnn._reorder_linear_weight(self.weight, 64))
+        return _onednn(input, self.laid_out[0], self.bias)
+
+
+def use_faster_products(model: torch.nn.Module) -> None:
+    for module in model.modules() if has_faster_products() else ():
+        if type(module) is torch.nn.Linear:
+            module.__class__ = _Linear
+
+
+@contextmanager
+def weights_laid_out(model: torch.nn.Module) -> Iterator[None]:
+    """For many passes without a gradient. With few rows, ordering a weight is most of a product."""
+    layers = [module for module in model.modules() if isinstance(module, _Linear)]
+    if sum(layer.weight.numel() for layer in layers) <= _MOST_LAID_OUT:
+        for layer in layers:
+            layer.laid_out = []
+    try:
+        yield
+    finally:
+        for layer in layers:
+            layer.laid_out = None
