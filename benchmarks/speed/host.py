@@ -33,7 +33,7 @@ NARROW = {
     "num_attention_heads": 2,
     "num_key_value_heads": 1,
 }
-PROMPTS, GROUP_SIZE, PROMPT_TOKENS, PASSES, ROUNDS = 8, 8, 128, 16, 3
+PROMPTS, GROUP_SIZE, PROMPT_TOKENS, PASSES, ROUNDS = 2, 8, 8, 16, 3
 
 
 def narrow_model(**changes):

@@ -112,7 +112,9 @@ class Documents:
         _, _, first, empty, held_out, screened, _ = start
         filtered = list(start.filtered) or [0] * len(exclusions(self.source))
         for part, row, block in self._blocks(start, seed):
-            for index in range(first, len(block)):
+            texts = [text if isinstance(text, str) else "" for text in block[first:]]
+            overlaps = overlap.found_in_each(texts) if overlap else [False] * len(texts)
+            for index, is_screened in enumerate(overlaps, start=first):
                 text = block[index]
                 if isinstance(text, int):
                     filtered[text] += 1
@@ -120,7 +122,7 @@ class Documents:
                     empty += 1
                 elif identity(text) in reserved:
                     held_out += 1
-                elif overlap and overlap.found_in(text):
+                elif is_screened:
                     screened += 1
                 else:
                     counts = empty, held_out, screened, tuple(filtered)
