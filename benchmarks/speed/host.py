@@ -33,6 +33,7 @@ NARROW = {
     "num_attention_heads": 2,
     "num_key_value_heads": 1,
 }
+# Few and short, or copying their keys would outweigh the host's work.
 PROMPTS, GROUP_SIZE, PROMPT_TOKENS, PASSES, ROUNDS = 2, 8, 8, 16, 3
 
 
@@ -141,9 +142,16 @@ def decoding(_):
         with patch.object(decoder, "captured", lambda compute, _: compute().clone):
             return pass_seconds(["static_decoding"])
 
+    def compiled():
+        """Real work that is as free of the host as a graph. The compiler's time is left out."""
+        with patch.object(decoder, "captured", lambda compute, _: torch.compile(compute)):
+            return pass_seconds(["static_decoding"])
+
+    compiled()
     sides = {
         "packed": partial(pass_seconds, []),
         "on static buffers": partial(pass_seconds, ["static_decoding"]),
+        "compiled": compiled,
         "around a replayed graph": around_a_graph,
     }
     rounds = 1e3 * np.array([[side() for side in sides.values()] for _ in range(ROUNDS)])

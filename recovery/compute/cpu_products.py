@@ -1,6 +1,7 @@
-"""fp32 matrix products by oneDNN, on the processors where it beats torch's default.
+"""fp32 matrix products by oneDNN, where it beats torch's default. bf16 goes to oneDNN anyway.
 
-torch leaves fp32 to MKL, which does not use AVX-512 on AMD's. bf16 goes to oneDNN anyway.
+torch leaves fp32 to MKL, which does not use AVX-512 on AMD's processors. On Intel's it is as fast
+as oneDNN, except for the few rows of a decoding pass: it puts the weight in order for each product.
 """
 
 from collections.abc import Iterator
@@ -14,19 +15,27 @@ import torch
 _FEWEST_WEIGHTS = 2**16
 # A laid-out weight is a second copy.
 _MOST_LAID_OUT = 2**29
+# Where MKL is fast, the numbers of rows for which a laid-out weight is faster still.
+_FEW_ROWS = range(4, 256)
+
+
+@cache
+def _has_wide_onednn() -> bool:
+    is_wide = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return is_wide and torch.backends.mkldnn.is_available()
 
 
 @cache
 def has_faster_products() -> bool:
     # Older versions of torch cannot name the processor.
     name = getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name", "")
-    is_wide = torch.backends.cpu.get_cpu_capability() == "AVX512"
-    return torch.backends.mkldnn.is_available() and is_wide and name.startswith("AMD")
+    return _has_wide_onednn() and name.startswith("AMD")
 
 
 def _suits(weight: torch.Tensor) -> bool:
     is_fp32 = weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    return is_fp32 and weight.is_cpu and weight.numel() >= _FEWEST_WEIGHTS
+    is_large = weight.numel() >= _FEWEST_WEIGHTS
+    return is_fp32 and weight.is_cpu and is_large and not torch.compiler.is_compiling()
 
 
 def _onednn(rows: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
@@ -65,7 +74,7 @@ class _Linear(torch.nn.Linear):
     laid_out: list[torch.Tensor] | None = None
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
-        if not (_suits(self.weight) and input.numel()):
+        if not (_suits(self.weight) and self._gains(input.numel() // self.in_features)):
             return super().forward(input)
         if self.laid_out is None:
             return _Product.apply(input, self.weight, self.bias)
@@ -73,9 +82,14 @@ class _Linear(torch.nn.Linear):
             self.laid_out.append(torch.ops.mkldnn._reorder_linear_weight(self.weight, 64))
         return _onednn(input, self.laid_out[0], self.bias)
 
+    def _gains(self, rows: int) -> bool:
+        if has_faster_products():
+            return rows > 0
+        return self.laid_out is not None and rows in _FEW_ROWS
+
 
 def use_faster_products(model: torch.nn.Module) -> None:
-    for module in model.modules() if has_faster_products() else ():
+    for module in model.modules() if _has_wide_onednn() else ():
         if type(module) is torch.nn.Linear:
             module.__class__ = _Linear
 

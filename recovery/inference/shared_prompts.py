@@ -58,6 +58,8 @@ class _Batch:
         self.reader = Reader(model, self.tree)
         # A completion that follows a candidate needs no further pass.
         self.likeliest: dict[int, int] = {}
+        # The nodes from this one on were written or guessed since the last pass.
+        self.read = len(self.tree)
 
     def _steps(self, prompt: Path, ids: list[int]) -> list[tuple[int, int]]:
         nodes = self.tree.extend(prompt, ids)[len(prompt) - 1 :]
@@ -67,7 +69,7 @@ class _Batch:
     def answer(self, rules: Rules) -> list[Answer]:
         logprobs = self._logprobs(rules.line_ends)
         written = self.reader.write_on(
-            self.prompts, self._greedy, lambda _, ids: rules.is_over(ids)
+            self.prompts, self._greedy, lambda _, ids: rules.is_over(ids), guesses=True
         )
         return [
             Answer(ids, tuple(sum(logprobs[step] for step in steps) for steps in candidates))
@@ -91,7 +93,11 @@ class _Batch:
         return logprobs
 
     def _greedy(self, paths: dict[int, Path]) -> dict[int, int]:
-        unknown = sorted({path[-1] for path in paths.values()} - self.likeliest.keys())
-        for nodes, logits in self.reader.logits(unknown):
-            self.likeliest.update(zip(nodes, logits.argmax(-1).tolist(), strict=True))
-        return {row: self.likeliest[path[-1]] for row, path in paths.items()}
+        """The rows that need no pass go on first, so that every pass serves all that are left."""
+        tips = {row: path[-1] for row, path in paths.items()}
+        if self.likeliest.keys().isdisjoint(tips.values()):
+            unknown = sorted({*tips.values(), *range(self.read, len(self.tree))})
+            for nodes, logits in self.reader.logits(unknown):
+                self.likeliest.update(zip(nodes, logits.argmax(-1).tolist(), strict=True))
+            self.read = len(self.tree)
+        return {row: self.likeliest[tip] for row, tip in tips.items() if tip in self.likeliest}

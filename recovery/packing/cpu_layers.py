@@ -1,4 +1,4 @@
-"""Llama's norm and rotation in fewer passes over memory, for a CPU's fp32 activations."""
+"""Llama's norm, rotation and gate in fewer passes over memory, for a CPU's fp32 activations."""
 
 from functools import cache
 from typing import Any
@@ -13,6 +13,8 @@ def fuse_layers(model: Any) -> None:
         for norm in (layer.input_layernorm, layer.post_attention_layernorm):
             norm.__class__ = _mixed(_Norm, type(norm))
         layer.self_attn.__class__ = _mixed(_Attention, type(layer.self_attn))
+        if model.config.hidden_act == "silu":
+            layer.mlp.__class__ = _mixed(_FeedForward, type(layer.mlp))
 
 
 @cache
@@ -51,6 +53,14 @@ class _Normed(torch.autograd.Function):
         )
         with torch.autocast("cpu", enabled=False):
             return own.add_(gradient @ weight[:, None] * factor / len(weight)), weights, None
+
+
+class _FeedForward:
+    def forward(self: Any, hidden: torch.Tensor) -> torch.Tensor:
+        if torch.is_grad_enabled() or not _suits(hidden):
+            return super().forward(hidden)  # type: ignore[misc]
+        gate = torch.nn.functional.silu(self.gate_proj(hidden), inplace=True)
+        return self.down_proj(gate.mul_(self.up_proj(hidden)))
 
 
 class _Attention:

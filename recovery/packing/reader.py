@@ -13,6 +13,9 @@ from recovery.packing.tree import Path, TokenTree
 # A CPU is fastest while a pass's activations stay in its cache; a GPU wants much work at once.
 _PASS_TOKENS = {"cpu": 1024, "cuda": 16384}
 _MOST_LOGITS = {"cpu": 2**23, "cuda": 2**27}
+# A CPU takes about as long to fetch the weights as to apply them to this many rows.
+_IDLE_ROWS = {"cpu": 48, "cuda": 0}
+_LONGEST_GUESS = 6
 
 
 class Reader:
@@ -44,8 +47,14 @@ class Reader:
         prompts: Sequence[Path],
         choose: Callable[[dict[int, Path]], dict[int, int]],
         is_over: Callable[[int, list[int]], object],
+        *,
+        guesses: bool = False,
     ) -> list[list[int]]:
-        """The ids after each prompt. `choose` maps the unfinished rows' paths to their next ids."""
+        """The ids after each prompt.
+
+        `choose` maps the unfinished rows' paths to the next ids of some of them. With `guesses`, a
+        pass that has room also computes what may follow, which spares passes if it does follow.
+        """
         if "static_decoding" in self.backbone.gpu_paths and can_decode(self.model):
             longest = max(map(len, prompts), default=0)
             self.decoder = Decoder(self.backbone, self.memory, len(prompts), longest)
@@ -55,9 +64,25 @@ class Reader:
             chosen = choose(paths)
             for row, token in chosen.items():
                 written[row].append(token)
-            paths = {
-                row: self.tree.extend(path, [chosen[row]])
-                for row, path in paths.items()
-                if not is_over(row, written[row])
-            }
+                if is_over(row, written[row]):
+                    del paths[row]
+            spare = _IDLE_ROWS[self.device.type] if guesses and not self.decoder else 0
+            for row in sorted(paths.keys() & chosen.keys()):
+                room = min(_LONGEST_GUESS, spare // len(paths))
+                paths[row] = self._extend(paths[row], chosen[row], room)
         return written
+
+    def _extend(self, path: Path, token: int, room: int) -> Path:
+        ids = [token]
+        if room and not self.tree.has(path, token):
+            ids += _as_before([*(self.tree.ids[node] for node in path), token], room)
+        return self.tree.extend(path, ids)[: len(path) + 1]
+
+
+def _as_before(ids: list[int], count: int) -> list[int]:
+    """What last followed the same ending. Long answers, such as sorted lists, copy their prompt."""
+    for size in (3, 2):
+        for end in range(len(ids) - 1, size - 1, -1):
+            if ids[end - size : end] == ids[-size:]:
+                return ids[end : end + count]
+    return []

@@ -46,6 +46,9 @@ class TokenTree:
             self._file(longer, before)
         return longer
 
+    def has(self, path: Path, token: int) -> bool:
+        return (path[-1], token) in self._children
+
     def _file(self, path: Path, first_new: int) -> None:
         if not self._drafts or len(self._drafts[-1].keys.union(path)) > _MOST_KEYS * len(path):
             self._drafts.append(_Draft(first_new))
