@@ -1,6 +1,6 @@
-"""Ours and the peers in turn, on SmolLM2 in fp32 on the CPU. Run nothing else meanwhile.
+"""Ours and the peers in turn, on SmolLM2 on the CPU. Run nothing else meanwhile.
 
-python -m benchmarks.speed.cpu [--rounds 3] [--model ID]... [--only probe]...
+python -m benchmarks.speed.cpu [--rounds 3] [--precision bf16] [--model 135M]... [--only probe]...
 """
 
 import argparse
@@ -8,11 +8,10 @@ import os
 import subprocess
 import sys
 import tempfile
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from statistics import median
-
-import torch
 
 from benchmarks.speed import probing, training
 from benchmarks.speed.measuring import (
@@ -21,6 +20,7 @@ from benchmarks.speed.measuring import (
     apart,
     in_turn,
     matrix_rate,
+    profiled,
     row,
     spread,
     timed,
@@ -28,15 +28,51 @@ from benchmarks.speed.measuring import (
 from data_gen.items import ProbeSettings
 from recovery.models import hub
 from recovery.recipe.loader import load_recipe
+from recovery.training.models import DTYPES
 from recovery.training.settings import Compute
 
 # The fastest of 2, 4, 8 and 12 on two cores.
 HARNESS_BATCH = 4
-# Problems that this model sometimes solves, or no group would need an update.
+# Problems that these models sometimes solve, or no group would need an update.
 PROBLEMS = load_recipe("smollm2", {"problems.largest": 20}).problems
-MODELS = ("HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-360M")
 VLLM_PYTHON = Path(__file__).parents[2] / ".venv-vllm/bin/python"
-COMPUTE = Compute(micro_batch_tokens=1024)
+SEQUENCE_LENGTH = 256
+
+
+@dataclass(frozen=True)
+class Size:
+    probe_items: int
+    grpo_steps: int
+    # Of a step of SFT or pretraining.
+    rows: int
+
+
+# On two cores, no side is then on the clock for much less than a quarter of a minute.
+SIZES = {"135M": Size(16, 3, 8), "360M": Size(8, 2, 4)}
+
+
+@dataclass(frozen=True)
+class Bench:
+    model: Path
+    size: Size
+    precision: str
+    rounds: int
+    scratch: Path
+
+    def training(self, steps, per_step, **options):
+        """One more step comes first, off the clock."""
+        compute = Compute(micro_batch_tokens=1024, precision=self.precision)
+        place = self.model, self.scratch
+        return training.Training(
+            *place, 1 + steps, per_step, compute, PROBLEMS, warm_up=1, **options
+        )
+
+    def text(self, steps):
+        return self.training(steps, self.size.rows, sequence_length=SEQUENCE_LENGTH)
+
+    @property
+    def matrices(self):
+        return partial(matrix_rate, DTYPES[self.precision])
 
 
 def show(work, found):
@@ -44,18 +80,19 @@ def show(work, found):
     for name, one in found.items():
         ratios = [a / b for a, b in zip(found["ours"].rounds, one.rounds, strict=True)]
         ratio = "" if name == "ours" else spread(ratios, ".2f")
-        row(work, name, spread(one.rounds, ",.0f"), ratio, f"{one.peak_bytes / 1e9:.2f}")
+        costs = f"{one.seconds:.0f}", f"{one.peak_bytes / 1e9:.1f}"
+        row(work, name, spread(one.rounds, ",.0f"), ratio, *costs)
 
 
-def probe(model, scratch, rounds, *, fixed_shots=False):
-    settings = ProbeSettings(items=32 if fixed_shots else 16, fixed_shots=fixed_shots)
-    asked = probing.Probe(model, settings)
+def probe(bench, *, fixed_shots=False):
+    settings = ProbeSettings(items=bench.size.probe_items, fixed_shots=fixed_shots)
+    asked = probing.Probe(bench.model, settings, bench.precision)
     sides = {
         "ours": partial(probing.ours, asked),
         "harness on transformers": partial(probing.harness, asked, HARNESS_BATCH),
         "harness on vLLM": Elsewhere(VLLM_PYTHON, partial(probing.harness_on_vllm, asked)),
     }
-    found, work = in_turn(sides, rounds), "probe, fixed shots" if fixed_shots else "probe"
+    found, work = in_turn(sides, bench.rounds), "probe, fixed shots" if fixed_shots else "probe"
     show(work, found)
     own = found.pop("ours").output
     words = "{}: {} of {} completions equal, log-probabilities within {:.1e}"
@@ -64,65 +101,91 @@ def probe(model, scratch, rounds, *, fixed_shots=False):
     )
 
 
-def grpo(model, scratch, rounds):
-    job = training.Training(model, scratch, 3, 4, COMPUTE, PROBLEMS, warm_up=1)
+def grpo(bench, *, all_mixed=False):
+    job = bench.training(bench.size.grpo_steps, 4)
     sides = {
-        "ours": partial(training.our_grpo, job),
-        "GRPOTrainer": partial(training.stock_grpo, job),
-        "ours, every group mixed": partial(training.our_grpo, job, "mixed", tosses=True),
+        "ours": partial(training.our_grpo, job, tosses=all_mixed),
+        "GRPOTrainer": partial(training.stock_grpo, job, tosses=all_mixed),
     }
-    found = in_turn(sides, rounds)
-    show("GRPO", found)
-    own, stock, _ = found.values()
+    found, work = in_turn(sides, bench.rounds), "GRPO, coin rewards" if all_mixed else "GRPO"
+    show(work, found)
+    own, stock = found.values()
+    note = (
+        f"{work}: budget counts {own.tokens:,} and {stock.tokens:,}; "
+        f"{own.output['mixed_groups']:.0%} of groups mixed"
+    )
+    if all_mixed:
+        return note
     gaps = ["{:.1e}, {:.1e}, {:,}".format(*one) for one in training.weight_gaps(job)]
     return (
-        f"GRPO: budget counts {own.tokens:,} and {stock.tokens:,}; "
-        f"{own.output['mixed_groups']:.0%} of groups mixed; the weights' largest difference, mean "
-        f"difference and count over 1e-6: {gaps[0]} between the two, {gaps[1]} from the start"
+        f"{note}; the weights' largest difference, mean difference and count over 1e-6: "
+        f"{gaps[0]} between the two, {gaps[1]} from the start"
     )
 
 
-def sft(model, scratch, rounds):
-    job = training.Training(model, scratch, 4, 8, COMPUTE, PROBLEMS, warm_up=1)
+def sft(bench):
+    job = bench.training(3, bench.size.rows)
     sides = {
         "ours": partial(training.our_supervised, job),
         "SFTTrainer, padded": partial(training.stock_supervised, job, False),
         "SFTTrainer, padding-free": partial(training.stock_supervised, job, True),
     }
-    found = in_turn(sides, rounds)
+    found = in_turn(sides, bench.rounds)
     show("SFT", found)
     return "SFT: last losses " + ", ".join(f"{one.output:.5f}" for one in found.values())
 
 
-def pretraining(model, scratch, rounds):
-    job = training.Training(model, scratch, 3, 8, COMPUTE, sequence_length=256, warm_up=1)
+def pretraining(bench):
+    job = bench.text(3)
     sides = {
+        "matrices": bench.matrices,
         "ours": partial(training.our_supervised, job),
-        "ours, compiled": partial(training.our_supervised, job.using(kernels="compile")),
         "SFTTrainer": partial(training.stock_supervised, job, False),
-        "matrices": partial(matrix_rate, torch.float32),
     }
-    found = in_turn(sides, rounds)
-    peak, flops = found.pop("matrices").speed, training.flops_per_token(model, job.sequence_length)
+    found = in_turn(sides, bench.rounds)
+    peaks, flops = (
+        found.pop("matrices").rounds,
+        training.flops_per_token(job.model, SEQUENCE_LENGTH),
+    )
     show("pretraining", found)
-    shares = ", ".join(f"{name} {one.speed * flops / peak:.0%}" for name, one in found.items())
-    return f"pretraining: of the matrix-product rate, {peak / 1e9:.0f} GFLOP/s: {shares}"
-
-
-def profile(model, scratch, rounds):
-    job = training.Training(model, scratch, 2, 8, COMPUTE, sequence_length=256, warm_up=1)
-    found, peak = apart(partial(training.profiled, job)), apart(partial(matrix_rate, torch.float32))
-    rate = found.tokens * training.flops_per_token(model, 0) / found.output["matrix products"]
-    parts = ", ".join(f"{name} {s / found.seconds:.0%}" for name, s in found.output.items())
+    shares = {
+        name: [speed * flops / peak for speed, peak in zip(one.rounds, peaks, strict=True)]
+        for name, one in found.items()
+    }
     return (
-        f"profile of a pretraining step: {parts}. Its matrix products alone run at "
-        f"{rate / peak.speed:.0%} of the rate of square ones, {peak.speed / 1e9:.0f} GFLOP/s"
+        f"pretraining: of the best matrix rate, {spread([p / 1e9 for p in peaks], '.0f')} GFLOP/s: "
+        + ", ".join(f"{name} {spread(values, '.0%')}" for name, values in shares.items())
+        + "; last losses "
+        + ", ".join(f"{one.output:.5f}" for one in found.values())
     )
 
 
-def scaling(model, scratch, rounds):
+def profile(bench):
+    """One round, of our side alone."""
+    asked = probing.Probe(bench.model, ProbeSettings(items=bench.size.probe_items), bench.precision)
+    works = {
+        "probe": (probing, partial(probing.ours, asked)),
+        "GRPO": (training, partial(training.our_grpo, bench.training(bench.size.grpo_steps, 4))),
+        "SFT": (
+            training,
+            partial(training.our_supervised, bench.training(1, bench.size.rows)),
+        ),
+        "pretraining": (training, partial(training.our_supervised, bench.text(1))),
+    }
+    lines = []
+    for name, (module, work) in works.items():
+        found = apart(partial(profiled, module.__name__, work))
+        parts = ", ".join(f"{kind} {s / found.seconds:.0%}" for kind, s in found.output.items())
+        lines.append(f"profile of {name}: {parts}")
+    rate = found.tokens * training.flops_per_token(bench.model, 0) / found.output["matrix products"]
+    peak = apart(bench.matrices).speed
+    lines[-1] += f". Its products run at {rate / peak:.0%} of the best, {peak / 1e9:.0f} GFLOP/s"
+    return "\n".join(lines)
+
+
+def scaling(bench):
     few, many = (
-        apart(partial(probing.whole_probe, model, items, scratch / "results.jsonl"))
+        apart(partial(probing.whole_probe, bench.model, items, bench.scratch / "results.jsonl"))
         for items in (16, 160)
     )
     return (
@@ -131,8 +194,8 @@ def scaling(model, scratch, rounds):
     )
 
 
-def start(model, scratch, rounds):
-    runs = [Measured() for _ in range(max(5, rounds))]
+def start(bench):
+    runs = [Measured() for _ in range(max(5, bench.rounds))]
     for run in runs:
         with timed(run):
             command = [sys.executable, "-m", "recovery", "--help"]
@@ -140,13 +203,11 @@ def start(model, scratch, rounds):
     return f"start: recovery --help takes {median(run.seconds for run in runs):.2f} s"
 
 
-PARTS = {
-    "probe": probe,
-    "fixed-shots": partial(probe, fixed_shots=True),
-    "grpo": grpo,
-    "sft": sft,
-    "pretraining": pretraining,
+USUAL = {"probe": probe, "grpo": grpo, "sft": sft, "pretraining": pretraining}
+PARTS = USUAL | {
     "profile": profile,
+    "fixed-shots": partial(probe, fixed_shots=True),
+    "all-mixed": partial(grpo, all_mixed=True),
     "scaling": scaling,
     "start": start,
 }
@@ -154,21 +215,23 @@ PARTS = {
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--model", action="append")
+    parser.add_argument("--model", action="append", help="135M or 360M, or any id or folder")
+    parser.add_argument("--precision", choices=DTYPES, default="fp32")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", action="append", choices=PARTS)
     given = parser.parse_args()
-    if {"probe", "fixed-shots"} & set(given.only or PARTS) and not VLLM_PYTHON.exists():
+    parts = given.only or USUAL
+    if {"probe", "fixed-shots"} & set(parts) and not VLLM_PYTHON.exists():
         parser.error("the probe's peer on vLLM needs `make .venv-vllm/installed-bench`")
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    for name in given.model or MODELS:
-        model = hub.fetch(name, weights=True)
-        row(name, "Tool", "Tokens/s", "Ours over it", "Peak GB")
-        row(*["---"] * 5)
+    for name in given.model or SIZES:
+        model = hub.fetch(f"HuggingFaceTB/SmolLM2-{name}" if name in SIZES else name, weights=True)
+        row(name, "Tool", "Tokens/s", "Ours over it", "Seconds", "Peak GB")
+        row(*["---"] * 6)
         with tempfile.TemporaryDirectory() as scratch:
-            notes = [
-                PARTS[part](model, Path(scratch), given.rounds) for part in given.only or PARTS
-            ]
+            size = SIZES.get(name, SIZES["360M"])
+            bench = Bench(model, size, given.precision, given.rounds, Path(scratch))
+            notes = [PARTS[part](bench) for part in parts]
         print("", *notes, "", sep="\n", flush=True)
 
 

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import pickle
+import re
 import resource
 import subprocess
 import sys
@@ -10,13 +11,22 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
+from unittest.mock import patch
 
 import torch
 
+from recovery.compute.cpu_memory import reusing_memory
+
 _PRELOADED = ["benchmarks.speed.probing", "benchmarks.speed.training"]
+_KINDS = {
+    "matrix products": "::(mm|addmm_?|_linear_pointwise)$",
+    "attention": "attention",
+    "Adam": "_fused_adam",
+}
 
 
 @dataclass
@@ -101,18 +111,43 @@ def in_turn(sides, rounds):
     }
 
 
+def profiled(module, work):
+    """Where the seconds go that the module's clock counts for this work."""
+    profiler = torch.profiler.profile()
+
+    @contextmanager
+    def watched(measured):
+        with profiler, timed(measured):
+            yield
+
+    with patch(f"{module}.timed", watched):
+        measured = work()
+    events = profiler.key_averages()
+    measured.output = {
+        kind: sum(one.self_cpu_time_total for one in events if re.search(names, one.key)) / 1e6
+        for kind, names in _KINDS.items()
+    }
+    measured.output["the rest"] = measured.seconds - sum(measured.output.values())
+    return measured
+
+
 def matrix_rate(dtype):
-    """FLOP/s of the fastest of some large products, each the median of five timings."""
+    """FLOP/s of the fastest large product, by either library. Each is a median of five timings."""
     device = "cuda" if torch.cuda.is_available() else "cpu"
     rates = []
     for size in (4096, 8192) if device == "cuda" else (1024, 2048):
         a, b, out = (torch.randn(size, size, dtype=dtype, device=device) for _ in range(3))
-        runs = [Measured(2 * size**3 * 4) for _ in range(6)]
-        for run in runs:
-            with timed(run):
-                for _ in range(4):
-                    torch.mm(a, b, out=out)
-        rates.append(median(run.speed for run in runs[1:]))
+        products = [partial(torch.mm, a, b, out=out)]
+        if device == "cpu" and dtype == torch.float32 and torch.backends.mkldnn.is_available():
+            products.append(partial(torch.ops.mkldnn._linear_pointwise, a, b, None, "none", [], ""))
+        for product in products:
+            runs = [Measured(2 * size**3 * 4) for _ in range(6)]
+            with reusing_memory(device):
+                for run in runs:
+                    with timed(run):
+                        for _ in range(4):
+                            product()
+            rates.append(median(run.speed for run in runs[1:]))
     return Measured(round(max(rates)), 1.0)
 
 

@@ -122,30 +122,6 @@ def our_supervised(training):
     return measured
 
 
-def profiled(training):
-    """Where the timed steps' seconds go."""
-    profiler, clock = torch.profiler.profile(), timed
-
-    @contextmanager
-    def watched(measured):
-        with profiler, clock(measured):
-            yield
-
-    with patch(f"{__name__}.timed", watched):
-        measured = our_supervised(training)
-    kinds = {"matrix products": ("::mm", "::addmm"), "attention": ("attention",), "Adam": ("adam",)}
-    measured.output = {
-        kind: sum(
-            event.self_cpu_time_total / 1e6
-            for event in profiler.key_averages()
-            if any(word in event.key for word in words)
-        )
-        for kind, words in kinds.items()
-    }
-    measured.output["the rest"] = measured.seconds - sum(measured.output.values())
-    return measured
-
-
 def stock_supervised(training, padding_free):
     """The same rows and steps, already tokenized, with no recomputation and a fused optimiser."""
     steps = training.rows()

@@ -138,9 +138,7 @@ class Experiment(Settings):
         if self.text and (
             others := {"xval", "fone", "bittokens", "calculator"} & {*self.encodings}
         ):
-            raise ValueError(
-                f"{min(others)} has no bits per byte, so it cannot go with text"
-            )
+            raise ValueError(f"{min(others)} has no bits per byte, so it cannot go with text")
         has_more = len(self.encodings) > 1 or self.evaluation.tests or self.evaluation.choices_file
         if self.is_calculator and (has_more or self.tasks != TaskSettings()):
             raise ValueError("the calculator has its own problems, and stands alone in a recipe")

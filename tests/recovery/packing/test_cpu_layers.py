@@ -65,7 +65,9 @@ def test_packed_rows_have_the_stock_logits_and_gradients(name):
 def test_even_rows_have_the_stock_loss_and_gradients(name, recomputes):
     plain, fast = fused_pair(name)
     if recomputes:
-        getattr(fast.train(), "activation_checkpointing_enable", fast.gradient_checkpointing_enable)()
+        getattr(
+            fast.train(), "activation_checkpointing_enable", fast.gradient_checkpointing_enable
+        )()
     assert_learns_as_plain(plain, fast)
 
 
