@@ -31,7 +31,7 @@ from recovery.recipe.loader import load_recipe
 from recovery.training.models import DTYPES
 from recovery.training.settings import Compute
 
-# The fastest of 2, 4, 8 and 12 on two cores.
+# The fastest of 2, 4, 8 and 12, for the 135M in fp32 on two cores.
 HARNESS_BATCH = 4
 # Problems that these models sometimes solve, or no group would need an update.
 PROBLEMS = load_recipe("smollm2", {"problems.largest": 20}).problems
@@ -184,10 +184,8 @@ def profile(bench):
 
 
 def scaling(bench):
-    few, many = (
-        apart(partial(probing.whole_probe, bench.model, items, bench.scratch / "results.jsonl"))
-        for items in (16, 160)
-    )
+    work = partial(probing.whole_probe, bench.model, bench.precision)
+    few, many = (apart(partial(work, n, bench.scratch / "results.jsonl")) for n in (16, 160))
     return (
         f"scaling: {many.tokens} items take {many.seconds / few.seconds:.1f} times as long as "
         f"{few.tokens}, and {many.peak_bytes / few.peak_bytes:.2f} times the memory (one round)"

@@ -33,8 +33,9 @@ NARROW = {
     "num_attention_heads": 2,
     "num_key_value_heads": 1,
 }
-# Few and short, or copying their keys would outweigh the host's work.
-PROMPTS, GROUP_SIZE, PROMPT_TOKENS, PASSES, ROUNDS = 2, 8, 8, 16, 3
+GROUP_SIZE, PASSES, ROUNDS = 8, 16, 3
+# Prompts, and their tokens. With the larger, a CPU spends much of a pass on copying keys.
+SIZES = (2, 8), (8, 128)
 
 
 def narrow_model(**changes):
@@ -116,14 +117,14 @@ def shapes(tokenizer):
 
 
 @torch.no_grad()
-def pass_seconds(paths):
+def pass_seconds(size, paths):
     """The mean pass of a GRPO step's rollouts, with the 28 layers of H51's model.
 
     The passes that load the kernels and capture the graph count, since every step has them anew.
     """
     model, tree, ends = narrow_model(vocab_size=16), TokenTree(), []
     attention.allow_packing(model, paths)
-    prompts = np.random.default_rng(0).integers(16, size=(PROMPTS, PROMPT_TOKENS)).tolist()
+    prompts = np.random.default_rng(0).integers(16, size=size).tolist()
     starts = [tree.extend([], ids) for ids in prompts for _ in range(GROUP_SIZE)]
     reading = reader.Reader(model, tree)
 
@@ -136,27 +137,23 @@ def pass_seconds(paths):
     return np.diff(ends).mean()
 
 
+def around_a_graph(size):
+    """What the host still does when the GPU replays the pass."""
+    with patch.object(decoder, "captured", lambda compute, _: compute().clone):
+        return pass_seconds(size, ["static_decoding"])
+
+
 def decoding(_):
-    def around_a_graph():
-        """What the host still does when the GPU replays the pass."""
-        with patch.object(decoder, "captured", lambda compute, _: compute().clone):
-            return pass_seconds(["static_decoding"])
-
-    def compiled():
-        """Real work that is as free of the host as a graph. The compiler's time is left out."""
-        with patch.object(decoder, "captured", lambda compute, _: torch.compile(compute)):
-            return pass_seconds(["static_decoding"])
-
-    compiled()
     sides = {
-        "packed": partial(pass_seconds, []),
-        "on static buffers": partial(pass_seconds, ["static_decoding"]),
-        "compiled": compiled,
+        "packed": partial(pass_seconds, paths=[]),
+        "on static buffers": partial(pass_seconds, paths=["static_decoding"]),
         "around a replayed graph": around_a_graph,
     }
-    rounds = 1e3 * np.array([[side() for side in sides.values()] for _ in range(ROUNDS)])
-    for name, times in zip(sides, rounds.T, strict=True):
-        print(f"a pass {name}: {spread(times, '.2f')} ms, {spread(times / rounds[:, 0], '.0%')}")
+    for size in SIZES:
+        print(f"a pass of {size[0] * GROUP_SIZE} rollouts, after prompts of {size[1]} tokens")
+        rounds = 1e3 * np.array([[side(size) for side in sides.values()] for _ in range(ROUNDS)])
+        for name, times in zip(sides, rounds.T, strict=True):
+            print(f"  {name}: {spread(times, '.2f')} ms, {spread(times / rounds[:, 0], '.0%')}")
 
 
 def main():

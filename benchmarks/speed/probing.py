@@ -166,9 +166,9 @@ def plain_transformers(probe, batch_size, tokens):
     return measured
 
 
-def whole_probe(model, items, out):
+def whole_probe(model, precision, items, out):
     """From drawing the problems to the result file, without loading the model."""
-    loaded, settings = TransformersModel(model, "fp32"), ProbeSettings(items=items)
+    loaded, settings = TransformersModel(model, precision), ProbeSettings(items=items)
     measured = Measured(items)
     with timed(measured):
         rows = score_prompts(

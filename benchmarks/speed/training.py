@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
+from statistics import fmean
 from unittest.mock import patch
 
 import numpy as np
@@ -171,8 +172,11 @@ def _grpo(training, name, *, tosses):
             patches.enter_context(patch.object(ExactMatch, "__call__", _coin))
         facts = posttrain(run, training.schedule(Rollouts(GROUP, method.spare_tokens)), method)
     lines = (run.out / "metrics.jsonl").read_text().splitlines()
-    totals = [0, *(json.loads(line)["tokens"] for line in lines)]
-    measured.tokens, measured.output = totals[-1] - totals[training.warm_up], facts
+    steps = list(map(json.loads, lines))
+    totals = [0, *(step["tokens"] for step in steps)]
+    mixed = fmean(step["mixed_groups"] for step in steps[training.warm_up :])
+    measured.tokens = totals[-1] - totals[training.warm_up]
+    measured.output = facts | {"mixed_groups": mixed}
     return measured
 
 

@@ -28,8 +28,8 @@ def _has_wide_onednn() -> bool:
 @cache
 def has_faster_products() -> bool:
     # Older versions of torch cannot name the processor.
-    name = getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name", "")
-    return _has_wide_onednn() and name.startswith("AMD")
+    facts: Any = getattr(torch.cpu, "get_capabilities", dict)()
+    return _has_wide_onednn() and facts.get("cpu_name", "").startswith("AMD")
 
 
 def _suits(weight: torch.Tensor) -> bool:
@@ -76,7 +76,7 @@ class _Linear(torch.nn.Linear):
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         if not (_suits(self.weight) and self._gains(input.numel() // self.in_features)):
             return super().forward(input)
-        if self.laid_out is None:
+        if self.laid_out is None or torch.is_grad_enabled():
             return _Product.apply(input, self.weight, self.bias)
         if not self.laid_out:
             self.laid_out.append(torch.ops.mkldnn._reorder_linear_weight(self.weight, 64))

@@ -10,16 +10,21 @@ from recovery.packing.attention import attend, window_of
 
 def fuse_layers(model: Any) -> None:
     for layer in model.base_model.layers:
-        for norm in (layer.input_layernorm, layer.post_attention_layernorm):
-            norm.__class__ = _mixed(_Norm, type(norm))
-        layer.self_attn.__class__ = _mixed(_Attention, type(layer.self_attn))
-        if model.config.hidden_act == "silu":
-            layer.mlp.__class__ = _mixed(_FeedForward, type(layer.mlp))
+        parts = [(_Norm, layer.input_layernorm), (_Norm, layer.post_attention_layernorm)]
+        gates = [(_FeedForward, layer.mlp)] * (model.config.hidden_act == "silu")
+        for own, part in (*parts, *gates, (_Attention, layer.self_attn)):
+            part.__class__ = _mixed(own, part.__class__)
 
 
 @cache
 def _mixed(own: type, stock: type) -> type:
-    return type(stock.__name__, (own, stock), {})
+    # pickle could not find this class by its name.
+    members = {"__reduce__": lambda layer: (_blank, (own, stock), layer.__getstate__())}
+    return type(stock.__name__, (own, stock), members)
+
+
+def _blank(own: type, stock: type) -> Any:
+    return object.__new__(_mixed(own, stock))
 
 
 def _suits(hidden: torch.Tensor) -> bool:

@@ -58,6 +58,9 @@ class Reader:
         if "static_decoding" in self.backbone.gpu_paths and can_decode(self.model):
             longest = max(map(len, prompts), default=0)
             self.decoder = Decoder(self.backbone, self.memory, len(prompts), longest)
+        # A guess may lie past the context, which only a fixed rotation takes without harm.
+        guesses = guesses and can_decode(self.model) and not self.decoder
+        spare = _IDLE_ROWS[self.device.type] if guesses else 0
         written: list[list[int]] = [[] for _ in prompts]
         paths = dict(enumerate(prompts))
         while paths:
@@ -66,7 +69,6 @@ class Reader:
                 written[row].append(token)
                 if is_over(row, written[row]):
                     del paths[row]
-            spare = _IDLE_ROWS[self.device.type] if guesses and not self.decoder else 0
             for row in sorted(paths.keys() & chosen.keys()):
                 room = min(_LONGEST_GUESS, spare // len(paths))
                 paths[row] = self._extend(paths[row], chosen[row], room)

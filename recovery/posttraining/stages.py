@@ -15,6 +15,7 @@ from data_gen.own.overlap import screen_problems
 from data_gen.passages import Reading
 from evals.run_folder.schema import TrainingFacts, write_checked
 from recovery.compute import ranks
+from recovery.posttraining.counting import quickened
 from recovery.posttraining.method import Method, Supply, Variant, posttrain
 from recovery.posttraining.schedule import (
     Cost,
@@ -164,9 +165,12 @@ class Scheduling(OnExamples):
             measured = read_json(job.inputs["signal"])["variants"]
             left_out = next(one["left_out"] for one in measured if one["settings"] == variant)
         text = self._supply(job) if method.text_settings else None
+        meters = {arm: method.meter(Vocabulary.load(job.inputs[arm])) for arm in self.arms}
+        if not self.examples["problems"].file:
+            meters = {arm: quickened(meter) for arm, meter in meters.items()}
         schedule = make_schedule(
             self.stream(method, left_out=frozenset(left_out)),
-            {arm: method.meter(Vocabulary.load(job.inputs[arm])) for arm in self.arms},
+            meters,
             method=self.method_name,
             budget_tokens=self.budget_tokens,
             problems_per_step=method.problems_per_step,

@@ -90,6 +90,33 @@ def test_every_family_answers_as_the_plain_path_does(tmp_path, family, options):
     assert_equals_plain(model)
 
 
+def test_guessing_how_answers_go_on_spares_passes_and_changes_nothing(tmp_path, monkeypatch):
+    # An untrained model with tied tables repeats its last token, so guesses come true.
+    model, passes = TransformersModel(tiny.save_model(tmp_path, "llama"), "fp32"), []
+    model.model.base_model.register_forward_hook(lambda *_: passes.append(1))
+    model.respond(REQUESTS, 12, lambda _: None)
+    with_guesses = len(passes)
+    assert_equals_plain(model)
+    passes.clear()
+    monkeypatch.setitem(reader._IDLE_ROWS, "cpu", 0)
+    model.respond(REQUESTS, 12, lambda _: None)
+    assert with_guesses < len(passes) - 2
+
+
+@pytest.mark.parametrize(
+    ("family", "options"),
+    [("gpt2", {}), ("llama", {"rope_parameters": {"rope_type": "dynamic", "factor": 4.0}})],
+)
+def test_no_pass_reaches_beyond_the_completion_where_that_would_matter(tmp_path, family, options):
+    model, reached = TransformersModel(tiny.save_model(tmp_path, family, **options), "fp32"), []
+    model.model.base_model.register_forward_pre_hook(
+        lambda _, __, named: reached.append(int(named["position_ids"].max())), with_kwargs=True
+    )
+    prompt = "1 2 3 4 5 6 7 8 9 " * 2 + "1 2 2 2"
+    model.respond([Request(prompt, [" 1"])], 12, lambda _: None)
+    assert max(reached) < model.count_tokens(prompt) + 12
+
+
 def fixed_shots():
     settings = ProbeSettings(items=16, shots=3, fixed_shots=True)
     prompts = probe_prompts(ProblemSettings(digits=[2], list_length=3), settings)

@@ -1,14 +1,20 @@
 """The CPU's own products, norms and rotations, forced on any processor, against the stock ones."""
 
+import pickle
+
 import pytest
 import torch
 from peft import LoraConfig, get_peft_model
 
 from recovery.compute import cpu_products
+from recovery.inference.transformers_model import TransformersModel
 from recovery.packing.cpu_layers import fuse_layers
 from recovery.packing.reader import Reader
 from recovery.packing.tree import TokenTree
 from recovery.training.cpu_loss import summed_loss
+from recovery.training.models import load_model
+from tests.recovery import tiny
+from tests.recovery.inference.test_inference import REQUESTS
 from tests.recovery.packing.test_gpu_paths import MODELS, assert_as_plain, pair, rows_of
 
 SEQUENCES = [[0, 1, 2, 3, 4, 5, 6], [3, 2], [6, 6, 1, 0, 2]]
@@ -127,3 +133,21 @@ def test_a_fused_model_is_saved_as_a_stock_one(tmp_path):
         model.save_pretrained(tmp_path / name)
     for file in (tmp_path / "plain").iterdir():
         assert file.read_bytes() == (tmp_path / "fast" / file.name).read_bytes()
+
+
+def test_a_fused_model_can_be_pickled():
+    plain, fast = fused_pair("qwen3")
+    assert_as_plain(plain, pickle.loads(pickle.dumps(fast)), rows_of(SEQUENCES), SEQUENCES)
+
+
+@pytest.mark.parametrize("family", ["llama", "gemma2"])
+def test_a_loaded_model_takes_the_products_and_answers_as_with_the_stock_layers(tmp_path, family):
+    tiny.save_model(tmp_path, family, initializer_range=0.3)
+    fast, plain = (TransformersModel(tmp_path, "fp32") for _ in range(2))
+    plain.model = load_model(tmp_path, packs=False).eval()
+    with torch.profiler.profile() as profile:
+        found = fast.respond(REQUESTS[:4], 6, lambda _: None)
+    assert "mkldnn::_linear_pointwise" in {event.key for event in profile.key_averages()}
+    for own, stock in zip(found, plain.respond(REQUESTS[:4], 6, lambda _: None), strict=True):
+        assert own.completion == stock.completion
+        assert own.logprobs == pytest.approx(stock.logprobs, abs=1e-4)
