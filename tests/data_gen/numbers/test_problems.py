@@ -43,6 +43,44 @@ def test_traces_are_right_on_the_edges_and_on_100_000_random_problems():
         assert answer_of(Calculation(*problem).trace()) == true_answer(*problem), problem
 
 
+def test_split_traces_are_right_and_fit_their_room():
+    rng, signed = random.Random(1), EDGES + [-n for n in EDGES]
+    drawn = [
+        (rng.randint(-999, 999), rng.choice("+-/"), rng.randint(-999, 999)) for _ in range(10_000)
+    ]
+    for problem in [*product(signed, "+-*/", signed), *drawn]:
+        one = Calculation(*problem)
+        tokens = re.findall("<[a-z]+>|.", one.prompt + (trace := one.trace("split")))
+        assert answer_of(trace) == true_answer(*problem), problem
+        assert len(tokens) + 2 <= traces.LONGEST["split"]
+        assert set(tokens) <= set(traces.TOKENS)
+
+
+def test_a_split_sum_compares_before_its_sign(cli):
+    assert cli("numbers", "trace", "239+-271", "--grammar", "split").out.startswith(
+        "239+-271=<sub><state>932172<term>911<term>372<term>222<neg><state>172932<step>190"
+    )
+    assert cli("numbers", "trace", "1+1", "--grammar", "other").code == 2
+
+
+def test_a_guess_that_its_check_mends_is_no_wrong_step():
+    one = Calculation.parse("842/37")
+    own = one.trace("split")
+    # 84 holds 37 twice. A guess of 3 goes below zero, and the divisor is added back.
+    assert "<step>4800<mul>2<term>417000<sub>00100000<rem>001000<col>2" in own
+    mended = one.trace("split", own.replace("<step>4800<mul>2", "<step>4800<mul>3"))
+    assert "<step>4800<mul>3<term>121110<sub>30709191<rem>011101<col>2" in mended
+    assert answer_of(mended) == answer_of(own)
+    wrong = own.replace("<step>4800<mul>2", "<step>4800<mul>4")
+    assert first_wrong_step(wrong, one.trace("split", wrong))["name"] == "guessed digit"
+
+
+def test_operands_have_the_bits_that_are_asked_for():
+    rng, settings = random.Random(0), TaskSettings(bits=(3, 8))
+    prompts = [draw_question("addition", settings, "training", rng).prompt for _ in range(100)]
+    assert {int(n).bit_length() for one in prompts for n in re.findall("[0-9]+", one)} == {3, 8}
+
+
 def test_traces_have_the_published_form_and_lengths():
     assert Calculation.parse("239+-271").trace() == (
         "<sub><neg><state>172932<step>190<col>21<step>731<col>30<step>220<col>00<ans>2300"

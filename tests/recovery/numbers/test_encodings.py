@@ -216,3 +216,11 @@ def test_the_scores_follow_their_definitions():
         None,
         None,
     ]
+
+
+@pytest.mark.parametrize("replaces", [False, True])
+def test_bits_can_take_the_place_of_their_tokens_vector(replaces):
+    built = model("bittokens", width=128, replaces_vector=replaces)
+    ids, features = built.tensors([built.encoding.tokenize("3")])
+    vector = built.encoding.embed(torch.full((1, 1, 128), 5.0), ids, features)
+    assert set(vector.flatten().tolist()) == ({-1, 1} if replaces else {4, 6})

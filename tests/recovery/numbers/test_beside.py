@@ -1,0 +1,48 @@
+"""Grafts that leave an arm its own digits."""
+
+import pytest
+import torch
+
+from recovery.numbers import folders
+from recovery.numbers.gradient import add_gradient
+from recovery.numbers.settings import Description, EncodingSettings
+from recovery.tokens.answers import encode_together
+from recovery.tokens.vocabulary import Vocabulary
+from recovery.training.models import load_model
+from tests.recovery import tiny
+
+PROMPT = "7 + 1 = 8\nIle to 12,5 + 30?"
+
+
+def grafted(arm, name):
+    settings = EncodingSettings(unit=50, places=(3, 1))
+    return folders.grafted(arm, Description(name=name, settings=settings, beside=True))
+
+
+@pytest.mark.parametrize("kind", ["byte_level", "sentencepiece"])
+@pytest.mark.parametrize("name", ["digits", "place_role", "xval", "fone", "bittokens"])
+def test_a_graft_starts_as_its_arm_and_is_loaded_as_it_was_trained(tmp_path, name, kind):
+    arm = tiny.save_model(tmp_path / "arm", kind=kind, initializer_range=0.3)
+    model, description = grafted(arm, name)
+    row = model.encoding.row(PROMPT, " 42,5")
+    prompt, (answer,) = encode_together(Vocabulary.load(arm), PROMPT, [" 42,5\n"])
+    assert [token.id for token in row.tokens] == prompt + answer
+    logprobs = load_model(arm)(torch.tensor([prompt + answer])).logits[0].log_softmax(-1)
+    own = -logprobs[len(prompt) - 1 : -1][range(len(answer)), answer].sum()
+    assert model.costs([row])[1].item() == pytest.approx(own.item(), abs=1e-4)
+
+    add_gradient(model, [row], 100)
+    for weight in model.encoding.parameters():
+        assert weight.grad.any()
+        weight.data -= 1e-3 * weight.grad.sign()
+    cost = model.costs([row])[1].item()
+    assert (cost == pytest.approx(own.item(), abs=1e-4)) == (name == "digits")
+    folders.save(model, description, tmp_path / "graft")
+    assert folders.load(tmp_path / "graft").costs([row])[1].item() == pytest.approx(cost)
+
+
+def test_digits_get_their_place_and_their_numbers_order_in_the_line(tmp_path):
+    encoding = grafted(tiny.save_model(tmp_path), "place_role")[0].encoding
+    row = encoding.row(PROMPT, " 42,5")
+    marks = [token.marks for token in row.tokens if token.marks]
+    assert marks == [(1, 1), (1, 2), (1, 3), (2, 1), (1, 1), (33, 1), (2, 2), (1, 2)]
