@@ -197,7 +197,8 @@ def test_the_place_and_role_adapter_starts_as_the_arm(small):
     built, _ = folders.grafted(arm, Description(name="place_role", settings=EncodingSettings()))
     ids, features = built.eval().tensors([built.encoding.prompt("Ile to jest 12 plus 7?")])
     assert features.any()
-    assert built.hidden(ids, features).equal(load_model(arm).base_model(ids).last_hidden_state)
+    own = load_model(arm).base_model(ids, use_cache=False).last_hidden_state
+    assert built.hidden(ids, features).equal(own)
 
 
 def test_the_scores_follow_their_definitions():
