@@ -63,8 +63,7 @@ class _Product(torch.autograd.Function):
         flat = gradient.reshape(-1, len(weight))
         return (
             _onednn(gradient, weight.T, None) if needs[0] else None,
-            # oneDNN would first copy the transposed rows, which costs it its lead.
-            flat.T @ rows.reshape(len(flat), -1) if needs[1] else None,
+            _onednn(flat.T, rows.reshape(len(flat), -1).T, None) if needs[1] else None,
             flat.sum(0) if needs[2] else None,
         )
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from recovery.compute.cpu_products import product
+from recovery.compute.cpu_products import has_faster_products, product
 from recovery.packing.head import head_scale
 
 IGNORED = -100
@@ -56,10 +56,10 @@ class _HeadLoss(torch.autograd.Function):
                 values *= shares[chunk, None]
             values = values.to(head.dtype)
             hidden_gradient[chunk] = product(values, head)
-            if weight_gradient is not None and head is weight:
+            if weight_gradient is not None and head is weight and not has_faster_products():
                 weight_gradient.addmm_(values.T, hidden[chunk])
             elif weight_gradient is not None:
-                weight_gradient += values.T @ hidden[chunk]
+                weight_gradient += product(values.T, hidden[chunk])
         ctx.gradients = hidden_gradient, weight_gradient
         return loss
 

@@ -11,6 +11,7 @@ from recovery.inference.transformers_model import TransformersModel
 from recovery.packing.cpu_layers import fuse_layers
 from recovery.packing.reader import Reader
 from recovery.packing.tree import TokenTree
+from recovery.training import cpu_loss
 from recovery.training.cpu_loss import summed_loss
 from recovery.training.models import load_model
 from tests.recovery import tiny
@@ -28,6 +29,7 @@ pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason
 def any_processor(monkeypatch):
     monkeypatch.setattr(cpu_products, "_has_wide_onednn", lambda: True)
     monkeypatch.setattr(cpu_products, "has_faster_products", lambda: True)
+    monkeypatch.setattr(cpu_loss, "has_faster_products", lambda: True)
     monkeypatch.setattr(cpu_products, "_FEWEST_WEIGHTS", 1)
 
 
