@@ -84,8 +84,9 @@ def split_quotient(a: int, b: int, guesses: Iterable[int] = ()) -> str:
             f"<rem>{_carried(left % 1000, divisor, left < 0, 3)}<col>{times}"
         )
         digits += str(times)
-    rounded = (int(digits) + 5) // 10
-    return f"{text}<round>{_backwards(rounded, 6)}<ans>{rounded // 1000:03}.{rounded % 1000:03}"
+    whole, thousandths = divmod((int(digits) + 5) // 10, 1000)
+    rounding = _carried(int(digits), 5, 1, 7)
+    return f"{text}<round>{digits[::-1]}<add>{rounding}<ans>{whole:03}.{thousandths:03}"
 
 
 def _carried(x: int, y: int, times: int, width: int) -> str:

@@ -16,7 +16,7 @@ Grammar = Literal["plain", "split"]
 
 _MARKS = "pad bos eos add sub mul div pos neg state step term col qmul rem round ans nan"
 TOKENS = (*"0123456789+-*/=.", *(f"<{mark}>" for mark in _MARKS.split()))
-LONGEST: dict[Grammar, int] = {"plain": 176, "split": 264}
+LONGEST: dict[Grammar, int] = {"plain": 176, "split": 280}
 NAN = "NAN"
 
 _PROBLEM = re.compile(r"\s*([-+]?)\s*([0-9]+)\s*([-+*/])\s*([-+]?)\s*([0-9]+)\s*=?\s*")
@@ -46,6 +46,7 @@ _OWN_NAMES = {
         "<term>": "guess's product",
         "<sub>": "difference",
         "<col>": "quotient digit",
+        "<add>": "rounding",
     },
 }
 

@@ -63,6 +63,13 @@ def test_a_split_sum_compares_before_its_sign(cli):
     assert cli("numbers", "trace", "1+1", "--grammar", "other").code == 2
 
 
+def test_a_split_quotient_is_gathered_and_then_rounded_with_its_carries():
+    trace = Calculation.parse("998/999").trace("split")
+    assert trace.endswith("<round>9899000<add>41909090000000<ans>000.999")
+    wrong = trace.replace("<add>4190", "<add>4080")
+    assert first_wrong_step(wrong, trace)["name"] == "rounding"
+
+
 def test_a_guess_that_its_check_mends_is_no_wrong_step():
     one = Calculation.parse("842/37")
     own = one.trace("split")
