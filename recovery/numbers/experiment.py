@@ -119,9 +119,9 @@ def _check_same_training(recipe: Experiment, folder: Path) -> None:
     # A first attempt that left nothing, as when memory runs out, binds no setting.
     if not (_is_trained(folder) and (folder / _RECIPE).is_file()):
         # A first attempt leaves its recipe and a folder for an encoding.
-        names = {path.name for path in folder.glob("*")} - {_LOCK, _TEXT}
+        names = {path.name for path in folder.glob("*")} - {_LOCK}
         encodings = set(get_args(Name))
-        is_first_attempt = bool(names & encodings) and names <= encodings | {_RECIPE}
+        is_first_attempt = bool(names & encodings) and names <= encodings | {_RECIPE, _TEXT}
         if names and not is_first_attempt:
             raise InputError(f"--out {folder} holds other files. Choose a new or empty folder.")
         return

@@ -96,7 +96,8 @@ class Graft(Method):
     def load(self, folder: Path) -> Responder:
         from recovery.numbers.grafts import Probed
 
-        decimals = max(self.problems.decimals) if self.encoding == "xval" else None
+        is_regressed = self.encoding == "xval" and self.graft == "replacing"
+        decimals = max(self.problems.decimals) if is_regressed else None
         room = scratchpad_bytes(self.problems) if self.encoding == "scratchpad" else 0
         return Probed(folder, decimals, room)
 

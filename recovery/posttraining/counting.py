@@ -16,6 +16,8 @@ from recovery.tokens.vocabulary import Vocabulary
 
 _NUMBER = re.compile("[0-9]+")
 _DIGIT = re.compile(b"[0-9]")
+# A normaliser could still look across a digit, so the first examples are counted both ways.
+_CHECKED = 300
 
 
 def quickened(meter: Meter) -> Meter:
@@ -40,9 +42,17 @@ class _BetweenDigits(Meter):
         self._last = cache(lambda text: tokens(f"0{text}") - tokens("0") - len(text))
         # The texts round an answer's start. Each is tokenized once, which refuses a joined one.
         self._seams: set[tuple[str, str]] = set()
+        self._checked, self._agrees = 0, True
 
     def lengths(self, examples: Sequence[Example]) -> list[tuple[int, int]]:
+        if not self._agrees:
+            return super().lengths(examples)
         found = list(map(self._quickly, examples))
+        if self._checked < _CHECKED:
+            self._checked += len(examples)
+            true = super().lengths(examples)
+            self._agrees = all(own in (None, one) for own, one in zip(found, true, strict=True))
+            return true
         others = [one for one, known in zip(examples, found, strict=True) if not known]
         counted = iter(super().lengths(others))
         return [known or next(counted) for known in found]

@@ -93,9 +93,8 @@ class ValueBeside(Beside):
         self.projection = torch.nn.Parameter(torch.zeros(count, width))
 
     def marks(self, text: str) -> Marks:
-        numbers = {one.end() - 1: one[0].replace(",", ".") for one in _NUMBER.finditer(text)}
-        held = {at: number for at, number in numbers.items() if self.code.holds(number)}
-        return {at: (1.0, *self.code.describe(number)) for at, number in held.items()}
+        numbers = self.code.numbers(text)
+        return {one.end() - 1: (1.0, *self.code.describe(one[0])) for one in numbers}
 
     def embed(
         self, vectors: torch.Tensor, ids: torch.Tensor, features: torch.Tensor

@@ -22,16 +22,18 @@ class SingleToken(Encoding):
     pattern = r"-?(?:[0-9]*\.[0-9]+|0|[1-9][0-9]*)"
     loss_weight = 1.0
 
-    def tokenize(self, text: str) -> list[Token]:
+    def numbers(self, text: str) -> list[re.Match[str]]:
+        """One that the encoding cannot hold stays text."""
         # An arm also reads languages with a decimal comma.
         read = re.sub("(?<=[0-9]),(?=[0-9])", ".", text) if self.is_grafted else text
+        return [number for number in re.finditer(self.pattern, read) if self.holds(number[0])]
+
+    def tokenize(self, text: str) -> list[Token]:
         tokens, start = [], 0
-        for number in re.finditer(self.pattern, read):
-            # One that the encoding cannot hold stays text.
-            if self.holds(number[0]):
-                tokens += self.as_text(text[start : number.start()])
-                tokens.append(Token(self.alphabet.size, number[0]))
-                start = number.end()
+        for number in self.numbers(text):
+            tokens += self.as_text(text[start : number.start()])
+            tokens.append(Token(self.alphabet.size, number[0]))
+            start = number.end()
         return tokens + self.as_text(text[start:])
 
     def features(self, tokens: Sequence[Token]) -> Sequence[Sequence[float]]:

@@ -3,8 +3,11 @@
 import pytest
 import torch
 
+from data_gen.problems import ProblemSettings
+from evals.language_model import Request
 from recovery.numbers import folders
 from recovery.numbers.gradient import add_gradient
+from recovery.numbers.methods import Graft
 from recovery.numbers.settings import Description, EncodingSettings
 from recovery.tokens.answers import encode_together
 from recovery.tokens.vocabulary import Vocabulary
@@ -46,3 +49,19 @@ def test_digits_get_their_place_and_their_numbers_order_in_the_line(tmp_path):
     row = encoding.row(PROMPT, " 42,5")
     marks = [token.marks for token in row.tokens if token.marks]
     assert marks == [(1, 1), (1, 2), (1, 3), (2, 1), (1, 1), (33, 1), (2, 2), (1, 2)]
+
+
+@pytest.mark.parametrize("name", ["xval", "bittokens"])
+def test_a_value_keeps_its_sign(tmp_path, name):
+    encoding = grafted(tiny.save_model(tmp_path), name)[0].encoding
+    marks = [token.marks for token in encoding.prompt("-12,5 - 3 =") if token.marks]
+    assert marks == [(1, -12.5), (1, 3)]
+
+
+def test_digits_that_an_arm_writes_itself_are_never_rounded(tmp_path):
+    folders.save(*grafted(tiny.save_model(tmp_path / "arm"), "xval"), tmp_path / "graft")
+    method = Graft(encoding="xval", problems=ProblemSettings(), graft="beside", learning_rates=1e-5)
+    probed = method.load(tmp_path / "graft")
+    probed.model.answers = lambda *_: [(" 41.777\n", False)]
+    (response,) = probed.respond([Request("40 + 2 =", ())], 8, lambda _: None)
+    assert response.completion == " 41.777\n"

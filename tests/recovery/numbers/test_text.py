@@ -52,3 +52,11 @@ def test_text_is_learnt_and_reported_and_may_not_change(tmp_path):
 def test_an_encoding_without_bits_per_byte_is_refused(tmp_path):
     with pytest.raises(InputError, match="fone has no bits per byte"):
         load_experiment("atom", settings(tmp_path) | {"encodings": ["fone"]})
+
+
+def test_a_users_file_of_the_checksums_name_is_not_overwritten(tmp_path):
+    (own := tmp_path / "out/text.json").parent.mkdir()
+    own.write_text("mine")
+    with pytest.raises(InputError, match="holds other files"):
+        numbers.train("atom", out=own.parent, overrides=settings(tmp_path))
+    assert own.read_text() == "mine"

@@ -4,6 +4,7 @@ from dataclasses import replace
 from itertools import islice
 
 import pytest
+from tokenizers import Regex, normalizers
 
 from data_gen.examples import Example, training_examples
 from data_gen.problems import ProblemSettings
@@ -33,6 +34,9 @@ def assert_counts_as_the_tokenizer(folder):
     quick = quickened(plain)
     assert quick is not plain
     assert quick.lengths(EXAMPLES) == plain.lengths(EXAMPLES)
+    # The first call was checked against the tokenizer, and this one is not.
+    assert quick._agrees
+    assert quick.lengths(EXAMPLES) == plain.lengths(EXAMPLES)
 
 
 @pytest.mark.parametrize("kind", tiny.KINDS)
@@ -52,6 +56,15 @@ def test_a_token_that_reaches_across_a_digit_leaves_the_count_to_the_tokenizer(t
     tokenizer.save(str(tmp_path / "tokenizer.json"))
     plain = Meter(Vocabulary.load(tmp_path))
     assert quickened(plain) is plain
+
+
+def test_a_normaliser_that_looks_across_digits_leaves_the_count_to_the_tokenizer(tmp_path):
+    tokenizer = tiny.tokenizer("byte_level")
+    tokenizer.normalizer = normalizers.Replace(Regex("(?<=[0-9]),(?=[0-9]{2})"), "")
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    plain = Meter(Vocabulary.load(tmp_path))
+    quick, examples = quickened(plain), [Example("12,34 + 1 =", " 13", [], [])] * 400
+    assert quick.lengths(examples) == quick.lengths(examples) == plain.lengths(examples)
 
 
 def test_a_prompt_that_merges_with_its_answer_is_still_refused(tmp_path):
