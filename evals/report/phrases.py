@@ -219,7 +219,10 @@ def headline(report: dict) -> str:
 
 
 def _closed(name: str, method: dict) -> str:
-    estimate = method["recovered_share"]["estimate"]
+    found = method["recovered_share"]
+    estimate, (low, high) = found["estimate"], found["ci"]
+    if (low is None or low <= 0) and (high is None or high >= 0):
+        return f"{method_name(name)} did not clearly change the gap (share: {percent(estimate)})"
     if round(estimate, 12) < 0:
         return f"{method_name(name)} widened the gap by {percent(-estimate)}"
     return f"{method_name(name)} closed {percent(estimate)} of the gap"

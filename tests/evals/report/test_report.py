@@ -122,6 +122,8 @@ def test_samples_pair_the_same_prompt_whatever_the_order_of_the_files(tmp_path):
     [
         ((0.3, 0.6), {"sft": (0.7, 0.7)}, "supported", "47.1%, conditional on these runs."),
         ((0.3, 0.6), {"sft": (0.35, 0.8)}, "refuted", "widened the gap by 50.0%, which is signif"),
+        ((0.3, 0.6), {"sft": (0.39, 0.7)}, "refuted", "not clearly change the gap (share: −5.6%)"),
+        ((0.3, 0.6), {"sft": (0.42, 0.7)}, "refuted", "not clearly change the gap (share: 5.6%)"),
         ((0.3, 0.6), {"a": (0.7, 0.7), "b": (0.4, 0.8)}, "refuted", "and b fell significantly"),
         ((0.3, 0.6), {"sft": (0.5, 0.65)}, "inconclusive", "leaves open whether it beats"),
         ((0.3, 0.6), {"sft": (0.3, 0.3)}, "inconclusive", "A guard fired for SFT:"),
