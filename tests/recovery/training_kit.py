@@ -7,13 +7,21 @@ from unittest.mock import patch
 import torch
 from safetensors.torch import load_file
 
-from recovery.methods.grpo import shared_prompts
+from data_gen.examples import training_examples
+from data_gen.problems import ProblemSettings
+from recovery.methods.grpo import Grpo, shared_prompts
+from recovery.methods.sft import Sft
 from recovery.models.families import FAMILIES, Family
 from recovery.packing import attention
+from recovery.posttraining.method import posttrain
+from recovery.posttraining.schedule import Meter, Schedule, make_schedule
+from recovery.tokens.vocabulary import Vocabulary
 from recovery.training.run import TrainingRun
 from recovery.training.settings import Compute, Optimiser
 
 PACKING_FAMILIES = [name for name, family in FAMILIES.items() if family.packs]
+ARMS = ("subject", "comparator")
+METHODS = {"sft": Sft(problems_per_step=8), "grpo": Grpo(problems_per_step=4, group_size=4)}
 
 
 def training_run(model, out, compute=None, **changes):
@@ -83,3 +91,24 @@ def recorded_rollouts():
 
     with patch.object(shared_prompts, "sample", record):
         yield steps
+
+
+def arm(small, name="subject"):
+    return small.stage(f"pretrain.{name}") / "model"
+
+
+def fit(small, method, out, name="subject", **changes):
+    schedule = Schedule.load(small.stage(f"schedule.{method}.0"))
+    return posttrain(training_run(arm(small, name), out, **changes), schedule, METHODS[method])
+
+
+def schedule_for(small, budget, rollouts, per_step=8, **problems):
+    settings = ProblemSettings(digits=[1], decimals=[0], list_length=3, **problems)
+    return make_schedule(
+        training_examples(settings, shots=0, wordings="probe", stem_share=0, seed=0),
+        {name: Meter(Vocabulary.load(arm(small, name))) for name in ARMS},
+        method="grpo",
+        budget_tokens=budget,
+        problems_per_step=per_step,
+        rollouts=rollouts,
+    )

@@ -1,6 +1,7 @@
-"""GRPO with shared prompts against stock TRL."""
+"""GRPO learns, and with shared prompts it equals stock TRL."""
 
 from dataclasses import replace
+from statistics import fmean
 from unittest.mock import patch
 
 import numpy as np
@@ -16,9 +17,11 @@ from recovery.posttraining.schedule import Rollouts, Schedule
 from recovery.training.models import load_model
 from recovery.training.settings import Lora
 from tests.recovery.training_kit import (
+    arm,
     metrics,
     plain_paths,
     recorded_rollouts,
+    schedule_for,
     share_of_update_apart,
     training_passes,
     training_run,
@@ -96,3 +99,14 @@ def test_rollouts_are_those_of_sampling_one_token_at_a_time(small):
     for write in (sample, sample_each):
         assert write(model, prompts, draws, 1.3, lambda ids: ids[-1] in stops, limits) == shorter
     assert {1, 6} <= set(map(len, expected))
+
+
+def test_reward_rises_under_grpo(small, tmp_path):
+    # The same problems at every step, so that a rise is not the luck of easier ones.
+    first = schedule_for(small, 4000, Rollouts(16, 0), formats=["symbolic"])
+    schedule = replace(first, budget_tokens=100_000, steps=first.steps[:1] * 25)
+    run = training_run(arm(small, "comparator"), tmp_path, learning_rate=5e-3)
+    facts = posttrain(run, schedule, Grpo(problems_per_step=8, group_size=16))
+    rewards = [row["reward"] for row in metrics(tmp_path)]
+    assert fmean(rewards[-5:]) > 2 * fmean(rewards[:3]) > 0
+    assert facts["mixed_groups"] > 0.05
