@@ -62,9 +62,8 @@ class Probed:
         self, requests: Sequence[Request], completion_bytes: int, on_done: Callable[[Request], None]
     ) -> list[Response]:
         room = completion_bytes + self.more_bytes
-        written = self.model.answers([one.prompt for one in requests], room)
-        for request in requests:
-            on_done(request)
+        prompts = [one.prompt for one in requests]
+        written = self.model.answers(prompts, room, lambda index: on_done(requests[index]))
         return [Response(self._rounded(text), cut_off, ()) for text, cut_off in written]
 
     def _rounded(self, text: str) -> str:

@@ -2,7 +2,7 @@
 
 import inspect
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -81,15 +81,25 @@ class NumberModel(torch.nn.Module):
 
     @torch.no_grad()
     def write(
-        self, prompts: Sequence[list[Token]], most_tokens: int, *, samples: bool = False
+        self,
+        prompts: Sequence[list[Token]],
+        most_tokens: int,
+        on_done: Callable[[int], object] = lambda _: None,
+        *,
+        samples: bool = False,
     ) -> list[list[Token]]:
-        """Each prompt's completion, with its stop token if it reached one. Greedy by default."""
+        """Each prompt's completion, with its stop token if it reached one. Greedy by default.
+
+        `on_done` hears each prompt's index as soon as its batch is finished.
+        """
         was_training = self.training
         self.eval()
         written: dict[int, list[Token]] = {}
         for batch in _of_equal_length(prompts, most_tokens):
             found = self._write([prompts[index] for index in batch], most_tokens, samples)
             written.update(zip(batch, found, strict=True))
+            for index in batch:
+                on_done(index)
         self.train(was_training)
         return [written[index] for index in range(len(prompts))]
 
@@ -116,9 +126,14 @@ class NumberModel(torch.nn.Module):
             going, seen = [going[n] for n in kept], ids.shape[1]
         return [row[len(prompts[0]) :] for row in rows]
 
-    def answers(self, prompts: Sequence[str], most_tokens: int) -> list[tuple[str, bool]]:
+    def answers(
+        self,
+        prompts: Sequence[str],
+        most_tokens: int,
+        on_done: Callable[[int], object] = lambda _: None,
+    ) -> list[tuple[str, bool]]:
         """Each greedy completion as text, and whether the limit cut it off."""
-        written = self.write([self.encoding.prompt(text) for text in prompts], most_tokens)
+        written = self.write([self.encoding.prompt(text) for text in prompts], most_tokens, on_done)
         stops = self.encoding.alphabet.stops
         return [(self.encoding.detokenize(one), one[-1].id not in stops) for one in written]
 

@@ -7,6 +7,7 @@ from data_gen.problems import ProblemSettings
 from evals.language_model import Request
 from recovery.numbers import folders
 from recovery.numbers.gradient import add_gradient
+from recovery.numbers.grafts import Probed
 from recovery.numbers.methods import Graft
 from recovery.numbers.settings import Description, EncodingSettings
 from recovery.tokens.answers import encode_together
@@ -65,3 +66,13 @@ def test_digits_that_an_arm_writes_itself_are_never_rounded(tmp_path):
     probed.model.answers = lambda *_: [(" 41.777\n", False)]
     (response,) = probed.respond([Request("40 + 2 =", ())], 8, lambda _: None)
     assert response.completion == " 41.777\n"
+
+
+def test_a_probed_graft_reports_each_request_before_it_starts_the_next_batch(tmp_path):
+    folders.save(*grafted(tiny.save_model(tmp_path / "arm"), "place_role"), tmp_path / "graft")
+    probed = Probed(tmp_path / "graft", decimals=None, more_bytes=0)
+    short, long, other = (Request(text, ()) for text in ("1 + 2 =", "100 + 200 =", "3 + 4 ="))
+    events = []
+    probed.model.backbone.base_model.register_forward_hook(lambda *_: events.append("pass"))
+    probed.respond([short, long, other], 1, events.append)
+    assert events == ["pass", short, other, "pass", long]
