@@ -1,19 +1,26 @@
 """Grafts that leave an arm its own digits."""
 
+import signal
+
 import pytest
 import torch
 
+from data_gen.examples import training_examples
 from data_gen.problems import ProblemSettings
 from evals.language_model import Request
+from recovery.compute import stops
 from recovery.numbers import folders
 from recovery.numbers.gradient import add_gradient
 from recovery.numbers.grafts import Probed
 from recovery.numbers.methods import Graft
 from recovery.numbers.settings import Description, EncodingSettings
+from recovery.posttraining.method import posttrain
+from recovery.posttraining.schedule import make_schedule
 from recovery.tokens.answers import encode_together
 from recovery.tokens.vocabulary import Vocabulary
 from recovery.training.models import load_model
 from tests.recovery import tiny
+from tests.recovery.training_kit import metrics, training_run
 
 PROMPT = "7 + 1 = 8\nIle to 12,5 + 30?"
 
@@ -76,3 +83,26 @@ def test_a_probed_graft_reports_each_request_before_it_starts_the_next_batch(tmp
     probed.model.backbone.base_model.register_forward_hook(lambda *_: events.append("pass"))
     probed.respond([short, long, other], 1, events.append)
     assert events == ["pass", short, other, "pass", long]
+
+
+def test_a_stopped_graft_resumes_to_the_unbroken_result(tmp_path):
+    arm, problems = tiny.save_model(tmp_path / "arm"), ProblemSettings(digits=[1], decimals=[0])
+    method = Graft(encoding="place_role", problems=problems, graft="beside", learning_rates=1e-3)
+    schedule = make_schedule(
+        training_examples(problems, shots=0, wordings="probe", stem_share=0, seed=0),
+        {"subject": method.meter(Vocabulary.load(arm))},
+        method="place_role",
+        budget_tokens=400,
+        problems_per_step=2,
+        rollouts=None,
+    )
+    whole, part, heard = tmp_path / "whole", tmp_path / "part", []
+    posttrain(training_run(arm, whole), schedule, method)
+    stopping = training_run(arm, part, progress=lambda *_: stops.ask(signal.SIGTERM))
+    with stops.handled(), pytest.raises(stops.Stopped):
+        posttrain(stopping, schedule, method)
+    posttrain(training_run(arm, part, progress=lambda *n: heard.append(n)), schedule, method)
+    assert len(heard) == len(schedule.steps) - 1 > 0
+    assert metrics(part) == metrics(whole)
+    weights = (folders.load(out / "model").state_dict() for out in (whole, part))
+    torch.testing.assert_close(*weights, atol=0, rtol=0)
