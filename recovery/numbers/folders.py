@@ -17,7 +17,7 @@ from recovery.numbers.encodings import ENCODINGS, extra_tokens, make_encoding
 from recovery.numbers.model import NumberModel
 from recovery.numbers.settings import Backbone, Description
 from recovery.tokens.vocabulary import Vocabulary
-from recovery.training.models import load_model
+from recovery.training.models import load_model, stored_weights
 
 DESCRIPTION = "encoding.json"
 _WEIGHTS = "encoding.safetensors"
@@ -63,9 +63,13 @@ def grafted(arm: Path, description: Description) -> tuple[NumberModel, Descripti
     return _assemble(backbone, alphabet, description), description
 
 
-def save(model: NumberModel, description: Description, folder: Path) -> None:
+def save(
+    model: NumberModel, description: Description, folder: Path, *, rounded: bool = False
+) -> None:
+    """`rounded` stores the backbone in bf16. Training may go on, so the model stays as it is."""
     transformers.logging.disable_progress_bar()
-    model.backbone.save_pretrained(folder)
+    state = stored_weights(model.backbone, torch.bfloat16) if rounded else None
+    model.backbone.save_pretrained(folder, state_dict=state)
     save_file(model.encoding.state_dict(), folder / _WEIGHTS)
     give_usual_mode(folder)
     if isinstance(model.encoding.alphabet, ArmTokens):

@@ -34,8 +34,7 @@ class EncodedMeter(Meter):
 
 
 def fit_graft(training: Training, description: Description) -> dict[str, Any]:
-    # It is saved in fp32, and has no adapter.
-    run, steps = replace(training.run, rounding="nearest", lora=None), training.schedule.steps
+    run, steps = replace(training.run, lora=None), training.schedule.steps
     transformers.set_seed(run.seed)
     model, description = folders.grafted(run.model, description)
 
@@ -46,7 +45,9 @@ def fit_graft(training: Training, description: Description) -> dict[str, Any]:
         )
         return {"loss": loss, "tokens": sum(len(row.tokens) for row in rows)}
 
-    return descend(run, model, step, len(steps), partial(folders.save, model, description))
+    # Weights that were spread for stochastic rounding mean only what they round to.
+    save = partial(folders.save, model, description, rounded=run.rounding == "stochastic")
+    return descend(run, model, step, len(steps), save)
 
 
 class Probed:

@@ -114,4 +114,6 @@ class Graft(Method):
         )
         own |= {"learning_rate": self.learning_rates[0]}
         found |= {"exploratory": own, "seed": settings["seed"], "precision": settings["precision"]}
+        if settings.get("rounding") == "stochastic":
+            found["rounding"] = "stochastic"
         return found | ({"checkpoints": settings["checkpoints"]} if settings["checkpoints"] else {})

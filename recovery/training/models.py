@@ -188,6 +188,10 @@ def finish_folder(run: TrainingRun, saved: Path, folder: Path) -> None:
     Vocabulary.load(run.model).save(folder)
 
 
+def stored_weights(model: Any, dtype: torch.dtype) -> dict[str, torch.Tensor]:
+    return _cast(_without_tied_copies(model.state_dict(), model), dtype)
+
+
 def _without_tied_copies(state: dict[str, torch.Tensor], model: Any) -> dict[str, torch.Tensor]:
     """A tied head is saved once. DeepSpeed hands it over as a copy."""
     every, distinct = (

@@ -4,6 +4,7 @@ import signal
 
 import pytest
 import torch
+from torch.nn.utils import parameters_to_vector
 
 from data_gen.examples import training_examples
 from data_gen.problems import ProblemSettings
@@ -85,7 +86,7 @@ def test_a_probed_graft_reports_each_request_before_it_starts_the_next_batch(tmp
     assert events == ["pass", short, other, "pass", long]
 
 
-def test_a_stopped_graft_resumes_to_the_unbroken_result(tmp_path):
+def to_train(tmp_path):
     arm, problems = tiny.save_model(tmp_path / "arm"), ProblemSettings(digits=[1], decimals=[0])
     method = Graft(encoding="place_role", problems=problems, graft="beside", learning_rates=1e-3)
     schedule = make_schedule(
@@ -96,6 +97,37 @@ def test_a_stopped_graft_resumes_to_the_unbroken_result(tmp_path):
         problems_per_step=2,
         rollouts=None,
     )
+    return arm, method, schedule
+
+
+def test_stochastic_rounding_keeps_a_grafts_small_updates(tmp_path):
+    arm, method, schedule = to_train(tmp_path)
+    load_model(arm, torch.bfloat16).save_pretrained(arm)
+
+    def update(name, **how):
+        posttrain(training_run(arm, tmp_path / name, learning_rate=1e-6, **how), schedule, method)
+        models = folders.load(tmp_path / name / "model").backbone, load_model(arm)
+        new, old = (parameters_to_vector(m.base_model.layers.parameters()) for m in models)
+        return new, new - old
+
+    _, exact = update("exact")
+    weights, kept = update("rounded", precision="bf16", rounding="stochastic")
+    assert torch.equal(weights, weights.bfloat16().float())
+    assert (kept @ exact / (exact @ exact)).item() == pytest.approx(1, abs=0.2)
+
+
+def test_a_graft_is_trained_again_for_another_rounding():
+    method = Graft(encoding="place_role", problems=ProblemSettings(), learning_rates=1e-3)
+    settings = {"seed": 0, "precision": "bf16", "checkpoints": 0}
+    plain, nearest, stochastic = (
+        method.fingerprint("fit", settings | more)
+        for more in ({}, {"rounding": "nearest"}, {"rounding": "stochastic"})
+    )
+    assert plain == nearest != stochastic
+
+
+def test_a_stopped_graft_resumes_to_the_unbroken_result(tmp_path):
+    arm, method, schedule = to_train(tmp_path)
     whole, part, heard = tmp_path / "whole", tmp_path / "part", []
     posttrain(training_run(arm, whole), schedule, method)
     stopping = training_run(arm, part, progress=lambda *_: stops.ask(signal.SIGTERM))
