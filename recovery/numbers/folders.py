@@ -68,8 +68,9 @@ def save(
 ) -> None:
     """`rounded` stores the backbone in bf16. Training may go on, so the model stays as it is."""
     transformers.logging.disable_progress_bar()
-    state = stored_weights(model.backbone, torch.bfloat16) if rounded else None
-    model.backbone.save_pretrained(folder, state_dict=state)
+    backbone = model.backbone
+    state = stored_weights(backbone, backbone.state_dict(), torch.bfloat16) if rounded else None
+    backbone.save_pretrained(folder, state_dict=state)
     save_file(model.encoding.state_dict(), folder / _WEIGHTS)
     give_usual_mode(folder)
     if isinstance(model.encoding.alphabet, ArmTokens):

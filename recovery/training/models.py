@@ -158,7 +158,7 @@ def save_trained(model: Any, run: TrainingRun, folder: Path) -> None:
 def _save(model: Any, state: dict[str, torch.Tensor], run: TrainingRun, folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     if run.lora is None:
-        state = _cast(_without_tied_copies(state, model), DTYPES[run.precision])
+        state = stored_weights(model, state, DTYPES[run.precision])
     options = {"save_embedding_layers": False} if run.lora else {}
     model.save_pretrained(folder, state_dict=state, **options)
 
@@ -188,8 +188,13 @@ def finish_folder(run: TrainingRun, saved: Path, folder: Path) -> None:
     Vocabulary.load(run.model).save(folder)
 
 
-def stored_weights(model: Any, dtype: torch.dtype) -> dict[str, torch.Tensor]:
-    return _cast(_without_tied_copies(model.state_dict(), model), dtype)
+def stored_weights(
+    model: Any, state: dict[str, torch.Tensor], dtype: torch.dtype
+) -> dict[str, torch.Tensor]:
+    return {
+        name: tensor.to("cpu", dtype if tensor.is_floating_point() else tensor.dtype)
+        for name, tensor in _without_tied_copies(state, model).items()
+    }
 
 
 def _without_tied_copies(state: dict[str, torch.Tensor], model: Any) -> dict[str, torch.Tensor]:
@@ -198,10 +203,3 @@ def _without_tied_copies(state: dict[str, torch.Tensor], model: Any) -> dict[str
         dict(model.named_parameters(remove_duplicate=once)) for once in (False, True)
     )
     return {name: one for name, one in state.items() if name in distinct or name not in every}
-
-
-def _cast(state: dict[str, torch.Tensor], dtype: torch.dtype) -> dict[str, torch.Tensor]:
-    return {
-        name: tensor.to("cpu", dtype if tensor.is_floating_point() else tensor.dtype)
-        for name, tensor in state.items()
-    }
