@@ -11,7 +11,8 @@ from trl.experimental.gold import GOLDConfig, GOLDTrainer
 
 from recovery.methods.distillation import Distillation
 from recovery.training.loop import Offline, trainer_arguments
-from recovery.training.models import load_model, save_trained
+from recovery.training.models import load_model
+from recovery.training.saving import save_trained
 
 
 class Trainer(Offline, GOLDTrainer):

@@ -3,9 +3,10 @@
 import hashlib
 import json
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -62,10 +63,12 @@ def build_corpus(
     out: Path,
     progress: Callable[[int], None],
     held_out_elsewhere: Sequence[str] = (),
+    documents_read: Mapping[str, int] = {},
 ) -> dict[str, Any]:
     """Write a corpus to `out`, going on from an interrupted run's work, and return its summary.
 
-    `progress` is told of base tokens as they are added, those of the earlier run first.
+    `progress` is told of base tokens as they are added, those of the earlier run first. A source
+    begins after the `documents_read` by an earlier corpus of the same seed.
     """
     if not sources:
         raise InputError("The corpus has no source. Add one with a `path` or a `dataset`.")
@@ -89,10 +92,17 @@ def build_corpus(
     done = _resume(out, job) or _start(out, _Done(job, dict.fromkeys(sources, Cursor())))
     if done.tokens:
         progress(done.tokens)
+
+    def unread(name: str, cursor: Cursor) -> Iterator[tuple[str, Bookmark]]:
+        # A cursor that has taken a document is already past the earlier corpus's.
+        skipped = 0 if cursor.documents else documents_read.get(name, 0)
+        found = documents[name].training(cursor.bookmark, seed, reserved, overlap)
+        return islice(found, skipped, None)
+
     feeds = {
         name: Feed(
             name,
-            documents[name].training(cursor.bookmark, seed, reserved, overlap),
+            unread(name, cursor),
             tokenizer,
             cursor,
             round(shares[name] * steps * step_tokens),

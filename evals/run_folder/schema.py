@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BaseModel, StringConstraints, model_validat
 
 from data_gen.base.files import write_json
 from data_gen.base.format_version import FORMAT_VERSION
+from data_gen.languages import Wordings
 from evals.arms import ARMS
 from evals.stats.settings import AnalysisSettings
 
@@ -62,6 +63,10 @@ class MethodEntry(BaseModel):
     is_plain: bool
     # Whether listing it puts it into the verdict.
     judged: bool = True
+    # Recovery pretraining has no problems, and the budget does not apply to it.
+    is_pretraining: bool = False
+    # Where they are not the study's.
+    wordings: Wordings | None = None
 
 
 class EndpointEntry(BaseModel):

@@ -30,8 +30,8 @@ from recovery.compute import ranks
 from recovery.stages.stage import Check, Context, Given, Job, Size, Stage
 from recovery.tokens.turn_tokens import with_chat_of
 from recovery.tokens.vocabulary import Vocabulary
-from recovery.training.run import WORK
-from recovery.training.settings import Precision, Rounding
+from recovery.training.run import WORK, checkpoint_steps
+from recovery.training.settings import Lora, Precision, Rounding
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,11 +105,14 @@ class Corpus(Stage):
 
     def run(self, job: Job) -> None:
         vocabulary, sources = Vocabulary.load(job.inputs["tokenizer"]), dict(self.sources)
+        # What the arms have read of each source, where this corpus follows theirs.
+        earlier = read_json(job.inputs["earlier"])["sources"] if "earlier" in job.inputs else {}
         for index, (name, source) in enumerate(self.sources.items()):
             if documents := self._generated(name):
                 path = job.out / WORK / f"{index}.jsonl"
                 # Twice what is needed, since some is held out, and some repeats that.
                 tokens = 2 * (self._tokens_of(name) + self.step_tokens + self.held_out_bytes)
+                tokens += 2 * earlier.get(name, {}).get("tokens", 0)
                 _write_text(documents, vocabulary, tokens, path)
                 sources[name] = source.model_copy(update={"path": str(path)})
         build_corpus(
@@ -120,6 +123,7 @@ class Corpus(Stage):
             held_out_bytes=self.held_out_bytes,
             seed=self.seed,
             screen=self.screen,
+            documents_read={name: source["documents"] for name, source in earlier.items()},
             held_out_elsewhere=held_out_documents(job.inputs.get("held_out")),
             out=job.out,
             progress=_adding_up(job, self.text_tokens),
@@ -229,8 +233,17 @@ class Pretrain(Stage):
     seed: int
     precision: Precision
     rounding: Rounding = "nearest"
+    checkpoints: int = 0
 
-    work, models, spreads = "pretrain", 1, True
+    work, spreads = "pretrain", True
+
+    @property
+    def models(self) -> int:
+        return 1 + self.checkpoints
+
+    @property
+    def adapter(self) -> Lora | None:
+        return self.pretraining.lora
 
     def size(self, context: Context) -> Size:
         return context.size(self.inputs["corpus"])
@@ -242,8 +255,11 @@ class Pretrain(Stage):
     def run(self, job: Job) -> None:
         from recovery.arms.pretraining import pretrain_arm
 
+        kept = checkpoint_steps(self.pretraining.steps, self.checkpoints)
         run = job.training_run(
             optimiser=self.pretraining,
+            lora=self.adapter,
+            checkpoint_steps=kept,
             learning_rate=self.pretraining.learning_rate,
             seed=self.seed,
             precision=self.precision,
@@ -253,6 +269,8 @@ class Pretrain(Stage):
         facts = pretrain_arm(run, job.inputs["ids"], self.pretraining.sequence_length)
         if ranks.is_main():
             facts["base_tokens"] = read_json(job.inputs["corpus"])["tokens"]
+            if kept:
+                facts["checkpoint_steps"] = kept
             write_checked(job.out / "training.json", TrainingFacts, facts)
 
 

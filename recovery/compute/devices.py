@@ -46,6 +46,20 @@ def on_gpu() -> bool:
     return device() == "cuda"
 
 
+def has_bf16_products() -> bool:
+    return on_gpu() or cpu_has_bf16_products()
+
+
+@cache
+def cpu_has_bf16_products() -> bool:
+    """A CPU without them emulates bf16, several times more slowly than it computes in fp32."""
+    import torch
+
+    # The last is Arm's name. Older versions of torch cannot tell.
+    names = ("avx512_bf16", "amx_bf16", "bf16")
+    return any(getattr(torch.cpu, "get_capabilities", dict)().get(name) for name in names)
+
+
 def cores() -> int:
     """Those that this process may use, which under SLURM are not all of the node's."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -16,8 +16,7 @@ from data_gen.problems import ProblemSettings, Split
 from evals.probe import probe_model
 from recovery.compute.progress import Display
 from recovery.inference.engines import load_language_model
-from recovery.models import hub
-from recovery.posttraining.settings import Posttraining
+from recovery.models.adapted import fetch_model
 from recovery.recipe import registry
 from recovery.recipe.loader import Overrides, apply_overrides, read_recipe
 from recovery.recipe.schema import recipe_class
@@ -69,8 +68,6 @@ def _values(
         values = {
             key: written[key] for key in (*ProbeSections.model_fields, *more) if key in written
         }
-        if validate(Posttraining, written.get("posttraining") or {}, f"recipe {recipe}").lora:
-            apply_overrides(values, {"compute.precision": "fp32"})
     apply_overrides(values, overrides)
     apply_overrides(values, {} if items is None else {"probe.items": items})
     return values
@@ -105,7 +102,7 @@ def run_probe(
     # An operand range that is too small shows here, before any weights load.
     for _ in prompts():
         pass
-    folder = hub.fetch(os.fspath(model), weights=True)
+    folder = fetch_model(os.fspath(model))
     if settings.problems.chat:
         reply_form(Vocabulary.load(folder))
     # Only a study checks the paths for a GPU.

@@ -20,7 +20,9 @@ from recovery.exports.choice import choose
 from recovery.exports.origins import language_codes, study_lineage
 from recovery.exports.portable import write_portable
 from recovery.models import contents, files
+from recovery.models.adapted import plain_and_adapters
 from recovery.models.lineage import Lineage, read_lineage
+from recovery.training.saving import PlainFolder
 
 _PROMPTS_CHECKED = 1000
 _NO_LICENCE = "The source's licence was not found. Add it to README.md before you publish."
@@ -55,9 +57,10 @@ def export(
             f"{folder} holds one model, so --method and --seed have nothing to choose."
         )
     check_free(out)
-    contents.check_model(folder)
-    contents.check_tensors(folder)
-    lineage = read_lineage(folder).in_languages(languages)
+    plain, _ = plain_and_adapters(folder)
+    contents.check_model(plain)
+    contents.check_tensors(plain)
+    lineage = read_lineage(plain).in_languages(languages)
     return write_export(folder, out, lineage, partial(plain_card, out.resolve().name), gguf=gguf)
 
 
@@ -71,13 +74,14 @@ def write_export(
     texts: Sequence[str] = (),
 ) -> dict[str, Any]:
     """`card` takes the paragraphs on use. The ids of `texts` are checked in the new folder."""
-    if gguf:
-        from recovery.exports.gguf.file import Gguf
-
-        converter = Gguf(model)
     warnings = [] if lineage.licence or lineage.licence_files else [_NO_LICENCE]
-    with all_or_nothing(out, last=files.CONFIG) as draft:
-        portable = write_portable(model, draft, texts)
+    with all_or_nothing(out, last=files.CONFIG) as draft, PlainFolder(model, draft) as plain:
+        if gguf:
+            from recovery.exports.gguf.file import Gguf
+
+            # First, since it refuses a model that it cannot convert.
+            converter = Gguf(plain)
+        portable = write_portable(plain, draft, texts)
         if gguf:
             warnings += converter.write(draft, out.resolve().name, lineage)
         front = {"library_name": "transformers", "pipeline_tag": "text-generation"}
@@ -133,15 +137,15 @@ def unchanged_model(stage: FinishedStage) -> Path:
             f"{model} is missing. A bundle holds no weights: give the --out folder of "
             "`recovery run`."
         )
-    if not any(model.glob("*.safetensors")):
+    if not any(model.rglob("*.safetensors")):
         raise InputError(
             f"The weights of {model} were removed. To make them again, repeat `recovery run` with "
             f"--only {stage.manifest.stage}."
         )
-    contents.check_model(model)
+    contents.check_model(plain_and_adapters(model)[0])
     recorded = {stage.folder / name: file.sha256 for name, file in stage.manifest.outputs.items()}
     read = contents.model_files(model, weights=True)
-    for path in sorted({*read, *(path for path in recorded if path.parent == model)}):
+    for path in sorted({*read, *(path for path in recorded if path.is_relative_to(model))}):
         if not path.is_file() or hash_file(path) != recorded.get(path):
             raise InputError(
                 f"{path} is not the file that was probed. Restore it from a copy, or delete "

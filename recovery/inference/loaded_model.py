@@ -22,7 +22,13 @@ class LoadedModel(os.PathLike[str]):
     progress: Callable[[int, int], None] = lambda done, total: None
 
     def __fspath__(self) -> str:
-        return str(self.folder)
+        return os.fspath(self._plain)
+
+    @cached_property
+    def _plain(self) -> os.PathLike[str]:
+        from recovery.training.saving import PlainFolder
+
+        return PlainFolder(self.folder)
 
     @cached_property
     def _responder(self) -> Any:

@@ -7,12 +7,11 @@ from typing import Any
 
 import torch
 
+from recovery.inference.batches import batch_tokens, token_values
 from recovery.inference.plain_prompts import Answer, Encoded, Rules
 from recovery.packing.reader import Reader
 from recovery.packing.tree import Path, TokenTree
 
-# Fixed, and not a setting: in bf16 another batch shape can flip a greedy token.
-_BATCH_TOKENS = {"cpu": 8192, "cuda": 65536}
 # Stands for all the tokens that start with a newline.
 _LINE_END = -1
 
@@ -23,7 +22,7 @@ def answer_together(
     """Each request's number and answer, as it is ready."""
     # In this order, prompts that begin alike meet in one batch.
     waiting = sorted(range(len(requests)), key=lambda number: requests[number].prompt)
-    room = _BATCH_TOKENS[model.device.type]
+    room = batch_tokens(model.device.type, token_values(model.config) * model.dtype.itemsize)
     while waiting:
         batch = _Batch(model, (requests[number] for number in waiting), room)
         size, count = len(batch.tree), len(batch.prompts)

@@ -20,7 +20,7 @@ from recovery.packing.attention import takes_packing
 from recovery.tokens.answers import Asked, encode_all, line_end_ids
 from recovery.tokens.vocabulary import Vocabulary
 from recovery.tokens.windows import windows
-from recovery.training.models import DTYPES, load_model
+from recovery.training.models import load_answering
 from recovery.training.settings import GpuPath, Precision
 
 _BATCH_TOKENS = 8192
@@ -39,7 +39,7 @@ class TransformersModel:
         self.folder = folder
         self.device = torch.device(device())
         self.vocabulary = Vocabulary.load(folder)
-        self.model = load_model(folder, DTYPES[precision], packs=packs, gpu_paths=gpu_paths)
+        self.model = load_answering(folder, precision, packs=packs, gpu_paths=gpu_paths)
         self.model.to(self.device).eval()
         self.line_ends = line_end_ids(self.vocabulary)
 

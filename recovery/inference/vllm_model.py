@@ -14,6 +14,7 @@ from recovery.inference.transformers_model import TransformersModel
 from recovery.inference.vllm_engine import LocalEngine
 from recovery.models.context import check_context
 from recovery.tokens.answers import encode_together, stop_ids
+from recovery.training.saving import PlainFolder
 from recovery.training.settings import GpuPath, Precision
 
 
@@ -32,7 +33,8 @@ class VllmModel:
         self.scorer = TransformersModel(folder, precision, packs=packs, gpu_paths=gpu_paths)
         self.vocabulary = self.scorer.vocabulary
         self.stops = stop_ids(self.vocabulary, self.scorer.model.config.vocab_size)
-        self.engine = LocalEngine.for_probe(folder, precision, memory_share)
+        with PlainFolder(folder) as plain:
+            self.engine = LocalEngine.for_probe(plain, precision, memory_share)
 
     def count_tokens(self, text: str) -> int:
         return self.scorer.count_tokens(text)

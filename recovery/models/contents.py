@@ -12,7 +12,6 @@ from recovery.models import files
 from recovery.models.families import FAMILIES
 from recovery.models.skeleton import Skeleton
 
-_ADAPTER = "adapter_config.json"
 _CAUSAL = ("ForCausalLM", "LMHeadModel", "WithLMHead")
 SETTINGS = (files.CONFIG, files.GENERATION_CONFIG, files.TOKENIZER_CONFIG, files.SPECIAL_TOKENS)
 OLDER_TOKENIZER = (*files.VOCAB_AND_MERGES, files.ADDED_TOKENS)
@@ -99,12 +98,14 @@ def template_files(path: Path) -> list[Path]:
 
 def check_config(folder: Path, name: str) -> dict[str, Any]:
     config = files.read_config(folder / files.CONFIG)
-    if not config and (folder / _ADAPTER).is_file():
+    if (folder / files.BENEATH).is_file():
+        raise InputError(f"{name} holds only an adapter. Merge it with `recovery export` first.")
+    if not config and (folder / files.ADAPTER_CONFIG).is_file():
         raise InputError(f"{name} holds only an adapter. Merge it into its base model first.")
-    if (folder / _ADAPTER).is_file():
+    if (folder / files.ADAPTER_CONFIG).is_file():
         raise InputError(
             f"{name} holds an adapter beside its weights, which would be applied to one arm only. "
-            f"Merge it into the model, or move {_ADAPTER} away."
+            f"Merge it into the model, or move {files.ADAPTER_CONFIG} away."
         )
     if "transformers_weights" in config:
         raise InputError(

@@ -10,6 +10,8 @@ class Family:
     packs: bool = False
     # Its layers are Llama's, which `packing.decoder` repeats.
     decodes: bool = False
+    # Its projections are torch's linear layers, which `training.frozen_layers` stands in for.
+    has_linear_layers: bool = True
     # Whether AutoTokenizer respects tokenizer_class beside its config.
     keeps_tokenizer: bool = False
     # Otherwise an export is written as the Llama that computes the same function, if there is one.
@@ -26,7 +28,9 @@ FAMILIES = {
     "qwen3": Family(packs=True, decodes=True, tokenizer_class="Qwen2Tokenizer"),
     "llama": Family(packs=True, decodes=True, keeps_tokenizer=True),
     "mistral": Family(packs=True, decodes=True, keeps_tokenizer=True),
-    "gpt2": Family(packs=True, keeps_tokenizer=True, tokenizer_class="GPT2Tokenizer"),
+    "gpt2": Family(
+        packs=True, has_linear_layers=False, keeps_tokenizer=True, tokenizer_class="GPT2Tokenizer"
+    ),
     "gemma2": Family(packs=True, keeps_tokenizer=True),
     "gemma3_text": Family(packs=True, keeps_tokenizer=True),
     "phi3": Family(packs=True, keeps_tokenizer=True),

@@ -23,6 +23,9 @@ SENTENCEPIECE = "tokenizer.model"
 VOCAB_AND_MERGES = ("vocab.json", "merges.txt")
 WEIGHTS = "model.safetensors"
 WEIGHTS_INDEX = "model.safetensors.index.json"
+# Of an adapted model: the hash of the model beneath it, and the folder with PEFT's two files.
+BENEATH, ADAPTER = "beneath.json", "adapter"
+ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 
 
 def read_config(path: Path) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 from huggingface_hub import metadata_load
@@ -15,13 +15,24 @@ from data_gen.base.files import write_atomically
 from recovery.models import files
 from recovery.models.hub import LICENCES
 
-_SNAPSHOT = re.compile(r"models--([\w.-]+?)--([\w.-]+)/snapshots/[0-9a-f]{40}$")
+_SNAPSHOT = re.compile(r"models--([\w.-]+?)--([\w.-]+)/snapshots/([0-9a-f]{40})$")
 _HUB_ID = re.compile(r"[\w-][\w.-]*/[\w.-]+", re.ASCII)
 _MARK = "tokenizer-recovery"
 _UNREADABLE = (
     "%s is not UTF-8 text that begins with valid YAML or none, so its licence and languages are "
     "not passed on."
 )
+
+
+class Snapshot(NamedTuple):
+    name: str
+    revision: str
+
+
+def snapshot_of(folder: Path) -> Snapshot | None:
+    """The hub model that a folder of the hub's cache holds."""
+    found = _SNAPSHOT.search(folder.as_posix())
+    return Snapshot(f"{found[1]}/{found[2]}", found[3]) if found else None
 
 
 @dataclass(frozen=True)
@@ -57,12 +68,12 @@ def read_lineage(folder: Path) -> Lineage:
     except (ValueError, yaml.YAMLError):
         logging.getLogger(__name__).warning(_UNREADABLE, card)
         front = {}
-    snapshot = _SNAPSHOT.search(folder.as_posix())
+    snapshot = snapshot_of(folder)
     # Another's card names what its model was made from, and not that model.
     is_ours = _MARK in _texts(front.get("tags"))
     named = filter(_HUB_ID.fullmatch, _texts(front.get("base_model")) * is_ours)
     return Lineage(
-        ("/".join(snapshot.groups()),) if snapshot else tuple(named),
+        (snapshot.name,) if snapshot else tuple(named),
         {key: front[key] for key in ("license", "license_name", "license_link") if key in front},
         tuple(one for name in LICENCES for one in sorted(folder.glob(name)) if one.is_file()),
         _texts(front.get("language")),

@@ -32,13 +32,16 @@ def copy_shard(shard: Path, out: Path, tables: dict[str, torch.Tensor]) -> int:
     return sum(tensor.nbytes for tensor in tensors.values())
 
 
-def stored_type(folder: Path) -> torch.dtype:
-    """That of the matrices, or fp32 where they differ. config.json may name another."""
+def stored_type(folder: Path, *, matrices_only: bool = True) -> torch.dtype:
+    """That of the weights, or fp32 where they differ. config.json may name another."""
     found = set()
     for shard in files.weight_shards(folder):
         with safe_open(shard, "pt") as file:
             names = file.keys()
-            slices = map(file.get_slice, names)
-            found |= {one.get_dtype() for one in slices if len(one.get_shape()) == 2}
+            found |= {
+                one.get_dtype()
+                for one in map(file.get_slice, names)
+                if len(one.get_shape()) == 2 or not matrices_only
+            }
     halves = {frozenset({"BF16"}): torch.bfloat16, frozenset({"F16"}): torch.float16}
     return halves.get(frozenset(found), torch.float32)

@@ -17,7 +17,8 @@ from recovery.numbers.encodings import ENCODINGS, extra_tokens, make_encoding
 from recovery.numbers.model import NumberModel
 from recovery.numbers.settings import Backbone, Description
 from recovery.tokens.vocabulary import Vocabulary
-from recovery.training.models import load_model, stored_weights
+from recovery.training.models import load_model
+from recovery.training.saving import stored_weights
 
 DESCRIPTION = "encoding.json"
 _WEIGHTS = "encoding.safetensors"

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -34,7 +33,7 @@ class EncodedMeter(Meter):
 
 
 def fit_graft(training: Training, description: Description) -> dict[str, Any]:
-    run, steps = replace(training.run, lora=None), training.schedule.steps
+    run, steps = training.run, training.schedule.steps
     transformers.set_seed(run.seed)
     model, description = folders.grafted(run.model, description)
 

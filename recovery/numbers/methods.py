@@ -62,7 +62,7 @@ class Exploratory(Optimiser):
 class Graft(Method):
     """All weights, with the optimiser of SFT, in one process."""
 
-    judged, is_plain = False, False
+    judged, is_plain, takes_lora = False, False, False
     not_swept = (*Method.not_swept, "encoding", "problems", "checkpoints", "stem_share", "graft")
 
     encoding: Exploration

@@ -11,6 +11,7 @@ from data_gen.base.files import link_or_copy, read_json
 from evals.run_folder.reader import read_stage
 from evals.run_folder.schema import CHOICE, Choice, write_checked
 from recovery.models import contents
+from recovery.models.adapted import is_adapted
 from recovery.posttraining.method import Variant
 from recovery.stages.stage import Job, Output, Stage
 
@@ -43,13 +44,22 @@ class Keeping(Stage):
         key = "model" if kept is None else f"{kept}.model"
         source, out = job.inputs[key], job.out / "model"
         shutil.rmtree(out, ignore_errors=True)
-        # The user's own files are never linked to.
-        place = link_or_copy if isinstance(self.inputs[key], Output) else shutil.copyfile
-        for path in (*contents.model_files(source, weights=True), *contents.template_files(source)):
-            (target := out / path.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
-            place(path, target)
+        if is_adapted(source):
+            from recovery.training.saving import write_merged
+
+            # The next phase may change any weight, and the last one's model is shipped.
+            write_merged(source, out)
+        else:
+            # The user's own files are never linked to.
+            _copy(source, out, links=isinstance(self.inputs[key], Output))
         found = {"start": scores[None], "trials": trials, "kept": kept, "validation": scores[kept]}
         write_checked(job.out / CHOICE, Choice, found)
+
+
+def _copy(model: Path, out: Path, *, links: bool) -> None:
+    for path in (*contents.model_files(model, weights=True), *contents.template_files(model)):
+        (target := out / path.relative_to(model)).parent.mkdir(parents=True, exist_ok=True)
+        (link_or_copy if links else shutil.copyfile)(path, target)
 
 
 def _scores(path: Path) -> dict[str, Any]:

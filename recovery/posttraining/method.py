@@ -13,6 +13,7 @@ from pydantic import Field, ValidationError, field_validator, model_validator
 from data_gen.base.errors import InputError
 from data_gen.base.settings import Count, LearningRate, Settings, distinct_list, later_key
 from data_gen.examples import Example
+from data_gen.languages import Wordings
 from data_gen.passages import Passage, Reading
 from data_gen.problems import ProblemSettings
 from evals.arms import ARMS
@@ -63,6 +64,8 @@ class Method(Optimiser):
     problems_per_step: Count = Field(32, ge=1)
     shots: int = Field(4, ge=0, le=64)
     stem_share: float = Field(0.2, ge=0, le=1)
+    # None takes posttraining.wordings.
+    wordings: Wordings | None = later_key(None)
     sweep: dict[str, tuple[Any, ...]] = later_key({})
     shortlist: Shortlist | None = later_key(None)
 
@@ -80,6 +83,8 @@ class Method(Optimiser):
     spreads: ClassVar[bool] = False
     # Whether it leaves a plain model. Any other is read by `load`, and only probed.
     is_plain: ClassVar[bool] = True
+    # Whether posttraining.lora applies to it. Otherwise it changes and stores the full weights.
+    takes_lora: ClassVar[bool] = True
     # These shape the sweep itself.
     not_swept: ClassVar[tuple[str, ...]] = ("learning_rates", "sweep", "shortlist")
 

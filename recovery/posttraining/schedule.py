@@ -259,8 +259,3 @@ def check_one_step(costs: Mapping[str, Cost], method: str, budget_tokens: int) -
             f"{dearer} {costs[dearer].tokens:,}. Raise posttraining.budget_tokens (or a "
             f"shortlist's budget_share), or lower {method}.problems_per_step."
         )
-
-
-def checkpoint_steps(steps: int, checkpoints: int) -> tuple[int, ...]:
-    """Half the steps, a quarter and so on, in rising order: even spacing on a log axis."""
-    return tuple(max(1, steps >> halvings) for halvings in range(checkpoints, 0, -1))

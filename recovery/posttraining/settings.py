@@ -15,6 +15,9 @@ class Posttraining(Settings):
     wordings: Wordings = "training"
     lora: Lora | None = None
     checkpoints: int = Field(0, ge=0, le=20)
+    # Checkpoints only draw a curve, so they may have fewer seeds and items. None is all of them.
+    checkpoint_seeds: int | None = later_key(None, ge=1)
+    checkpoint_items: Count | None = later_key(None, ge=4)
     validation_items: Count = Field(200, ge=4)
     passage_bytes: Count = later_key(1000, ge=100)
     chats: Text | None = later_key(None)

@@ -22,12 +22,12 @@ from recovery.posttraining.schedule import (
     Meter,
     Schedule,
     check_one_step,
-    checkpoint_steps,
     make_schedule,
 )
 from recovery.scoring.probe import Probe
 from recovery.stages.stage import SAMPLE, Check, Context, Input, Job, Size, Stage, Work
 from recovery.tokens.vocabulary import Vocabulary
+from recovery.training.run import checkpoint_steps
 from recovery.training.settings import Engine, Lora, Precision, Rounding
 
 # On the high side, so that the examples looked at cover the schedule.
@@ -62,7 +62,9 @@ class OnExamples(OfMethod):
         return self.only_arms or self.method.arms
 
     def arguments(self, method: Method) -> dict[str, Any]:
-        return {**self.examples, "shots": method.shots, "stem_share": method.stem_share}
+        wordings = method.wordings or self.examples["wordings"]
+        own = {"shots": method.shots, "stem_share": method.stem_share, "wordings": wordings}
+        return {**self.examples, **own}
 
     def stream(self, method: Method, **more: Any) -> Iterator[Example]:
         return map(method.reworded, training_examples(**self.arguments(method), **more))
@@ -205,6 +207,15 @@ class Posttrain(OfMethod):
         return self.method.fingerprint("fit", super().settings)
 
     @property
+    def full_version(self) -> int:
+        # An adapter that was stored merged, as it once was, cannot be probed in bf16.
+        return super().full_version + (1 if self.adapter and self.precision == "bf16" else 0)
+
+    @property
+    def adapter(self) -> Lora | None:
+        return self.lora if self.method.takes_lora else None
+
+    @property
     def work(self) -> Work:
         return "grpo" if self.method.rollouts else "sft"
 
@@ -227,7 +238,7 @@ class Posttrain(OfMethod):
 
     @property
     def saves_fp32(self) -> bool:
-        return bool(self.lora) or not self.method.is_plain
+        return not self.method.is_plain
 
     def size(self, context: Context) -> Size:
         return context.size(self.inputs["schedule"])
@@ -244,7 +255,7 @@ class Posttrain(OfMethod):
             seed=self.seed,
             precision=self.precision,
             rounding=self.rounding,
-            lora=self.lora,
+            lora=self.adapter,
             checkpoint_steps=kept,
             engine=self.engine or "transformers",
             # Many of these short runs go side by side, and a resume point is seven times the model.

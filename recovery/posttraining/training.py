@@ -15,9 +15,10 @@ from recovery.compute.devices import device
 from recovery.inference.loaded_model import LoadedModel
 from recovery.posttraining.schedule import Cost, Schedule, encode_example, encode_passage
 from recovery.tokens.vocabulary import Vocabulary
-from recovery.training.models import load_trainable, save_trained, unwrapped
+from recovery.training.models import load_trainable, unwrapped
 from recovery.training.rows import ExampleSteps
 from recovery.training.run import TrainingRun
+from recovery.training.saving import save_trained
 from recovery.training.stepwise import descend
 
 if TYPE_CHECKING:
@@ -73,7 +74,7 @@ class Training:
 
         def add_gradient(step: int, spent: int) -> dict[str, float]:
             total = 0.0
-            is_bf16 = self.run.precision == "bf16"
+            is_bf16 = self.run.has_bf16_passes
             with torch.autocast(device(), torch.bfloat16, is_bf16, cache_enabled=False):
                 for loss in losses(model, step, self.schedule.steps[step]):
                     with torch.autocast(device(), enabled=False):

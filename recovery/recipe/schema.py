@@ -134,22 +134,27 @@ class Recipe(Settings):
 
     @property
     def probe_precision(self) -> Precision:
-        """bf16 would round most of a merged adapter's small changes back to the arm's weights."""
-        return "fp32" if self.posttraining.lora else self.compute.precision
+        """vLLM and a repair take merged adapters, whose small changes bf16 would round away."""
+        is_merged = self.posttraining.lora and (self.repair or self.compute.engine == "vllm")
+        return "fp32" if is_merged else self.compute.precision
 
     @property
-    def allows_vllm(self) -> bool:
-        """vLLM draws rollouts from merged weights, in the precision of training."""
-        return (
-            not any(one.rollouts for one in self.methods.values())
-            or self.probe_precision == self.compute.precision
-        )
+    def rounds_merged_adapters(self) -> bool:
+        """Whether vLLM would, if it ran in the precision of training."""
+        return bool(self.posttraining.lora) and self.compute.precision == "bf16"
 
     @property
     def screen(self) -> Screen | None:
         """A study is screened against what it is scored on, unless it names other texts."""
         screens = (self.corpus.screen, *(one.screen for one in self.endpoints.values()))
         return next(filter(None, screens), None)
+
+    @property
+    def rescue_pretraining(self) -> Pretraining:
+        """Where the arms are adapters, every cure trains an adapter of one size upon them."""
+        assert self.rescue
+        lora = self.pretraining.lora and self.posttraining.lora
+        return self.pretraining.model_copy(update={"steps": self.rescue.steps, "lora": lora})
 
     @property
     def rescue_mixes(self) -> dict[Literal["without_math", "with_math"], dict[str, Source]]:
@@ -184,7 +189,7 @@ class Recipe(Settings):
                 "give a checkpoint for both arms or for neither: an arm that is built here "
                 "would not be matched to one that was trained elsewhere"
             )
-        builds = not (self.given_arms or self.repair) or self.rescue
+        builds = not (self.given_arms or self.repair)
         if builds and not self.miniature and not (self.base and (self.tokenizer or self.extension)):
             raise ValueError("base and tokenizer are both needed to build the transplant")
         if self.extension and not builds:
@@ -211,7 +216,8 @@ class Recipe(Settings):
             len(s.named(n, self.problems)) for n, s in self.method_sections.items()
         ):
             raise ValueError("two of the methods have one name")
-        if self.compute.engine == "vllm" and not self.allows_vllm:
+        has_rollouts = any(one.rollouts for one in self.methods.values())
+        if self.compute.engine == "vllm" and has_rollouts and self.rounds_merged_adapters:
             raise ValueError(
                 "in bf16, vLLM would round away most of what LoRA learns in GRPO; set "
                 "compute.engine to transformers, or posttraining.lora to null"
@@ -222,6 +228,12 @@ class Recipe(Settings):
 
     @model_validator(mode="after")
     def _check_methods_fit(self) -> Self:
+        plan = self.pretraining
+        if plan.lora and plan.untie:
+            raise ValueError("LoRA cannot be merged into an untied head; unset pretraining.untie")
+        trains_tables = plan.table_options or plan.trained_layers == 0
+        if plan.lora and trains_tables and not plan.lora.train_embeddings:
+            raise ValueError("pretraining trains the tables; set lora.train_embeddings too")
         for name, method in self.methods.items():
             trials = [method.varied(one) for one in method.variants]
             if not self.corpus.sources and any(one.text_settings for one in trials):
@@ -232,6 +244,13 @@ class Recipe(Settings):
                 parts: list[Any] = [one for one in trials if isinstance(one, Parts)]
                 if any(one.table_options or one.trained_layers == 0 for one in parts):
                     raise ValueError(f"{name} trains the tables; set lora.train_embeddings too")
+            if self.pretraining.lora and not (self.posttraining.lora and method.takes_lora):
+                raise ValueError(
+                    f"pretraining.lora makes the arms adapters, but {name} trains full weights; "
+                    "set posttraining.lora and take only methods that use it, or pretrain without"
+                )
+            if name in self.rescue_mixes:
+                raise ValueError(f"{name} is the name of recovery pretraining; rename the method")
             if self.repair and (method.shortlist or not method.is_plain):
                 raise ValueError(f"{name}: a repair takes no shortlist, and only plain models")
         if self.repair:

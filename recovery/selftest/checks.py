@@ -36,6 +36,7 @@ class Workload(Settings):
     compute: Compute
     engine: Engine = "transformers"
     lora: Lora | None = None
+    pretraining_lora: Lora | None = None
     sequence_length: int = 2048
     problems: ProblemSettings = ProblemSettings()
     probe: ProbeSettings = ProbeSettings()

@@ -58,7 +58,7 @@ def _fast_path(runs: SmallRuns, path: FastPath) -> Any:
 
 
 def compare_responses(runs: SmallRuns, one: list[Response], other: list[Response]) -> Finding:
-    precision = "fp32" if runs.workload.lora else runs.workload.compute.precision
+    precision = runs.workload.compute.precision
     scores = [torch.tensor([response.logprobs for response in side]) for side in (one, other)]
     gap = float((scores[0] - scores[1]).abs().max())
     same = fmean(a.completion == b.completion for a, b in zip(one, other, strict=True))

@@ -106,8 +106,7 @@ class SmallRuns:
         return replace(run, **changes)
 
     def probe(self, compute: Compute, engine: Engine = "transformers") -> list[Response]:
-        precision = "fp32" if self.workload.lora else compute.precision
-        model = load_language_model(self.model, precision, engine, compute)
+        model = load_language_model(self.model, compute.precision, engine, compute)
         requests = [Request(one.prompt, [one.completion, " 12", " 13"]) for one in self.examples]
         return model.respond(requests, 6, lambda _: None)
 

@@ -85,8 +85,8 @@ class _RandomText:
 def _pretrain(runs: SmallRuns, run: TrainingRun) -> None:
     length = runs.workload.sequence_length
     rows = max(1, run.compute.micro_batch_tokens // length) * _PASSES_A_STEP[on_gpu()]
-    whole = replace(run, lora=None)
-    train_supervised(whole, Vocabulary.load(run.model), _RandomText(rows, length))
+    run = replace(run, lora=runs.workload.pretraining_lora)
+    train_supervised(run, Vocabulary.load(run.model), _RandomText(rows, length))
 
 
 def _schedule(runs: SmallRuns, method: Method) -> Schedule:
@@ -114,8 +114,7 @@ def _grpo(runs: SmallRuns, run: TrainingRun) -> None:
 
 def _probe(runs: SmallRuns, run: TrainingRun) -> None:
     workload = runs.workload
-    precision = "fp32" if workload.lora else run.precision
-    model = load_language_model(run.model, precision, run.compute.probe_engine, run.compute)
+    model = load_language_model(run.model, run.precision, run.compute.probe_engine, run.compute)
     items = min(workload.probe.items, _PROBE_ITEMS[on_gpu()])
     prompts = list(
         probe_prompts(workload.problems, workload.probe.model_copy(update={"items": items}))

@@ -4,7 +4,7 @@ import importlib.metadata
 import itertools
 import platform
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,8 @@ from evals.run_folder.reader import read_manifest
 from evals.run_folder.schema import MANIFEST, Manifest, OutputFile, StageCost
 from recovery.compute import ranks
 from recovery.compute.devices import device_in_use
+from recovery.models.adapted import note_location
+from recovery.models.files import BENEATH
 from recovery.stages.pins import CHANGED_REMEDY, Pins
 from recovery.stages.stage import Given, Input, Output, Stage
 from recovery.training.run import WORK
@@ -81,7 +83,22 @@ class Outputs:
             path = folder / name
             if not path.is_file() or self._hash(path) != file["sha256"]:
                 raise InputError(f"{path} is missing or changed. Delete {folder} to make it again.")
+        if beneath := self.beneath(source):
+            note_location(folder / source.part, self.path(beneath), folder.parent)
         return folder / source.part
+
+    def beneath(self, source: Input) -> Input | None:
+        """The model that a finished stage's adapter was trained on, which its readers need too."""
+        if not isinstance(source, Output) or not self.is_finished(source.stage):
+            return None
+        is_adapted = f"{source.part}/{BENEATH}" in self._files(source)
+        return self.stages[source.stage].inputs["model"] if is_adapted else None
+
+    def with_all_beneath(self, sources: Iterable[Input]) -> Iterator[Input]:
+        for source in sources:
+            yield source
+            if beneath := self.beneath(source):
+                yield from self.with_all_beneath([beneath])
 
     def check_unchanged(self, name: str) -> None:
         """Refuse if the user's files are no longer those in the stage's fingerprint."""

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypeVar
 
 from recovery.tokens.vocabulary import Vocabulary
 from recovery.training.run import TrainingRun
-from recovery.training.settings import Compute
+from recovery.training.settings import Compute, Lora
 
 LOGS = "logs"
 # How many problems are looked at to size a stage.
@@ -143,6 +143,11 @@ class Stage:
     @property
     def teacher(self) -> Input | None:
         """A second model that it holds in memory."""
+        return None
+
+    @property
+    def adapter(self) -> Lora | None:
+        """What it trains and stores in the place of the full weights."""
         return None
 
     @property

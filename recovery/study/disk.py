@@ -10,9 +10,6 @@ from recovery.study.launcher import MOST_UNPROBED_MODELS
 from recovery.study.study import Study
 from recovery.study.weights import foundations
 
-# fp32 weights and Adam's two moments, and at most a copy to compute with.
-_RESUME_BYTES = {"fp32": 16, "bf16": 14}
-
 
 def disk_needs(
     study: Study, pending: Sequence[Stage], estimator: Estimator, keep: Literal["all", "needed"]
@@ -22,27 +19,27 @@ def disk_needs(
         return None
     compute = study.recipe.compute
     sizes = {stage.name: estimator.disk_bytes(stage) or 0 for stage in pending}
-    resume = _RESUME_BYTES[compute.precision] * estimator.shape.parameters
-    pretrains = any(stage.work == "pretrain" for stage in pending)
+    pretraining = [stage for stage in pending if stage.work == "pretrain"]
     short = [stage for stage in pending if stage.work in ("sft", "grpo")]
     processes = hardware.all_processes(compute)
     if keep == "all":
         # Two checkpoints and a third being written, or one for each stage that a signal stops.
-        checkpoints = max(3 * (pretrains or bool(short)), min(processes, len(short)))
+        resume = max(map(estimator.resume_bytes, (*pretraining, *short)), default=0)
         return {
-            "peak_bytes": sum(sizes.values()) + checkpoints * resume,
+            "peak_bytes": sum(sizes.values()) + max(3, min(processes, len(short))) * resume,
             "end_bytes": sum(sizes.values()),
         }
-    model = estimator.model_bytes or 0
+    model = max((sizes[stage.name] // stage.models for stage in short), default=0)
     text = sum(sizes[stage.name] for stage in pending if not stage.models)
     start = text + sum(sizes.get(name, 0) for name in foundations(study.stages))
     methods = {m.method for m in study.models if m.role == "after" and m.training in sizes}
-    end = start + len(methods) * model
+    end = start + len(methods - study.recipe.rescue_mixes.keys()) * model
+    resume = max(map(estimator.resume_bytes, pretraining), default=0)
     largest = max((stage.models for stage in short), default=0)
     unprobed = min(processes * largest, max(MOST_UNPROBED_MODELS, largest)) * model
     peaks = [
         end + unprobed,
         # One checkpoint, and the next being written. Recovery pretraining comes last.
-        (end if "rescue.with_math" in sizes else start) + 2 * resume * pretrains,
+        (end if study.recipe.rescue else start) + 2 * resume,
     ]
     return {"peak_bytes": max(peaks), "end_bytes": end}

@@ -4,11 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from recovery.compute import devices
 from recovery.compute.devices import cores
+from recovery.inference import batches
 from recovery.models.skeleton import Skeleton
 from recovery.stages.stage import Stage
 from recovery.study import hardware
-from recovery.training.settings import Compute
+from recovery.training.settings import Compute, Lora
 
 _GPU_FLOPS = 300e12
 _CORE_FLOPS = 25e9
@@ -16,6 +18,10 @@ _CORE_FLOPS = 25e9
 _SHORT_WORK_SLOWDOWN = 10
 _START_SECONDS = {"gpu": 30, "cpu": 3}
 _TEXT_BYTES_A_TOKEN = 4.5
+# Python with its libraries on a CPU, or a GPU's own context.
+_PROCESS_BYTES = 700_000_000
+# An fp32 weight, its gradient, and Adam's two moments.
+_TRAINED_BYTES = 16
 WORK_KINDS = ("pretrain", "sft", "grpo", "probe")
 
 
@@ -25,6 +31,19 @@ class Shape:
     layers: int
     width: int
     feed_forward: int
+    # Of the embeddings and the head, which count once if they are tied.
+    table_parameters: int = 0
+    # The inputs and outputs of all other matrices. An adapter has so many weights for each rank.
+    matrix_sides: int = 0
+    # The keys and values that all layers keep for a token.
+    token_values: int = 0
+    # Of a weight in the model's files, as far as its config says.
+    stored_bytes: int = 4
+
+    def adapter_parameters(self, lora: Lora) -> int:
+        return lora.rank * self.matrix_sides + (
+            self.table_parameters if lora.train_embeddings else 0
+        )
 
     @classmethod
     def of(cls, config: dict[str, Any]) -> Self:
@@ -34,7 +53,21 @@ class Shape:
         feed_forward = getattr(text, "intermediate_size", None)
         if not isinstance(feed_forward, int):
             feed_forward = 4 * width
-        return cls(skeleton.model.num_parameters(), layers, width, feed_forward)
+        model = skeleton.model
+        ends = (model.get_input_embeddings(), model.get_output_embeddings())
+        tables = {end.weight for end in ends if end is not None}
+        matrices = (one for one in model.parameters() if one.ndim == 2 and one not in tables)
+        is_half = (config.get("dtype") or config.get("torch_dtype")) in ("bfloat16", "float16")
+        return cls(
+            model.num_parameters(),
+            layers,
+            width,
+            feed_forward,
+            table_parameters=sum(table.numel() for table in tables),
+            matrix_sides=sum(sum(matrix.shape) for matrix in matrices),
+            token_values=batches.token_values(text),
+            stored_bytes=2 if is_half else 4,
+        )
 
 
 @dataclass(frozen=True)
@@ -100,31 +133,61 @@ class Estimator:
         return (flops / rate + starts) / processes
 
     def memory_bytes(self, stage: Stage) -> int | None:
-        """For each process, with full weights and without vLLM's share; LoRA needs less."""
-        found = self.measured.work.get(stage.work)
-        if self.shape is None or stage.work == "prepare" or (stage.work == "probe" and not found):
+        """For each process, without vLLM's share."""
+        if self.shape is None or stage.work == "prepare":
             return None
-        shape, processes = self.shape, hardware.stage_processes(stage, self.compute)
-        # fp32 weights, their gradients, and Adam's two moments; bf16 adds a copy to compute with.
-        state: float = 18 if self.compute.precision == "bf16" else 16
-        alone = state
-        if processes > 1 and (zero := hardware.zero_stage(self.compute)):
-            whole = 0 if zero == 3 else self.weight_bytes
-            state = whole + (state - whole) / processes
-        if found:
+        processes = hardware.stage_processes(stage, self.compute)
+        if found := self.measured.work.get(stage.work):
             # It was measured on one process, which holds all of the optimiser's state.
-            return round(found["peak_bytes"] - (alone - state) * shape.parameters)
+            spared = self._state_bytes(stage, 1) - self._state_bytes(stage, processes)
+            return round(found["peak_bytes"] - spared)
+        if stage.work == "probe":
+            return self._probe_bytes(self.shape)
+        shape = self.shape
         layer = 12 * shape.width + 4 * shape.feed_forward
         recomputes = self.compute.activation_checkpointing
         kept = shape.layers * shape.width + layer if recomputes else shape.layers * layer
-        activations = kept * self.weight_bytes * self.compute.micro_batch_tokens
-        return round(state * shape.parameters + activations)
+        size = self._pass_bytes if stage.adapter else self.weight_bytes
+        activations = kept * size * self.compute.micro_batch_tokens
+        return round(_PROCESS_BYTES + self._state_bytes(stage, processes) + activations)
+
+    def _state_bytes(self, stage: Stage, processes: int) -> float:
+        """The weights, gradients and optimiser's state that each of so many processes holds."""
+        assert self.shape
+        shape, zero = self.shape, hardware.zero_stage(self.compute) if processes > 1 else 0
+        if stage.adapter:
+            trained = _TRAINED_BYTES * shape.adapter_parameters(stage.adapter)
+            frozen = self.weight_bytes * shape.parameters if zero else self._frozen_bytes(shape)
+            return frozen / (processes if zero == 3 else 1) + trained / (processes if zero else 1)
+        # bf16 adds a copy to compute with.
+        state: float = _TRAINED_BYTES + (2 if self.compute.precision == "bf16" else 0)
+        if zero:
+            whole = 0 if zero == 3 else self.weight_bytes
+            state = whole + (state - whole) / processes
+        return state * shape.parameters
+
+    def _frozen_bytes(self, shape: Shape) -> int:
+        """The matrices stay as they were stored, and the tables take the passes' precision."""
+        matrices = shape.parameters - shape.table_parameters
+        stored = min(shape.stored_bytes, self.weight_bytes)
+        return stored * matrices + self._pass_bytes * shape.table_parameters
+
+    def _probe_bytes(self, shape: Shape) -> int:
+        token_bytes = shape.token_values * self._pass_bytes
+        tokens = batches.batch_tokens("cuda" if hardware.visible_gpus() else "cpu", token_bytes)
+        return _PROCESS_BYTES + self._frozen_bytes(shape) + tokens * token_bytes
+
+    @property
+    def _pass_bytes(self) -> int:
+        """Of an activation, where the weights are frozen."""
+        has_bf16 = hardware.visible_gpus() or devices.cpu_has_bf16_products()
+        return self.weight_bytes if has_bf16 else 4
 
     def least_bytes(self, stage: Stage, teacher: Shape) -> tuple[int, int]:
         """What training is sure to take in each process, and what its teacher does."""
         assert self.shape
         shared = hardware.stage_processes(stage, self.compute)
-        state = 16 if stage.trains_all else self.weight_bytes
+        state = _TRAINED_BYTES if stage.trains_all else self.weight_bytes
         return state * self.shape.parameters // shared, self.weight_bytes * teacher.parameters
 
     @property
@@ -134,5 +197,15 @@ class Estimator:
     def disk_bytes(self, stage: Stage) -> int | None:
         if not stage.models:
             return round(_TEXT_BYTES_A_TOKEN * stage.text_tokens)
-        size = 4 if stage.saves_fp32 else self.weight_bytes
-        return stage.models * size * self.shape.parameters if self.shape else None
+        if self.shape is None:
+            return None
+        if stage.adapter:
+            return stage.models * 4 * self.shape.adapter_parameters(stage.adapter)
+        return stage.models * (4 if stage.saves_fp32 else self.weight_bytes) * self.shape.parameters
+
+    def resume_bytes(self, stage: Stage) -> int:
+        """A point to resume from: fp32 weights and Adam's moments, and a copy to compute with."""
+        assert self.shape
+        if stage.adapter:
+            return 12 * self.shape.adapter_parameters(stage.adapter)
+        return (12 + self.weight_bytes) * self.shape.parameters

@@ -5,9 +5,9 @@ from typing import Any
 
 from data_gen.corpus.settings import Source
 from data_gen.corpus.shards import HELD_OUT, SUMMARY
-from data_gen.problems import Split
 from evals.arms import ARMS
 from evals.run_folder.schema import ModelEntry, Role
+from recovery.arms.settings import Pretraining
 from recovery.arms.stages import (
     ChatTokenizer,
     Corpus,
@@ -50,11 +50,12 @@ class _Builder:
         study.base, own, new = self._origins()
         study.arms = {arm: Given(name, True) for arm, name in recipe.given_arms.items()}
         study.tokenizers = {arm: Given(name, False) for arm, name in recipe.given_arms.items()}
+        # Each arm's tokenizer of plain text, which has no chat.
+        self.text_tokenizers = dict(study.tokenizers)
+        self.base_tokenizer = own or study.tokenizers["comparator"]
         steps = 0 if study.arms else recipe.pretraining.steps
         if recipe.corpus.sources:
-            corpus = self._corpus(
-                "corpus", recipe.corpus.sources, steps, own or study.tokenizers[ARMS[1]]
-            )
+            corpus = self._corpus("corpus", recipe.corpus.sources, steps)
             study.held_out = {"held_out": Output(corpus.name, HELD_OUT)}
         if recipe.extension:
             assert own
@@ -64,11 +65,10 @@ class _Builder:
         if not study.arms:
             assert study.base and own and new
             study.tokenizers = {"subject": self._with_chat(own, new), "comparator": own}
+            self.text_tokenizers = {"subject": new, "comparator": own}
             study.arms = {"subject": self._transplant(study.base, new), "comparator": study.base}
             for arm in ARMS if steps else ():
-                study.arms[arm] = self._pretrain(
-                    "pretrain", arm, study.arms[arm], new if arm == "subject" else own, corpus
-                )
+                study.arms[arm] = self._pretrain(f"pretrain.{arm}", arm, corpus, recipe.pretraining)
         for arm in ARMS:
             self._report_on(
                 arm, study.arms[arm], "before", f"pretrain.{arm}" if steps else None, arm=arm
@@ -76,10 +76,7 @@ class _Builder:
         for name, method in recipe.methods.items():
             self._method(name, method)
         for mix, sources in recipe.rescue_mixes.items():
-            assert study.base and own and new and recipe.rescue
-            corpus = self._corpus(f"corpus.{mix}", sources, recipe.rescue.steps, own)
-            model = self._pretrain("rescue", mix, self._transplant(study.base, new), new, corpus)
-            self._report_on(model.stage, model, "rescue", model.stage, arm="subject", method=mix)
+            self._rescue(mix, sources, follows_pretraining=bool(steps))
 
     def _origins(self) -> tuple[Input | None, Input | None, Input | None]:
         """The base model, its own tokenizer and the new one."""
@@ -97,14 +94,18 @@ class _Builder:
         return Output("base", "model"), own, new
 
     def _corpus(
-        self, name: str, sources: dict[str, Source], steps: int, tokenizer: Input
+        self,
+        name: str,
+        sources: dict[str, Source],
+        steps: int,
+        more: dict[str, Input] | None = None,
     ) -> Corpus:
         recipe = self.recipe
         generates = any(source.is_generated for source in sources.values())
         stage = Corpus(
             name,
             # Every model is scored on the first corpus's held-out text, so no other may have it.
-            {"tokenizer": tokenizer} | self.study.held_out,
+            {"tokenizer": self.base_tokenizer} | self.study.held_out | (more or {}),
             sources=sources,
             screen=recipe.screen if steps else None,
             steps=steps,
@@ -141,31 +142,50 @@ class _Builder:
         return Output("transplant", "model")
 
     def _pretrain(
-        self, purpose: str, label: str, model: Input, tokenizer: Input, corpus: Corpus
+        self, name: str, arm: str, corpus: Corpus, plan: Pretraining, checkpoints: int = 0
     ) -> Output:
-        inputs = {"corpus": Output(corpus.name), "tokenizer": tokenizer}
+        purpose, _, label = name.partition(".")
+        inputs = {"corpus": Output(corpus.name), "tokenizer": self.text_tokenizers[arm]}
         ids = self.add(Tokenize(f"tokenize.{label}", inputs, base_tokens=corpus.text_tokens))
+        text = {"ids": Output(ids.name), "corpus": Output(corpus.name, SUMMARY)}
         stage = Pretrain(
-            f"{purpose}.{label}",
-            {"model": model, "ids": Output(ids.name), "corpus": Output(corpus.name, SUMMARY)},
-            pretraining=self.recipe.pretraining.model_copy(update={"steps": corpus.steps}),
-            seed=derive_seed(self.recipe.seed, "pretrain"),
+            name,
+            {"model": self.study.arms[arm], **text},
+            pretraining=plan,
+            seed=derive_seed(self.recipe.seed, purpose),
+            checkpoints=checkpoints,
             **self.study.arithmetic,
         )
         return Output(self.add(stage).name, "model")
 
+    def _rescue(self, mix: str, sources: dict[str, Source], *, follows_pretraining: bool) -> None:
+        """Recovery pretraining goes on from both arms, on text that they have not read."""
+        earlier: dict[str, Input] = {"earlier": Output("corpus", SUMMARY)}
+        plan, checkpoints = self.recipe.rescue_pretraining, self.recipe.posttraining.checkpoints
+        inputs = earlier if follows_pretraining else {}
+        corpus = self._corpus(f"corpus.{mix}", sources, plan.steps, inputs)
+        for arm in ARMS:
+            trained = self._pretrain(f"rescue.{mix}.{arm}", arm, corpus, plan, checkpoints)
+            self._report_on_run(trained.stage, checkpoints, arm=arm, method=mix, seed=0)
+
     def _method(self, name: str, method: Method) -> None:
-        validate = partial(self._probe, split="validation")
         study, budget = self.study, self.recipe.posttraining.budget_tokens
+
+        def validate(name: str, model: Input, of: Method) -> str:
+            return self._probe(name, model, study.prompts("validation"), of)
+
         for arm, seed, stage in MethodGraph(study, name, method, study.arms, budget).runs(validate):
             place: dict[str, Any] = {"arm": arm, "method": name, "seed": seed, "of": stage.method}
-            self._report_on(stage.name, Output(stage.name, "model"), "after", stage.name, **place)
-            for number in range(1, stage.checkpoints + 1):
-                label, model = (
-                    f"{stage.name}.checkpoint{number}",
-                    Output(stage.name, f"checkpoints/{number}"),
-                )
-                self._report_on(label, model, "checkpoint", stage.name, checkpoint=number, **place)
+            self._report_on_run(stage.name, stage.checkpoints, **place)
+
+    def _report_on_run(self, training: str, checkpoints: int, **place: Any) -> None:
+        self._report_on(training, Output(training, "model"), "after", training, **place)
+        for number in range(1, checkpoints + 1):
+            label, model = (
+                f"{training}.checkpoint{number}",
+                Output(training, f"checkpoints/{number}"),
+            )
+            self._report_on(label, model, "checkpoint", training, checkpoint=number, **place)
 
     def _report_on(
         self,
@@ -178,8 +198,10 @@ class _Builder:
     ) -> None:
         """Only the probe can score a model that is not plain, and checkpoints get nothing else."""
         is_whole = role != "checkpoint" and (of is None or of.is_plain)
+        study = self.study
+        prompts = study.checkpoint_prompts() if role == "checkpoint" else study.prompts("probe")
         probe = self._probe(
-            f"probe.{label}", model, of, held_out=self.study.held_out if is_whole else {}
+            f"probe.{label}", model, prompts, of, study.held_out if is_whole else {}
         )
         scored = self.study.score(label, model) if is_whole else {}
         self.study.models.append(
@@ -190,14 +212,14 @@ class _Builder:
         self,
         name: str,
         model: Input,
+        prompts: Output,
         of: Method | None,
-        split: Split = "probe",
         held_out: dict[str, Input] | None = None,
     ) -> str:
         kind: Any = Probe if of is None or of.is_plain else partial(MethodProbe, method=of)
         stage = kind(
             name,
-            {"model": model, "prompts": self.study.prompts(split)} | (held_out or {}),
+            {"model": model, "prompts": prompts} | (held_out or {}),
             completion_bytes=self.recipe.probe.completion_bytes,
             sequence_length=self.recipe.pretraining.sequence_length,
             precision=self.recipe.probe_precision,

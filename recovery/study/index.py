@@ -196,10 +196,15 @@ class Index:
 
 
 def _method_entries(study: Study) -> dict[str, MethodEntry]:
-    return {
-        name: MethodEntry(arms=one.arms, is_plain=one.is_plain, judged=one.judged)
-        for name, one in study.recipe.methods.items()
+    recipe = study.recipe
+    entries = {
+        name: MethodEntry(
+            arms=one.arms, is_plain=one.is_plain, judged=one.judged, wordings=one.wordings
+        )
+        for name, one in recipe.methods.items()
     }
+    pretraining = MethodEntry(is_plain=True, judged=False, is_pretraining=True)
+    return entries | dict.fromkeys(recipe.rescue_mixes, pretraining)
 
 
 def _are_two_studies(old: StudyIndex | None, new: StudyIndex) -> bool:

@@ -35,6 +35,7 @@ def workload(study: Study, config: dict[str, Any]) -> Workload:
         compute=recipe.compute,
         engine=study.engine,
         lora=recipe.posttraining.lora,
+        pretraining_lora=recipe.pretraining.lora,
         sequence_length=recipe.pretraining.sequence_length,
         problems=recipe.problems,
         probe=recipe.probe,
@@ -46,6 +47,7 @@ def speed_settings(study: Study) -> str:
     """A hash of what the speeds depend on, so that a changed recipe does not inherit them."""
     sizes = {"problems_per_step", "shots", "group_size"}
     keys: dict[str, Any] = dict.fromkeys(("engine", "lora", "sequence_length", "problems"), True)
+    keys["pretraining_lora"] = True
     keys |= {"compute": _SPEED_KEYS, "probe": {"shots", "fixed_shots"}, "sft": sizes, "grpo": sizes}
     recipe = study.recipe
     model = recipe.miniature.model_dump(mode="json") if recipe.miniature else shaping_model(recipe)

@@ -47,7 +47,8 @@ class MethodGraph:
         for seed in range(plan.seeds):
             # The first trial's settings stand in until the sweep has chosen.
             method, inputs = self._schedule(str(seed), self.method.variants[0], seed, chosen)
-            kept = method.checkpoints_kept(plan.checkpoints)
+            has_curve = seed < (plan.checkpoint_seeds or plan.seeds)
+            kept = method.checkpoints_kept(plan.checkpoints) if has_curve else 0
             for arm in method.arms:
                 yield (
                     arm,

@@ -39,7 +39,7 @@ def open_study(recipe: Recipe, out: PathText | None) -> tuple[Study, Outputs]:
 
 def _engines(recipe: Recipe, pins: Pins) -> tuple[Any, Any]:
     """For rollouts and long completions, and for the probe."""
-    if recipe.compute.engine != "auto" or not recipe.allows_vllm:
+    if recipe.compute.engine != "auto" or recipe.rounds_merged_adapters:
         return (recipe.compute.probe_engine,) * 2
     is_new = "engine" not in pins.choices
     engine = pins.choose("engine", available_engine)

@@ -42,7 +42,7 @@ def due_stages(study: Study, outputs: Outputs, patterns: list[str]) -> list[str]
 
 def missing_weights(study: Study, outputs: Outputs, name: str) -> list[str]:
     """The finished stages that must run again before this one can."""
-    inputs = study.stages[name].inputs.values()
+    inputs = outputs.with_all_beneath(study.stages[name].inputs.values())
     return [one.stage for one in inputs if isinstance(one, Output) and outputs.lacks_weights(one)]
 
 

@@ -45,10 +45,19 @@ class Study:
         return stage
 
     def prompts(self, split: Split) -> Output:
-        probe = self.recipe.probe
-        if split == "validation":
-            probe = probe.model_copy(update={"items": self.recipe.posttraining.validation_items})
-        stage = Prompts(f"prompts.{split}", problems=self.recipe.problems, probe=probe, split=split)
+        is_probe, plan = split != "validation", self.recipe.posttraining
+        return self._prompts(split, split, None if is_probe else plan.validation_items)
+
+    def checkpoint_prompts(self) -> Output:
+        """The probe's first items."""
+        items = self.recipe.posttraining.checkpoint_items
+        if items is None or items >= self.recipe.probe.items:
+            return self.prompts("probe")
+        return self._prompts("checkpoints", "probe", items)
+
+    def _prompts(self, name: str, split: Split, items: int | None) -> Output:
+        probe = self.recipe.probe.model_copy(update={"items": items} if items else {})
+        stage = Prompts(f"prompts.{name}", problems=self.recipe.problems, probe=probe, split=split)
         return Output(self.add(stage).name, "prompts.jsonl")
 
     def score(self, label: str, model: Input) -> dict[str, str]:

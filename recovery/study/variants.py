@@ -33,7 +33,9 @@ def variant_recipe(recipe: Recipe, name: str) -> Recipe:
     apply_overrides(values, changes)
     varied = validate(recipe_class(values), values, f"variants.{name}")
     if varied.probe_precision != recipe.probe_precision:
-        raise InputError(f"variants.{name}: in bf16, LoRA must be in all variants or in none.")
+        raise InputError(
+            f"variants.{name}: on vLLM in bf16, LoRA must be in all variants or in none."
+        )
     return varied
 
 

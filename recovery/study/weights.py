@@ -16,10 +16,7 @@ from recovery.study.study import VARIANT_MARK, Study
 
 # What every other model is made from, and what costs the most. Another machine cannot make them
 # again bit for bit, so that losing one would mean running the whole study again.
-FOUNDATIONS = (
-    *("base", "transplant", "pretrain.subject", "pretrain.comparator"),
-    *("rescue.with_math", "rescue.without_math"),
-)
+_FOUNDATIONS = ("base", "transplant", "pretrain", "rescue")
 
 
 def trim(folder: PathText) -> dict[str, Any]:
@@ -32,7 +29,8 @@ def trim(folder: PathText) -> dict[str, Any]:
     lasting = foundations(run.stages)
     kept = {run.stages[name].folder for name in (*lasting, *_best(scores))}
     # An earlier study's models may be the only copy of something that was shipped.
-    kept |= {s.folder for s in run.unused if s.manifest.stage in (*FOUNDATIONS, *scores)}
+    kept |= {s.folder for s in run.unused if _is_foundation(s.manifest.stage)}
+    kept |= {s.folder for s in run.unused if s.manifest.stage in scores}
     freed, left = 0, {}
     for stage in [*run.stages.values(), *run.unused]:
         freed += _remove(stage.folder, keeping=["model"] * (stage.folder in kept))
@@ -42,7 +40,11 @@ def trim(folder: PathText) -> dict[str, Any]:
 
 
 def foundations(stages: Collection[str]) -> list[str]:
-    return [name for name in stages if name.partition(VARIANT_MARK)[0] in FOUNDATIONS]
+    return [name for name in stages if _is_foundation(name)]
+
+
+def _is_foundation(stage: str) -> bool:
+    return stage.partition(VARIANT_MARK)[0].partition(".")[0] in _FOUNDATIONS
 
 
 def drop_unneeded(

@@ -32,7 +32,7 @@ def summed_loss(model: Any, inputs: dict[str, Any]) -> torch.Tensor:
 
 
 class _HeadLoss(torch.autograd.Function):
-    """The products are in the hidden states' precision, and all else in the weight's."""
+    """The products are in the hidden states' precision, and all else in fp32."""
 
     @staticmethod
     def forward(
@@ -42,13 +42,13 @@ class _HeadLoss(torch.autograd.Function):
         targets: torch.Tensor,
         shares: torch.Tensor | None,
     ) -> torch.Tensor:
-        loss, hidden_gradient = weight.new_zeros(()), torch.empty_like(hidden)
+        loss, hidden_gradient = torch.zeros(()), torch.empty_like(hidden)
         weight_gradient = torch.zeros_like(weight) if ctx.needs_input_grad[1] else None
         head = weight.to(hidden.dtype)
         for start in range(0, len(hidden), _ROWS):
             chunk = slice(start, start + _ROWS)
             right = torch.arange(len(targets[chunk])), targets[chunk]
-            values = product(hidden[chunk], head.T).to(weight.dtype)
+            values = product(hidden[chunk], head.T).float()
             logprobs = torch.log_softmax(values, -1, out=values)[right]
             loss -= (logprobs if shares is None else logprobs * shares[chunk]).sum()
             values.exp_()[right] -= 1

@@ -18,9 +18,9 @@ from data_gen.base.files import flush_to_disk, write_atomically, write_lines
 from recovery.compute import ranks, stops
 from recovery.compute.cpu_memory import reusing_memory
 from recovery.compute.devices import on_gpu
-from recovery.training.models import finish_folder, save_weights
 from recovery.training.rounding import spread_masters, sum_gradients_in_fp32
 from recovery.training.run import WORK, TrainingRun, derive_seed
+from recovery.training.saving import finish_folder, save_weights
 from recovery.training.trackers import closing_trackers, point_trackers
 
 # The trainer writes checkpoints in place, so only one that holds this file is whole.
@@ -53,7 +53,7 @@ def trainer_arguments(run: TrainingRun, steps: int) -> dict[str, Any]:
         "weight_decay": run.optimiser.weight_decay,
         "max_grad_norm": run.longest_gradient,
         "seed": run.seed,
-        "bf16": run.precision == "bf16",
+        "bf16": run.has_bf16_passes,
         "use_cpu": not on_gpu(),
         recompute: run.compute.activation_checkpointing,
         "average_tokens_across_devices": True,
@@ -80,7 +80,7 @@ class Offline:
 
 def train(trainer: Any, run: TrainingRun, measure: Measure, total_tokens: int) -> list[Row]:
     """Leaves model/, checkpoints/ and metrics.jsonl in `run.out`, and returns the metrics."""
-    if (trainer.accelerator.mixed_precision == "bf16") != (run.precision == "bf16"):
+    if (trainer.accelerator.mixed_precision == "bf16") != run.has_bf16_passes:
         raise InputError(
             f"compute.precision is {run.precision}, but the DeepSpeed config sets "
             f"{trainer.accelerator.mixed_precision!r}. Leave precision out of that config."

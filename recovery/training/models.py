@@ -1,32 +1,35 @@
-"""Loading a model folder, and saving a trained model as a plain one."""
+"""Loading a model folder, whether it is plain or adapted."""
 
 import copy
 import os
-import shutil
-import warnings
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
-from peft import LoraConfig, PeftModel, get_peft_model
+from accelerate import init_empty_weights
+from peft import PeftModel
 from transformers import AutoModelForCausalLM
 from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
 from data_gen.base.errors import InputError
-from data_gen.base.files import link_or_copy
-from recovery.compute import ranks
+from recovery.compute import devices, ranks
 from recovery.compute.cpu_products import use_faster_products
 from recovery.compute.devices import on_gpu
+from recovery.models.adapted import plain_and_adapters
 from recovery.models.families import FAMILIES, family_of
-from recovery.models.files import CONFIG, read_config
+from recovery.models.files import CONFIG, read_config, weight_shards
+from recovery.models.shards import stored_type
 from recovery.packing.attention import allow_packing, takes_packing
 from recovery.packing.cpu_layers import fuse_layers
-from recovery.tokens.vocabulary import Vocabulary
-from recovery.training import parts
-from recovery.training.run import WORK, TrainingRun
-from recovery.training.settings import FastPath, GpuPath, Lora, Precision
+from recovery.training import adapters, parts
+from recovery.training.frozen_layers import freeze_layers
+from recovery.training.run import TrainingRun
+from recovery.training.settings import FastPath, GpuPath, Precision
+
+# A model whose files are smaller answers faster with its weights widened once, and has the room.
+SMALL_MODEL_BYTES = 2**30
 
 DTYPES: dict[Precision, torch.dtype] = {"fp32": torch.float32, "bf16": torch.bfloat16}
 
@@ -38,7 +41,24 @@ def load_model(
     packs: bool = True,
     gpu_paths: Collection[GpuPath] | None = None,
 ) -> Any:
-    """With `packs`, a model of a family that has the fast paths takes them."""
+    """With `packs`, a model of a family that has the fast paths takes them.
+
+    Adapters are merged, and so an adapted model is in fp32 whatever `dtype` says.
+    """
+    plain, finished = plain_and_adapters(folder)
+    model = _from_files(plain, torch.float32 if finished else dtype)
+    for adapter in finished:
+        model = adapters.merged(model, adapter)
+    if packs:
+        allow_packing(model, gpu_paths or ())
+    if takes_packing(model) and not on_gpu():
+        use_faster_products(model)
+        if family_of(model.config.model_type).decodes:
+            fuse_layers(model)
+    return model
+
+
+def _from_files(folder: Path, dtype: torch.dtype) -> Any:
     # On a GPU, transformers would fetch kernels from the hub and run them. Some families ask for
     # theirs while they are built or called, which only this variable stops.
     os.environ["USE_HUB_KERNELS"] = "NO"
@@ -64,46 +84,79 @@ def load_model(
         raise InputError(f"{folder}: {len(missing)} weights are missing, such as {missing[0]}")
     # A pad id in the config would freeze that row, which is EOS's in many tokenizers.
     model.get_input_embeddings().padding_idx = None
-    if packs:
-        allow_packing(model, gpu_paths or ())
-    if takes_packing(model) and not on_gpu():
-        use_faster_products(model)
-        if family_of(config.model_type).decodes:
-            fuse_layers(model)
     return model
 
 
+def load_answering(
+    folder: Path,
+    precision: Precision,
+    *,
+    packs: bool = True,
+    gpu_paths: Collection[GpuPath] | None = None,
+) -> Any:
+    """A model that is only asked. Its adapters are not merged, where the fast paths hold."""
+    plain, finished = plain_and_adapters(folder)
+    is_small = sum(shard.stat().st_size for shard in weight_shards(plain)) < SMALL_MODEL_BYTES
+    is_native = is_small if precision == "fp32" else devices.has_bf16_products()
+    if (is_native and not finished) or not (packs and _can_freeze(plain)):
+        return load_model(folder, DTYPES[precision], packs=packs, gpu_paths=gpu_paths)
+    return _load_frozen(plain, finished, precision, gpu_paths)
+
+
+def _can_freeze(folder: Path) -> bool:
+    family = family_of(read_config(folder / CONFIG).get("model_type"))
+    return family.packs and family.has_linear_layers
+
+
+def _load_frozen(
+    plain: Path, finished: list[Path], precision: Precision, gpu_paths: Collection[GpuPath] | None
+) -> Any:
+    stored = torch.bfloat16 if precision == "bf16" else stored_type(plain, matrices_only=False)
+    model = load_model(plain, stored, gpu_paths=gpu_paths)
+    frozen = {layer.weight for layer in freeze_layers(model)}
+    # bf16 would round away much of what trained tables have learnt.
+    has_tables = any(map(adapters.has_tables, finished))
+    is_wide = precision == "fp32" or has_tables or not devices.has_bf16_products()
+    if is_wide:
+        _widen(model, but=frozen)
+    for adapter in finished:
+        adapters.apply_unmerged(model, adapter, torch.float32 if is_wide else torch.bfloat16)
+    return model
+
+
+def _widen(model: Any, but: Collection[torch.Tensor]) -> None:
+    """Make the model compute as if it had been loaded in fp32."""
+    for weight in model.parameters():
+        if weight not in but:
+            weight.data = weight.data.float()
+    # Constants, such as the scale of Gemma's embeddings, were rounded as the model was built.
+    with init_empty_weights(include_buffers=False):
+        config = copy.deepcopy(model.config)
+        exact = AutoModelForCausalLM.from_config(config, dtype=torch.float32)
+    for name, constant in exact.named_buffers():
+        owner, _, key = name.rpartition(".")
+        setattr(model.get_submodule(owner), key, constant)
+
+
 def load_trainable(run: TrainingRun, path: FastPath) -> Any:
-    """Always fp32: bf16 weights would swallow small updates."""
-    model = load_model(
-        run.model, packs=path not in run.compute.plain_paths, gpu_paths=run.compute.gpu_paths
-    )
+    """The weights that train are in fp32, since bf16 would swallow small updates."""
+    packs, gpu_paths = path not in run.compute.plain_paths, run.compute.gpu_paths
+    # DeepSpeed gives all weights one precision, and vLLM is sent merged ones.
+    is_alone = ranks.world_size() == 1 and run.engine != "vllm"
+    if run.lora and packs and is_alone and _can_freeze(run.model):
+        model = _load_frozen(*plain_and_adapters(run.model), run.precision, gpu_paths)
+    else:
+        model = load_model(run.model, packs=packs, gpu_paths=gpu_paths)
     if model.config.model_type not in FAMILIES:
         _check_fused_head(model, run.model)
     if run.parts.untie:
         parts.untie(model)
     if run.lora:
         transformers.set_seed(run.seed)
-        model = _with_adapter(model, run.lora)
+        model = adapters.with_new_adapter(model, run.lora)
     if run.parts.trained_layers is not None:
         parts.freeze_middle(unwrapped(model), run.parts.trained_layers)
     return model
-
-
-def _with_adapter(model: Any, lora: Lora) -> Any:
-    tied = parts.is_tied(model)
-    tables = [model.get_input_embeddings(), *([] if tied else [model.get_output_embeddings()])]
-    names = [name.split(".")[-1] for name, module in model.named_modules() if module in tables]
-    config = LoraConfig(
-        task_type="CAUSAL_LM",
-        r=lora.rank,
-        lora_alpha=lora.alpha,
-        lora_dropout=0.0,
-        target_modules="all-linear",
-        modules_to_save=names if lora.train_embeddings else None,
-        ensure_weight_tying=tied and lora.train_embeddings,
-    )
-    return get_peft_model(model, config)
 
 
 @torch.no_grad()
@@ -139,67 +192,3 @@ def apply_liger(model: Any) -> None:
 def unwrapped(model: Any) -> Any:
     """The transformers model within a PEFT one. Its LoRA layers stay active."""
     return model.get_base_model() if isinstance(model, PeftModel) else model
-
-
-def save_weights(trainer: Any, run: TrainingRun, folder: Path) -> None:
-    """Every rank must call this, because ZeRO-3 gathers the weights from all of them."""
-    state = trainer.accelerator.get_state_dict(trainer.model_wrapped)
-    if ranks.is_main():
-        _save(trainer.model, state, run, folder)
-    ranks.barrier()
-
-
-def save_trained(model: Any, run: TrainingRun, folder: Path) -> None:
-    """As a finished model, from one process."""
-    _save(model, model.state_dict(), run, run.out / WORK / "saved")
-    finish_folder(run, run.out / WORK / "saved", folder)
-
-
-def _save(model: Any, state: dict[str, torch.Tensor], run: TrainingRun, folder: Path) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
-    if run.lora is None:
-        state = stored_weights(model, state, DTYPES[run.precision])
-    options = {"save_embedding_layers": False} if run.lora else {}
-    model.save_pretrained(folder, state_dict=state, **options)
-
-
-def finish_folder(run: TrainingRun, saved: Path, folder: Path) -> None:
-    """Make saved weights or an adapter into a model with the arm's own configs and tokenizer."""
-    shutil.rmtree(folder, ignore_errors=True)
-    if run.lora is None:
-        shutil.copytree(saved, folder, copy_function=link_or_copy)
-    else:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="peft")
-            merged = PeftModel.from_pretrained(load_model(run.model), saved).merge_and_unload()
-        # In fp32: the adapter's small changes acted in training, and bf16 would round them away.
-        merged.save_pretrained(folder)
-    # Trainers rewrite special ids and switch the cache off; GRPO adds every newline to EOS.
-    dtype = DTYPES["fp32" if run.lora else run.precision]
-    config = transformers.AutoConfig.from_pretrained(
-        run.model, dtype=dtype, trust_remote_code=False
-    )
-    if run.lora is None and read_config(saved / CONFIG).get("tie_word_embeddings") is False:
-        config.tie_word_embeddings = False
-    config.save_pretrained(folder)
-    (folder / "generation_config.json").unlink(missing_ok=True)
-    if (run.model / "generation_config.json").is_file():
-        shutil.copyfile(run.model / "generation_config.json", folder / "generation_config.json")
-    Vocabulary.load(run.model).save(folder)
-
-
-def stored_weights(
-    model: Any, state: dict[str, torch.Tensor], dtype: torch.dtype
-) -> dict[str, torch.Tensor]:
-    return {
-        name: tensor.to("cpu", dtype if tensor.is_floating_point() else tensor.dtype)
-        for name, tensor in _without_tied_copies(state, model).items()
-    }
-
-
-def _without_tied_copies(state: dict[str, torch.Tensor], model: Any) -> dict[str, torch.Tensor]:
-    """A tied head is saved once. DeepSpeed hands it over as a copy."""
-    every, distinct = (
-        dict(model.named_parameters(remove_duplicate=once)) for once in (False, True)
-    )
-    return {name: one for name, one in state.items() if name in distinct or name not in every}

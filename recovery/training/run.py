@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from recovery.compute import devices, ranks
 from recovery.training.settings import Compute, Engine, Lora, Optimiser, Parts, Precision, Rounding
 
 # The scratch folder within a stage's, which is removed when the stage is complete.
@@ -34,6 +35,12 @@ class TrainingRun:
     longest_gradient: float = 1.0
 
     @property
+    def has_bf16_passes(self) -> bool:
+        """A CPU without bf16 products trains an adapter in fp32, which differs only in rounding."""
+        is_widened = self.lora and ranks.world_size() == 1 and not devices.has_bf16_products()
+        return self.precision == "bf16" and not is_widened
+
+    @property
     def parts(self) -> Parts:
         return self.optimiser if isinstance(self.optimiser, Parts) else Parts()
 
@@ -41,3 +48,8 @@ class TrainingRun:
 def derive_seed(*parts: object) -> int:
     """Unrelated streams for unrelated uses; adding to a seed would make them overlap."""
     return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:4]) >> 1
+
+
+def checkpoint_steps(steps: int, checkpoints: int) -> tuple[int, ...]:
+    """Half the steps, a quarter and so on, in rising order: even spacing on a log axis."""
+    return tuple(max(1, steps >> halvings) for halvings in range(checkpoints, 0, -1))

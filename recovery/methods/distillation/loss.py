@@ -21,7 +21,7 @@ from recovery.methods.grpo.shared_prompts import sample
 from recovery.packing.attention import takes_packing
 from recovery.tokens.alignment import Aligner
 from recovery.tokens.vocabulary import Vocabulary
-from recovery.training.models import DTYPES, load_model, unwrapped
+from recovery.training.models import load_answering, unwrapped
 from recovery.training.rows import TokenRow, logits_at
 from recovery.training.run import TrainingRun, derive_seed
 
@@ -38,7 +38,7 @@ class Lesson:
     ) -> None:
         self.seed, self.share, self.sampled_share = run.seed, share, sampled
         packs = "supervised" not in run.compute.plain_paths
-        self.teacher = load_model(Path(teacher), DTYPES[run.precision], packs=packs)
+        self.teacher = load_answering(Path(teacher), run.precision, packs=packs)
         self.aligner = Aligner(Vocabulary.load(teacher), student)
         self.cells = Cells(self.aligner)
         self.room = _MOST_LOGITS // max(student.size, self.aligner.teacher.size)

@@ -21,7 +21,7 @@ _AT_ONCE = 256
 
 
 class Frequencies(OnText):
-    arms = ARMS[:1]
+    arms, takes_lora = ARMS[:1], False
     unused = (
         *("learning_rates", "problems_per_step", "shots", "stem_share", "step_tokens"),
         *("warmup_share", "weight_decay"),

@@ -4,7 +4,6 @@ Few heads have a bias. But the last hidden states share a large mean, so some di
 product of about one with all of them. A multiple of it in a row acts as a bias.
 """
 
-from dataclasses import replace
 from itertools import chain
 from typing import Any
 
@@ -13,7 +12,8 @@ import torch
 from data_gen.base.files import write_lines
 from recovery.compute.devices import device
 from recovery.posttraining.training import Training
-from recovery.training.models import load_model, save_trained
+from recovery.training.models import load_model
+from recovery.training.saving import save_trained
 
 _ROUNDS = 10
 # It keeps the direction short, since a tied row is also read.
@@ -23,7 +23,7 @@ _MOST_BIAS = 10
 
 @torch.no_grad()
 def match_frequencies(training: Training) -> dict[str, Any]:
-    run, notes = replace(training.run, lora=None), training.schedule.notes
+    run, notes = training.run, training.schedule.notes
     model = load_model(run.model, packs=False).to(device())
     head, rows = model.get_output_embeddings(), list(chain(*training.passages))
     states, chances, scale = _read(model, rows)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from recovery.posttraining.training import Training
 
 # The settings that change what an untrained arm's groups look like.
-_SAMPLING = {"shots", "stem_share", "temperature", *Rollouts.__dataclass_fields__}
+_SAMPLING = {"shots", "stem_share", "wordings", "temperature", *Rollouts.__dataclass_fields__}
 
 
 class Grpo(Replaying):

@@ -20,6 +20,7 @@ from recovery.compute import ranks
 from recovery.inference.draws import Draw
 from recovery.inference.vllm_engine import LocalEngine
 from recovery.inference.vllm_server import ServerEngine, claimed_server, weights_folder
+from recovery.models.adapted import plain_and_adapters
 from recovery.models.files import weight_shards
 from recovery.training.models import DTYPES
 from recovery.training.run import WORK, TrainingRun, derive_seed
@@ -54,7 +55,8 @@ def _engine(run: TrainingRun, longest_row: int) -> Iterator[Any]:
         # All ranks ask in turn, since a long wait within one exchange would time out.
         while not (url := ranks.from_main(stack.enter_context(claim()) if ranks.is_main() else "")):
             time.sleep(2)
-        size = sum(shard.stat().st_size for shard in weight_shards(run.model))
+        plain, _ = plain_and_adapters(run.model)
+        size = sum(shard.stat().st_size for shard in weight_shards(plain))
         folder = (
             weights_folder(url, run.out / WORK / "served", 2 * size) if ranks.is_main() else run.out
         )

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 
 class Rows(OnText):
+    takes_lora = False
     arms, unused = ARMS[:1], ("problems_per_step", "shots", "stem_share")
 
     teacher: Model = Model("base")

@@ -4,7 +4,6 @@ Only the new rows have a gradient, and neither model runs past the layer that is
 that reads well predicts badly, so a tied head is untied and keeps the rows that it had.
 """
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,8 @@ from recovery.tokens.alignment import Aligner
 from recovery.tokens.counterparts import new_ids
 from recovery.tokens.vocabulary import Vocabulary
 from recovery.training import parts
-from recovery.training.models import DTYPES, load_model, save_trained
+from recovery.training.models import DTYPES, load_model
+from recovery.training.saving import save_trained
 from recovery.training.stepwise import descend
 
 
@@ -47,7 +47,7 @@ class _Changes(torch.nn.Module):
 
 
 def fit_rows(training: Training, original: str, depth: float) -> dict[str, Any]:
-    run = replace(training.run, lora=None)
+    run = training.run
     aligner = Aligner(Vocabulary.load(original), training.vocabulary)
     teacher = load_model(Path(original), DTYPES[run.precision], packs=False)
     student = load_model(run.model, packs=False)

@@ -12,7 +12,7 @@ from data_gen.items import ProbeSettings, probe_prompts
 from data_gen.problems import ProblemSettings, split_of
 from evals.language_model import Request
 from recovery import InputError
-from recovery.inference import shared_prompts
+from recovery.inference import batches
 from recovery.inference.completion import ending
 from recovery.inference.transformers_model import TransformersModel
 from recovery.packing import reader
@@ -62,7 +62,7 @@ def assert_equals_plain(model, requests=REQUESTS):
 
 @pytest.mark.parametrize("stage", ["pretrain.subject", "pretrain.comparator"])
 def test_trained_arms_answer_as_the_plain_path_does(small, stage, monkeypatch):
-    monkeypatch.setitem(shared_prompts._BATCH_TOKENS, "cpu", 200)
+    monkeypatch.setitem(batches._TOKENS, "cpu", 200)
     monkeypatch.setitem(reader._PASS_TOKENS, "cpu", 50)
     monkeypatch.setitem(reader._MOST_LOGITS, "cpu", 5000)
     responses = assert_equals_plain(TransformersModel(small.stage(stage) / "model", "fp32"))

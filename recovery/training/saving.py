@@ -1,0 +1,121 @@
+"""Saving a trained model: its full weights as a plain model, or else its adapter alone."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from data_gen.base.files import link_or_copy
+from recovery.compute import ranks
+from recovery.models import files
+from recovery.models.adapted import is_adapted, set_beneath
+from recovery.tokens.vocabulary import Vocabulary
+from recovery.training.models import DTYPES, load_model
+from recovery.training.run import WORK, TrainingRun
+
+
+def save_weights(trainer: Any, run: TrainingRun, folder: Path) -> None:
+    """Every rank must call this, because ZeRO-3 gathers the weights from all of them."""
+    state = trainer.accelerator.get_state_dict(trainer.model_wrapped)
+    if ranks.is_main():
+        _save(trainer.model, state, run, folder)
+    ranks.barrier()
+
+
+def save_trained(model: Any, run: TrainingRun, folder: Path) -> None:
+    """As a finished model, from one process."""
+    _save(model, model.state_dict(), run, run.out / WORK / "saved")
+    finish_folder(run, run.out / WORK / "saved", folder)
+
+
+def _save(model: Any, state: dict[str, torch.Tensor], run: TrainingRun, folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    if run.lora is None:
+        state = stored_weights(model, state, DTYPES[run.precision])
+    options = {"save_embedding_layers": False} if run.lora else {}
+    model.save_pretrained(folder, state_dict=state, **options)
+
+
+def finish_folder(run: TrainingRun, saved: Path, folder: Path) -> None:
+    """Make saved weights or an adapter into a model with the arm's own configs and tokenizer."""
+    shutil.rmtree(folder, ignore_errors=True)
+    if run.lora is None:
+        shutil.copytree(saved, folder, copy_function=link_or_copy)
+        is_untied = files.read_config(saved / files.CONFIG).get("tie_word_embeddings") is False
+        changes: dict[str, Any] = {"tie_word_embeddings": False} if is_untied else {}
+        _describe_like(run.model, folder, dtype=DTYPES[run.precision], **changes)
+        return
+    adapter = folder / files.ADAPTER
+    adapter.mkdir(parents=True)
+    link_or_copy(saved / files.ADAPTER_WEIGHTS, adapter / files.ADAPTER_WEIGHTS)
+    config = files.read_config(saved / files.ADAPTER_CONFIG)
+    # PEFT writes a path and an unordered set, with which the same training would hash differently.
+    config |= {"base_model_name_or_path": None, "target_modules": sorted(config["target_modules"])}
+    files.write_config(adapter / files.ADAPTER_CONFIG, config)
+    _describe_like(run.model, folder)
+    set_beneath(folder, run.model, stages=run.out.parent)
+
+
+def _describe_like(model: Path, folder: Path, **changes: Any) -> None:
+    """Trainers rewrite special ids and switch the cache off, and GRPO adds every newline to EOS."""
+    config = transformers.AutoConfig.from_pretrained(model, trust_remote_code=False)
+    config.update(changes)
+    config.save_pretrained(folder)
+    (folder / files.GENERATION_CONFIG).unlink(missing_ok=True)
+    if (model / files.GENERATION_CONFIG).is_file():
+        shutil.copyfile(model / files.GENERATION_CONFIG, folder / files.GENERATION_CONFIG)
+    Vocabulary.load(model).save(folder)
+
+
+def write_merged(model: Path, folder: Path) -> None:
+    """Write an adapted model as a plain one, in fp32: bf16 would round small changes away."""
+    load_model(model, packs=False).save_pretrained(folder)
+    _describe_like(model, folder, dtype=torch.float32)
+
+
+class PlainFolder(os.PathLike[str]):
+    """A model as any program can load it. An adapted one is merged once its path is asked for.
+
+    The merged files lie within `scratch`, and last until this object is closed or collected.
+    """
+
+    def __init__(self, model: Path, scratch: Path | None = None) -> None:
+        self.model, self.scratch = model, scratch
+        self._merged: tempfile.TemporaryDirectory[str] | None = None
+
+    def __fspath__(self) -> str:
+        if not is_adapted(self.model):
+            return str(self.model)
+        if self._merged is None:
+            merged = tempfile.TemporaryDirectory(prefix=".merged-", dir=self.scratch)
+            write_merged(self.model, Path(merged.name))
+            self._merged = merged
+        return self._merged.name
+
+    def __enter__(self) -> Path:
+        return Path(self)
+
+    def __exit__(self, *_: object) -> None:
+        if self._merged:
+            self._merged.cleanup()
+
+
+def stored_weights(
+    model: Any, state: dict[str, torch.Tensor], dtype: torch.dtype
+) -> dict[str, torch.Tensor]:
+    return {
+        name: tensor.to("cpu", dtype if tensor.is_floating_point() else tensor.dtype)
+        for name, tensor in _without_tied_copies(state, model).items()
+    }
+
+
+def _without_tied_copies(state: dict[str, torch.Tensor], model: Any) -> dict[str, torch.Tensor]:
+    """A tied head is saved once. DeepSpeed hands it over as a copy."""
+    every, distinct = (
+        dict(model.named_parameters(remove_duplicate=once)) for once in (False, True)
+    )
+    return {name: one for name, one in state.items() if name in distinct or name not in every}
