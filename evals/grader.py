@@ -1,71 +1,111 @@
-"""The dual-locale grader, which serves both the probe and the reward.
+"""The grader, which serves both the probe and the reward.
 
 It uses no floats or tolerance, and evaluates no expression, so echoing a question earns nothing.
+No list could name all that changes a number in every language, so the grader lists what does not,
+and leaves a line with any other word or symbol unread.
 Only an answer that is declared a formula, by dollar signs, goes to math-verify.
 """
 
 import re
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cache
+from itertools import pairwise
+
+import regex
 
 from data_gen.base.errors import InputError
 from data_gen.own.formulas import is_formula, looks_like_formula, same_formula
+from evals import plain_words
 
 # Raise it when some completion comes to get another grade. Stored ones are then graded again.
-GRADER = 2
+GRADER = 3
 
 _FIRST_LINE = re.compile(r"\s*([^\r\n]*)([\r\n]?)")
 _PLAIN_EQUALS = re.compile(r"(?<![<>!=~])=(?![<>=])")
-_NOT_PLAIN = re.compile(r"[0-9][eE][-+−]?[0-9]|[×x*·]\s*10\s*\^|(?<!\w)—[0-9]")
-_MINUS = "[-−‐‑‒–－﹣]"
-_SIGNED_MONEY = re.compile(rf"(?<!\w)({_MINUS})[A-Z]{{0,2}}\\?[$¢-¥\u20a0-\u20c0] ?(?=[0-9.])")
-# What gives a number another value than its digits have. The grader works none of it out.
-_OTHER_VALUE = re.compile(
-    rf"""
-    [√∛∜π±∓∞] | \\(?:sqrt|pi|pm|mp|infty|[cdt]?frac|overline|binom)(?![a-z])
-    | (?<!\w){_MINUS}(?!-[ ])(?:\\,|[^\w\s.,>]+|[^\W\d]{{1,3}}\.?)[ ]?[0-9]  # -(6), -zł 6
-    | ^[ ]*[<]=?[ ]?[0-9] | [0-9][백천만억]
-    | [0-9][)}}]?[ ]?\^(?!\{{?(?:\\circ|o\b)) | \b[a-ln-rt-z]\^[ ]?[({{]*[0-9]
-    | (?<![0-9])(?<![0-9][ ])(?:[≠≤≥]|!=|\\[nlg]eq?(?![a-z])) | \b[a-z][ ]?[<>]=?[ ]?-?[0-9]
-    | (?i:\b(?:minus|moins|menos|минус|negative|ujemn[aey])[ ]?[({{$]?[ ]?[0-9])
-    | (?i:\b(?:not|sqrt|root[ ]of|log|ln|exp|sin|cos|tan))[ ]?[({{$]?[ ]?[0-9]
-    | (?:[负負]|マイナス|ลบ|根号|分之|分の)[ ]?[0-9]
-    | [0-9](?:[kKi]|[ ]?\*?[ ]?pi|[ ]?(?i:squared|cubed|hundred|thousand|dozen|тыс\w*|млн|tausend
-        |tys\w*|mln|mld|[mb]ill?i(?:on|ard)\w*|and[ ]a[ ]half))\b
-    """,
-    re.VERBOSE,
-)
-# Thai, Lao, Tibetan, Burmese, Khmer, Japanese, Chinese and Korean put no space before a number.
-_UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u3005-\u30ff\u3400-\u9fff\uac00-\ud7a3\uff66-\uff9f"
 _ANSWER = re.compile(r"[-+]?(?:[0-9]+(?:\.[0-9]+)?|\.[0-9]+)")
-# Later in a line, such a comma may be a list's.
-_BARE_COMMA = re.compile(r"^\s*([-+−‐‑‒–－﹣]?),(?=[0-9])")
-_BESIDE_DIGIT = re.compile(r"(?<=[0-9])[^\x00-\x7f]|[^\x00-\x7f](?=[0-9])")
+_BARE_INTEGERS = re.compile(r" *-?[0-9]+(?:; -?[0-9]+)* *")
+_NOT_ASCII = re.compile(r"[^\x00-\x7f]")
+_DIGITS = re.compile(r"\d{2,}")
+# The invisible characters set only the direction of writing.
+_SAME_AS = dict.fromkeys("−‐‑‒–", "-") | dict.fromkeys("\u200e\u200f\u061c", "")
+_SAME_AS |= {"،": "、", "؛": ";", "٪": "%", "’": "'", "℃": "°C"}
+
+# Thai, Chinese, Japanese, Korean and their like put no space between a word and a number.
+_LETTER = r"[[\p{L}\p{M}]--[\p{lb=SA}\p{scx=Han}\p{scx=Hira}\p{scx=Kana}\p{Hangul}\p{Tibetan}]]"
+_WORD_END = rf"(?!(?<={_LETTER}){_LETTER})"
+# Emphasis, quotes, brackets and LaTeX's boxes say nothing about a value.
+_WRAP = r"""(?:\\(?:boxed|text|textbf|mathrm|mathbf)\{|\\[()\[\]]|</?(?:answer|b|strong)>
+    |[*_`$"'“”„«»「」(){}\[\]])"""
+_RESPELLINGS = [
+    (regex.compile(written), usual)
+    for written, usual in {
+        r"\{,\}": ",",
+        r"\\[,; ]": " ",
+        r"\\([$%])": r"\1",
+        r"\^(?:\\circ|\{\\circ\}|o\b)": "°",
+        r"(?<=[a-z]\}?)\^(?:([23])|\{([23])\})(?![0-9])": r"\1\2",
+        # Later in a line, such a comma may be a list's.
+        r"^\s*([-+]?),(?=[0-9])": r"\1.",
+        r"(?<![\w-])-((?:US|R)?\p{Sc}) ?(?=[0-9.])": r"\1-",
+    }.items()
+]
+_CURRENCY = rf"(?:\p{{Sc}}|{'|'.join(map(regex.escape, plain_words.CURRENCIES))})"
+_UNIT_OR_SCALE = regex.compile(
+    rf"""
+    [0-9][mstlL]\b(?![/²³])                              # 3m may be millions, and 40s is a range.
+    | {_CURRENCY}[-0-9., ]{{1,40}}(?:mm?|[tlL])\b(?!.*\$)  # Money has no metres, tons or litres.
+    | ^[^$]*[0-9][ ]?mm?[ ]?\$
+    """,
+    regex.VERBOSE,
+)
 
 
-def _reading(thousands: str, mark: str) -> re.Pattern[str]:
-    return re.compile(
+def _reading(grouped: str, mark: str) -> regex.Pattern[str]:
+    return regex.compile(
         rf"""
-        (?<=[^\W\d_{_UNSPACED}])[0-9]+(?:[.,][0-9]+)*   # after a letter, as in cm3: no number
-        | (?P<sign>(?<![0-9])[-+−‐‑‒–－﹣])?
-          (?:
-            (?P<whole>[1-9][0-9]{{0,2}}(?:{thousands}[0-9]{{3}}(?![0-9]))+|[0-9]+)
-            (?:{mark}(?P<fraction>[0-9]+))?
-          | (?<![\w.])\.(?P<bare>[0-9]+)                # .5 is a half in any locale, never 5
-          )
+        (?P<sign>(?<![0-9])[-+])?
+        (?:
+          (?<![0-9]|{_LETTER}\}}?)                       # The 3 of cm3 is no number.
+          (?P<whole>(?=[1-9])(?:{grouped})(?![0-9])|[0-9]+)
+          (?:{mark}(?P<fraction>[0-9]+))?
+        | (?<![\w.])\.(?P<fraction>[0-9]+)               # .5 is a half in any locale, never 5.
+        )
         """,
-        re.VERBOSE,
+        regex.VERBOSE | regex.V1,
     )
 
 
-_READINGS = (_reading(",", r"\."), _reading(r"[^\S\t]", ","), _reading(r"\.", ","))
+def _thousands(separator: str) -> str:
+    return rf"[0-9]{{1,3}}(?:{separator}[0-9]{{3}}(?![0-9]))+"
+
+
+_INDIAN = r"[0-9]{1,2}(?:,[0-9]{2}){1,12},[0-9]{3}"
+_READINGS = (
+    _reading(f"{_INDIAN}|{_thousands(',')}", r"\."),
+    _reading(_thousands("[ ]"), ","),
+    _reading(_thousands(r"\."), ","),
+)
+# Arabic's own marks cannot be confused, so a line that has one is read in no other way.
+_ARABIC = _reading(_thousands("٬"), "[٫.]")
 
 
 @dataclass(frozen=True)
 class Grade:
     correct: bool
     extracted: bool
+
+
+@dataclass(frozen=True)
+class _Surroundings:
+    """What may stand in each part of a line without changing its numbers."""
+
+    working: regex.Pattern[str]
+    before: regex.Pattern[str]
+    between: regex.Pattern[str]
+    after: regex.Pattern[str]
 
 
 def grade(completion: str, answer: str | Sequence[str], *, cut_off: bool = False) -> Grade:
@@ -87,17 +127,18 @@ def grade(completion: str, answer: str | Sequence[str], *, cut_off: bool = False
 
 
 def read_numbers(line: str) -> list[list[Decimal]]:
-    """The line's numbers as each locale reads them; no reading if they are not plain."""
-    line = _BARE_COMMA.sub(r"\1.", _PLAIN_EQUALS.split(line)[-1])
-    line = _SIGNED_MONEY.sub(r"\1", line)
-    return [] if _is_not_plain(line) else [_numbers(line, reading) for reading in _READINGS]
-
-
-def _grade_formula(line: str, answer: str) -> Grade:
-    if not _PLAIN_EQUALS.search(answer):
-        line = _PLAIN_EQUALS.split(line)[-1]
-    correct = same_formula(line, answer)
-    return Grade(correct=correct, extracted=correct or looks_like_formula(line, answer))
+    """The line's numbers as each locale reads them, where all else in the line is plain."""
+    if _BARE_INTEGERS.fullmatch(line):
+        return [[Decimal(text) for text in line.split(";")]]
+    *working, result = _PLAIN_EQUALS.split(_folded(line))
+    if not all(map(_is_working, working)):
+        return []
+    for written, usual in _RESPELLINGS:
+        result = written.sub(usual, result)
+    if _UNIT_OR_SCALE.search(result):
+        return []
+    readings = (_ARABIC,) if "٫" in result or "٬" in result else _READINGS
+    return [numbers for reading in readings if (numbers := _numbers(result, reading))]
 
 
 def first_line(completion: str) -> tuple[str, str]:
@@ -107,6 +148,26 @@ def first_line(completion: str) -> tuple[str, str]:
     return match[1], match[2]
 
 
+def _grade_formula(line: str, answer: str) -> Grade:
+    line, working = _folded(line), list[str]()
+    if not _PLAIN_EQUALS.search(answer):
+        *working, line = _PLAIN_EQUALS.split(line)
+    # A run of the answer's own letters, such as xy, is a product and no word.
+    terms = (
+        re.sub(r"(?<![\\\w])[0-9]*[a-z]+\b", lambda run: _unless_term(run[0], answer), step)
+        for step in working
+    )
+    if not all(map(_is_working, terms)):
+        return Grade(correct=False, extracted=False)
+    correct = same_formula(line, answer)
+    return Grade(correct=correct, extracted=correct or looks_like_formula(line, answer))
+
+
+def _unless_term(run: str, answer: str) -> str:
+    variables = re.sub(r"\\[a-zA-Z]+", "", answer)
+    return "x" if all(char.isdigit() or char in variables for char in run) else run
+
+
 def _expected(answer: str | Sequence[str]) -> list[Decimal]:
     texts = [answer] if isinstance(answer, str) or not isinstance(answer, Sequence) else answer
     if not texts or not all(isinstance(text, str) and _ANSWER.fullmatch(text) for text in texts):
@@ -114,18 +175,97 @@ def _expected(answer: str | Sequence[str]) -> list[Decimal]:
     return [Decimal(text) for text in texts]
 
 
-def _is_not_plain(line: str) -> bool:
-    """Scientific notation, 10², 4½, √3 and —5, whose plain digits may not be their value."""
-    touching = _BESIDE_DIGIT.findall(line)
-    is_marked = _NOT_PLAIN.search(line) or _OTHER_VALUE.search(line)
-    return bool(is_marked) or any(char.isnumeric() for char in touching)
+def _folded(line: str) -> str:
+    """The line with one spelling for each digit and mark. NFKC would turn 10² into 102."""
+    if line.isascii():
+        return line
+    # Digits of two scripts make no number: the Bengali 4 looks like an 8.
+    if any(len({ord(digit) - int(digit) for digit in run}) > 1 for run in _DIGITS.findall(line)):
+        return ""
+    return _NOT_ASCII.sub(lambda match: _usual(match[0]), unicodedata.normalize("NFC", line))
 
 
-def _numbers(line: str, reading: re.Pattern[str]) -> list[Decimal]:
-    numbers = []
-    for match in reading.finditer(line):
-        if match["whole"] or match["bare"]:
-            sign = "" if match["sign"] in (None, "+") else "-"
-            whole = re.sub("[^0-9]", "", match["whole"] or "0")
-            numbers.append(Decimal(f"{sign}{whole}.{match['fraction'] or match['bare'] or 0}"))
-    return numbers
+@cache
+def _usual(char: str) -> str:
+    if char.isdecimal():
+        return str(int(char))
+    if char.isspace():
+        return " "
+    if unicodedata.decomposition(char).startswith(("<wide>", "<small>")):
+        return unicodedata.normalize("NFKC", char)
+    is_full_stop = unicodedata.name(char, "").endswith(("FULL STOP", "DANDA", "KHAN", "SECTION"))
+    if is_full_stop and unicodedata.category(char) == "Po":
+        # It does not become a point, which could be taken for a decimal mark.
+        return "。"
+    return _SAME_AS.get(char, char)
+
+
+def _is_working(step: str) -> bool:
+    return bool(_surroundings().working.fullmatch(step))
+
+
+def _numbers(line: str, reading: regex.Pattern[str]) -> list[Decimal]:
+    """The numbers of one reading, or none if anything beside them may change their value."""
+    matches = list(reading.finditer(line))
+    if not matches:
+        return []
+    allowed = _surroundings()
+    gaps = [line[one.end() : other.start()] for one, other in pairwise(matches)]
+    # A hyphen between just two numbers makes a range.
+    is_chain = len(gaps) > 1 and set(gaps) == {"-"}
+    if not (
+        (is_chain or all(map(allowed.between.fullmatch, gaps)))
+        and allowed.before.fullmatch(line[: matches[0].start()])
+        and allowed.after.fullmatch(line[matches[-1].end() :])
+    ):
+        return []
+    return [_value(match) for match in matches]
+
+
+def _value(match: regex.Match[str]) -> Decimal:
+    whole = re.sub("[^0-9]", "", match["whole"] or "0")
+    return Decimal(f"{match['sign'] or ''}{whole}.{match['fraction'] or 0}")
+
+
+def _any_of(words: Iterable[str]) -> str:
+    longest_first = sorted((unicodedata.normalize("NFC", w) for w in words), key=len, reverse=True)
+    return f"(?:{'|'.join(map(regex.escape, longest_first))})"
+
+
+@cache
+def _surroundings() -> _Surroundings:
+    """The patterns take long to compile, and a bare number needs none of them."""
+    lead_in, closing, name, conjunction, operation = (
+        f"(?i:{_any_of(words)}){_WORD_END}"
+        for words in (
+            plain_words.LEAD_INS,
+            plain_words.CLOSINGS,
+            plain_words.UNIT_NAMES,
+            plain_words.CONJUNCTIONS,
+            plain_words.OPERATIONS,
+        )
+    )
+    currency = rf"(?:{_CURRENCY}{_WORD_END})"
+    symbol = rf"{_any_of(plain_words.UNIT_SYMBOLS)}{_WORD_END}(?:\}}?[23²³])?"
+    unit = rf"(?:(?:square|cubic|sq)[ ])?(?:{name}|{symbol}|{currency})"
+    blank = rf"(?:\s|{_WRAP})*+"
+    units = rf"(?:{blank}(?>{unit}))?(?:{blank}(?:[/·]|per[ ]|na[ ])[ ]?(?>{unit})){{0,2}}"
+    patterns = (
+        # The working must be arithmetic, or "x is not = 46" and "x = 45 or x = 46" would pass.
+        rf"""(?: {lead_in} | {operation} | {unit} | {_WRAP}
+            | \\(?:[cdt]?frac|sqrt|times|cdot|div|pi|left|right|binom|sin|cos|tan|log|ln)(?![a-z])
+            | (?:sqrt|abs|max|min|gcd|lcm|sin|cos|tan|log|ln|exp|pi|[a-zA-Z\p{{Greek}}]){_WORD_END}
+            | (?<=[-+0-9])>(?!\s*$)                      # A scratchpad's column reads 3+4+0>07.
+            | [-+/^×÷·⋅](?!\s*$) | (?<=[0-9)])! | [\s0-9\p{{No}}.,:;、。٫٬√|]
+        )*+""",
+        # A lone dash before a number may be its sign, and a point or a comma its decimal mark.
+        rf"""(?: {lead_in}(?:,[ ]|[ ](?:--|—)[ ])? | {currency} | {_WRAP}
+            | [A-Z](?=:) | [-=]> | [\s:\#•→⇒]
+        )*+""",
+        rf"""{units} {_WRAP}*+
+            (?: \s*+(?:[,;、<>≤≥→]|->)\s*+(?:{conjunction}\s*+)? | \s*+{conjunction}\s*+ | \s++ )
+            {_WRAP}*+ {currency}?""",
+        # Several points would say that the digits go on.
+        rf"{units} (?:{blank}{closing})*+ {blank} [.。!,;]? {blank}",
+    )
+    return _Surroundings(*(regex.compile(one, regex.VERBOSE | regex.V1) for one in patterns))

@@ -12,12 +12,12 @@ def _words(text: str) -> list[str]:
 
 
 LEAD_INS = _words("""
-    the answer ans. result solution final correct so thus therefore hence it it's that that's this
+    the answer ans. ans result solution final correct so thus therefore hence it it's that's this
     there is are was equals equal_to is_equal_to will_be would_be we_get we_have has have he she
     they exactly total in_total in_all altogether sum difference product quotient value number
-    numbers larger_number greater_number bigger_number larger_is larger_one sorted list order
+    numbers larger_number greater_number bigger_number larger_is larger_one sorted list that
     in_ascending_order from_smallest x_is y_is speed distance density force voltage mass area
-    volume length time cost price
+    sum_of_the_numbers volume length time cost price
     odpowiedź odp. wynik wynikiem rozwiązanie to jest są wynosi równa_się czyli więc zatem razem
     łącznie dokładnie suma różnica iloczyn liczba większa_liczba większa_jest większe_jest
     większą_liczbą posortowane rosnąco prędkość droga gęstość siła napięcie

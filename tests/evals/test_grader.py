@@ -1,9 +1,11 @@
 import json
+import unicodedata
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from evals import grader
 from recovery import InputError, grade
 
 
@@ -25,7 +27,7 @@ def test_every_reference_case_holds(cases):
         (" 1 ,2", ["1", "2"], True, True),
         (" 0,125", "125", False, True),
         (" 1,2345", "12345", False, True),
-        (" - 5", "5", True, True),
+        (" - 5", "5", False, False),
         (" –5", "-5", True, True),
         (" 1\u202f234", "1234", True, True),
         (" 1-2-3", ["1", "2", "3"], True, True),
@@ -125,3 +127,114 @@ def test_the_right_value_is_right_in_any_script_or_notation(text, answer):
 @pytest.mark.parametrize("text", ["y ≥ 4", "y ≠ 4", "y < 4"])
 def test_another_relation_is_wrong(text):
     assert not grade(text, r"$y \le 4$").correct
+
+
+NOT_46 = {
+    "sign": "- 46|– 46|— 46|Wynik - 46|is - 46|46-|--46|-$-46|+-46|. 46|is ,46|menos 46|ऋण 46",
+    "multiplier": "46M|46 M|46m|$46 m|£46mm|46 m €|46B|46 bn|46L|46 K|46 mil|46 bin|46 लाख"
+    "|46 lakh|USD 46 m|Rs 46 L|46 m$"
+    "|46 тысяч|46 ألف|46 千|46 만|46 ล้าน|46 elfu|46 setek|46 pairs|46x|46‰|half of 46|twice 46",
+    "bound": ">46|> 46|>= 46|=< 46|46+|46 or more|at least 46|up to 46|ponad 46|больше 46|46以上"
+    "|46 이상|46 से अधिक|at most: 46|greater than 46|46 and larger|46 m max|x > = 46"
+    "|x > y = 46|47> = 46",
+    "denial": "nie 46|nicht 46|не 46|не46|不是46|46ではない|46 değil|46 नहीं है|ليس ٤٦|ไม่ใช่46|ei 46"
+    r"|Wrong: 46|46 is wrong|46. No.|46?|~~46~~|¬46|46 ❌|x nie = 46|x \not= 46|x =/= 46|x /= 46",
+    "approximation": r"~46|≈46|\approx 46|about 46|ok. 46|ca. 46|約46|46左右|46 個くらい|46ish"
+    "|46..."
+    "|46…|लगभग ४६|roughly x = 46|x ≈ 40 + 6 = 46",
+    "range": "46-50|46–|46 to fifty|46s|46 or so|forty-five or 46|x = 45 or x = 46",
+    "other value": "46 i pół|46 and a third|46半|46th|46 ^2|46²|46 x2|4६|4*6|46\u0305|⌊46⌋|0x46",
+}
+
+
+@pytest.mark.parametrize("kind", NOT_46)
+def test_what_may_change_a_number_is_not_read_in_any_language(kind):
+    assert [text for text in NOT_46[kind].split("|") if grade(text, "46").extracted] == []
+
+
+@given(st.text(st.characters(categories=["Lo", "Ll"], min_codepoint=0x250), min_size=1, max_size=5))
+def test_a_word_that_no_list_has_is_never_paid_for(stem):
+    word = f"{stem}ʘ"
+    for text in (f"{word} 46", f"46 {word}", f"{word}: 46", f"46 kg {word}", f"{word} = 46"):
+        assert not grade(text, "46").correct
+
+
+PLAIN_46 = {
+    "lead-in": "Wynik: 46|Odp. 46|Odpowiedź to 46.|A: 46|So, the answer is: **46**|Ответ — 46"
+    "|Die Antwort ist 46.|答案是46。|答えは46です。|정답은 46입니다.|उत्तर ४६ है।|الجواب هو ٤٦"
+    "|#### 46"
+    "|<answer>46</answer>|The larger number is 46.|46 is larger.|There are 46 apples left.",
+    "unit": "46 m|46kg|46V|46 m/s²|46m/s|46 km per hour|46 square feet|46 m^2|46 zł|46€|Rs. 46"
+    r"|US$46|$46 per hour|46%|46 °C|46 Ω|46 метров|$46\text{ m}$|\(46\,\text{cm}^{2}\)|\$46",
+    "working": r"40 + 6 = 46|40 plus 6 = 46|x = 2 \times 23 = 46|Total cost = $46|= 46|४० + ६ ＝ ४६"
+    "|sqrt(2116) = 46|v = 92 km / 2 h = 46 km/h|50% of 92 = 46|3+3+0>06 2+2+0>04 = 46",
+    "full stop": "46。|46।|46۔|46።|46։|46။|46។|46．|\u200f٤٦",
+}
+
+
+@pytest.mark.parametrize("kind", PLAIN_46)
+def test_a_plain_reply_is_right_for_its_own_value_alone(kind):
+    texts = PLAIN_46[kind].split("|")
+    assert [text for text in texts if not grade(text, "46").correct] == []
+    assert {grade(text, "47") for text in texts} == {grader.Grade(correct=False, extracted=True)}
+
+
+def test_the_digits_of_every_script_are_read():
+    zeros = [code for code in range(0x20000) if unicodedata.decimal(chr(code), None) == 0]
+    assert len(zeros) > 60
+    for zero in zeros:
+        text = "-{}{}.{}".format(*(chr(zero + digit) for digit in (1, 0, 8)))
+        assert grade(text, "-10.8").correct and not grade(text, "10.8").correct
+
+
+@pytest.mark.parametrize(
+    ("text", "right", "wrong"),
+    [
+        ("3 m", "3", "3000000"),
+        ("12,34,567.5", "1234567.5", "12"),
+        ("१,००,०००", "100000", "100"),
+        ("١٬٢٣٤٫٥", "1234.5", "1234"),
+        ("١٫٢٣٤", "1.234", "1234"),
+        ("１，２３４．５", "1234.5", "1234"),
+        ("1{,}234", "1234", "234"),
+        ("1,234", "1234", ["1", "234"]),
+        ("3.14", "3.14", ["3", "14"]),
+        ("١، ٢، ٣", ["1", "2", "3"], "123"),
+        ("1、2、3。", ["1", "2", "3"], "123"),
+        ("[-1, 2, and 3]", ["-1", "2", "3"], ["1", "2", "3"]),
+        ("**1** kg; **2** kg", ["1", "2"], "12"),
+    ],
+)
+def test_grouping_and_lists_are_read_as_they_were_meant(text, right, wrong):
+    assert grade(text, right).correct and not grade(text, wrong).correct
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["1-2", "1 - 2", "1; - 2", "1 to 2", "1 or 2", "1/2", "1 * 2", "1:2", "1。2", "1k; 2", "1; ~2"],
+)
+def test_a_range_or_an_expression_is_no_list(text):
+    assert not grade(text, ["1", "2"]).extracted
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("> 1/2", "<1/2", "≥ 1/2", "~1/2", "≈ 1/2", r"\approx 1/2", "!= 1/2", "¬1/2", "1/2+"),
+        *("1/2...", "1/2?", "- 1/2", "—1/2", "nie 1/2", "x nie = 1/2", "1/2 ❌", "~~1/2~~"),
+    ],
+)
+def test_a_formula_is_not_paid_for_with_a_bound_or_a_denial(text):
+    assert not grade(text, r"$\frac{1}{2}$").correct
+
+
+@pytest.mark.parametrize("text", ["xy + xy = 2xy", "f(x) = 2yx", "२xy"])
+def test_a_formula_may_follow_its_working(text):
+    assert grade(text, "$2xy$").correct
+
+
+@given(st.lists(st.integers(-(10**30), 10**30), min_size=1, max_size=4))
+def test_the_short_cut_for_bare_integers_reads_what_the_locales_read(numbers):
+    line = "; ".join(map(str, numbers))
+    assert grader.read_numbers(line) == [numbers]
+    assert {tuple(one) for one in grader.read_numbers(f"{line}.")} == {tuple(numbers)}
