@@ -7,7 +7,8 @@ from itertools import chain, groupby
 
 from data_gen.base.errors import InputError
 from data_gen.languages import EXAMPLE_END
-from data_gen.own.reading import OwnProblem, read_problems
+from data_gen.own.reading import read_problems
+from data_gen.own.rows import OwnProblem
 from data_gen.problems import SPLIT_PERCENT, Split
 
 _ITEM_KEYS = {"probe": "probe.items", "validation": "--items or posttraining.validation_items"}

@@ -1,84 +1,25 @@
-"""A file of questions and answers: each row's identity, and the rows that are refused."""
+"""Reading a file of questions and answers, and refusing the rows that would mislead."""
 
-import hashlib
 import os
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 from data_gen.base.errors import InputError
 from data_gen.base.files import user_path
-from data_gen.base.hashing import hash_value
 from data_gen.base.tables import Table, TableFile
-from data_gen.own.answers import Answer, read_answer
+from data_gen.own.answers import read_answer
 from data_gen.own.formulas import same_formula
-from data_gen.problems import Split, split_of
+from data_gen.own.rows import OwnProblem
+from data_gen.own.translations import untied_translations
 
 _LABELS = ("task", "format")
-_IDENTITY = "identity"
+_TIES = ("identity", "language")
 MAX_QUESTION_CHARACTERS = 100_000
 _UNLABELLED = "own"
 _FAULTS_SHOWN = 10
-_NUMBER = re.compile(
-    r"""\d{1,3}(?:[., ]\d{3}(?!\d))+(?:[.,]\d+)?
-    | (?P<list>\d+(?:,\d+){2,})
-    | \d+(?:[.,]\d+)?""",
-    re.VERBOSE,
-)
-# Another wording spells these out: m2 as "square metres", and 5² or 5^2 as "5 squared".
-_POWER = re.compile(
-    r"""[⁰¹²³⁴-⁹]+
-    | (?:\^|\*\*)[ ]*(?:\d+|\{\d+\})
-    | (?<![^\W\d_])([kcdm]?m|ft|in|yd|s)[23](?!\d)""",
-    re.VERBOSE,
-)
-_TOKEN = re.compile(r"\d+|[^\W\d]+|\S")
 _FORMULA = re.compile(r"\$[^$]+\$")
-
-
-@dataclass(frozen=True)
-class OwnProblem:
-    question: str
-    answer: Answer
-    task: str
-    format: str
-    # Such as "row 12".
-    place: str
-    # What the file's `identity` column says, if it has one.
-    group: str | None = None
-
-    @property
-    def prompt(self) -> str:
-        has_cue = self.question.endswith((":", "="))
-        return self.question if has_cue else f"Q: {self.question}\nA:"
-
-    @cached_property
-    def wording(self) -> tuple[str, ...]:
-        """The question, whatever its letter case, spacing and closing punctuation."""
-        return tuple(_TOKEN.findall(self.question.casefold().rstrip("?.:= ")))
-
-    @cached_property
-    def identity(self) -> str:
-        """The question's numbers and the answer, which survive rewording and translation.
-
-        Two problems that share them by chance become one item, so only one of them is asked.
-        """
-        if self.group is not None:
-            return f"own:{hash_value(self.group)[:20]}"
-        text = unicodedata.normalize("NFKC", _POWER.sub(r"\1 ", self.question))
-        found = _NUMBER.finditer(text)
-        written = [n for one in found for n in (one[0].split(",") if one["list"] else [one[0]])]
-        numbers = [re.sub(r"\D", "", number).strip("0") for number in written]
-        words = [token for token in _TOKEN.findall(text.casefold()) if token.isalnum()]
-        parts = (sorted(numbers or words), ["".join(v.split()) for v in self.answer.values])
-        return f"own:{hashlib.sha256(ascii(parts).encode()).hexdigest()[:20]}"
-
-    @property
-    def split(self) -> Split:
-        return split_of(self.identity)
 
 
 def problem_file(path: str) -> Path:
@@ -93,10 +34,12 @@ def problem_file(path: str) -> Path:
 
 def read_problems(path: str) -> list[OwnProblem]:
     """In an order of their own, so that sorting the file changes nothing."""
-    table = TableFile(problem_file(path)).read(["question", "answer"], [*_LABELS, _IDENTITY])
+    table = TableFile(problem_file(path)).read(["question", "answer"], [*_LABELS, *_TIES])
     questions, answers = (table.labels(name).to_pylist() for name in ("question", "answer"))
     tasks, formats = (_labels(table, name) for name in _LABELS)
-    groups = _labels(table, _IDENTITY) if table.has_values(_IDENTITY) else [None] * len(table)
+    groups, languages = (
+        _labels(table, name) if table.has_values(name) else [None] * len(table) for name in _TIES
+    )
     problems: dict[tuple[str, ...], OwnProblem] = {}
     labelled: dict[str, OwnProblem] = {}
     faults = []
@@ -104,9 +47,8 @@ def read_problems(path: str) -> list[OwnProblem]:
         place = f"{table.row_word} {row}"
         try:
             question, answer = _tidied(questions[index]), read_answer(answers[index])
-            problem = OwnProblem(
-                question, answer, tasks[index], formats[index], place, groups[index]
-            )
+            task, format_, group = tasks[index], formats[index], groups[index]
+            problem = OwnProblem(question, answer, task, format_, place, group, languages[index])
             _check_new(problem, problems.get(problem.wording))
             _check_not_copied(problem)
             if problem.group is not None:
@@ -115,6 +57,7 @@ def read_problems(path: str) -> list[OwnProblem]:
         except InputError as error:
             faults.append(f"{place}: {error}")
     refuse_rows(path, faults)
+    _check_translations(path, list(problems.values()))
     return sorted(problems.values(), key=lambda problem: (problem.identity, problem.wording))
 
 
@@ -124,6 +67,22 @@ def refuse_rows(path: str, faults: Sequence[str]) -> None:
         rest = len(faults) - _FAULTS_SHOWN
         more = [f"and {rest:,} more"] if rest > 0 else []
         raise InputError(f"{path}, " + "\n  ".join([*faults[:_FAULTS_SHOWN], *more]))
+
+
+def _check_translations(path: str, problems: Sequence[OwnProblem]) -> None:
+    """Only the user can pair the rows. Grouping by answer would move trained rows to the probe."""
+    if not (pairs := untied_translations(problems)):
+        return
+    shown = "".join(
+        f"\n  {one.place} ({one.split}) and {other.place} ({other.split})"
+        for one, other in pairs[:_FAULTS_SHOWN]
+    )
+    raise InputError(
+        f"{path} seems to hold translations that write their numbers differently, so a problem "
+        "could be trained on in one language and probed in another. Add a column `identity`, with "
+        "one label for all the rows of a problem. If the file has only one language, name it in a "
+        f"column `language` instead. The rows at risk number {len(pairs):,}, such as:{shown}"
+    )
 
 
 def _labels(table: Table, name: str) -> list[str]:
