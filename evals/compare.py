@@ -33,12 +33,14 @@ def compare(
     metric: str | None = None,
     filter: str | None = None,
 ) -> dict[str, Any]:
-    """The deficit, each method's recovered share, the guards and the verdict, ready for JSON.
+    """The deficit, the recovered shares, their contrasts, the guards and the verdict, as JSON.
 
     Files come in pairs: the subject's, then the comparator's.
     """
     interval = {} if reference_ci is None else {"reference_ci": reference_ci}
     settings = validate(AnalysisSettings, {"reference": reference, **interval})
+    if settings.reference == "measured":
+        raise InputError("Only a study can measure its reference. Give the share to beat.")
     first, methods = read_comparison(before, after, metric, filter)
     return analyse(first, methods, settings).to_json()
 

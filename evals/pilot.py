@@ -14,10 +14,12 @@ from evals.compare import After, read_comparison
 from evals.results import Pair
 from evals.results.patterns import Paths
 from evals.run_folder.reader import read_run_folder
+from evals.run_folder.rescue import read_rescue
 from evals.stats.cells import BothArms
 from evals.stats.estimates import FEWEST_DIFFERING_ITEMS, covariance, is_constant, item_mean
 from evals.stats.inputs import MethodRuns, Run
 from evals.stats.power import Assumptions, assumed_power
+from evals.stats.reference import Reference
 from evals.stats.thresholds import FEWEST_SEEDS
 
 
@@ -151,7 +153,9 @@ def _measure_run(folder: Path) -> dict[str, float]:
         )
         for name in run.study.methods
     ]
-    return measure(run.pair("before"), methods) | {"reference": run.study.analysis.reference}
+    measured = measure(run.pair("before"), methods)
+    reference = Reference.of(run.study.analysis, read_rescue(run)).share
+    return measured if reference is None else measured | {"reference": reference}
 
 
 def _notes(given: dict[str, float], sources: dict[str, str]) -> list[str]:

@@ -22,6 +22,9 @@ def assert_kept(old, new, place="$"):
     if re.search(r"_splitting\[\d+\]\.(choice_deficit\.)?ci$", place) and None not in old:
         # These parts have items of unequal size, whose intervals were too narrow.
         assert new[0] <= old[0] + 1e-9 and new[1] >= old[1] - 1e-9, place
+    elif place.endswith("guards.damage.status") and (old, new) == ("fired", "passed"):
+        # It fired for any low share. `fone`, whose share is high, must keep its caution.
+        assert ".fone." not in place
     elif isinstance(old, dict):
         for key, value in old.items():
             assert key in new, f"{place}.{key} is gone"

@@ -1,19 +1,24 @@
 """A run folder without its weights or training text, with figures and tables for a paper."""
 
 import csv
+import json
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
+import yaml
+
 from data_gen.base.errors import InputError
+from data_gen.base.files import read_json
 from evals.report import phrases
 from evals.report.document import Cell, Document
 from evals.report.escapes import csv_cell, latex
 from evals.report.figures import draw
 from evals.report.history import earlier_reports
+from evals.report.local_paths import without_local_paths
 from evals.run_folder.reader import FinishedStage, RunFolder
 from evals.run_folder.record import RECORD
-from evals.run_folder.schema import STAGE_FILES
+from evals.run_folder.schema import INDEX, RECIPE, STAGE_FILES
 
 
 def write_bundle(
@@ -23,7 +28,11 @@ def write_bundle(
     for chart in document.charts():
         files[f"figures/{chart.name}.svg"] = draw(chart, "svg")
         files[f"figures/{chart.name}.pdf"] = draw(chart, "pdf")
-    sources = [run.folder / "recipe.yaml", run.folder / RECORD, *earlier_reports(run)]
+    if (run.folder / RECIPE).is_file():
+        files[RECIPE] = _published_recipe(run.folder / RECIPE)
+    for path in earlier_reports(run):
+        files[path.relative_to(run.folder).as_posix()] = _published(path)
+    sources = [run.folder / RECORD]
     for stage in [*run.stages.values(), *run.unused]:
         sources += [stage.folder / name for name in STAGE_FILES]
     try:
@@ -36,12 +45,25 @@ def write_bundle(
                 stage = run.stages[model.probe]
                 _write_csv(stage, _place(out / "results" / f"{stage.folder.name}.csv"))
         # Last, so that an interrupted bundle cannot pass for a whole one.
-        shutil.copyfile(run.folder / "study.json", out / "study.json")
+        (out / INDEX).write_bytes(_published(run.folder / INDEX))
     except OSError as error:
         raise InputError(
             f"Cannot write the bundle: {error.filename or out}: {error.strerror}. Delete what "
             f"was written in {out}, and name a folder with room that you can write to."
         ) from None
+
+
+def _published(path: Path) -> bytes:
+    return (json.dumps(without_local_paths(read_json(path)), indent=2) + "\n").encode()
+
+
+def _published_recipe(path: Path) -> bytes:
+    try:
+        recipe = yaml.safe_load(path.read_bytes())
+    except (OSError, yaml.YAMLError) as error:
+        raise InputError(f"{path} is damaged: {error}. Repeat `recovery run`.") from None
+    public = without_local_paths({"recipe": recipe})["recipe"]
+    return yaml.safe_dump(public, sort_keys=False, allow_unicode=True).encode()
 
 
 def _place(path: Path) -> Path:

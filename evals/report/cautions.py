@@ -10,6 +10,7 @@ from evals.report.phrases import (
     label,
     listed,
     number,
+    probe_wordings,
     sentences,
     verdict_words,
 )
@@ -21,8 +22,8 @@ def cautions(report: dict) -> list[str]:
     found += [*_text_gaps(report), *_guards(report, found), *report["warnings"]]
     if report["arms_given"]:
         found.append("The arms were given as checkpoints, and may differ in more than a tokenizer.")
-    if report["training_wordings"] != "training":
-        found.append("Post-training used the probe's own wordings, so a gain may be one of format.")
+    if wordings := probe_wordings(report):
+        found.append(wordings)
     if report["fixed_shots"]:
         found.append("The probe's shots were fixed, which makes its intervals too narrow.")
     entries, attempts = report["record"]["entries"], report["record"]["attempts"]
@@ -77,6 +78,7 @@ def _text_gaps(report: dict) -> Iterator[str]:
 
 
 def _guards(report: dict, said: list[str]) -> Iterator[str]:
+    lacking: dict[str, list[str]] = {}
     for name, method in report["methods"].items():
         guards = method["guards"].items()
         for guard, found in guards:
@@ -84,4 +86,6 @@ def _guards(report: dict, said: list[str]) -> Iterator[str]:
             if found["status"] == "fired" and not any(text.startswith(start) for text in said):
                 yield f"{start} ({GUARD_EFFECTS[found['effect']]}). {found['detail']}"
         if unchecked := [guard for guard, found in guards if found["status"] == "not_checked"]:
-            yield f"Guards not checked for {label(report, name)}: {listed(unchecked)}."
+            lacking.setdefault(listed(unchecked), []).append(label(report, name))
+    for names, methods in lacking.items():
+        yield f"Guards not checked for {listed(methods)}: {names}."

@@ -2,43 +2,57 @@
 
 import json
 from collections.abc import Sequence
-from statistics import fmean
 from typing import Any
 
 import numpy as np
 
-from data_gen.base.errors import InputError
 from data_gen.base.format_version import FORMAT_VERSION
 from data_gen.items import ProbeSettings
 from data_gen.problems import ProblemSettings
 from evals.arms import ARMS
 from evals.report import phrases
 from evals.report.cautions import cautions
+from evals.report.checkpoints import curve
 from evals.report.endpoint_parts import endpoint_parts
 from evals.report.history import history
 from evals.report.sections.loss import describe
 from evals.report.variants import compare_variants
 from evals.results import Pair, Results
 from evals.run_folder.reader import RunFolder
-from evals.run_folder.schema import ModelEntry, Signal, Sweep, TrainingFacts
-from evals.stats.analysis import analyse, deficit, gap, recovered_share, rescue_fraction
+from evals.run_folder.rescue import read_rescue, rescued_subjects
+from evals.run_folder.schema import ModelEntry, Signal, TrainingFacts
+from evals.run_folder.treatment import read_sweep, trained_wordings
+from evals.stats.analysis import analyse, deficit, gap, recovered_share
 from evals.stats.breakdowns import STRATA, break_down
+from evals.stats.cells import BothArms
+from evals.stats.findings import Findings
+from evals.stats.guards import is_comparator_damaged
 from evals.stats.inputs import MethodRuns, Run
 from evals.stats.location import locate
+from evals.stats.mistake_rates import mistake_rates
+from evals.stats.reference import Reference, Rescue
+from evals.stats.token_worth import token_worth
 
 
 def gather(run: RunFolder) -> dict[str, Any]:
     study = run.study
     before = run.pair("before")
     methods = [_method(run, name) for name in run.methods]
-    findings = analyse(before, methods, study.analysis, _bits_per_byte(run, run.arms("before")))
+    rescue, bits_before = read_rescue(run), _bits_per_byte(run, run.arms("before"))
+    findings = analyse(before, methods, study.analysis, bits_before, rescue)
     found = findings.to_json()
+    rescued = _rescue_findings(run, rescue) if rescue else None
+    reference = Reference.of(study.analysis, rescue).bar
+    curves = {method.name: curve(run, before, method, reference) for method in methods}
     after = {method.name: [each.pair for each in method.runs] for method in methods}
     base = run.results(run.model("base")) if run.models("base") else None
     origin = {
         "arms_given": bool(study.recipe.get("arms", {}).get("subject", {}).get("checkpoint")),
         "fixed_shots": bool(study.recipe.get("probe", {}).get("fixed_shots")),
         "training_wordings": study.training_wordings,
+        "wordings": {
+            m.name: trained_wordings(run, m.name) for m in methods if not m.is_pretraining
+        },
     }
     endpoints = {
         name: _endpoint(run, name) for name in run.model("before", arm="subject").endpoints
@@ -51,17 +65,22 @@ def gather(run: RunFolder) -> dict[str, Any]:
         "headline": phrases.headline(found | origin),
         **origin,
         **found,
-        "reference_tokens": study.analysis.reference_tokens,
+        "reference_tokens": _reference_tokens(run, findings, rescued),
         "budget_tokens": study.budget_tokens,
-        "first_items": _first_items(run, before, after),
+        "first_items": _first_items(run, before, after, reference),
         "spending": {method.name: _spending(run, method) for method in methods},
-        "curves": {method.name: _curve(run, before, method) for method in methods},
+        "curves": {name: [point.to_json() for point in points] for name, points in curves.items()},
+        "token_worth": [worth.to_json() for worth in token_worth(findings, curves)],
         "base": None if base is None else _gaps_to_base(base, before, after),
-        "rescue": None if base is None else _rescue(run, base),
+        "rescue": rescued,
         "endpoints": endpoints,
         "gsm8k": endpoints.get("gsm8k"),
         "plain_methods": [name for name in run.methods if study.method(name).is_plain],
         "loss": location | {"sentences": describe(found, location)},
+        "mistakes": {
+            "before": _mistakes([before]),
+            "methods": {name: _mistakes(pairs) for name, pairs in after.items()},
+        },
         "breakdowns": break_down(
             before,
             STRATA,
@@ -77,7 +96,7 @@ def gather(run: RunFolder) -> dict[str, Any]:
         "warnings": [*study.warnings, *_grader_warnings(run)],
     }
     if study.variants:
-        report["variants"] = _variants(run, before)
+        report["variants"] = _variants(run, before, rescue)
     report["cautions"] = cautions(report)
     # Diverged training gives NaN or Infinity, which JSON does not have.
     return json.loads(json.dumps(report), parse_constant=lambda _: None)
@@ -109,24 +128,27 @@ def _bits_per_byte(
 
 
 def _method(run: RunFolder, name: str) -> MethodRuns:
-    runs, trained = [], run.study.method(name).arms
+    runs, entry = [], run.study.method(name)
     for seed in run.seeds(name):
         arms = run.arms("after", method=name, seed=seed)
         pair = run.pair_of(arms)
         tokens, mixed, seen = {}, {}, set()
         for arm, model in arms.items():
-            if arm not in trained:
+            if arm not in entry.arms:
                 tokens[arm] = 0
                 continue
             stage = run.training(model)
             summary = stage.read("training.json", TrainingFacts)
             # Should the two records disagree, the check of the budget takes the worse.
             tokens[arm] = max([summary.tokens, *(step.tokens for step in stage.steps)])
-            seen.update(stage.read("problems.json", list[str]))
+            if not entry.is_pretraining:
+                seen.update(stage.read("problems.json", list[str]))
             if summary.mixed_groups is not None:
                 mixed[arm] = summary.mixed_groups
         leaked = len(seen.intersection(pair.subject.levels("problem")))
         runs.append(Run(pair, seed, tokens, leaked, mixed or None, _bits_per_byte(run, arms)))
+    if entry.is_pretraining:
+        return MethodRuns(name, runs, declared=False, is_pretraining=True)
     planned = run.study.recipe.get("posttraining", {}).get("seeds")
     return MethodRuns(
         name,
@@ -134,7 +156,7 @@ def _method(run: RunFolder, name: str) -> MethodRuns:
         name in run.study.methods,
         run.study.budget_tokens,
         planned,
-        subject_only=trained != ARMS,
+        subject_only=entry.arms != ARMS,
     )
 
 
@@ -153,7 +175,9 @@ def _recovery(before: Pair, pairs: Sequence[Pair]) -> dict[str, Any]:
     }
 
 
-def _first_items(run: RunFolder, before: Pair, after: dict[str, list[Pair]]) -> dict | None:
+def _first_items(
+    run: RunFolder, before: Pair, after: dict[str, list[Pair]], reference: float
+) -> dict | None:
     items = run.study.analysis.standard_items
     if len(before.subject.levels("item")) <= items or run.study.training_wordings == "file":
         return None
@@ -162,63 +186,25 @@ def _first_items(run: RunFolder, before: Pair, after: dict[str, list[Pair]]) -> 
     standard = {"problems": ProblemSettings(), "probe": ProbeSettings()}
     asked["probe"] = asked["probe"] | {"items": items}
     is_standard = all(one.model_dump(mode="json") == asked[key] for key, one in standard.items())
-    return {"is_standard_probe": is_standard, **_outcome(before.first_items(items), first)}
+    start = before.first_items(items)
+    outcome = _outcome(start, first)
+    for name, pairs in first.items():
+        stages = BothArms([start], start), BothArms(pairs, start)
+        outcome["methods"][name]["comparator_damaged"] = is_comparator_damaged(*stages, reference)
+    return {"is_standard_probe": is_standard, **outcome}
 
 
 def _spending(run: RunFolder, method: MethodRuns) -> dict[str, Any]:
-    stage, sampled = (run.stages.get(f"{kind}.{method.name}") for kind in ("rate", "signal"))
+    sweep, sampled = read_sweep(run, method.name), run.stages.get(f"signal.{method.name}")
     return {
         "runs": [{"seed": each.seed, "tokens": each.tokens} for each in method.runs],
         "teacher_tokens": max(
             run.training(model).read("training.json", TrainingFacts).teacher_tokens
             for model in run.models("after", method=method.name)
         ),
-        "sweep": stage.read("rate.json", Sweep).model_dump() if stage else None,
+        "sweep": sweep.model_dump() if sweep else None,
         "signal": sampled.read("signal.json", Signal).model_dump() if sampled else None,
     }
-
-
-def _curve(run: RunFolder, before: Pair, method: MethodRuns) -> list[dict]:
-    """Each checkpoint, then the end; a point's tokens are the subject's, averaged over seeds."""
-    by_seed = [_checkpoints(run, method.name, each.seed) for each in method.runs]
-    points: list[dict] = []
-    # Seeds may differ in their number of steps, so their checkpoints are matched by rank.
-    for seeds in zip(*by_seed, strict=False):
-        spent = fmean(_tokens_at(run, arms["subject"]) for arms in seeds)
-        if not points or spent > points[-1]["tokens"]:
-            points.append(
-                {"tokens": spent, **_recovery(before, [run.pair_of(arms) for arms in seeds])}
-            )
-    spent = fmean(each.tokens["subject"] for each in method.runs if each.tokens)
-    end = {"tokens": spent, **_recovery(before, [each.pair for each in method.runs])}
-    return [point for point in points if point["tokens"] < spent] + [end]
-
-
-def _checkpoints(run: RunFolder, method: str, seed: int | None) -> list[dict[str, ModelEntry]]:
-    subject, comparator = (
-        run.models("checkpoint", arm=arm, method=method, seed=seed) for arm in ARMS
-    )
-    if run.study.method(method).arms != ARMS:
-        return [
-            {"subject": one, "comparator": run.model("before", arm="comparator")} for one in subject
-        ]
-    if [model.step for model in subject] != [model.step for model in comparator]:
-        raise InputError(
-            f"{run.folder / 'study.json'} lists checkpoints at different steps for the arms of "
-            f"{method}, seed {seed}. Repeat `recovery run` to write the file anew."
-        )
-    return [dict(zip(ARMS, pair, strict=True)) for pair in zip(subject, comparator, strict=True)]
-
-
-def _tokens_at(run: RunFolder, checkpoint: ModelEntry) -> int:
-    stage = run.training(checkpoint)
-    for step in stage.steps:
-        if step.step == checkpoint.step:
-            return step.tokens
-    raise InputError(
-        f"{stage.folder / 'metrics.jsonl'} has no step {checkpoint.step}, at which "
-        f"{checkpoint.probe} was taken. Restore the file from a copy."
-    )
 
 
 def _gaps_to_base(base: Results, before: Pair, after: dict[str, list[Pair]]) -> dict[str, Any]:
@@ -232,13 +218,20 @@ def _gaps_to_base(base: Results, before: Pair, after: dict[str, list[Pair]]) -> 
     }
 
 
-def _rescue(run: RunFolder, base: Results) -> dict[str, Any] | None:
-    if not run.models("rescue"):
-        return None
-    without, with_math = (run.model("rescue", method=mix) for mix in ("without_math", "with_math"))
-    found = rescue_fraction(base, run.results(without), run.results(with_math), run.study.analysis)
+def _rescue_findings(run: RunFolder, rescue: Rescue) -> dict[str, Any]:
+    with_math = rescued_subjects(run)[-1]
     spent = run.training(with_math).read("training.json", TrainingFacts).tokens
-    return found.to_json() | {"tokens": spent}
+    return rescue.findings(run.study.analysis).to_json() | {"tokens": spent}
+
+
+def _reference_tokens(run: RunFolder, findings: Findings, rescued: dict | None) -> int | None:
+    if findings.reference_is_measured and findings.reference is not None and rescued:
+        return rescued["tokens"]
+    return run.study.analysis.reference_tokens
+
+
+def _mistakes(pairs: Sequence[Pair]) -> list[dict[str, Any]]:
+    return [kind.to_json() for kind in mistake_rates(pairs)]
 
 
 def _endpoint(run: RunFolder, name: str) -> dict[str, Any]:
@@ -259,10 +252,10 @@ def _endpoint(run: RunFolder, name: str) -> dict[str, Any]:
     return about | _outcome(pair("before"), after) | {"other_models": accuracies, "parts": parts}
 
 
-def _variants(run: RunFolder, before: Pair) -> dict[str, Any]:
+def _variants(run: RunFolder, before: Pair, rescue: Rescue | None) -> dict[str, Any]:
     views = {None: run} | {name: run.variant(name) for name in run.study.variants}
     tried = [(name, view, _method(view, m)) for name, view in views.items() for m in view.methods]
-    return compare_variants(tried, before, run.study.analysis)
+    return compare_variants(tried, before, run.study.analysis, rescue)
 
 
 def _samples(before: Pair, methods: list[MethodRuns]) -> list[dict]:

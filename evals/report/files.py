@@ -3,6 +3,7 @@
 import json
 import logging
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 from data_gen.base.destinations import check_free
@@ -13,12 +14,15 @@ from evals.report.as_html import as_html
 from evals.report.as_markdown import as_markdown
 from evals.report.bundle import write_bundle
 from evals.report.content import gather
+from evals.report.local_paths import without_local_paths
 from evals.report.sections import compose
 from evals.run_folder.reader import read_run_folder
 
 
 def write_report(folder: Path, bundle: Path | None) -> dict:
     run = read_run_folder(folder)
+    public = without_local_paths(run.study.model_dump(include={"recipe", "warnings"}))
+    run = replace(run, study=run.study.model_copy(update=public))
     if bundle is not None:
         check_free(bundle)
     report = (repair.gather if run.study.is_repair else gather)(run)

@@ -12,6 +12,7 @@ from evals.arms import ARMS
 from evals.results import read_results
 from evals.run_folder.reader import FinishedStage, RunFolder
 from evals.run_folder.record import changed_keys, read_record
+from evals.run_folder.rescue import MIXES
 from evals.run_folder.schema import STAGE_FILES
 
 _POST_TRAINING_FILES = ("problems.json", "rate.json")
@@ -62,13 +63,14 @@ def moment(at: datetime) -> str:
 
 
 def _post_training_probes(run: RunFolder) -> list[FinishedStage]:
-    """Unused ones too, but not a sweep's scores, which are on validation problems."""
+    """Unused ones too, and recovery pretraining's. A sweep's scores are on validation problems."""
     earlier = {model.probe for model in run.models("before")} | {"probe.base"}
+    # Up to release 0.2.0 these went on from the bare transplant, and had no share.
+    earlier |= {f"probe.rescue.{mix}" for mix in MIXES}
     return [
         stage
         for stage in [*run.stages.values(), *run.unused]
-        if (name := stage.manifest.stage).startswith("probe.")
-        and not (name in earlier or name.startswith("probe.rescue."))
+        if (name := stage.manifest.stage).startswith("probe.") and name not in earlier
     ]
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from evals.report.document import Cell, Table, Tone
+from evals.stats.wording import is_wild, share_text
 
 NONE = "–"
 STAGE = ("Subject", "Comparator", "Deficit, points")
@@ -13,6 +14,15 @@ GUARD_EFFECTS = {
     "cannot_refute": "cannot refute",
     "qualifies": "qualifies the answer",
     "warns": "warning",
+}
+# It marks a share that a fall of the comparator flatters.
+DAMAGED = "comparator fell"
+_SEEN_WORDINGS = ("probe", "both", "file")
+_METHOD_NAMES = {
+    "sft": "SFT",
+    "grpo": "GRPO",
+    "without_math": "Pretraining without math",
+    "with_math": "Pretraining with math",
 }
 _VERDICT_TONES: dict[str, Tone] = {
     "supported": "good",
@@ -33,6 +43,11 @@ def number(value: float | None, style: str = ".1f") -> str:
 
 def percent(value: float | None) -> str:
     return NONE if value is None else number(100 * value) + "%"
+
+
+def share_value(value: float | None) -> str:
+    """For any ratio of gaps, which unlike an accuracy can be wild."""
+    return NONE if value is None else share_text(value).replace("-", "−")
 
 
 def points(value: float | None) -> str:
@@ -101,7 +116,7 @@ def stages(report: dict, part: dict | None = None) -> list[tuple[str, dict]]:
 
 
 def summary(report: dict) -> Table:
-    shares = [Cell(""), *(share(m["recovered_share"]) for m in report["methods"].values())]
+    shares = [Cell(""), *(marked_share(m) for m in report["methods"].values())]
     return Table(
         "",
         ["Stage", *STAGE, "Recovered share"],
@@ -115,15 +130,32 @@ def summary(report: dict) -> Table:
 def share(found: dict) -> Cell:
     if found["estimate"] is None:
         return Cell("undefined")
-    ends = interval(found["ci"], percent)
-    if found["excluded"]:
-        ends += f", except {interval(found['excluded'], percent)}"
-    return Cell(percent(found["estimate"]), ends)
+    ends = share_interval(found["ci"])
+    if found["excluded"] and not all(map(is_wild, found["excluded"])):
+        ends += f", except {share_interval(found['excluded'])}"
+    return Cell(share_value(found["estimate"]), ends)
+
+
+def share_interval(ends: Sequence[float | None] | None) -> str:
+    low, high = ends or (None, None)
+    if low is not None and high is not None and is_wild(low) and is_wild(high):
+        return "too wide to tell" if low < 0 < high else share_value(low)
+    return interval(ends, share_value)
+
+
+def marked_share(found: dict) -> Cell:
+    """Of a method, or of a point on its curve."""
+    cell = share(found["recovered_share"])
+    if not found["comparator_damaged"]:
+        return cell
+    return Cell(cell.text, ", ".join(filter(None, [cell.detail, DAMAGED])), "warn")
 
 
 def reference(report: dict) -> Cell:
+    if report["reference"] is None:
+        return Cell("undefined")
     ends = report["reference_ci"]
-    return Cell(percent(report["reference"]), interval(ends, percent) if ends else "")
+    return Cell(share_value(report["reference"]), share_interval(ends) if ends else "")
 
 
 def verdict(found: dict) -> Cell:
@@ -150,24 +182,50 @@ def reconstruction(report: dict) -> str:
 
 
 def method_name(name: str) -> str:
-    return name.upper() if name in ("sft", "grpo") else name
+    return _METHOD_NAMES.get(name, name)
 
 
 def sentences(found: Iterable[str]) -> str:
     """Sentences from the statistics, with the methods spelled as in the rest of the report."""
-    return re.sub(r"[^\s,]+", lambda word: method_name(word[0]), " ".join(found))
+    return re.sub(r"[^\s,]*[^\s,.:]", lambda word: method_name(word[0]), " ".join(found))
 
 
 def label(report: dict, name: str) -> str:
     """The name of a method, marked wherever its figures are no part of a valid verdict."""
     method = report["methods"][name]
-    outside = "subject only" if method["subject_only"] else "exploratory"
-    marks = [outside] * (not method["declared"]) + ["invalid"] * bool(method["faults"])
+    marks = []
+    if not (method["declared"] or method["is_pretraining"]):
+        marks.append("subject only" if method["subject_only"] else "exploratory")
+    if method["faults"]:
+        marks.append("invalid")
     return method_name(name) + (f" ({', '.join(marks)})" if marks else "")
 
 
 def declared(report: dict) -> dict[str, dict]:
     return {name: method for name, method in report["methods"].items() if method["declared"]}
+
+
+def contrasts(report: dict) -> list[str]:
+    """A sentence for each pair that differs, and one for all the others."""
+    found = report["contrasts"]
+    shown = [sentences([one["sentence"]]) for one in found if one["leader"] or len(found) == 1]
+    if rest := len(found) - len(shown):
+        which = f"the other {count(rest, 'pair')}" if shown else f"any of the {rest} pairs"
+        shown.append(f"No difference was shown for {which} of methods. One may still exist.")
+    return shown
+
+
+def probe_wordings(report: dict) -> str | None:
+    """The caution on the methods that saw the probe's own wordings, if any did."""
+    names = [name for name, kind in report["wordings"].items() if kind in _SEEN_WORDINGS]
+    if not names:
+        return None
+    who = (
+        "Post-training"
+        if len(names) == len(report["wordings"])
+        else listed(map(method_name, names))
+    )
+    return f"{who} used the probe's own wordings, so a gain may be one of format."
 
 
 def has_deficit(report: dict) -> bool:
@@ -213,6 +271,10 @@ def headline(report: dict) -> str:
         sentence += (
             f" A guard fired for {listed(doubted)}: the gap may have closed for another reason."
         )
+    # The sentence sets the methods side by side, so it must say if they were not treated alike.
+    saw = [method_name(name) for name in methods if report["wordings"][name] in _SEEN_WORDINGS]
+    if saw and (others := [name for name in map(method_name, methods) if name not in saw]):
+        sentence += f" Unlike {listed(others)}, {listed(saw)} trained on the probe's own wordings."
     if near := [method_name(name) for name in methods if _fired(methods[name], "qualifies")]:
         sentence += f" Accuracy is near its ceiling, which may flatter {listed(near)}."
     return sentence
@@ -222,10 +284,12 @@ def _closed(name: str, method: dict) -> str:
     found = method["recovered_share"]
     estimate, (low, high) = found["estimate"], found["ci"]
     if (low is None or low <= 0) and (high is None or high >= 0):
-        return f"{method_name(name)} did not clearly change the gap (share: {percent(estimate)})"
+        return (
+            f"{method_name(name)} did not clearly change the gap (share: {share_value(estimate)})"
+        )
     if round(estimate, 12) < 0:
-        return f"{method_name(name)} widened the gap by {percent(-estimate)}"
-    return f"{method_name(name)} closed {percent(estimate)} of the gap"
+        return f"{method_name(name)} widened the gap by {share_value(-estimate)}"
+    return f"{method_name(name)} closed {share_value(estimate)} of the gap"
 
 
 def _fired(method: dict, effect: str) -> bool:
@@ -238,7 +302,10 @@ def is_blocked(method: dict) -> bool:
 
 
 def _conclusion(report: dict, methods: dict[str, dict]) -> str:
-    bar = f"the reference share of {percent(report['reference'])}"
+    if report["reference"] is None:
+        return "but no reference share could be measured to hold that against"
+    kind = "measured reference" if report["reference_is_measured"] else "reference"
+    bar = f"the {kind} share of {share_value(report['reference'])}"
     several = len(methods) > 1
     if report["verdict"] == "supported":
         return f"{'each ' * several}significantly more than {bar}"

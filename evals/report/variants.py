@@ -15,12 +15,16 @@ from evals.stats.analysis import analyse
 from evals.stats.cells import BothArms
 from evals.stats.estimates import ALPHA
 from evals.stats.inputs import MethodRuns
+from evals.stats.reference import Reference, Rescue
 from evals.stats.settings import AnalysisSettings
 from evals.stats.shares import GapRatio
 
 
 def compare_variants(
-    tried: Sequence[tuple[str | None, RunFolder, MethodRuns]], before: Pair, plan: AnalysisSettings
+    tried: Sequence[tuple[str | None, RunFolder, MethodRuns]],
+    before: Pair,
+    plan: AnalysisSettings,
+    rescue: Rescue | None,
 ) -> dict[str, Any]:
     """`tried` has each method of each variant. The study itself has no name, and comes first."""
     # By the probes that a row rests on, since variants can share all of them.
@@ -36,7 +40,7 @@ def compare_variants(
         }
         rows.setdefault(tuple(m.probe for m in view.models("before")), (untrained, [start]))
         subjects = view.models("after", method=method.name, arm="subject")
-        judged = analyse(before, [method], plan).to_json()["methods"][method.name]
+        judged = analyse(before, [method], plan, rescue=rescue).to_json()["methods"][method.name]
         blocking = (
             k
             for k, g in judged["guards"].items()
@@ -56,21 +60,27 @@ def compare_variants(
         rows.setdefault(probes, (row, [run.pair for run in method.runs]))
     # The first is the deficit that the others are measured by.
     _, *others = rows.values()
+    reference = Reference.of(plan, rescue)
     alpha, first, found = ALPHA / len(others), BothArms([before], before).gap, []
     for row, pairs in sorted(others, key=lambda one: one[0]["tokens"]):
         gap = BothArms(pairs, before).gap
-        share = GapRatio(first, gap, alpha).fieller()
+        ratio = GapRatio(first, gap, alpha)
+        share = ratio.fieller()
         figures = {
             "accuracy": fmean(pair.subject.accuracy for pair in pairs),
             "deficit": {"estimate": gap.value, "ci": list(gap.test().interval(alpha))},
             "recovered_share": share.to_json(),
             "beats_reference": first.value < 0
-            and (share.ci[0] or 0) > plan.reference
+            and reference.share is not None
+            and share.ci[0] is not None
+            and share.ci[0] > reference.share
+            # A measured reference has an error of its own, which the interval leaves out.
+            and reference.test(ratio).shows(+1, alpha)
             and not row["doubts"],
         }
         found.append(row | figures)
     best = next((row for row in found if row["beats_reference"]), None)
-    return {"rows": found, "level": 1 - 2 * alpha, "sentence": _sentence(best, plan.reference)}
+    return {"rows": found, "level": 1 - 2 * alpha, "sentence": _sentence(best, reference.share)}
 
 
 def label(row: dict[str, Any]) -> str:
@@ -78,8 +88,10 @@ def label(row: dict[str, Any]) -> str:
     return f"{row['variant'] or 'as in the recipe'}, {method}"
 
 
-def _sentence(best: dict[str, Any] | None, reference: float) -> str:
-    bar = f"more than the reference share of {phrases.percent(reference)}"
+def _sentence(best: dict[str, Any] | None, reference: float | None) -> str:
+    if reference is None:
+        return "There is no measured reference, so no variant is held against one."
+    bar = f"more than the reference share of {phrases.share_value(reference)}"
     if best is None:
         return f"No variant is shown to win back {bar}."
     cost = phrases.tokens(best["tokens"])

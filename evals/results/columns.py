@@ -1,5 +1,6 @@
 """One model's results as columns, and two models' results matched prompt by prompt."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -123,6 +124,9 @@ class Pair:
     def first_items(self, count: int) -> "Pair":
         """The first items in the order of the subject's file."""
         return self._select(_codes(self.subject.table["item"])[0] < count)
+
+    def on_items(self, items: Sequence[str]) -> "Pair":
+        return self._select(np.isin(self.subject.column("item"), items))
 
     def where(self, name: str, value: Any) -> "Pair":
         """One stratum, such as where("task", "addition"), by the subject's column."""

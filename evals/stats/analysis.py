@@ -10,12 +10,12 @@ from evals.arms import ARMS
 from evals.results import Pair, Results
 from evals.stats import guards, verdict
 from evals.stats.cells import BothArms, OneArm
+from evals.stats.contrasts import contrasts
 from evals.stats.estimates import (
     ALPHA,
     FEWEST_DIFFERING_ITEMS,
     UNBOUNDED,
     TTest,
-    Z,
     exceeds,
     item_mean,
 )
@@ -25,13 +25,18 @@ from evals.stats.findings import (
     Findings,
     MethodFindings,
     ReferenceTest,
-    RescueFindings,
     RunFindings,
     Share,
 )
 from evals.stats.inputs import BitsPerByte, MethodRuns
+from evals.stats.reference import Reference, Rescue
 from evals.stats.settings import AnalysisSettings
 from evals.stats.shares import GapRatio
+
+_MEASURED = (
+    "The reference is this study's own rescue fraction. It rests on one run of each mix, so the "
+    "verdict is conditional on those runs."
+)
 
 
 def analyse(
@@ -39,8 +44,9 @@ def analyse(
     methods: Sequence[MethodRuns],
     settings: AnalysisSettings,
     bits_per_byte_before: BitsPerByte | None = None,
+    rescue: Rescue | None = None,
 ) -> Findings:
-    """Every figure, guard and the verdict."""
+    """Every figure, guard and the verdict. `rescue` is on the same prompts as `before`."""
     names = [method.name for method in methods]
     if len(set(names)) < len(names):
         raise InputError(f"The methods {names} repeat a name; give seeds as runs of one method.")
@@ -48,33 +54,39 @@ def analyse(
     first = stage.deficit()
     differing_items = int(np.count_nonzero(stage.item_sums))
     declared = [method for method in methods if method.declared]
+    reference = Reference.of(settings, rescue)
+    has_deficit = verdict.shows_deficit(first) and differing_items >= FEWEST_DIFFERING_ITEMS
     start = _Start(
         stage,
         bits_per_byte_before,
-        testable=verdict.shows_deficit(first) and differing_items >= FEWEST_DIFFERING_ITEMS,
+        reference,
+        testable=has_deficit and reference.share is not None,
         refuting_alpha=ALPHA / max(len(declared), 1),
     )
-    found, unchanged = {}, []
+    found, stages, unchanged = {}, {}, []
     for method in (method for method in methods if method.runs):
-        after = BothArms([run.pair for run in method.runs], before)
+        after = stages[method.name] = BothArms([run.pair for run in method.runs], before)
         found[method.name] = _judge(method, after, start, settings)
         unchanged += _unchanged_arms(method, stage, after)
-    outcome, reasons = verdict.decide(first, differing_items, declared, found, settings.reference)
+    outcome, reasons = verdict.decide(first, differing_items, declared, found, reference)
     for method in (method for method in declared if method.runs):
-        own, _ = verdict.decide(first, differing_items, [method], found, settings.reference)
+        own, _ = verdict.decide(first, differing_items, [method], found, reference)
         found[method.name] = replace(found[method.name], verdict=own)
     readings = [
         found[method.name].plain_reading if verdict.is_finished(method) else None
         for method in declared
     ]
     return Findings(
-        reference=settings.reference,
-        reference_ci=settings.reference_ci,
+        reference=reference.share,
+        reference_ci=reference.ci,
+        reference_is_measured=settings.reference == "measured",
         before=first,
         methods=found,
+        contrasts=contrasts(stage, stages, found),
         verdict=outcome,
         reasons=tuple(reasons),
         qualifications=(
+            *([_MEASURED] if reference.rescue else []),
             *(n for name, method in found.items() for n in verdict.qualifications(name, method)),
             *unchanged,
             *(note for method in methods for note in method.notes),
@@ -100,28 +112,13 @@ def gap(models: Sequence[Results], base: Results) -> Difference:
     return item_mean(cell.correct - OneArm([base], base).correct, cell.item_index).difference()
 
 
-def rescue_fraction(
-    base: Results, without_math: Results, with_math: Results, settings: AnalysisSettings
-) -> RescueFindings:
-    pairs = Pair(base, without_math), Pair(base, with_math)
-    gap_without, gap_with = (BothArms([pair], pairs[0]).gap for pair in pairs)
-    return RescueFindings(
-        base_accuracy=base.accuracy,
-        without_math_accuracy=without_math.accuracy,
-        with_math_accuracy=with_math.accuracy,
-        gap_without_math=gap_without.difference(),
-        gap_with_math=gap_with.difference(),
-        has_gap=gap_without.test().shows(+1),
-        fraction=_cross_checked(GapRatio(gap_without, gap_with), settings),
-    )
-
-
 @dataclass(frozen=True)
 class _Start:
     """What every method is judged against."""
 
     stage: BothArms
     bits_per_byte: BitsPerByte | None
+    reference: Reference
     # Without a deficit the contrast's sign says nothing about the share.
     testable: bool
     refuting_alpha: float
@@ -130,31 +127,25 @@ class _Start:
 def _judge(
     method: MethodRuns, after: BothArms, start: _Start, settings: AnalysisSettings
 ) -> MethodFindings:
-    before, reference = start.stage, settings.reference
+    before, reference = start.stage, start.reference.bar
     ratio = GapRatio(before.gap, after.gap)
-    test = ratio.test(reference)
-    wider = None
-    if settings.reference_ci:
-        # A ratio's interval is lopsided; use the side facing the estimate.
-        end = settings.reference_ci[1 if test.value > 0 else 0]
-        doubted = ratio.test(reference, abs(end - reference) / Z).no_surer_than(test)
-        wider = _reported(doubted, start.testable)
+    test, doubted = start.reference.test(ratio), start.reference.test_with_uncertainty(ratio)
     pooled = after.deficit()
     each = [pooled] if len(method.runs) == 1 else [deficit(run.pair) for run in method.runs]
-    was_behind = before.gap.value < 0
+    is_readable = before.gap.value < 0 and start.reference.share is not None
     logprob_share, logprob_gains = _logprob_recovery(before, after)
     return MethodFindings(
         declared=method.declared,
         subject_only=method.subject_only,
         after=pooled,
-        recovered_share=_cross_checked(ratio, settings),
+        recovered_share=ratio.cross_checked(settings.bootstrap_draws, settings.bootstrap_seed),
         log_odds_share=_log_odds_share(before, after),
         logprob_share=logprob_share,
         subject_gain=(after.subject.accuracy - before.subject.accuracy).difference(),
         comparator_gain=(after.comparator.accuracy - before.comparator.accuracy).difference(),
-        plain_reading=exceeds(ratio.estimate or 0.0, reference) if was_behind else None,
+        plain_reading=exceeds(ratio.estimate or 0.0, reference) if is_readable else None,
         test=_reported(test, start.testable),
-        test_with_reference_uncertainty=wider,
+        test_with_reference_uncertainty=_reported(doubted, start.testable) if doubted else None,
         below_reference=start.testable and test.shows(-1, start.refuting_alpha),
         conditional_on_runs=len(method.runs) < verdict.FEWEST_SEEDS,
         seed_sd=after.gap.seed_sd,
@@ -175,6 +166,8 @@ def _judge(
         },
         faults=verdict.faults(method),
         logprob_gains=logprob_gains,
+        is_pretraining=method.is_pretraining,
+        comparator_damaged=guards.is_comparator_damaged(before, after, reference),
     )
 
 
@@ -198,11 +191,6 @@ def _impossible_answers(first: Deficit, methods: dict[str, MethodFindings]) -> l
         for when, found in stages.items()
         if found.likelihood and (count := found.likelihood.logprob_items_left_out)
     ]
-
-
-def _cross_checked(ratio: GapRatio, settings: AnalysisSettings) -> Share:
-    resampled = ratio.bootstrap(settings.bootstrap_draws, settings.bootstrap_seed)
-    return replace(ratio.fieller(), ci_bootstrap=resampled)
 
 
 def _log_odds_share(before: BothArms, after: BothArms) -> Share:

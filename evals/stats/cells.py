@@ -9,7 +9,7 @@ import numpy as np
 from data_gen.base.errors import InputError
 from evals.results import Pair, Results
 from evals.results.columns import check_same_prompts
-from evals.stats.estimates import UNBOUNDED, Estimate, Z, item_mean, log_odds, sign_test
+from evals.stats.estimates import Estimate, Z, item_mean, log_odds, sign_test, within_range
 from evals.stats.findings import Deficit, Interval, Likelihood
 
 
@@ -99,7 +99,7 @@ class BothArms:
             subject_accuracy=self.subject.accuracy.value,
             comparator_accuracy=self.comparator.accuracy.value,
             deficit=self.gap.value,
-            ci=_within_range(self.gap.test().ci),
+            ci=within_range(self.gap.test().ci),
             ci_prompts=_wald(ahead, behind, len(self.item_index)) if single else None,
             sign_test_p=sign_test(ahead, behind) if single else None,
             sign_test_items_p=sign_test(items_ahead, items_behind) if single else None,
@@ -131,11 +131,6 @@ def _wald(ahead: int, behind: int, prompts: int) -> Interval:
     """The published interval, which treats prompts as independent."""
     mean = (ahead - behind) / prompts
     if prompts in (ahead, behind, prompts - ahead - behind):
-        return _within_range(Estimate(mean, np.zeros(prompts), np.zeros(1)).test().ci)
+        return within_range(Estimate(mean, np.zeros(prompts), np.zeros(1)).test().ci)
     reach = Z * math.sqrt(((ahead + behind) / prompts - mean**2) / prompts)
-    return _within_range((mean - reach, mean + reach))
-
-
-def _within_range(ci: Interval) -> Interval:
-    low, high = ci
-    return UNBOUNDED if low is None or high is None else (max(low, -1.0), min(high, 1.0))
+    return within_range((mean - reach, mean + reach))

@@ -5,7 +5,7 @@ linear combination of estimates is paired by construction.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -31,6 +31,8 @@ class Estimate:
     is_accuracy: bool = True
     # Set where items differ in size: as many equal ones would tell as much about the variance.
     worth: float | None = None
+    # Set in a difference of two methods, for the seeds of the second.
+    rival_seed_deviations: np.ndarray | None = None
 
     def __sub__(self, other: "Estimate") -> "Estimate":
         return Estimate(
@@ -40,6 +42,11 @@ class Estimate:
             self.is_accuracy and other.is_accuracy,
             min(filter(None, (self.worth, other.worth)), default=None),
         )
+
+    def against(self, rival: "Estimate") -> "Estimate":
+        """This minus another method's estimate, on the same items but with seeds of its own."""
+        difference = self - replace(rival, seed_deviations=np.zeros(1))
+        return replace(difference, rival_seed_deviations=rival.seed_deviations)
 
     @property
     def items(self) -> int:
@@ -59,7 +66,21 @@ class Estimate:
 
     @property
     def seed_variance(self) -> float:
-        return (self.seed_sd or 0.0) ** 2 / self.seeds
+        return sum(variance for variance, _ in self._seed_terms())
+
+    @property
+    def effective_seeds(self) -> float:
+        """As many seeds of one method would tell as much about `seed_variance` (Satterthwaite)."""
+        doubt = sum(variance**2 / (seeds - 1) for variance, seeds in self._seed_terms())
+        return 1 + self.seed_variance**2 / doubt if doubt else self.seeds
+
+    def _seed_terms(self) -> list[tuple[float, int]]:
+        """For each method with several seeds, the variance of their mean, and their number."""
+        return [
+            (float(deviations.var(ddof=1)) / len(deviations), len(deviations))
+            for deviations in (self.seed_deviations, self.rival_seed_deviations)
+            if deviations is not None and len(deviations) > 1
+        ]
 
     @property
     def item_variance(self) -> float:
@@ -85,8 +106,8 @@ class Estimate:
         return (reach / critical_t(self.items - 1)) ** 2
 
     def test(self) -> "TTest":
-        items = self.effective_items
-        return t_test(self.value, self.item_variance, items, self.seed_variance, self.seeds)
+        items, seeds = self.effective_items, self.effective_seeds
+        return t_test(self.value, self.item_variance, items, self.seed_variance, seeds)
 
     def difference(self) -> Difference:
         return Difference(self.value, self.test().ci)
@@ -115,6 +136,11 @@ class TTest:
             return None
         return float(special.stdtr(self.degrees_of_freedom, -direction * self.value / self.error))
 
+    @property
+    def two_sided_p(self) -> float | None:
+        p = self.p(+1 if self.value > 0 else -1)
+        return None if p is None else 2 * p
+
     def shows(self, direction: int, alpha: float = ALPHA) -> bool:
         p = self.p(direction)
         return p is not None and p < alpha
@@ -141,7 +167,7 @@ def t_test(
     item_variance: float,
     items: float,
     seed_variance: float,
-    seeds: int,
+    seeds: float,
     known_variance: float = 0.0,
 ) -> TTest:
     """Variances are those of the mean. Degrees of freedom are Satterthwaite's."""
@@ -154,6 +180,12 @@ def t_test(
 
 def critical_t(degrees_of_freedom: float, alpha: float = ALPHA) -> float:
     return float(special.stdtrit(degrees_of_freedom, 1 - alpha))
+
+
+def within_range(ci: Interval) -> Interval:
+    """No two accuracies differ by more than 1."""
+    low, high = ci
+    return UNBOUNDED if low is None or high is None else (max(low, -1.0), min(high, 1.0))
 
 
 def is_constant(deviations: np.ndarray) -> bool:

@@ -93,7 +93,8 @@ class Share(Finding):
 class ReferenceTest(Finding):
     """The mean of d_after − (1 − r)·d_before, which is positive when the share is above r.
 
-    `passes` is one-sided at 2.5%, and is False unless the test `applies`: that takes a deficit.
+    `passes` is one-sided at 2.5%, and is False unless the test `applies`: that takes a deficit
+    and a reference.
     """
 
     contrast: float
@@ -133,7 +134,7 @@ class MethodFindings(Finding):
     logprob_share: Share | None
     subject_gain: Difference
     comparator_gain: Difference
-    # H51's own wording: is the estimate above the reference? None unless the subject was behind.
+    # H51's own wording: is the estimate above the reference? None without a gap or a reference.
     plain_reading: bool | None
     test: ReferenceTest
     # None when the reference has no interval.
@@ -153,15 +154,47 @@ class MethodFindings(Finding):
     verdict: Verdict | None = None
     # Each arm's own change in the answer's log-probability; None where it was not scored.
     logprob_gains: dict[str, Difference] | None = None
+    is_pretraining: bool = False
+    # Whether the comparator fell by enough to flatter the share.
+    comparator_damaged: bool = False
+
+
+@dataclass(frozen=True)
+class Contrast(Finding):
+    """Two methods afterwards. Each difference is the first's figure minus the second's.
+
+    The p-values are two-sided. Only `p_holm` is corrected for the number of pairs.
+    """
+
+    first: str
+    second: str
+    # Of the deficits, so it is positive where the first recovered more.
+    difference: Difference
+    share_difference: Share
+    subject_difference: Difference
+    comparator_difference: Difference
+    degrees_of_freedom: float | None
+    p: float | None
+    p_holm: float | None
+    # The one that recovered more, if `p_holm` is under 5%.
+    leader: str | None
+    # Whether the subjects make up less than half of that lead.
+    lead_from_comparator: bool
+    # Those of the two that have fewer than three seeds.
+    conditional_on: tuple[str, ...]
+    sentence: str = ""
 
 
 @dataclass(frozen=True)
 class Findings(Finding):
-    reference: float
+    # None where it was to be measured, and the measurement means nothing.
+    reference: float | None
     reference_ci: Interval | None
+    reference_is_measured: bool
     before: Deficit
     # Only methods with at least one run.
     methods: dict[str, MethodFindings]
+    contrasts: tuple[Contrast, ...]
     verdict: Verdict
     # Sentences: why this verdict, and what qualifies it (few seeds, ceiling, forgetting…).
     reasons: tuple[str, ...]

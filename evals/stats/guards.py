@@ -11,6 +11,7 @@ from evals.stats.estimates import exceeds
 from evals.stats.findings import Guard, GuardEffect
 from evals.stats.inputs import BitsPerByte, Run
 from evals.stats.thresholds import LEAST_MIXED_GROUPS
+from evals.stats.wording import share_text
 
 EXTRACTION_MOVE = 0.02
 FLOOR = 0.10
@@ -19,20 +20,50 @@ FORGETTING = 0.02
 
 
 def damage(before: BothArms, after: BothArms, reference: float) -> Guard:
-    held = max(before.comparator.accuracy.value, after.comparator.accuracy.value)
-    share = _share(before.gap.value, after.subject.accuracy.value - held)
+    held = held_share(before, after)
     gain = (after.subject.accuracy - before.subject.accuracy).test()
+    change = (after.comparator.accuracy - before.comparator.accuracy).test()
+    is_unearned = _not_above(held, reference) or not gain.shows(+1)
+    # A share that is simply low claims nothing, so there is nothing to guard against.
+    looks_good = not _not_above(_share(before.gap.value, after.gap.value), reference)
+    detail = (
+        f"With the comparator held at its better score, {_better_comparator(before, after):.1%}, "
+        f"the share is {_shown(held)}. The subject's own change is {_points(gain.value)}, which is "
+        f"{'a' if gain.shows(+1) else 'no'} significant gain."
+    )
+    if change.shows(-1):
+        detail += f" The comparator's is {_points(change.value)}, a significant loss."
     return _checked(
-        _not_above(share, reference) or not gain.shows(+1),
+        is_unearned and (looks_good or change.shows(-1)),
         "blocks",
-        f"With the comparator held at its better score, {held:.1%}, the share is {_shown(share)}. "
-        f"The subject's own change is {_points(gain.value)}, which is "
-        f"{'a' if gain.shows(+1) else 'no'} significant gain.",
-        share_with_comparator_held=share,
-        comparator_change=after.comparator.accuracy.value - before.comparator.accuracy.value,
+        detail,
+        share_with_comparator_held=held,
+        comparator_change=change.value,
+        comparator_loss_p=change.p(-1),
         subject_gain=gain.value,
         subject_gain_p=gain.p(+1),
     )
+
+
+def held_share(before: BothArms, after: BothArms) -> float | None:
+    """The share that is left if a fall of the comparator does not count."""
+    deficit = after.subject.accuracy.value - _better_comparator(before, after)
+    return _share(before.gap.value, deficit)
+
+
+def is_comparator_damaged(before: BothArms, after: BothArms, reference: float) -> bool:
+    """Its fall is significant, is most of the share, or lifts the share above the reference."""
+    if (after.comparator.accuracy - before.comparator.accuracy).test().shows(-1):
+        return True
+    share, held = _share(before.gap.value, after.gap.value), held_share(before, after)
+    if share is None or held is None:
+        return False
+    is_most = exceeds(share, 0) and exceeds(share / 2, held)
+    return is_most or (exceeds(share, reference) and not exceeds(held, reference))
+
+
+def _better_comparator(before: BothArms, after: BothArms) -> float:
+    return max(before.comparator.accuracy.value, after.comparator.accuracy.value)
 
 
 def extraction(before: BothArms, after: BothArms, reference: float) -> Guard:
@@ -50,7 +81,7 @@ def extraction(before: BothArms, after: BothArms, reference: float) -> Guard:
         "blocks",
         f"The extraction rate moved by {_points(moves[0])} for the subject and "
         f"{_points(moves[1])} for the comparator. On the {common.mean():.1%} of prompts extracted "
-        f"in all four cells, the share is {'undefined' if share is None else f'{share:.1%}'}"
+        f"in all four cells, the share is {share_text(share)}"
         + (", as the subject was not behind on them." if share is None and common.any() else "."),
         subject_move=moves[0],
         comparator_move=moves[1],
@@ -152,7 +183,7 @@ def _not_above(share: float | None, reference: float) -> bool:
 
 
 def _shown(share: float | None) -> str:
-    return "undefined, as the subject was not behind" if share is None else f"{share:.1%}"
+    return "undefined, as the subject was not behind" if share is None else share_text(share)
 
 
 def _points(difference: float) -> str:

@@ -32,6 +32,8 @@ class MethodRuns:
     planned_seeds: int | None = None
     # The comparator of its runs is then the one from before.
     subject_only: bool = False
+    # Recovery pretraining is never declared, and yet is not exploratory.
+    is_pretraining: bool = False
     # Sentences on its files. A note qualifies the verdict, and a doubt stands against `supported`.
     notes: tuple[str, ...] = ()
     doubts: tuple[str, ...] = ()

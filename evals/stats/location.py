@@ -1,7 +1,6 @@
-"""Where a deficit lies: in reading a worded question or in computing, and in which tasks.
+"""Where a deficit lies: in which formats, and in which tasks.
 
-These are descriptions beside the verdict. The symbolic format has no sentence, so a loss there is
-put down to computing, and whatever more the worded formats lose on the same items to reading.
+These are descriptions beside the verdict. They say where prompts were lost, and not why.
 """
 
 from collections.abc import Mapping, Sequence
@@ -23,25 +22,33 @@ def locate(before: Pair, after: Mapping[str, Sequence[Pair]]) -> dict[str, Any]:
         name: BothArms(pairs, before).differences - stage.differences
         for name, pairs in after.items()
     }
-    formats, tasks = (
-        before.subject.column(name)[before.subject.keys.order] for name in ("format", "task")
-    )
 
-    def part(values: np.ndarray, task: str) -> dict[str, Any]:
-        """The task's part of a mean over all prompts. The parts add up to that mean."""
-        return item_mean(values * (tasks == task), stage.item_index).difference().to_json()
+    def parts(column: str) -> list[dict[str, Any]]:
+        """Each level's part of a mean over all prompts. The parts add up to that mean."""
+        levels = _in_order(before, column)
+
+        def part(values: np.ndarray, level: str) -> dict[str, Any]:
+            within = np.where(levels == level, values, 0)
+            return item_mean(within, stage.item_index).difference().to_json()
+
+        return [
+            {
+                column: level,
+                "deficit_part": part(stage.differences, level),
+                "closed_part": {name: part(values, level) for name, values in closed.items()},
+            }
+            for level in before.subject.levels(column)
+        ]
 
     return {
-        "formats": _by_wording(stage, formats),
-        "tasks": [
-            {
-                "task": task,
-                "deficit_part": part(stage.differences, task),
-                "closed_part": {name: part(values, task) for name, values in closed.items()},
-            }
-            for task in before.subject.levels("task")
-        ],
+        "formats": _by_wording(stage, _in_order(before, "format")),
+        "each_format": parts("format"),
+        "tasks": parts("task"),
     }
+
+
+def _in_order(pair: Pair, column: str) -> np.ndarray:
+    return pair.subject.column(column)[pair.subject.keys.order]
 
 
 def _by_wording(stage: BothArms, formats: np.ndarray) -> dict[str, Any] | None:

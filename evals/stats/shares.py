@@ -7,6 +7,7 @@ With one seed that equals the textbook quadratic.
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 from scipy.optimize import brentq
@@ -33,6 +34,7 @@ class GapRatio:
         self._before_variance = before.item_variance
         self._after_variance = after.item_variance
         self._seed_variance = after.seed_variance
+        self._seeds = after.effective_seeds
         self._covariance = 0.0
         if before.items < 2:
             return
@@ -54,7 +56,7 @@ class GapRatio:
             variance,
             self.before.effective_items,
             self._seed_variance,
-            self.after.seeds,
+            self._seeds,
             known_variance=(share_error * self.before.value) ** 2,
         )
 
@@ -72,6 +74,9 @@ class GapRatio:
             if ends:
                 return Share(self.estimate, UNBOUNDED, "exclusive", excluded=ends)
         return Share(self.estimate, UNBOUNDED, "unbounded")
+
+    def cross_checked(self, draws: int, seed: int) -> Share:
+        return replace(self.fieller(), ci_bootstrap=self.bootstrap(draws, seed))
 
     def bootstrap(self, draws: int, seed: int) -> Interval | None:
         """Percentiles over resampled items and, independently, resampled training seeds.

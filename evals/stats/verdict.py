@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 from evals.stats.estimates import FEWEST_DIFFERING_ITEMS
 from evals.stats.findings import Deficit, GuardEffect, MethodFindings, Verdict
 from evals.stats.inputs import MethodRuns
+from evals.stats.reference import Reference
 from evals.stats.thresholds import FEWEST_SEEDS
+from evals.stats.wording import p_value, share_text
 
 
 def faults(method: MethodRuns) -> tuple[str, ...]:
@@ -38,7 +40,7 @@ def decide(
     differing_items: int,
     declared: Sequence[MethodRuns],
     found: Mapping[str, MethodFindings],
-    reference: float,
+    reference: Reference,
 ) -> tuple[Verdict, list[str]]:
     broken = [fault for method in declared for fault in faults(method)]
     if broken:
@@ -52,10 +54,13 @@ def decide(
             f"The arms differed on only {differing_items} items to begin with, too few for any "
             "test. Score more items."
         ]
+    if reference.share is None:
+        return "inconclusive", [f"There is no measured reference to beat, as {reference.missing}."]
+    bar = share_text(reference.share)
     finished = {method.name: found[method.name] for method in declared if is_finished(method)}
     refuting = [
-        f"{name} recovered {method.recovered_share.estimate:.1%}, significantly less than "
-        f"{reference:.1%} (one-sided {p_value(method.test.p_below)})."
+        f"{_recovered(name, method)}, significantly less than {bar} "
+        f"(one-sided {p_value(method.test.p_below)})."
         for name, method in finished.items()
         if method.below_reference and not _fired(method, "cannot_refute")
     ]
@@ -68,12 +73,12 @@ def decide(
     ]
     obstacles += [doubt for method in declared for doubt in method.doubts]
     for name, method in finished.items():
-        obstacles += _obstacles(name, method, reference)
+        obstacles += _obstacles(name, method, bar)
     if obstacles:
         return "inconclusive", obstacles
     return "supported", [
-        f"{name} recovered {method.recovered_share.estimate:.1%}, significantly more than "
-        f"{reference:.1%} (one-sided {p_value(method.test.p_above)}), and no guard blocks."
+        f"{_recovered(name, method)}, significantly more than {bar} "
+        f"(one-sided {p_value(method.test.p_above)}), and no guard blocks."
         for name, method in finished.items()
     ]
 
@@ -86,7 +91,8 @@ def qualifications(name: str, method: MethodFindings) -> list[str]:
             "would have given the comparator."
         )
     if not method.declared:
-        notes.append(f"{name} is exploratory: the verdict does not cover it.")
+        if not method.is_pretraining:
+            notes.append(f"{name} is exploratory: the verdict does not cover it.")
         notes += method.faults
         # No verdict speaks for it, and wrecking both arms also closes the gap.
         if method.plain_reading and (blocks := _fired(method, "blocks")):
@@ -124,17 +130,21 @@ def qualifications(name: str, method: MethodFindings) -> list[str]:
     return notes
 
 
-def _obstacles(name: str, method: MethodFindings, reference: float) -> list[str]:
-    recovered = f"{name} recovered {method.recovered_share.estimate:.1%}"
+def _recovered(name: str, method: MethodFindings) -> str:
+    return f"{name} recovered {share_text(method.recovered_share.estimate)}"
+
+
+def _obstacles(name: str, method: MethodFindings, bar: str) -> list[str]:
+    recovered = _recovered(name, method)
     if method.test.passes:
         return [f"{recovered} and passes, but {why}" for why in _fired(method, "blocks")]
     if method.below_reference:
         return [
-            f"{recovered}, less than {reference:.1%}, but cannot refute, as {why}"
+            f"{recovered}, less than {bar}, but cannot refute, as {why}"
             for why in _fired(method, "cannot_refute")
         ]
     return [
-        f"{recovered}, which is not significantly more than {reference:.1%} (one-sided "
+        f"{recovered}, which is not significantly more than {bar} (one-sided "
         f"{p_value(method.test.p_above)}), nor far enough below to refute."
     ]
 
@@ -155,9 +165,3 @@ def _fired(method: MethodFindings, effect: GuardEffect) -> list[str]:
         for name, guard in method.guards.items()
         if guard.status == "fired" and guard.effect == effect
     ]
-
-
-def p_value(p: float | None) -> str:
-    if p is None:
-        return "p undefined"
-    return "p < 0.0001" if p < 1e-4 else f"p = {p:.4f}" if p < 0.1 else f"p = {p:.2g}"

@@ -1,12 +1,14 @@
 """`recovery compare`."""
 
 from collections import Counter
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand
 
 from data_gen.base.errors import InputError
+from evals.stats.wording import WILDEST_SHARE, is_wild, p_value
 from recovery.cli.options import JsonFlag
 from recovery.cli.output import console, print_json
 
@@ -77,6 +79,8 @@ def compare(
         seeds = len(method["runs"])
         lines += ["", f"{name}: {seeds} seed{'s' * (seeds > 1)}"]
         lines += _stage(method["after"]) + _method(method, found["reference"])
+    for contrast in found["contrasts"]:
+        lines += ["", f"{contrast['first']} minus {contrast['second']}", *_contrast(contrast)]
     if after or found["verdict"] == "no_deficit":
         lines += ["", f"Verdict: {found['verdict']}"]
         lines += [f"  {sentence}" for sentence in found["reasons"] + found["qualifications"]]
@@ -84,8 +88,6 @@ def compare(
 
 
 def _stage(stage: dict[str, Any]) -> list[str]:
-    from evals.stats.verdict import p_value
-
     accuracies = f"subject {stage['subject_accuracy']:.4f}, comparator "
     lines = [
         _line("accuracy", f"{accuracies}{stage['comparator_accuracy']:.4f}"),
@@ -103,19 +105,16 @@ def _stage(stage: dict[str, Any]) -> list[str]:
     for name in ("choice", "logprob"):
         gap = (stage["likelihood"] or {}).get(f"{name}_deficit")
         if gap:
-            lines.append(
-                _line(f"{name} deficit", f"{gap['estimate']:.4f}, 95% {_interval(gap['ci'])}")
-            )
+            lines.append(_line(f"{name} deficit", _difference(gap)))
     return lines
 
 
 def _method(method: dict[str, Any], reference: float) -> list[str]:
-    from evals.stats.verdict import p_value
-
     share = method["recovered_share"]
-    lines = [_line("recovered share", _share(share))]
+    mark = "; the comparator fell" if method["comparator_damaged"] else ""
+    lines = [_line("recovered share", _share(share) + mark)]
     if share["ci_bootstrap"]:
-        lines.append(_line("", f"95% {_interval(share['ci_bootstrap'])} by bootstrap"))
+        lines.append(_line("", f"95% {_interval(share['ci_bootstrap'], _ratio)} by bootstrap"))
     lines.append(_line("in log-odds", _share(method["log_odds_share"])))
     if method["logprob_share"]:
         lines.append(_line("in logprob", _share(method["logprob_share"])))
@@ -140,15 +139,38 @@ def _method(method: dict[str, Any], reference: float) -> list[str]:
     ]
 
 
+def _contrast(contrast: dict[str, Any]) -> list[str]:
+    return [
+        _line("deficit", _difference(contrast["difference"])),
+        _line("recovered share", _share(contrast["share_difference"])),
+        _line("subjects alone", _difference(contrast["subject_difference"])),
+        _line("two-sided test", f"{p_value(contrast['p'])}; Holm: {p_value(contrast['p_holm'])}"),
+        f"  {contrast['sentence']}",
+    ]
+
+
 def _line(label: str, text: str) -> str:
     return f"  {label:<18}{text}"
 
 
-def _interval(ends: list[float | None]) -> str:
-    return "unbounded" if None in ends else f"({ends[0]:.4f}, {ends[1]:.4f})"
+def _interval(ends: list[float | None], shown: Callable[[float], str] = "{:.4f}".format) -> str:
+    low, high = ends
+    return "unbounded" if low is None or high is None else f"({shown(low)}, {shown(high)})"
+
+
+def _difference(gap: dict[str, Any]) -> str:
+    return f"{gap['estimate']:.4f}, 95% {_interval(gap['ci'])}"
+
+
+def _ratio(share: float) -> str:
+    if is_wild(share):
+        return f"over {WILDEST_SHARE:g}" if share > 0 else f"under {-WILDEST_SHARE:g}"
+    return f"{share:.4f}"
 
 
 def _share(share: dict[str, Any]) -> str:
-    estimate = "undefined" if share["estimate"] is None else f"{share['estimate']:.4f}"
-    outside = f", anywhere outside {_interval(share['excluded'])}" if share["excluded"] else ""
-    return f"{estimate}, 95% {_interval(share['ci'])}{outside}"
+    estimate = "undefined" if share["estimate"] is None else _ratio(share["estimate"])
+    text = f"{estimate}, 95% {_interval(share['ci'], _ratio)}"
+    if share["excluded"]:
+        text += f", anywhere outside {_interval(share['excluded'], _ratio)}"
+    return text

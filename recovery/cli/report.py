@@ -81,6 +81,12 @@ def _print_study(report: dict) -> None:
         lines.add_row("Methods:", Text(one_line(f"{', '.join(each)}.")))
     if phrases.has_deficit(report) and report["loss"]["sentences"]:
         lines.add_row("Loss:", Text(one_line(" ".join(report["loss"]["sentences"]))))
+    for sentence in phrases.contrasts(report):
+        lines.add_row("Pairs:", Text(one_line(sentence)))
+    for worth in report["token_worth"]:
+        # H51 is about this mix. The page also has the other.
+        if worth["pretraining"] == "with_math":
+            lines.add_row("Cost:", Text(one_line(phrases.sentences([worth["sentence"]]))))
     for name, method in report["methods"].items():
         # Where a guard decides or qualifies the verdict, the lines around it give its figures.
         fired = [

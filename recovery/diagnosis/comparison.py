@@ -1,12 +1,10 @@
 """Both models on one probe, and the deficit broken down."""
 
-import json
 import os
 import tempfile
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from data_gen.base.destinations import check_free, writing
@@ -17,10 +15,9 @@ from evals.report.side_by_side import measures
 from evals.results import Pair, read_results
 from evals.stats import breakdowns
 from evals.stats.analysis import deficit
-from evals.stats.estimates import item_mean
+from evals.stats.mistake_rates import mistake_rates
 from recovery.compute.devices import release_memory
 from recovery.diagnosis.lone_probe import ProbeSections, run_probe, with_endpoints
-from recovery.diagnosis.mistakes import KINDS, mistake
 from recovery.diagnosis.text_samples import Labelled, read_samples
 from recovery.diagnosis.token_splits import compare_splitting
 from recovery.inference.loaded_model import LoadedModel
@@ -106,7 +103,7 @@ def break_down(original: Path, swapped: Path, splitting: list[dict[str, str]]) -
     return {
         "overall": _deficit(pair),
         "breakdowns": breakdowns.break_down(pair, _STRATA, lambda cut: _deficit(cut(pair))),
-        "mistakes": _mistakes(pair, original, swapped),
+        "mistakes": _mistakes(pair),
     }
 
 
@@ -147,28 +144,14 @@ def _deficit(pair: Pair) -> dict[str, Any]:
     }
 
 
-def _mistakes(pair: Pair, original: Path, swapped: Path) -> list[dict[str, Any]]:
-    """Each kind's part of the deficit. The parts add up to it."""
-    keys = pair.subject.keys
-    before, after = (_kinds(path)[keys.order] for path in (original, swapped))
-    rows = []
-    for kind in KINDS:
-        old, new = (before == kind).astype(np.int8), (after == kind).astype(np.int8)
-        if old.any() or new.any():
-            part = item_mean((old - new)[None], keys.item_index)
-            low, high = part.test().ci
-            rows.append(
-                {
-                    "kind": kind,
-                    "original_rate": float(old.mean()),
-                    "swapped_rate": float(new.mean()),
-                    "deficit": part.value,
-                    "ci": [low and max(low, -1.0), high and min(high, 1.0)],
-                }
-            )
-    return rows
-
-
-def _kinds(path: Path) -> np.ndarray:
-    with path.open(encoding="utf-8") as file:
-        return np.array([mistake(json.loads(line)) or "" for line in file])
+def _mistakes(pair: Pair) -> list[dict[str, Any]]:
+    return [
+        {
+            "kind": one.kind,
+            "original_rate": one.comparator_rate,
+            "swapped_rate": one.subject_rate,
+            "deficit": one.deficit,
+            "ci": list(one.ci),
+        }
+        for one in mistake_rates([pair])
+    ]

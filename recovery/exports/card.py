@@ -6,8 +6,10 @@ from evals.report import phrases
 from evals.report.as_markdown import as_markdown
 from evals.report.document import Block, Cautions, Document, Paragraph, Row, Section, Table
 from evals.report.escapes import markdown
+from evals.report.sections.setup import WORDINGS, with_lora
 from evals.run_folder.reader import RunFolder
 from evals.run_folder.schema import TrainingFacts
+from evals.run_folder.treatment import trained_lora, trained_wordings
 from recovery.exports.choice import Candidate, Choice
 from recovery.exports.origins import origins
 from recovery.exports.portable import Portable
@@ -19,12 +21,18 @@ def model_card(
     run: RunFolder, report: dict[str, Any], choice: Choice, usage: list[Paragraph]
 ) -> str:
     cautions = report["cautions"]
-    is_alone = report["methods"][choice.model.method]["subject_only"]
-    treatment = "not post-trained" if is_alone else "post-trained on the same problems"
+    method = report["methods"][choice.model.method]
+    treatment = (
+        "not post-trained" if method["subject_only"] else "post-trained on the same problems"
+    )
+    scope = "That verdict is the study's, over all its runs. This folder holds one of them:"
+    if method["is_pretraining"]:
+        treatment = "pretrained on the same text"
+        scope = "That verdict is on post-training, which this model did not have. It is"
     opening: list[Block] = [
         Paragraph(
-            "That verdict is the study's, over all its runs. This folder holds one of them: the "
-            f"model with the new tokenizer (the subject) after {_name(report, choice.model)}. "
+            f"{scope} the model with the new tokenizer (the subject) after "
+            f"{_name(report, choice.model)}. "
             f"The comparator kept the original tokenizer and was {treatment}."
         ),
         *([Cautions(cautions)] if cautions else []),
@@ -57,7 +65,12 @@ def selection_warning(best_of: int) -> str:
 
 
 def _name(report: dict[str, Any], model: Candidate) -> str:
-    return f"{phrases.label(report, model.method)}, seed {model.seed}"
+    return _run_name(report, model.method, model.seed)
+
+
+def _run_name(report: dict[str, Any], method: str, seed: int) -> str:
+    label = phrases.label(report, method)
+    return label if report["methods"][method]["is_pretraining"] else f"{label}, seed {seed}"
 
 
 def _results(report: dict[str, Any], choice: Choice) -> list[Block]:
@@ -66,7 +79,7 @@ def _results(report: dict[str, Any], choice: Choice) -> list[Block]:
     for name, method in report["methods"].items():
         for run in method["runs"]:
             is_this = (name, run["seed"]) == (model.method, model.seed)
-            label = f"{phrases.label(report, name)}, seed {run['seed']}"
+            label = _run_name(report, name, run["seed"])
             rows.append([label + " (this model)" * is_this, *phrases.stage(run["after"])])
         if len(method["runs"]) > 1:
             mean = f"{phrases.label(report, name)}, mean over seeds"
@@ -118,15 +131,20 @@ def _bits_per_byte(report: dict[str, Any], model: Candidate) -> list[Block]:
 
 def _training(run: RunFolder, model: Candidate) -> Table:
     rows: list[Row] = [[label, value] for label, value in origins(run, model).items()]
-    trained = {
-        "Continued pretraining": run.model("before", arm="subject"),
-        "Post-training": run.model("after", arm="subject", method=model.method, seed=model.seed),
-    }
-    for label, one in trained.items():
+    after = run.model("after", arm="subject", method=model.method, seed=model.seed)
+    on_text = with_lora(run.study.recipe.get("pretraining", {}).get("lora"))
+    trained = [("Continued pretraining", run.model("before", arm="subject"), on_text)]
+    if run.study.method(model.method).is_pretraining:
+        trained.append((phrases.method_name(model.method), after, on_text))
+    else:
+        lora = with_lora(trained_lora(run, model.method))
+        wordings = WORDINGS[trained_wordings(run, model.method)]
+        trained.append(("Post-training", after, f", on {wordings}{lora}"))
+    for label, one, how in trained:
         if one.training:
             facts = run.training(one).read("training.json", TrainingFacts)
             size = f"{facts.tokens:,} tokens in {phrases.count(facts.steps, 'step')}"
-            rows.append([label, f"{size}, learning rate {facts.learning_rate:g}"])
+            rows.append([label, f"{size}, learning rate {facts.learning_rate:g}{how}"])
     return Table("", ["Part", "Is"], rows, "A local input is named by its hash.", words=2)
 
 

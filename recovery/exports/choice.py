@@ -1,4 +1,4 @@
-"""Which of a study's post-trained subjects is exported."""
+"""Which of a study's trained subjects is exported."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -24,12 +24,18 @@ class Choice:
 
 
 def choose(report: dict[str, Any], method: str | None, seed: int | None) -> Choice:
-    """The most accurate of those that fit `method` and `seed`. A tie goes to the first."""
-    candidates = [
+    """The most accurate of those that fit `method` and `seed`. A tie goes to the first.
+
+    Recovery pretraining is what post-training is compared with, so it must be asked for by name.
+    """
+    plain = [
         Candidate(name, run["seed"], run["after"]["subject_accuracy"], not found["faults"])
         for name, found in report["methods"].items()
         if name in report["plain_methods"]
         for run in found["runs"]
+    ]
+    candidates = [
+        c for c in plain if c.method == method or not report["methods"][c.method]["is_pretraining"]
     ]
     if not candidates:
         raise InputError("The study post-trained no model. Set posttraining.methods and run it.")
@@ -37,7 +43,7 @@ def choose(report: dict[str, Any], method: str | None, seed: int | None) -> Choi
     if not fitting:
         wanted = {"method": method, "seed": seed}
         named = " and ".join(f"{key} {one!r}" for key, one in wanted.items() if one is not None)
-        offered = ", ".join(f"{c.method} with seed {c.seed}" for c in candidates)
+        offered = ", ".join(f"{c.method} with seed {c.seed}" for c in plain)
         raise InputError(f"The study has no model with {named}. It has: {offered}.")
     # A model that saw the probe's problems would win for that reason.
     eligible = [c for c in fitting if c.valid or method is not None]

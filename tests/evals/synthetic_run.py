@@ -11,6 +11,7 @@ import yaml
 
 from evals.grader import GRADER
 from evals.run_folder.record import record_analysis
+from evals.run_folder.rescue import MIXES
 from evals.stats.settings import AnalysisSettings
 
 ARMS = ("subject", "comparator")
@@ -31,8 +32,17 @@ class SyntheticRun:
     exploratory: tuple = ()
     seeds: tuple = (0,)
     base: float | None = 0.8
-    rescue: tuple | None = None  # without and with math
+    # Both arms after recovery pretraining without math, and with it.
+    rescue: tuple | None = None
+    rescue_tokens: int = 200_000
+    # The subject alone after each, as release 0.2.0 stored it.
+    old_rescue: tuple | None = None
     checkpoints: tuple = ()
+    checkpoint_seeds: int | None = None
+    checkpoint_items: int | None = None
+    # By method, where they are not the study's.
+    wordings: dict = field(default_factory=dict)
+    analysis: dict = field(default_factory=dict)
     sweep: bool = False
     pretrained: bool = True
     bits_per_byte: bool = True
@@ -41,7 +51,7 @@ class SyntheticRun:
 
     def write(self, folder):
         self.folder, self.stages, self.models = folder, {}, []
-        analysis = AnalysisSettings().model_dump(mode="json")
+        analysis = AnalysisSettings(**self.analysis).model_dump(mode="json")
         declared = [method for method in self.after if method not in self.exploratory]
         recipe = {"name": self.name, "note": self.note, "budget_tokens": self.budget}
         record_analysis(folder, {"analysis": analysis, "methods": declared})
@@ -50,10 +60,19 @@ class SyntheticRun:
         for arm, accuracy in zip(ARMS, self.before, strict=True):
             training = self.train(f"pretrain.{arm}", 400_000) if self.pretrained else None
             self.model("before", accuracy, arm=arm, training=training)
-        for mix, accuracy in zip(("without_math", "with_math"), self.rescue or (), strict=False):
+        for mix, accuracy in zip(MIXES, self.old_rescue or (), strict=False):
             self.model("rescue", accuracy, method=mix, training=self.train(f"rescue.{mix}", 10**7))
         for method in self.after:
             self.post_train(method)
+        entries = {
+            name: {"is_plain": name in declared, "wordings": self.wordings.get(name)}
+            for name in self.after
+        }
+        for mix, ends in zip(MIXES, self.rescue or (), strict=False):
+            entries[mix] = {"is_plain": True, "judged": False, "is_pretraining": True}
+            for arm, start, end in zip(ARMS, self.before, ends, strict=True):
+                training = self.train(f"rescue.{mix}.{arm}", self.rescue_tokens)
+                self.run(start, end, arm=arm, method=mix, seed=0, training=training)
         study = {
             "format_version": 1,
             "name": self.name,
@@ -61,13 +80,14 @@ class SyntheticRun:
             "recipe": recipe,
             "analysis": analysis,
             "methods": declared,
+            "method_entries": entries,
             "budget_tokens": self.budget,
             "training_wordings": "training",
             "stages": self.stages,
             "models": self.models,
         }
         (folder / "study.json").write_text(json.dumps(study))
-        (folder / "recipe.yaml").write_text(yaml.safe_dump(recipe))
+        (folder / "recipe.yaml").write_text(yaml.safe_dump(recipe, sort_keys=False))
         return folder
 
     def post_train(self, method):
@@ -85,11 +105,15 @@ class SyntheticRun:
             for arm, start, end in zip(ARMS, self.before, self.after[method], strict=True):
                 tokens = self.budget - (0 if arm == "subject" else self.budget // 10)
                 training = self.train(f"{short}.{arm}.{seed}", tokens, post=True)
-                which = {"arm": arm, "method": method, "seed": seed, "training": training}
-                self.model("after", end + 0.01 * seed * (arm == "subject"), **which)
-                for step in self.checkpoints:
-                    accuracy = start + (end - start) * math.sqrt(step / STEPS)
-                    self.model("checkpoint", accuracy, step=step, **which)
+                self.run(start, end, arm=arm, method=method, seed=seed, training=training)
+
+    def run(self, start, end, **which):
+        luck = 0.01 * which["seed"] if which["arm"] == "subject" else 0
+        self.model("after", end + luck, **which)
+        if self.checkpoint_seeds is None or which["seed"] < self.checkpoint_seeds:
+            for step in self.checkpoints:
+                accuracy = start + (end - start) * math.sqrt(step / STEPS)
+                self.model("checkpoint", accuracy, step=step, **which)
 
     def train(self, name, tokens, post=False):
         noise = random.Random(name)
@@ -116,6 +140,8 @@ class SyntheticRun:
         parts = (model["arm"] if role == "before" else model["training"] or role, model["step"])
         name = ".".join(["probe", *(str(part) for part in parts if part)])
         files = {"results.jsonl": self.results(accuracy)}
+        if role == "checkpoint" and self.checkpoint_items:
+            del files["results.jsonl"][len(FORMATS) * self.checkpoint_items :]
         if role != "checkpoint":
             worse = 0.1 * (model["arm"] == "subject")
             scores = {"polish": 1.2 + worse, "english": 1.0 + worse}

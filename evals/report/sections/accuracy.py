@@ -10,7 +10,7 @@ from evals.report.document import Block, Cell, Chart, Group, Paragraph, Row, Sec
 from evals.report.figures import GREY
 from evals.report.phrases import percent
 from evals.report.sections.answer import colour
-from evals.stats.verdict import p_value
+from evals.stats.wording import p_value
 
 
 def accuracies(report: dict) -> Section:
@@ -85,15 +85,19 @@ def gap_to_base(report: dict) -> Section:
             [name, percent(rescue[f"{mix}_accuracy"]), phrases.difference(rescue[f"gap_{mix}"])]
             for name, mix in (("Without math", "without_math"), ("With math", "with_math"))
         ]
+        role = f"The reference is {phrases.reference(report)}."
+        if report["reference_is_measured"] and report["reference"] is not None:
+            role = "It is this study's reference."
         note = (
-            f"The measured rescue fraction is {phrases.share(rescue['fraction'])}, beside the "
-            f"reference of {phrases.reference(report)}."
+            f"The measured rescue fraction is {phrases.share(rescue['fraction'])}, after "
+            f"{phrases.tokens(rescue['tokens'])} tokens. It is the part of the gap to the base "
+            f"that math in the mix closed, and not a recovered share. {role}"
             if rescue["has_gap"]
             else "Without math the model was not significantly behind the base, so there was "
             "nothing to rescue, and there is no fraction."
         )
         header = ["Mix", "Accuracy", "Points behind the base"]
-        tables.append(Table("Recovery pretraining", header, rows, note))
+        tables.append(Table("The subject after recovery pretraining", header, rows, note))
     lead = Paragraph(
         f"The untouched base scores {percent(base['accuracy'])}. The deficit cannot show what both "
         "arms lost or gained together; this gap does. The base itself had no post-training."

@@ -16,8 +16,7 @@ from evals.report.document import (
     Table,
     Tone,
 )
-from evals.report.figures import INK
-from evals.stats.verdict import p_value
+from evals.stats.wording import p_value
 
 
 def opening(report: dict) -> list[Block]:
@@ -60,7 +59,7 @@ def _readings(report: dict, methods: dict[str, dict]) -> Table:
     rows: list[Row] = [
         [
             phrases.label(report, name),
-            phrases.share(method["recovered_share"]),
+            phrases.marked_share(method),
             _yes(method["plain_reading"]),
             Cell("blocked", "by a guard", "warn")
             if method["test"]["passes"] and phrases.is_blocked(method)
@@ -72,7 +71,9 @@ def _readings(report: dict, methods: dict[str, dict]) -> Table:
     if report["verdict"] != "invalid":
         rows.append(["Overall", "", _yes(report["plain_reading"]), "", phrases.verdict(report)])
     return Table(
-        f"Is the share above the reference of {phrases.percent(report['reference'])}?",
+        "Each method's share"
+        if report["reference"] is None
+        else f"Is the share above the reference of {phrases.share_value(report['reference'])}?",
         ["Method", "Recovered share", "Plain reading", "Tested reading", "Verdict"],
         rows,
         "The plain reading asks only whether the estimate is "
@@ -93,7 +94,7 @@ def shares(report: dict) -> Section:
     blocks: list[Block] = [
         Paragraph(
             "The recovered share is 1 − deficit after / deficit before, with both arms "
-            "post-trained unless a method is marked subject only. It is never clipped: below 0% "
+            "trained unless a method is marked subject only. It is never clipped: below 0% "
             "the gap widened, and above 100% the subject overtook the comparator."
         )
     ]
@@ -103,26 +104,25 @@ def shares(report: dict) -> Section:
     series: list[Series] = []
     rows: list[Row] = []
 
-    def add(name: str, share: dict, paint: str, hollow: bool) -> None:
-        series.append(Series(name, paint, [Mark.of_share(len(series), share)], hollow))
-        rows.append([name, phrases.share(share)])
+    def add(name: str, found: dict, paint: str, hollow: bool) -> None:
+        series.append(Series(name, paint, [Mark.of_outcome(len(series), found)], hollow))
+        rows.append([name, phrases.marked_share(found)])
 
     standard = report["first_items"]
     for name, method in report["methods"].items():
         label, paint = phrases.label(report, name), colour(report, name)
-        add(label, method["recovered_share"], paint, not method["declared"])
+        add(label, method, paint, not method["declared"])
         if standard:
             first = f"{label}, first {phrases.count(standard['before']['items'], 'item')}"
-            add(first, standard["methods"][name]["recovered_share"], paint, True)
-    if report["rescue"] and report["rescue"]["has_gap"]:
-        add("Measured rescue fraction", report["rescue"]["fraction"], INK, True)
+            add(first, standard["methods"][name], paint, True)
     rows.append(["Reference", phrases.reference(report)])
+    origin = "that this study measured" if report["reference_is_measured"] else "as it was set"
     table = Table(
         "Shares",
         ["", "Share"],
         rows,
         f"The verdict is on all {phrases.count(report['before']['items'], 'item')}, and against "
-        f"the reference as it was set{', not the measured fraction' * bool(report['rescue'])}.",
+        f"the reference {origin}.",
     )
     if not series:
         return Section("shares", "Recovered share", [*blocks, table])
@@ -131,17 +131,31 @@ def shares(report: dict) -> Section:
         "Shares against the reference",
         "Bars are Fieller's intervals; an arrow means that one runs on beyond the frame. "
         + "The band is the reference's own interval. " * bool(report["reference_ci"])
+        + _damage_caption(series)
         + "Hollow marks are no part of the verdict." * any(each.hollow for each in series),
         partial(charts.forest, series=series, report=report),
         1.0 + 0.48 * len(series),
     )
     blocks += [Group([chart, table]), *_logprob_shares(report)]
-    for title, declared in (("Cross-checks", True), ("Exploratory, outside the verdict", False)):
-        methods = {n: m for n, m in report["methods"].items() if m["declared"] == declared}
-        if methods:
-            blocks.append(_cross_checks(report, title, methods))
+    groups: dict[str, dict[str, dict]] = {}
+    for name, method in report["methods"].items():
+        groups.setdefault(_group(method), {})[name] = method
+    blocks += [_cross_checks(report, title, methods) for title, methods in groups.items()]
     blocks += _by_seed(report)
     return Section("shares", "Recovered share", blocks)
+
+
+def _damage_caption(series: list[Series]) -> str:
+    if any(mark.is_damaged for each in series for mark in each.marks):
+        return "A cross marks a share that a fall of the comparator flatters. "
+    return ""
+
+
+def _group(method: dict) -> str:
+    if method["declared"]:
+        return "Cross-checks"
+    kind = "Recovery pretraining" if method["is_pretraining"] else "Exploratory"
+    return f"{kind}, outside the verdict"
 
 
 def _logprob_shares(report: dict) -> list[Block]:
@@ -208,7 +222,7 @@ def _by_seed(report: dict) -> list[Block]:
         [
             f"{phrases.label(report, name)}, seed {run['seed']}",
             *phrases.stage(run["after"]),
-            phrases.percent(run["recovered_share"]),
+            phrases.share_value(run["recovered_share"]),
         ]
         for name, method in report["methods"].items()
         for run in method["runs"]
@@ -240,6 +254,9 @@ def _checks(method: dict) -> dict[str, tuple[Cell, str]]:
             "Every run kept within the budget, and none trained on a probe problem.",
         )
     )
+    if method["is_pretraining"]:
+        reason = "The budget does not apply to it, and it keeps no list of problems to check."
+        validity = (Cell("not checked", tone="quiet"), reason)
     checks = {name: (_status(guard), guard["detail"]) for name, guard in method["guards"].items()}
     return {"validity": validity, **checks}
 

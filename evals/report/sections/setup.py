@@ -5,15 +5,27 @@ from typing import Any
 from evals.report import phrases
 from evals.report.document import Block, Paragraph, Row, Section, Table
 from evals.report.phrases import count, listed
+from evals.run_folder.reader import RunFolder
+from evals.run_folder.treatment import trained_lora
 from evals.stats.settings import H51_REFERENCE
 
+WORDINGS = {
+    "training": "wordings other than the probe's",
+    "probe": "the probe's own wordings",
+    "both": "both the probe's wordings and others",
+    "file": "another split of the problem file",
+    "none": "none of the probe's kinds of problem",
+}
 
-def setup(report: dict, recipe: dict[str, Any]) -> Section:
+
+def setup(report: dict, run: RunFolder) -> Section:
+    recipe = run.study.recipe
     lines = {
         "Arms": _arms(report, recipe),
         "Pretraining": _pretraining(report, recipe),
         "Probe": _probe(report, recipe),
-        "Post-training": _posttraining(report),
+        "Post-training": _posttraining(report, run),
+        "Recovery pretraining": _recovery_pretraining(report, recipe),
     }
     rows: list[Row] = [[name, text] for name, text in lines.items() if text]
     blocks: list[Block] = [
@@ -59,7 +71,8 @@ def _pretraining(report: dict, recipe: dict[str, Any]) -> str:
     )
     return (
         f"Both arms read the same text in {count(plan['steps'], 'step')}: "
-        f"{plan['steps'] * plan['step_tokens']:,} of the base's tokens, {mix}."
+        f"{plan['steps'] * plan['step_tokens']:,} of the base's tokens, {mix}"
+        f"{with_lora(plan.get('lora'))}."
     )
 
 
@@ -88,24 +101,53 @@ def _probe(report: dict, recipe: dict[str, Any]) -> str:
     return f"{text}."
 
 
-def _posttraining(report: dict) -> str:
-    if not report["methods"]:
+def _posttraining(report: dict, run: RunFolder) -> str:
+    if not report["wordings"]:
         return ""
-    methods = listed(
-        f"{phrases.label(report, name)} with {count(len(method['runs']), 'seed')}"
-        for name, method in report["methods"].items()
+    sentences = []
+    for name, wordings in report["wordings"].items():
+        seeds = count(len(report["methods"][name]["runs"]), "seed")
+        lora = with_lora(trained_lora(run, name))
+        sentences.append(f"{phrases.label(report, name)}: {seeds}, on {WORDINGS[wordings]}{lora}.")
+    return " ".join([*sentences, f"Each run spends at most {report['budget_tokens']:,} tokens."])
+
+
+def _recovery_pretraining(report: dict, recipe: dict[str, Any]) -> str:
+    plan = recipe.get("rescue")
+    if not plan or not any(method["is_pretraining"] for method in report["methods"].values()):
+        return ""
+    pretraining = recipe["pretraining"]
+    sources = listed(f"{name} ({_origin(source)})" for name, source in plan["sources"].items())
+    return (
+        f"Both arms go on from the same models as in post-training, for "
+        f"{count(plan['steps'], 'step')}: {plan['steps'] * pretraining['step_tokens']:,} of the "
+        f"base's tokens{with_lora(pretraining.get('lora'))}. One run has the corpus's sources. "
+        f"In the other, {plan['math_share']:.0%} of the text is {sources}."
     )
-    return f"{methods}; each run spends at most {report['budget_tokens']:,} tokens."
+
+
+def with_lora(lora: dict[str, Any] | None) -> str:
+    return f", with LoRA of rank {lora['rank']}" if lora else ""
 
 
 def _reference(report: dict) -> str:
+    if report["reference"] is None:
+        return "The study was to measure its own reference, and could not. No method can beat it."
     opening = f"The reference, {phrases.reference(report)}, is the share that a method has to beat."
+    other_gap = (
+        "share of another gap: that to the untouched base model, where the shares here are of the "
+        "gap to the comparator."
+    )
+    if report["reference_is_measured"]:
+        return (
+            f"{opening} It is this study's rescue fraction, measured on the same items, and each "
+            f"test counts its error. It is a {other_gap}"
+        )
     if report["reference"] != H51_REFERENCE:
         return f"{opening} It was set in the recipe, and was not measured by this study."
     return (
         f"{opening} It was not measured by this study. It was published for Qwen2.5-1.5B with the "
         "Polish tokenizer APT4, as the effect of a 30% math and code mix in 1B tokens of "
         "pretraining, so any other model is held to a figure that is not its own. It is also a "
-        "share of another gap: that to the untouched base model, where the shares here are of "
-        "the gap to the comparator."
+        f"{other_gap}"
     )

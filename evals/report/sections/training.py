@@ -20,12 +20,6 @@ from evals.report.sections.choices import choices
 from evals.run_folder.reader import RunFolder
 from evals.run_folder.schema import LoggedStep, ModelEntry, TrainingFacts
 
-_WORDINGS = {
-    "training": "Post-training used wordings of its own, and none of the probe's formats.",
-    "probe": "Post-training used the probe's own wordings.",
-    "both": "Post-training used both the probe's wordings and wordings of its own.",
-    "file": "The probe and post-training used separate splits of the study's own problem file.",
-}
 _OUTCOMES = {
     (False, True): "Only the comparator was right",
     (True, False): "Only the subject was right",
@@ -47,7 +41,7 @@ def training(report: dict, run: RunFolder) -> Section:
         rows += [_summary(run, model) for model in trained]
         if trained := [model for model in trained if run.training(model).steps]:
             curves.append(_curves(run, f"training-{len(curves) + 1}", title, trained))
-    blocks: list[Block] = [Paragraph(_WORDINGS[report["training_wordings"]])] if run.methods else []
+    blocks: list[Block] = []
     if not any(model.training for model in run.models("before")):
         text = "This study pretrained neither arm. " + (
             "Arms that are given as checkpoints may differ in more than their tokenizer."

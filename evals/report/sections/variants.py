@@ -27,7 +27,7 @@ def variants(report: dict) -> Iterator[Section]:
     chart = Chart(
         "variants",
         "Recovery against cost",
-        "The dashed line is the reference. A variant without post-training is only in the table.",
+        "A variant without post-training is only in the table.",
         partial(charts.recovery, series=series, report=report),
         3.4 + 0.15 * len(series),
     )

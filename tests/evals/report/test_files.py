@@ -6,6 +6,7 @@ import re
 import shutil
 
 import pytest
+import yaml
 from markdown_it import MarkdownIt
 
 from data_gen.items import ProbeSettings
@@ -13,7 +14,7 @@ from data_gen.problems import ProblemSettings
 from evals.report import report
 from evals.results import read_results
 from evals.run_folder.record import record_analysis
-from tests.evals.synthetic_run import SyntheticRun, edit, stage_file
+from tests.evals.synthetic_run import SyntheticRun, edit, stage_file, write
 
 pytestmark = pytest.mark.slow
 
@@ -24,13 +25,27 @@ def snapshot(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+def name_local_paths(folder):
+    recipe = {
+        "base": "/srv/private files/model/",
+        "tokenizer": "~ann/private/apt4",
+        "transplant": {"method": "fvt", "text": ["C:\\private\\a.txt", "data/b.txt"]},
+    }
+    warnings = ["See /srv/private files/model/, and /srv/private/sums.csv, row 3; 1/2 is fine."]
+    edit(folder / "study.json", lambda study: study | {"recipe": recipe, "warnings": warnings})
+    (folder / "recipe.yaml").write_text(yaml.safe_dump(recipe))
+    earlier = {"verdict": "refuted", "headline": "It fell short."}
+    write(folder / "earlier/1/report.json", earlier | {"cautions": ["See /srv/private/sums.csv."]})
+
+
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
     root = tmp_path_factory.mktemp("built")
-    study = SyntheticRun(items=20, checkpoints=(5,), rescue=(0.4, 0.6), sweep=True)
+    study = SyntheticRun(items=20, checkpoints=(5,), rescue=((0.4, 0.6), (0.6, 0.7)), sweep=True)
     folder = study.write(root / "run")
     earlier = stage_file(folder, "probe.sft.subject.0", "")
     shutil.copytree(earlier, folder / "stages" / "probe.sft.subject.0-000000000000")
+    name_local_paths(folder)
     record_analysis(folder, {"methods": ["sft", "grpo"], "seeds": [0]})
     return folder, root / "bundle", report(folder, bundle=root / "bundle")
 
@@ -60,7 +75,6 @@ def test_the_bundle_holds_no_weights_and_all_that_a_paper_needs(built):
     folder, bundle, _ = built
     assert list(folder.rglob("*.safetensors"))
     assert not [path for path in bundle.rglob("*") if path.name in ("model", "checkpoints")]
-    assert (bundle / "recipe.yaml").read_bytes() == (folder / "recipe.yaml").read_bytes()
     assert len(list(bundle.glob("stages/*/manifest.json"))) == len(list(folder.glob("stages/*")))
     for name in ("forest", "accuracies", "recovery", "by-task", "training-1"):
         assert (bundle / "figures" / f"{name}.pdf").read_bytes().startswith(b"%PDF")
@@ -70,9 +84,20 @@ def test_the_bundle_holds_no_weights_and_all_that_a_paper_needs(built):
     assert read_results(sheet).accuracy == pytest.approx(0.3)
 
 
+def test_the_bundle_holds_no_absolute_path(built):
+    _, bundle, found = built
+    assert [path for path, content in snapshot(bundle).items() if b"private" in content] == []
+    recipe = yaml.safe_load((bundle / "recipe.yaml").read_text())
+    assert recipe == json.loads((bundle / "study.json").read_text())["recipe"]
+    assert (recipe["base"], recipe["transplant"]["text"]) == ("…/model", ["…/a.txt", "data/b.txt"])
+    assert found["warnings"] == ["See …/model, and …/sums.csv, row 3; 1/2 is fine."]
+
+
 def test_the_bundle_rebuilds_the_same_report(built, cli, tmp_path):
     folder, bundle, found = built
-    moved = shutil.copytree(bundle, tmp_path / "moved", ignore=shutil.ignore_patterns(*FILES))
+    moved = shutil.copytree(bundle, tmp_path / "moved")
+    for name in FILES:
+        (moved / name).unlink()
     outcome = cli("report", moved, "--json")
     assert (outcome.code, json.loads(outcome.out)) == (0, found)
     assert len(found["record"]["attempts"]) == 1

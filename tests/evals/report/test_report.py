@@ -36,7 +36,7 @@ def full(tmp_path_factory):
         exploratory=("abacus",),
         seeds=(0, 1, 2),
         checkpoints=(5,),
-        rescue=(0.4, 0.6),
+        rescue=((0.4, 0.6), (0.6, 0.7)),
         sweep=True,
     )
     folder = study.write(tmp_path_factory.mktemp("full"))
@@ -52,7 +52,8 @@ def test_the_headline_gives_the_declared_methods_only(full):
     assert "| SFT | 103.3% (" in text.split("\n## ")[0]
     assert "abacus (exploratory) |" not in text.split("\n## ")[0]
     assert "Exploratory, outside the verdict\n\n|  | abacus (exploratory) |" in text
-    assert "conditional on these runs" not in text
+    assert "conditional on these runs" not in found["headline"]
+    assert not any(one.startswith(("SFT has", "GRPO has")) for one in found["cautions"])
 
 
 def test_the_standard_probe_is_the_first_items(full):
@@ -77,9 +78,9 @@ def test_curves_count_the_subjects_tokens_and_end_at_the_result(full):
 
 def test_costs_and_budget_are_those_of_the_files(full):
     text = full[2]
-    # 50,000 tokens closed 31 of 30 points, and 10M closed 20 of 40.
+    # 50,000 tokens closed 31 of 30 points, and 200,000 closed 20.
     assert "| SFT | 50k | 1.61k | 484 (" in text
-    assert "| Measured rescue | 10M | 500k | 200k (" in text
+    assert "| Pretraining with math | 200k | 10k | 3k (" in text
     assert "| Reference | 1B | – | 21.2M (17M to 28M) |" in text
     assert "| abacus (exploratory) | 50k | – | none recovered |" in text
     assert "| SFT | 50,000 (100.0% used) | 45,000 (90.0% used) | 12,345 |" in text
@@ -207,7 +208,7 @@ def test_changes_of_the_analysis_are_listed_with_what_had_been_seen(tmp_path):
 
 
 def test_a_sweep_and_the_first_probes_may_come_before_the_record(tmp_path):
-    SyntheticRun(items=20, sweep=True, rescue=(0.4, 0.6), seeds=(0, 1, 2)).write(tmp_path)
+    SyntheticRun(items=20, sweep=True, old_rescue=(0.4, 0.6), seeds=(0, 1, 2)).write(tmp_path)
     for stage in ("validate.sft.subject.0.001", "probe.subject", "probe.rescue.with_math"):
         manifest = stage_file(tmp_path, stage, "manifest.json")
         edit(manifest, lambda m: m | {"finished": "2001-01-01T00:00:00+00:00"})
@@ -263,7 +264,9 @@ def test_training_on_the_probes_wordings_is_said_at_the_top(tmp_path):
     ("ci", "excluded", "words", "bars", "arrows"),
     [
         ([0.5, 0.9], None, "50.0% to 90.0%", 1, ""),
-        ([0.5, 40], None, "50.0% to 4000.0%", 1, ">"),
+        ([0.5, 40], None, "50.0% to over 500%", 1, ">"),
+        ([-2128.249, 0.9], None, "under −500% to 90.0%", 1, "<"),
+        ([-30, 40], None, "too wide to tell", 1, "<>"),
         ([None, None], None, "unbounded", 1, "<>"),
         ([None, None], [0.1, 0.3], "unbounded, except 10.0% to 30.0%", 2, "<>"),
     ],
@@ -280,7 +283,7 @@ def test_an_open_interval_is_written_and_drawn_as_open(ci, excluded, words, bars
 
 
 def test_no_rescue_fraction_is_shown_when_there_was_nothing_to_rescue(tmp_path):
-    found, text = view(SyntheticRun(base=0.5, rescue=(0.8, 0.55)).write(tmp_path))
+    found, text = view(SyntheticRun(base=0.5, old_rescue=(0.8, 0.55)).write(tmp_path))
     assert not found["rescue"]["has_gap"]
     assert "nothing to rescue" in text
     assert "rescue fraction" not in text

@@ -10,8 +10,9 @@ from scipy import special, stats
 from statsmodels.stats.contingency_tables import mcnemar
 
 from evals.results import Pair
-from evals.stats.analysis import deficit, gap, recovered_share, rescue_fraction
+from evals.stats.analysis import deficit, gap, recovered_share
 from evals.stats.estimates import sign_test
+from evals.stats.reference import Rescue
 from evals.stats.settings import AnalysisSettings
 from tests.evals.outcomes import SETTINGS, item_means, judged, noisy_pair, pair, results
 
@@ -161,7 +162,7 @@ def test_the_likelihood_endpoint_is_paired_by_item():
 
 def test_the_rescue_fraction_is_measured_to_the_base():
     base, without, with_math = pair(0.7, 0.51).subject, *(pair(p, p).subject for p in (0.51, 0.6))
-    rescue = rescue_fraction(base, without, with_math, SETTINGS)
+    rescue = Rescue(base, without, with_math).findings(SETTINGS)
     assert (rescue.gap_without_math.estimate, rescue.gap_with_math.estimate) == approx((0.19, 0.1))
     assert rescue.fraction.estimate == approx(9 / 19)
     assert rescue.fraction.ci == approx(

@@ -5,14 +5,16 @@ import pytest
 from scipy import stats
 
 from evals.report import phrases, report
+from evals.report.content import gather
 from evals.report.sections.loss import describe
 from evals.report.sections.setup import setup
 from evals.results import Pair
+from evals.run_folder.reader import read_run_folder
 from evals.stats.analysis import analyse
 from evals.stats.inputs import MethodRuns, Run
 from evals.stats.location import locate
 from tests.evals.outcomes import SETTINGS, judged, pair, results
-from tests.evals.synthetic_run import TASKS, SyntheticRun
+from tests.evals.synthetic_run import TASKS, SyntheticRun, edit
 
 ROWS = np.arange(1200)
 TASK, IS_SYMBOLIC = np.array(TASKS)[ROWS // 3 % 4], ROWS % 3 == 0
@@ -31,14 +33,21 @@ def sentences(before, after):
 @pytest.mark.parametrize(
     ("where", "words"),
     [
-        (~IS_SYMBOLIC, "in reading the question, and none in computing"),
-        (ROWS >= 0, "in computing, and no further one in reading"),
-        (IS_SYMBOLIC, "greater in the symbolic format than in the worded ones"),
-        (~IS_SYMBOLIC | (TASK == "sorting"), "both in computing and in reading"),
+        (~IS_SYMBOLIC, "is greater in the worded formats"),
+        (ROWS >= 0, "is not clearly different"),
+        (IS_SYMBOLIC, "is greater in the symbolic format"),
     ],
 )
-def test_a_loss_is_put_down_to_reading_or_to_computing(where, words):
-    assert words in sentences(losing(where), losing(where))[0]
+def test_the_worded_formats_are_named_and_set_against_the_symbolic_one(where, words):
+    first = sentences(losing(where), losing(where))[0]
+    assert words in first and "(english and polish)" in first
+
+
+def test_the_format_that_holds_the_loss_is_named():
+    before = losing(ROWS % 3 == 2)
+    parts = [one["deficit_part"]["estimate"] for one in locate(before, {})["each_format"]]
+    assert parts == pytest.approx([0, 0, before.subject.accuracy - 1])
+    assert "By format, the loss lies mostly (100.0%) in polish;" in sentences(before, before)[1]
 
 
 def test_the_reading_loss_is_paired_by_item():
@@ -56,7 +65,7 @@ def test_the_tasks_parts_add_up_and_are_named():
     gain = after.subject.accuracy - before.subject.accuracy
     assert [p["closed_part"]["sft"]["estimate"] for p in parts] == pytest.approx([0, 0, 0, gain])
     _, loss, closed = sentences(before, after)
-    assert "spread over the tasks" in loss
+    assert "by task, it is spread out" in loss
     assert "(100.0%) in sorting" in closed
 
 
@@ -73,7 +82,7 @@ def test_a_recovery_that_may_be_chance_is_not_placed():
         ((120, 120, 30, 30), "lies mostly (80.0%) in addition and subtraction."),
         (
             (90, 90, 90, -60),
-            "spread over the tasks, not counting sorting, which went the other way",
+            "spread out, not counting sorting, which went the other way",
         ),
     ],
 )
@@ -94,7 +103,9 @@ def test_each_method_has_its_own_verdict_and_the_headline_says_so():
     found = analyse(pair(0.5, 0.7), methods, SETTINGS).to_json()
     assert found["verdict"] == "inconclusive"
     assert [m["verdict"] for m in found["methods"].values()] == ["supported", "inconclusive", None]
-    headline = phrases.headline(found | {"training_wordings": "training", "arms_given": False})
+    wordings = dict.fromkeys(after, "training")
+    origin = {"training_wordings": "training", "wordings": wordings, "arms_given": False}
+    headline = phrases.headline(found | origin)
     assert "SFT beat the reference" in headline
     assert "for GRPO that stays open" in headline
 
@@ -147,5 +158,7 @@ def test_the_set_up_names_the_text_that_was_read(tmp_path, source, named):
         "pretraining": {"steps": 2, "step_tokens": 8},
         "corpus": {"sources": {"polish": source | {"share": 1}}},
     }
-    rows = dict(setup(report(SyntheticRun().write(tmp_path)), recipe).blocks[0].rows)
+    edit(SyntheticRun(items=20).write(tmp_path) / "study.json", lambda s: s | {"recipe": recipe})
+    run = read_run_folder(tmp_path)
+    rows = dict(setup(gather(run), run).blocks[0].rows)
     assert rows["Pretraining"].endswith(f"100% polish ({named}).")

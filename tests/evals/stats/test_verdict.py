@@ -1,4 +1,5 @@
 import math
+from itertools import product
 
 import pytest
 from pydantic import ValidationError
@@ -114,6 +115,35 @@ def test_a_gap_closed_by_damaging_the_comparator_is_blocked(subject, held_share)
     sft = found.methods["sft"]
     assert sft.test.passes and found.verdict == "inconclusive" and fired(found) == {"damage"}
     assert sft.guards["damage"].figures["share_with_comparator_held"] == approx(held_share)
+
+
+@pytest.mark.parametrize(
+    ("after", "fires", "is_marked"),
+    [
+        (pair(0.4, 0.5), False, False),
+        (pair(0.6, 0.7), False, False),
+        (pair(0.42, 0.5), False, False),
+        (pair(0.4, 0.48), True, True),
+        # Too few prompts for a significant loss, but they are the whole share.
+        (pair(0.4, 0.499), False, True),
+        (pair(0.48, 0.49), False, True),
+    ],
+)
+def test_a_low_share_fires_the_damage_guard_only_if_the_comparator_fell(after, fires, is_marked):
+    found = judged(BEFORE, after)
+    assert ("damage" in fired(found), found.methods["sft"].comparator_damaged) == (fires, is_marked)
+
+
+def test_no_passing_share_escapes_the_damage_guard():
+    blocked = 0
+    for subject, comparator in product((0.3, 0.4, 0.401, 0.43, 0.447, 0.45), (0.35, 0.44, 0.47)):
+        sft = judged(BEFORE, pair(subject, comparator)).methods["sft"]
+        figures = sft.guards["damage"].figures
+        is_earned = figures["share_with_comparator_held"] > 0.4706
+        if sft.test.passes and not (is_earned and figures["subject_gain_p"] < 0.025):
+            blocked += 1
+            assert (sft.guards["damage"].status, sft.verdict) == ("fired", "inconclusive")
+    assert blocked >= 8
 
 
 def test_a_gain_that_is_not_significant_is_blocked():

@@ -6,8 +6,8 @@ from scipy import stats
 
 import recovery
 from evals.grader import grade
+from evals.mistakes import mistake
 from recovery.diagnosis.comparison import break_down
-from recovery.diagnosis.mistakes import mistake
 from recovery.diagnosis.token_splits import compare_splitting
 from recovery.tokens.vocabulary import Vocabulary
 from tests.recovery import tiny

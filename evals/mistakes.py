@@ -29,14 +29,16 @@ def mistake(row: dict[str, Any]) -> str | None:
     answer = row["answer"]
     if is_formula(answer):
         return "wrong_formula"
-    expected = [Decimal(text) for text in ([answer] if isinstance(answer, str) else answer)]
-    readings = read_numbers(first_line(row["completion"])[0])
+    expected = [
+        Decimal(text) for text in (answer.split("; ") if isinstance(answer, str) else answer)
+    ]
+    readings = read_numbers(first_line(row.get("completion") or "")[0])
     # A generated comparison's identity lists its operands, and the smaller is a mistake of order.
     task, _, operands = row["problem"].partition(":")
     if task == "comparison" and any([Decimal(n)] in readings for n in operands.split()):
         return "order"
     kinds = [_kind(given, expected) for given in readings if len(given) == len(expected)]
-    return min(kinds, key=KINDS.index)
+    return min(kinds, key=KINDS.index, default="not_extracted")
 
 
 def _kind(given: Sequence[Decimal], expected: Sequence[Decimal]) -> str:
