@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from data_gen.base.errors import InputError
 from data_gen.languages import Turns
-from recovery.tokens.conversations import render, reply_form
+from recovery.tokens.conversations import render_prompt, reply_form
 from recovery.tokens.vocabulary import Vocabulary
 
 
@@ -46,7 +46,7 @@ def _as_written(vocabulary: Vocabulary, asked: Asked) -> Asked:
     if not asked.turns:
         return asked
     completions = [reply_form(vocabulary).lead + one.lstrip() for one in asked.completions]
-    return Asked(render(vocabulary, asked.turns), completions, asked.turns)
+    return Asked(render_prompt(vocabulary, asked.turns), completions, asked.turns)
 
 
 def _joined(asked: Asked, completion: str) -> InputError:

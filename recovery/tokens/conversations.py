@@ -10,23 +10,26 @@ import jinja2
 
 from data_gen.base.errors import InputError
 from recovery.tokens.chat import DEFAULT
+from recovery.tokens.thinking import closing_tag, last_tag
 from recovery.tokens.vocabulary import Vocabulary
 
 # Some templates print the date, which would make a score depend on the day.
 # transformers lets no function in, so a macro takes the place of its own.
 _DAY = "".join(f" | replace('%{c}', '{date(2025, 1, 1):%{c}}')" for c in "aAbBdHmMSyY")
 _ONE_DAY = f"{{% macro strftime_now(form) %}}{{{{ form{_DAY} }}}}{{% endmacro %}}{{{{ '' }}}}"
-_SAMPLE_ANSWER = "8302751"
+_SAMPLE_QUESTION, _SAMPLE_ANSWER = "5946017?", "8302751"
 
 
-def render(vocabulary: Vocabulary, turns: Sequence[str]) -> str:
+def render(vocabulary: Vocabulary, turns: Sequence[str], *, thinks: bool = False) -> str:
     """The user speaks first. After a user's last turn, the assistant's is opened."""
     roles = cycle(("user", "assistant"))
     messages = [{"role": role, "content": text} for role, text in zip(roles, turns, strict=False)]
-    return render_messages(vocabulary, messages)
+    return render_messages(vocabulary, messages, thinks=thinks)
 
 
-def render_messages(vocabulary: Vocabulary, messages: Sequence[dict[str, str]]) -> str:
+def render_messages(
+    vocabulary: Vocabulary, messages: Sequence[dict[str, str]], *, thinks: bool = False
+) -> str:
     from transformers.utils.chat_template_utils import render_jinja_template
 
     chat = vocabulary.chat
@@ -42,14 +45,15 @@ def render_messages(vocabulary: Vocabulary, messages: Sequence[dict[str, str]]) 
                 f"{spoilt[:80]!r} spells the special token {name}, so chat cannot ask it."
             )
     template = chat.templates[DEFAULT]
+    if "strftime_now" in template:
+        template = _ONE_DAY + template
     names = {f"{k}_token": vocabulary.name_of(i) for k, i in chat.variables.items()}
     try:
         texts, _ = render_jinja_template(
             [list(messages)],
-            chat_template=_ONE_DAY * ("strftime_now" in template) + template,
+            chat_template=template,
             add_generation_prompt=messages[-1]["role"] != "assistant",
-            # The answer is read from the first line, so there is no room to think aloud.
-            enable_thinking=False,
+            enable_thinking=thinks,
             **names,
         )
     except (jinja2.TemplateError, TypeError) as error:
@@ -59,19 +63,85 @@ def render_messages(vocabulary: Vocabulary, messages: Sequence[dict[str, str]]) 
 
 @dataclass(frozen=True)
 class Reply:
-    """What a template puts round the assistant's words."""
+    """What stands round the assistant's answer."""
 
+    # What the template writes after a question when it asks for a reply.
+    generation_prompt: str
+    # What a prompt has in its place, so that the answer comes next.
+    header: str
+    # White space between the header and the answer, which is encoded with the answer.
     lead: str
+    # The stop that follows the answer.
     end: int
+
+
+def render_prompt(vocabulary: Vocabulary, turns: Sequence[str]) -> str:
+    """The conversation up to the place of the answer, for training and for asking alike."""
+    text, reply = render(vocabulary, turns), reply_form(vocabulary)
+    if reply.header == reply.generation_prompt:
+        return text
+    if not text.endswith(reply.generation_prompt):
+        raise InputError(
+            f"the chat template of {vocabulary.origin} opens a reply in more than one way, so the "
+            f"place of the answer after {text[-60:]!r} is unknown. Unset problems.chat."
+        )
+    return text.removesuffix(reply.generation_prompt) + reply.header
 
 
 @lru_cache(maxsize=4)
 def reply_form(vocabulary: Vocabulary) -> Reply:
-    asked, answered = (render(vocabulary, turns) for turns in (["?"], ["?", _SAMPLE_ANSWER]))
-    assert vocabulary.chat
-    before, found, after = answered.partition(_SAMPLE_ANSWER)
+    """Found by comparing how the template asks for a reply with how it writes a finished one."""
+    asked = _after_question(vocabulary)
+    written, found, after = _after_question(vocabulary, _SAMPLE_ANSWER).partition(_SAMPLE_ANSWER)
     if not found:
         raise InputError(f"the chat template of {vocabulary.origin} drops the assistant's words")
-    lead = before.removeprefix(asked)
+    if closing_tag(tag := _last_tag_of_reply(vocabulary, written)):
+        raise InputError(
+            f"the chat template of {vocabulary.origin} writes every reply inside an open {tag} "
+            "block, where an answer would pass for thinking. Make it close the block before a "
+            "reply, or unset problems.chat."
+        )
+    assert vocabulary.chat
     ends = [i for i in vocabulary.encode_rendered(after) if i in vocabulary.chat.stops]
-    return Reply(lead if lead.isspace() else "", (*ends, *vocabulary.chat.stops)[0])
+    header, lead = _header_and_lead(vocabulary, asked, written)
+    return Reply(asked, header, lead, (*ends, *vocabulary.chat.stops)[0])
+
+
+def _header_and_lead(vocabulary: Vocabulary, asked: str, written: str) -> tuple[str, str]:
+    """Both texts follow a question: `asked` asks for a reply, and `written` comes before one."""
+    if written.startswith(asked) and not written.removeprefix(asked).strip():
+        return asked, written.removeprefix(asked)
+    # Users are served the generation prompt, so it stays if it holds all that a reply begins with.
+    if _without_spaces(asked).startswith(_without_spaces(written)):
+        tag = _last_tag_of_reply(vocabulary, asked)
+        if closer := closing_tag(tag):
+            # The answer is read from the first line, so there is no room to think aloud. Qwen3
+            # and DeepSeek-R1 space an empty block like this.
+            return f"{asked}\n{closer}\n\n", ""
+        adds_nothing = _without_spaces(asked) == _without_spaces(written)
+        if tag or adds_nothing or asked != _after_question(vocabulary, thinks=True):
+            # Whatever it adds ends the thoughts, or is there to switch them off.
+            return asked, ""
+    # A tokenizer joins a space to the word after it.
+    header = written.rstrip(" ")
+    return header, written.removeprefix(header)
+
+
+def _after_question(vocabulary: Vocabulary, *answer: str, thinks: bool = False) -> str:
+    text = render(vocabulary, [_SAMPLE_QUESTION, *answer], thinks=thinks)
+    _, found, after = text.rpartition(_SAMPLE_QUESTION)
+    if not found:
+        raise InputError(f"the chat template of {vocabulary.origin} drops the user's words")
+    return after
+
+
+def _last_tag_of_reply(vocabulary: Vocabulary, text: str) -> str:
+    """A tag before the end of the user's turn is only part of an instruction."""
+    assert vocabulary.chat
+    for stop in vocabulary.chat.stops:
+        text = text.rpartition(vocabulary.name_of(stop))[2]
+    return last_tag(text)
+
+
+def _without_spaces(text: str) -> str:
+    return "".join(text.split())
