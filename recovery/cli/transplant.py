@@ -68,8 +68,10 @@ def transplant(
         for route, count in summary["routes"].items()
         if count
     ]
+    if bos := summary.get("restored_bos"):
+        lines.append(f"The model was trained with BOS, so the tokenizer now prepends {bos}.")
     if chat := summary.get("chat"):
-        added = f" Added: {', '.join(chat['added_tokens'])}." * bool(chat["added_tokens"])
+        added = f" Added: {', '.join(chat['added_tokens'])}." if chat["added_tokens"] else ""
         lines.append(f"The chat template is kept, and stops at {', '.join(chat['stops'])}.{added}")
     lines += [f"Warning: {warning}" for warning in summary["warnings"]]
     console().print("\n".join(map(printable, lines)), soft_wrap=True)

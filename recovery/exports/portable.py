@@ -13,12 +13,14 @@ import torch
 from safetensors import safe_open
 
 from data_gen.base.errors import InputError
+from recovery.arms.transplant.faults import transplant_faults, transplant_warnings
 from recovery.exports.older_config import for_both_versions
 from recovery.models import files
 from recovery.models.families import FAMILIES, family_of
 from recovery.models.shards import copy_shard, write_index
 from recovery.tokens.chat import as_saved, templates_in
 from recovery.tokens.special_tokens import DOCUMENT_END, configured_ids, declared_id
+from recovery.tokens.spelling import check_decoder
 from recovery.tokens.vocabulary import Vocabulary
 from recovery.tokens.writer import (
     PORTABLE_CLASS,
@@ -39,10 +41,17 @@ class Portable:
     # Whether transformers 4.57 is known to read it as 5 does.
     suits_version_4: bool
     vocabulary: Vocabulary
+    # What its transplant has to tell its users, for the command's output and for the card.
+    warnings: list[str]
 
 
 def write_portable(model: Path, out: Path, texts: Sequence[str]) -> Portable:
     """Write the model, and check its ids on `texts` too."""
+    if faults := transplant_faults(model):
+        raise InputError(
+            f"Nothing was exported, because the transplant in {model} is faulty. {faults[0]} "
+            "Repeat `recovery transplant`, which restores a BOS and refuses what it cannot mend."
+        )
     config = files.read_config(model / files.CONFIG)
     as_llama = family_of(config["model_type"]).exports_as_llama and not _has_window(config)
     if as_llama:
@@ -56,6 +65,7 @@ def write_portable(model: Path, out: Path, texts: Sequence[str]) -> Portable:
         kept = {key: value for key, value in content.items() if key not in _DROPPED}
         files.write_config(out / name, kept)
     vocabulary = Vocabulary.load(model)
+    check_decoder(vocabulary.backend, vocabulary.decode, model)
     _write_tokenizer(vocabulary, out, texts)
     if not vocabulary.chat:
         _keep_ends(vocabulary, out)
@@ -66,7 +76,8 @@ def write_portable(model: Path, out: Path, texts: Sequence[str]) -> Portable:
         shards |= dict.fromkeys(biases, shard)
     write_index(out, shards, total_bytes)
     kind = config["model_type"]
-    return Portable(kind, as_llama, bool(older) and kind in FAMILIES, vocabulary)
+    suits_version_4 = bool(older) and kind in FAMILIES
+    return Portable(kind, as_llama, suits_version_4, vocabulary, transplant_warnings(model))
 
 
 def _write_tokenizer(vocabulary: Vocabulary, out: Path, texts: Sequence[str]) -> None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from itertools import islice
 from pathlib import Path
 
 from tokenizers import Tokenizer
@@ -12,6 +13,8 @@ Decode = Callable[[list[int]], str]
 
 # Any sensible normalizer leaves this alone. What happens to other characters is the audit's matter.
 _PLAIN = "the cat is 12, or 3.5 in a box"
+# Few vocabularies have all of these, so a decoder has to put their bytes together.
+_RARE = ("góra", "żółw", "東", "😀")
 # Such a token is seldom in running text, so a fault in it is no reason to refuse the tokenizer.
 MARKUP = re.compile(r"[\s▁]*[<\[].*[>\]]\s*", re.DOTALL)
 
@@ -35,20 +38,33 @@ def check_spelling(backend: Tokenizer, decode: Decode, origin: Path) -> None:
 
 
 def added_token_warnings(backend: Tokenizer, decode: Decode) -> list[str]:
-    """Faults that leave the rest of the tokenizer usable."""
-    found = []
-    if faults := list(misspelled_words(backend, decode)):
-        word, text, written = faults[0]
-        found.append(f"The added token {word!r} turns {text!r} into {written!r}.")
-    for word, text in _texts(backend, decode) if backend.decoder else ():
-        ids = backend.encode(text, add_special_tokens=False).ids
-        if (theirs := backend.decode(ids)).split() != decode(ids).split():
-            found.append(
-                f"transformers decodes the added token {word!r} wrongly: {text!r} comes back as "
-                f"{theirs!r}. Studies are not affected, but whoever uses the model will be."
-            )
-            break
-    return found
+    """Markup may change the spaces round it, in training and in use alike."""
+    return [
+        f"The added token {word!r} turns {text!r} into {written!r}."
+        for word, text, written in islice(misspelled_words(backend, decode), 1)
+    ]
+
+
+def check_decoder(backend: Tokenizer, decode: Decode, origin: Path) -> None:
+    if fault := misdecoded(backend, decode):
+        raise InputError(
+            f"transformers would decode {fault[0]!r} as {fault[1]!r} with {origin}, and the usual "
+            "decoder for its kind is wrong too. Correct its decoder, or remove the added token."
+        )
+
+
+def misdecoded(backend: Tokenizer, decode: Decode) -> tuple[str, str] | None:
+    """A text that the tokenizer's own decoder gets wrong, and what it writes for that."""
+
+    def encode(text: str) -> list[int]:
+        return backend.encode(text, add_special_tokens=False).ids
+
+    words = [word for word in (*_PLAIN.split(), *_RARE) if decode(encode(word)).strip() == word]
+    for text in (" ".join(words), *(text for _, text in _texts(backend, decode))):
+        ids = encode(text)
+        if (theirs := backend.decode(ids)).split() != (ours := decode(ids)).split():
+            return ours, theirs
+    return None
 
 
 def misspelled_words(backend: Tokenizer, decode: Decode) -> Iterator[tuple[str, str, str]]:
@@ -66,7 +82,7 @@ def _texts(backend: Tokenizer, decode: Decode) -> Iterator[tuple[str, str]]:
     added = [token for _, token in sorted(backend.get_added_tokens_decoder().items())]
     taken, bare = {token.content.strip() for token in added}, _without_added_tokens(backend)
     free = [one for one in "aeiost," if one not in taken and one in decode(bare.encode(one).ids)]
-    letter, comma = "".join(free[:1]), "," * ("," in free)
+    letter, comma = "".join(free[:1]), "," if "," in free else ""
     for word in (token.content for token in added if not token.special):
         for before, after in ((" ", " "), ("", ""), (" ", comma)):
             yield word, f"{letter}{before}{word}{after}{letter}"

@@ -1,14 +1,17 @@
-"""Carrying a chat model's template, turn tokens and stops over to another tokenizer."""
+"""Carrying a model's BOS, template, turn tokens and stops over to another tokenizer."""
 
 import json
 import re
 
 from recovery.tokens.chat import Chat
 from recovery.tokens.spelling import MARKUP
+from recovery.tokens.thinking import closing_tag
 from recovery.tokens.vocabulary import Vocabulary
 
 # A template may put these tokens together, as `'<|' + role + '|>'`.
 _SPEAKERS = ("system", "user", "assistant", "developer", "tool")
+# A restored BOS takes one of these if its own name has another use in the new tokenizer.
+_SPARE_NAMES = ("<s>", "<bos>", "<|begin_of_text|>", "<|begin_of_document|>")
 
 
 def turn_tokens(source: Vocabulary) -> dict[str, int]:
@@ -18,10 +21,14 @@ def turn_tokens(source: Vocabulary) -> dict[str, int]:
     # Those that begin and end a document have counterparts, whatever they are called.
     needed = {*chat.stops, *(i for name, i in chat.variables.items() if chat.uses(name))}
     needed -= {source.eos_id, source.bos_id}
+    added = source.backend.get_added_tokens_decoder()
+    # A template may open the model's thoughts, and leave it to the model to close them.
+    closers = {closing_tag(one.content) for one in added.values() if chat.spells(one.content)}
     return {
         token.content: i
-        for i, token in sorted(source.backend.get_added_tokens_decoder().items())
+        for i, token in sorted(added.items())
         if i in needed
+        or token.content in closers
         or (
             (token.special or MARKUP.fullmatch(token.content))
             and (chat.spells(token.content) or re.sub(r"\W", "", token.content) in _SPEAKERS)
@@ -31,15 +38,14 @@ def turn_tokens(source: Vocabulary) -> dict[str, int]:
 
 def with_chat_of(source: Vocabulary, target: Vocabulary) -> Vocabulary:
     """The new tokenizer as the source's model will use it. Its own template is another model's."""
+    target = _with_bos_of(source, target.with_chat(None))
     if not (chat := source.chat):
-        return target.with_chat(None)
+        return target
     if source.is_same(target):
         return target.with_chat(chat)
     needed = turn_tokens(source)
     old = source.name_of
-    if source.bos_id is not None and target.bos_id is None:
-        needed[old(source.bos_id)] = source.bos_id
-    target = _with_added(target.with_chat(None), source, needed)
+    target = _with_added(target, source, needed)
 
     def counterpart(i: int) -> int:
         if old(i) in needed:
@@ -72,6 +78,27 @@ def with_chat_of(source: Vocabulary, target: Vocabulary) -> Vocabulary:
     templates = {name: opening + text for name, text in chat.templates.items()}
     stops = tuple(dict.fromkeys(map(counterpart, chat.stops)))
     return target.with_chat(Chat(templates, stops, variables))
+
+
+def _with_bos_of(source: Vocabulary, target: Vocabulary) -> Vocabulary:
+    """A model that was trained with BOS leans on it, so the new tokenizer must prepend one too."""
+    if source.bos_id is None or target.bos_id is not None:
+        return target
+    # The token will get the row of the source's BOS, so it must not need another.
+    taken = {target.roles.eos, target.roles.pad, target.roles.unk} - {None}
+    free = {name for i, name in target.special_tokens.items() if i not in taken}
+    turns = {name for name, i in turn_tokens(source).items() if i != source.bos_id}
+    if target.roles.bos is not None and target.name_of(target.roles.bos) in free - turns:
+        return target.with_bos(target.roles.bos)
+    if source.bos_id == source.eos_id:
+        return target.with_bos(target.eos_id)
+    name = next(
+        one
+        for one in (source.name_of(source.bos_id), *_SPARE_NAMES)
+        if one not in turns and (one in free or target.backend.token_to_id(one) is None)
+    )
+    target = _with_added(target, source, {name: source.bos_id})
+    return target.with_bos(target.id_of(name))
 
 
 def _with_added(target: Vocabulary, source: Vocabulary, needed: dict[str, int]) -> Vocabulary:

@@ -20,8 +20,9 @@ from data_gen.base.errors import InputError
 from data_gen.base.files import PathText
 from recovery.tokens import reader, writer
 from recovery.tokens.chat import Chat
+from recovery.tokens.decoder import right_decoder
 from recovery.tokens.special_tokens import Roles
-from recovery.tokens.spelling import check_spelling
+from recovery.tokens.spelling import check_spelling, misdecoded
 from recovery.tokens.token_bytes import (
     Spec,
     fallback_ids,
@@ -51,6 +52,7 @@ class Vocabulary:
             loaded = cls(*reader.read_tokenizer(Path(folder)), Path(folder))
             if checks_spelling:
                 check_spelling(loaded.backend, loaded.decode, loaded.origin)
+            loaded._mend_decoder()
         except BaseException as error:
             # The library's panics are no Exception, and their class cannot be imported.
             if type(error).__name__ != "PanicException":
@@ -80,7 +82,23 @@ class Vocabulary:
             tuple(map(moved, self.chat.stops)),
             {name: moved(i) for name, i in self.chat.variables.items()},
         )
-        return type(self)(backend, roles, chat, self.origin)
+        changed = type(self)(backend, roles, chat, self.origin)
+        changed._mend_decoder()
+        return changed
+
+    def _mend_decoder(self) -> None:
+        """A decoder that is right stays as it is, so that the saved files do too."""
+        if misdecoded(self.backend, self.decode):
+            self.backend.decoder = right_decoder(
+                self.backend, self._spec, self.token_bytes, adds_space=self.prefix_space != "never"
+            )
+
+    def with_bos(self, token: int) -> Self:
+        """The same tokenizer, which puts this special token before every text."""
+        roles = replace(self.roles, bos=token, prepends_bos=True)
+        backend = Tokenizer.from_str(self.backend.to_str())
+        backend.post_processor = reader.bos_only(backend, roles)
+        return type(self)(backend, roles, self.chat, self.origin)
 
     def is_same(self, other: "Vocabulary") -> bool:
         kept = ("token_bytes", "special_tokens", "roles")

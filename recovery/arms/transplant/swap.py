@@ -13,8 +13,9 @@ import torch
 from data_gen.base.destinations import all_or_nothing, check_free
 from data_gen.base.errors import InputError
 from data_gen.base.files import PathText, user_path, write_json
-from data_gen.base.format_version import FORMAT_VERSION
+from data_gen.base.format_version import OUTPUT_VERSION
 from data_gen.base.validation import validate
+from recovery.arms.transplant.faults import fitted, inherited_warnings
 from recovery.arms.transplant.focus import Focus
 from recovery.arms.transplant.inputs import (
     check_donor,
@@ -32,7 +33,6 @@ from recovery.models import files, hub
 from recovery.models.lineage import read_lineage
 from recovery.tokens.chat import templates_in
 from recovery.tokens.spelling import added_token_warnings
-from recovery.tokens.turn_tokens import with_chat_of
 from recovery.tokens.vocabulary import Vocabulary
 
 SUMMARY = files.TRANSPLANT
@@ -43,7 +43,6 @@ _BASE_MODEL = (
     "model and the template is dropped. If it is a chat model, add the id that ends its turn to "
     "eos_token_id in its generation_config.json."
 )
-_ARITHMETIC = "Q: 10 + 2 - 3,456.789 = ?; A:\n1"
 
 
 def transplant(
@@ -92,11 +91,12 @@ def swap(
     if settings.donor:
         check_donor(hub.fetch(settings.donor, weights=False), target)  # Before the long download.
     if not hub.is_local(model):
-        check_family(hub.fetch(model, weights=False), model)
+        check_family(description := hub.fetch(model, weights=False), model)
+        fitted(Vocabulary.load(description), target)
     tables = Tables(hub.fetch(model, weights=True))
     source = Vocabulary.load(tables.folder)
     tables.check_rows(source.size, model)
-    given_size, target = target.size, with_chat_of(source, target)
+    given, target = target, fitted(source, target)
     filler = _method(source, target, settings, documents)
     shared = shared_routes(source, target, settings)
     new_ids = [i for i in range(target.size) if i not in shared]
@@ -105,19 +105,25 @@ def swap(
     counts = Counter(route.name for route in routes.values())
     foreign = {"focus", "omp"} - {settings.method}
     summary: dict[str, Any] = {
-        "format_version": FORMAT_VERSION,
+        "format_version": OUTPUT_VERSION,
         **settings.choices,
         "source_vocabulary": source.size,
         "source_rows": tables.rows,
         "target_vocabulary": target.size,
         "tied": tables.tied,
         "routes": {name: counts[name] for name in get_args(RouteName) if name not in foreign},
-        "warnings": _warnings(source, target) + filler.warnings,
+        "warnings": [
+            *added_token_warnings(target.backend, target.decode),
+            *inherited_warnings(target),
+            *filler.warnings,
+        ],
     }
+    if target.bos_id is not None and given.bos_id is None:
+        summary["restored_bos"] = target.name_of(target.bos_id)
     if target.chat:
         names = target.name_of
         summary["chat"] = {
-            "added_tokens": list(map(names, range(given_size, target.size))),
+            "added_tokens": list(map(names, range(given.size, target.size))),
             "stops": list(map(names, target.chat.stops)),
         }
     elif templates_in(tables.folder):
@@ -175,18 +181,6 @@ def _blocks(routes: dict[int, Route]) -> Iterator[dict[int, Route]]:
     entries = list(routes.items())
     for start in range(0, len(entries), BLOCK_ROWS):
         yield dict(entries[start : start + BLOCK_ROWS])
-
-
-def _warnings(source: Vocabulary, target: Vocabulary) -> list[str]:
-    found = added_token_warnings(target.backend, target.decode)
-    if source.bos_id is not None and target.bos_id is None:
-        found.append(
-            "The model was trained with BOS before each text; the new tokenizer adds none."
-        )
-    written = target.decode(target.encode(_ARITHMETIC))
-    if written.removeprefix(" ") != _ARITHMETIC:
-        found.append(f"The new tokenizer turns {_ARITHMETIC!r} into {written!r}.")
-    return found
 
 
 def _write_routes(path: Path, target: Vocabulary, routes: dict[int, Route]) -> None:

@@ -7,8 +7,10 @@ import torch
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+import recovery
 from data_gen.base.errors import InputError
 from recovery.arms.transplant import swap
+from recovery.arms.transplant.faults import check_for_study, transplant_faults, transplant_warnings
 from recovery.arms.transplant.swap import transplant
 from recovery.tokens.vocabulary import Vocabulary
 from tests.recovery import tiny
@@ -83,7 +85,9 @@ def test_fvt_equals_the_plain_definition(tmp_path, monkeypatch, old, new):
 
     edit_tensors(model, add_bias_and_mark_padding)
     summary = transplant(model, tokenizer, tmp_path / "out")
-    source, target = Vocabulary.load(model), Vocabulary.load(tokenizer)
+    source, target = Vocabulary.load(model), Vocabulary.load(tmp_path / "out")
+    given = Vocabulary.load(tokenizer)
+    assert target.token_bytes[: given.size] == given.token_bytes
     before, after = tensors(model), tensors(tmp_path / "out")
     for name in (EMBEDDING, HEAD, "lm_head.bias"):
         torch.testing.assert_close(after[name], plain_fvt(before[name], source, target))
@@ -188,10 +192,79 @@ def test_a_tied_table_that_is_stored_twice_stays_equal(editable, polish, tmp_pat
     assert torch.equal(after[HEAD], after[EMBEDDING])
 
 
-def test_losing_bos_is_warned_of(tmp_path, base):
+def with_specials(folder, *specials, **named):
+    """A tokenizer that prepends nothing."""
+    tokenizer = tiny.tokenizer("byte_level", tiny.POLISH)
+    tokenizer.add_special_tokens(list(specials))
+    folder.mkdir()
+    tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "tokenizer_config.json").write_text(json.dumps(named))
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("specials", "named", "bos", "added"),
+    [
+        ((), {}, "<s>", 1),
+        (("<bos>",), {}, "<bos>", 0),
+        ((), {"bos_token": "<|endoftext|>"}, "<s>", 1),
+        (("<s>",), {"pad_token": "<s>"}, "<bos>", 1),
+    ],
+)
+def test_a_model_that_was_trained_with_bos_keeps_it(tmp_path, specials, named, bos, added):
+    model = tiny.save_model(tmp_path / "model", "llama", "sentencepiece", tied=False)
+    new = with_specials(tmp_path / "new", *specials, **named)
+    summary = transplant(model, new, tmp_path / "swapped")
+    given = Vocabulary.load(new)
+    assert (summary["restored_bos"], summary["warnings"]) == (bos, [])
+    assert summary["target_vocabulary"] == given.size + added
+    recovery.export(tmp_path / "swapped", tmp_path / "out")
+    theirs = AutoTokenizer.from_pretrained(tmp_path / "out")
+    assert theirs.encode("Ile 12?") == [theirs.bos_token_id, *given.encode("Ile 12?")]
+    for name in (EMBEDDING, HEAD):
+        kept = tensors(tmp_path / "out")[name][[theirs.bos_token_id, theirs.eos_token_id]]
+        assert torch.equal(kept, tensors(model)[name][[1, 2]])
+
+
+def test_a_study_refuses_to_lose_bos_and_its_remedy_works(base, tmp_path):
     model = tiny.save_model(tmp_path / "model", "llama", "sentencepiece")
-    (warning,) = transplant(model, base, tmp_path / "out")["warnings"]
-    assert "BOS" in warning
+    with pytest.raises(InputError, match="trained with BOS"):
+        check_for_study(Vocabulary.load(model), Vocabulary.load(base))
+    transplant(model, base, first := tmp_path / "first")
+    check_for_study(Vocabulary.load(model), Vocabulary.load(first))
+    transplant(model, first, second := tmp_path / "second")
+    for name in ("model.safetensors", "tokenizer.json"):
+        assert (first / name).read_bytes() == (second / name).read_bytes()
+
+
+def test_a_tokenizer_that_changes_arithmetic_is_refused_unless_the_models_own_did(
+    base, editable, tmp_path
+):
+    new = shutil.copytree(base, tmp_path / "new")
+    for folder in (new, editable):
+        edit_json(folder / "tokenizer.json", normalizer={"type": "Lowercase"})
+    with pytest.raises(InputError, match=r"turns 'Q: 10 .* into 'q: 10"):
+        transplant(base, new, tmp_path / "refused")
+    with pytest.raises(InputError, match="turns 'Q: 10"):
+        check_for_study(Vocabulary.load(base), Vocabulary.load(new))
+    (warning,) = transplant(editable, new, tmp_path / "out")["warnings"]
+    assert transplant_warnings(tmp_path / "out") == [warning]
+    assert not transplant_faults(tmp_path / "out")
+
+
+@pytest.mark.parametrize(
+    "warning",
+    [
+        "The model was trained with BOS before each text; the new tokenizer adds none.",
+        "The new tokenizer turns 'A:\\n1' into 'A: 1'.",
+    ],
+)
+def test_a_stored_transplant_with_a_fault_is_not_exported(editable, tmp_path, warning):
+    (editable / swap.SUMMARY).write_text(json.dumps({"warnings": [warning]}))
+    assert transplant_warnings(editable) == [warning]
+    with pytest.raises(InputError, match="Repeat `recovery transplant`"):
+        recovery.export(editable, tmp_path / "out")
+    assert not (tmp_path / "out").exists()
 
 
 def _cut_tables(*names):

@@ -7,13 +7,15 @@ from pathlib import Path
 import pytest
 import sentencepiece
 import torch
-from hypothesis import event, given, settings
+from hypothesis import event, given, reject, settings
 from hypothesis import strategies as st
 from safetensors.torch import load_file
-from tokenizers import AddedToken, Regex, normalizers, pre_tokenizers, processors
+from tokenizers import AddedToken, Regex, decoders, normalizers, pre_tokenizers, processors
 from transformers import AutoTokenizer
 
 import recovery
+from recovery.arms.transplant.faults import transplant_warnings
+from recovery.exports.portable import write_portable
 from recovery.tokens.vocabulary import Vocabulary
 from tests.recovery import tiny
 
@@ -116,12 +118,81 @@ def test_what_would_be_misread_is_refused(tmp_path, make, cause):
         Vocabulary.load(saved(tmp_path, make()))
 
 
-def test_the_audit_names_what_a_transplant_would_refuse_or_ship_broken(model, tmp_path):
+def test_the_audit_names_what_a_transplant_would_refuse(model, tmp_path):
     found = recovery.audit(model, saved(tmp_path / "spaced", spaced_digits()))
     assert found["risks"][0]["name"] == "refused"
-    new = saved(tmp_path / "new", with_words("byte_level", "góra"))
-    assert "added_tokens" in [risk["name"] for risk in recovery.audit(model, new)["risks"]]
-    assert "'góra' wrongly" in recovery.transplant(model, new, tmp_path / "out")["warnings"][0]
+
+
+WORDY = "the góra, żółw i łąka (ół.) 😀 12"
+
+
+def with_decoder(kind, decoder):
+    tokenizer = tiny.tokenizer(kind)
+    tokenizer.decoder = decoder
+    return tokenizer
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: with_words("byte_level", "góra", "łąka", "(ół.)", "żółw"),
+        lambda: with_decoder("byte_level", None),
+        lambda: with_decoder("sentencepiece", None),
+        lambda: with_decoder("sentencepiece", decoders.Metaspace()),
+        lambda: with_decoder("unigram", decoders.ByteLevel()),
+    ],
+)
+def test_a_decoder_that_misspells_is_mended_and_no_id_changes(model, tmp_path, make):
+    given = make()
+    ids = given.encode(WORDY, add_special_tokens=False).ids
+    assert given.decode(ids) != WORDY
+    summary = recovery.transplant(model, saved(tmp_path / "new", given), tmp_path / "swapped")
+    assert summary["warnings"] == []
+    recovery.export(tmp_path / "swapped", tmp_path / "out")
+    for name in ("swapped", "out"):
+        theirs = AutoTokenizer.from_pretrained(tmp_path / name)
+        assert theirs.encode(WORDY, add_special_tokens=False) == ids
+        assert theirs.decode(ids) == WORDY
+
+
+def test_a_stored_model_that_misspells_is_mended_by_an_export_or_an_extension(tmp_path):
+    tokenizer, stored = with_words("byte_level", "góra"), tmp_path / "stored"
+    tiny.model("llama", tokenizer.get_vocab_size()).save_pretrained(stored)
+    warning = "transformers decodes the added token 'góra' wrongly."
+    (saved(stored, tokenizer) / "transplant.json").write_text(json.dumps({"warnings": [warning]}))
+    assert transplant_warnings(stored) == []
+    recovery.export(stored, tmp_path / "out")
+    (tmp_path / "a.txt").write_text("\n".join(tiny.POLISH * 2))
+    recovery.extend(stored, tmp_path / "extended", text=tmp_path / "a.txt", tokens=10)
+    for name in ("out", "extended"):
+        theirs = AutoTokenizer.from_pretrained(tmp_path / name)
+        assert theirs.decode(theirs.encode(WORDY)) == WORDY
+
+
+@pytest.mark.parametrize("kind", tiny.KINDS)
+def test_a_decoder_that_is_right_is_left_alone(tmp_path, kind):
+    given = with_words(kind, "<tool>")
+    read = Vocabulary.load(saved(tmp_path, given)).backend
+    assert json.loads(read.to_str())["decoder"] == json.loads(given.to_str())["decoder"]
+
+
+def test_markup_that_only_swallows_a_space_is_told_of_on_export(model, tmp_path):
+    new = saved(tmp_path / "new", with_words("byte_level", AddedToken("<tool>", lstrip=True)))
+    (warning,) = recovery.transplant(model, new, tmp_path / "swapped")["warnings"]
+    assert "'<tool>'" in warning and transplant_warnings(tmp_path / "swapped") == [warning]
+    (tmp_path / "out").mkdir()
+    assert write_portable(tmp_path / "swapped", tmp_path / "out", ()).warnings == [warning]
+
+
+def test_markup_that_stands_for_other_letters_is_refused(model, tmp_path):
+    spec = json.loads(tiny.tokenizer("byte_level").to_str())
+    vocab = spec["model"]["vocab"]
+    vocab["<ó>"], spec["model"]["merges"] = vocab.pop("Ġthe"), []
+    spec["added_tokens"].append(
+        spec["added_tokens"][0] | {"id": vocab["<ó>"], "content": "<ó>", "special": False}
+    )
+    with pytest.raises(recovery.InputError, match="added token '<ó>'"):
+        recovery.transplant(model, saved(tmp_path / "new", spec), tmp_path / "out")
 
 
 @pytest.mark.parametrize("kind", ["bpe", "unigram"])
@@ -195,7 +266,13 @@ def test_any_pipeline_is_read_right_or_refused(kind, normalizing, splitting, las
     tokenizer, steps = tiny.tokenizer(kind), LAST_STEPS.get(kind, LAST_STEPS["sentencepiece"])
     tokenizer.normalizer = normalizers.Sequence(normalizing)
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence([*splitting, steps[last % len(steps)]])
-    tokenizer.add_tokens(words)
+    try:
+        tokenizer.add_tokens(words)
+    except BaseException as error:
+        # The library itself cannot build some of these, so nobody can save one.
+        if type(error).__name__ != "PanicException":
+            raise
+        reject()
     with tempfile.TemporaryDirectory() as folder:
         try:
             found = Vocabulary.load(saved(Path(folder), tokenizer))
@@ -205,6 +282,7 @@ def test_any_pipeline_is_read_right_or_refused(kind, normalizing, splitting, las
     event("read")
     for text in ("one plum, or the góra: 12 + 345 = 357", "x the plums and a plum"):
         assert found.decode(found.encode(text)).lstrip(" ") == text
+        assert found.backend.decode(found.encode(text)).split() == text.split()
     spellings = [b"plum", b" plum", b"the", b" the sum", b"5", b" 12", "gó".encode(), b"\xc5"]
     for spelling, ids in zip(spellings, found.pieces(spellings), strict=True):
         assert b"".join(found.token_bytes[i] for i in ids) == spelling
