@@ -1,4 +1,4 @@
-"""Do the 95% intervals cover, and how often is a null study `supported`?
+"""Do the 95% intervals cover, and how often is a null study `supported` or `refuted`?
 
 Simulates whole studies with a known true share and gives each to `analyse`. Prints the table in
 docs/statistics.md, and exits with 1 if a row that the rules promise misses its mark.
@@ -18,9 +18,11 @@ from scipy.special import ndtri
 
 from evals.results import Pair, Results
 from evals.stats.analysis import analyse
+from evals.stats.estimates import ALPHA
 from evals.stats.findings import Interval, Share
 from evals.stats.inputs import MethodRuns, Run
 from evals.stats.settings import H51_REFERENCE, AnalysisSettings
+from evals.stats.thresholds import FEWEST_SEEDS
 
 FORMATS = ("symbolic", "english", "polish")
 SETTINGS = AnalysisSettings(bootstrap_draws=400)
@@ -36,9 +38,12 @@ class World:
     """
 
     items: int = 300
-    seeds: int = 1
+    seeds: int = FEWEST_SEEDS
+    methods: int = 1
     seed_sd: float = 0.0
     share: float = H51_REFERENCE
+    # The accuracy that the subject gains from each later method, beyond the first one's.
+    lead: float = 0.0
     deficit: float = -37 / 900
     comparator: float = 465 / 900
     comparator_after: float = 0.70
@@ -52,9 +57,7 @@ class World:
     def sizes(self) -> tuple[int, ...]:
         return (*self.large_items, *[len(FORMATS)] * (self.items - len(self.large_items)))
 
-    def study(
-        self, generator: np.random.Generator, methods: int = 1
-    ) -> tuple[Pair, list[MethodRuns]]:
+    def study(self, generator: np.random.Generator) -> tuple[Pair, list[MethodRuns]]:
         sizes = self.sizes
 
         def noise(variance: float) -> np.ndarray:
@@ -71,17 +74,17 @@ class World:
             pairs = zip(stage, accuracies, strict=True)
             return Pair(*(_results(arm + noise(of_seed) < ndtri(p), sizes) for arm, p in pairs))
 
-        def trained(name: str) -> MethodRuns:
+        def trained(index: int) -> MethodRuns:
             stage = [arm + noise(of_stage) for arm in arms]
             subject = self.comparator_after + self.deficit * (1 - self.share)
+            subject += self.lead if index else 0
             luck = generator.normal(0, self.seed_sd, self.seeds)
-            return MethodRuns(
-                name, [Run(scored(stage, subject + x, self.comparator_after)) for x in luck]
-            )
+            runs = [Run(scored(stage, subject + x, self.comparator_after)) for x in luck]
+            return MethodRuns(f"method-{index}", runs)
 
         start = [arm + noise(of_stage) for arm in arms]
         before = scored(start, self.comparator + self.deficit, self.comparator)
-        return before, [trained(f"method-{index}") for index in range(methods)]
+        return before, [trained(index) for index in range(self.methods)]
 
 
 @cache
@@ -105,13 +108,14 @@ def _covers(share: Share, truth: float) -> bool:
     return not _holds(share.excluded, truth) if share.excluded else _holds(share.ci, truth)
 
 
-def simulate(world: World, studies: int, seed: int = 0, methods: int = 1) -> dict[str, float]:
+def simulate(world: World, studies: int, seed: int = 0) -> dict[str, float]:
     """How often each thing happened."""
     generator = np.random.default_rng(seed)
     rows = []
     for _ in range(studies):
-        found = analyse(*world.study(generator, methods), SETTINGS)
-        share = found.methods["method-0"].recovered_share
+        found = analyse(*world.study(generator), SETTINGS)
+        method = found.methods["method-0"]
+        share = method.recovered_share
         rows.append(
             {
                 "deficit": _holds(found.before.ci, world.deficit),
@@ -119,6 +123,7 @@ def simulate(world: World, studies: int, seed: int = 0, methods: int = 1) -> dic
                 "Fieller": _covers(share, world.share),
                 "bootstrap": _holds(share.ci_bootstrap, world.share),
                 "unbounded": share.shape != "bounded",
+                "tested": method.test.applies,
                 "supported": found.verdict == "supported",
                 "refuted": found.verdict == "refuted",
             }
@@ -126,41 +131,83 @@ def simulate(world: World, studies: int, seed: int = 0, methods: int = 1) -> dic
     return {name: float(np.mean([row[name] for row in rows])) for name in rows[0]}
 
 
-FIVE_SEEDS = World(items=3000, seeds=5, seed_sd=0.01)
+# What a recipe gets if it sets nothing, with seeds that vary by one point.
+DEFAULTS = World(methods=2, seed_sd=0.01)
+# The test then applies in nearly every study, and not only in those that show the deficit.
+LARGE_DEFICIT = replace(DEFAULTS, deficit=-0.15)
+# So far ahead that the second method passes, and `supported` rests on the first alone.
+FAR_ABOVE = 0.15
+MANY_ITEMS = World(items=3000, seed_sd=0.01)
 UNEQUAL = World(items=100, deficit=-0.2)
 _ZIPF = tuple(300 // n for n in range(1, 101))
-# The last entry says whether the rules promise anything for the row.
+
+
+@dataclass(frozen=True)
+class Scenario:
+    name: str
+    world: World
+    # Whether the rules promise anything for it.
+    promised: bool = True
+    # Its studies, as a multiple of --studies.
+    weight: int = 1
+
+
 SCENARIOS = [
-    ("300 items, independent formats", World(on_item=0.0), True),
-    ("300 items, correlated formats", World(on_item=0.95), True),
-    ("3,000 items, correlated formats", World(items=3000, on_item=0.95), True),
-    ("300 items, 5 seeds of 1-point SD", replace(FIVE_SEEDS, items=300), True),
-    ("3,000 items, 5 seeds of 1-point SD", FIVE_SEEDS, True),
-    ("3,000 items, 3 seeds of 1-point SD", replace(FIVE_SEEDS, seeds=3), False),
-    ("3,000 items, 1 seed of 1-point SD", replace(FIVE_SEEDS, seeds=1), False),
-    ("100 items, one of 2,000 prompts", replace(UNEQUAL, large_items=(2000,)), True),
-    ("100 items, five of 200 prompts", replace(UNEQUAL, large_items=(200,) * 5), True),
-    ("100 items, sizes 300/n down to 3", replace(UNEQUAL, large_items=_ZIPF), True),
+    Scenario("Defaults, both at the reference", DEFAULTS, weight=2),
+    Scenario("Defaults, one far above", replace(DEFAULTS, lead=FAR_ABOVE), weight=2),
+    Scenario("Defaults, 15-point deficit, both at the reference", LARGE_DEFICIT, weight=2),
+    Scenario(
+        "Defaults, 15-point deficit, one far above",
+        replace(LARGE_DEFICIT, lead=FAR_ABOVE),
+        weight=2,
+    ),
+    Scenario("300 items, independent formats", World(on_item=0.0)),
+    Scenario("300 items, correlated formats", World(on_item=0.95)),
+    Scenario("3,000 items, correlated formats", World(items=3000, on_item=0.95)),
+    Scenario("300 items, 5 seeds of 1-point SD", World(seeds=5, seed_sd=0.01)),
+    Scenario("3,000 items, 5 seeds of 1-point SD", replace(MANY_ITEMS, seeds=5)),
+    Scenario("3,000 items, 3 seeds of 1-point SD", MANY_ITEMS, promised=False),
+    Scenario("3,000 items, 2 seeds of 1-point SD", replace(MANY_ITEMS, seeds=2), promised=False),
+    Scenario("3,000 items, 1 seed of 1-point SD", replace(MANY_ITEMS, seeds=1), promised=False),
+    Scenario("100 items, one of 2,000 prompts", replace(UNEQUAL, large_items=(2000,))),
+    Scenario("100 items, five of 200 prompts", replace(UNEQUAL, large_items=(200,) * 5)),
+    Scenario("100 items, sizes 300/n down to 3", replace(UNEQUAL, large_items=_ZIPF)),
 ]
+
+
+def broken_promises(world: World, rates: dict[str, float], studies: int) -> list[str]:
+    """The columns that miss their mark by over three standard errors of the simulation."""
+    # With unequal items the intervals may be too wide, but never too narrow.
+    coverage = (1 - 2 * ALPHA, 1 if world.large_items else 0.97)
+    marks = dict.fromkeys(("deficit", "Fieller"), coverage)
+    marks |= dict.fromkeys(("supported", "refuted"), (0, ALPHA))
+
+    def slack(rate: float) -> float:
+        return 3 * math.sqrt(rate * (1 - rate) / studies)
+
+    return [
+        name
+        for name, (low, high) in marks.items()
+        if not low - slack(low) <= rates[name] <= high + slack(high)
+    ]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--studies", type=int, default=2500)
-    studies = parser.parse_args().studies
+    parser.add_argument("--studies", type=int, default=1250)
+    asked = parser.parse_args().studies
     missed = []
-    for index, (name, world, promised) in enumerate(SCENARIOS):
-        rates = simulate(world, studies, seed=index)
+    for index, scenario in enumerate(SCENARIOS):
+        studies = asked * scenario.weight
+        rates = simulate(scenario.world, studies, seed=index)
         if not index:
             print(f"| Scenario | {' | '.join(rates)} |\n|---{'|--:' * len(rates)}|")
-        print(f"| {name} | {' | '.join(f'{rate:.1%}' for rate in rates.values())} |", flush=True)
-        # With unequal items the intervals may be too wide, but never too narrow.
-        most = 1 if world.large_items else 0.97
-        covers = all(0.93 <= rates[interval] <= most for interval in ("deficit", "Fieller"))
-        if promised and not (covers and rates["supported"] <= 0.035):
-            missed.append(name)
+        cells = " | ".join(f"{rate:.1%}" for rate in rates.values())
+        print(f"| {scenario.name} | {cells} |", flush=True)
+        if scenario.promised and (broken := broken_promises(scenario.world, rates, studies)):
+            missed.append(f"{scenario.name} ({', '.join(broken)})")
     if missed:
-        sys.exit(f"Outside 93-97% coverage or over 3.5% false support: {'; '.join(missed)}")
+        sys.exit(f"Outside 95-97% coverage, or over 2.5% false verdicts: {'; '.join(missed)}")
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ from evals.stats.estimates import FEWEST_DIFFERING_ITEMS, covariance, is_constan
 from evals.stats.inputs import MethodRuns, Run
 from evals.stats.power import Assumptions, assumed_power
 from evals.stats.reference import Reference
-from evals.stats.thresholds import FEWEST_SEEDS
+from evals.stats.thresholds import FEWEST_SEEDS, FEWEST_TESTED_SEEDS
 
 
 def power(
@@ -170,7 +170,12 @@ def _notes(given: dict[str, float], sources: dict[str, str]) -> list[str]:
         notes.append(f"Under {FEWEST_SEEDS} seeds, the pilot says nothing on their variance.")
     if sources["seed_sd"] == "pilot":
         notes.append("A seed SD from a few seeds is rough. Also try a larger one, with --seed-sd.")
-    if given["seeds"] < FEWEST_SEEDS:
+    if given["seeds"] < FEWEST_TESTED_SEEDS:
+        notes.append(
+            "With one seed no method is tested, so none can pass, however many items there are. "
+            f"Plan at least {FEWEST_SEEDS} seeds."
+        )
+    elif given["seeds"] < FEWEST_SEEDS:
         notes.append(
             f"Under {FEWEST_SEEDS} seeds, a result is conditional on those runs. Do not plan on "
             "this power or these items: false positives make up part of them."

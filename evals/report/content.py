@@ -104,20 +104,23 @@ def gather(run: RunFolder) -> dict[str, Any]:
 
 def _grader_warnings(run: RunFolder) -> list[str]:
     found = []
-    if changed := sum(len(run.stages[model.probe].regraded) for model in run.study.models):
+    views = [run, *map(run.variant, run.study.variants)]
+    # Variants share probes with the study and with each other, and each must count once.
+    probes = {model.probe for view in views for model in view.study.models}
+    if changed := sum(len(run.stages[probe].regraded) for probe in probes):
         found.append(
             f"The grader was corrected since this study was scored, and {changed:,} of the stored "
             "completions now have another grade."
         )
-    for name in run.methods:
-        stages = [run.training(model) for model in run.models("after", method=name)]
+    for view, name in [(one, method) for one in views for method in one.methods]:
+        stages = [view.training(model) for model in view.models("after", method=name)]
         rewarded = [s for s in stages if any(step.reward is not None for step in s.steps)]
         if len({stage.manifest.grader for stage in rewarded}) > 1:
             found.append(
                 f"Some runs of {phrases.method_name(name)} were rewarded by an earlier grader than "
-                "the others. Delete their stages to train them again."
+                "the others. Repeat `recovery run`, which trains those again."
             )
-    return found
+    return list(dict.fromkeys(found))
 
 
 def _bits_per_byte(

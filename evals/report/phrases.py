@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from evals.report.document import Cell, Table, Tone
+from evals.stats.thresholds import FEWEST_TESTED_SEEDS
 from evals.stats.wording import is_wild, share_text
 
 NONE = "–"
@@ -17,6 +18,8 @@ GUARD_EFFECTS = {
 }
 # It marks a share that a fall of the comparator flatters.
 DAMAGED = "comparator fell"
+# It marks a share that is not tested against the reference for want of seeds.
+ONE_SEED = "one seed"
 _SEEN_WORDINGS = ("probe", "both", "file")
 _METHOD_NAMES = {
     "sft": "SFT",
@@ -233,6 +236,10 @@ def has_deficit(report: dict) -> bool:
     return high is not None and high < 0
 
 
+def has_one_seed(method: dict) -> bool:
+    return len(method["runs"]) < FEWEST_TESTED_SEEDS
+
+
 def headline(report: dict) -> str:
     before, methods = report["before"], declared(report)
     if report["verdict"] == "invalid":
@@ -264,9 +271,11 @@ def headline(report: dict) -> str:
         return f"{cost}; no method was declared, so no recovery was tested."
     shares = listed(_closed(name, method) for name, method in methods.items())
     sentence = f"{cost}; {shares}, {_conclusion(report, methods)}"
-    if any(method["conditional_on_runs"] for method in methods.values()):
+    if any(m["conditional_on_runs"] and not has_one_seed(m) for m in methods.values()):
         sentence += ", conditional on these runs"
     sentence += "."
+    if single := [method_name(name) for name in methods if has_one_seed(methods[name])]:
+        sentence += f" One seed is too few to judge {listed(single)}: it may be the luck of a run."
     if doubted := [method_name(name) for name in methods if is_blocked(methods[name])]:
         sentence += (
             f" A guard fired for {listed(doubted)}: the gap may have closed for another reason."

@@ -18,6 +18,7 @@ from evals.stats.inputs import MethodRuns
 from evals.stats.reference import Reference, Rescue
 from evals.stats.settings import AnalysisSettings
 from evals.stats.shares import GapRatio
+from evals.stats.thresholds import FEWEST_SEEDS, FEWEST_TESTED_SEEDS
 
 
 def compare_variants(
@@ -34,6 +35,7 @@ def compare_variants(
         untrained: dict[str, Any] = {
             "variant": name,
             "method": None,
+            "seeds": None,
             "tokens": 0,
             "seconds": 0,
             "doubts": [],
@@ -49,6 +51,7 @@ def compare_variants(
         row = {
             "variant": name,
             "method": method.name,
+            "seeds": len(method.runs),
             "stages": [one.training for one in subjects],
             "tokens": fmean(run.tokens["subject"] for run in method.runs if run.tokens),
             "seconds": fmean(view.training(one).manifest.cost.seconds for one in subjects),
@@ -76,11 +79,16 @@ def compare_variants(
             and share.ci[0] > reference.share
             # A measured reference has an error of its own, which the interval leaves out.
             and reference.test(ratio).shows(+1, alpha)
-            and not row["doubts"],
+            and not row["doubts"]
+            and not has_one_seed(row),
         }
         found.append(row | figures)
-    best = next((row for row in found if row["beats_reference"]), None)
-    return {"rows": found, "level": 1 - 2 * alpha, "sentence": _sentence(best, reference.share)}
+    return {"rows": found, "level": 1 - 2 * alpha, "sentence": _sentence(found, reference.share)}
+
+
+def has_one_seed(row: dict[str, Any]) -> bool:
+    """A row without post-training has no seeds to vary."""
+    return row["seeds"] is not None and row["seeds"] < FEWEST_TESTED_SEEDS
 
 
 def label(row: dict[str, Any]) -> str:
@@ -88,11 +96,16 @@ def label(row: dict[str, Any]) -> str:
     return f"{row['variant'] or 'as in the recipe'}, {method}"
 
 
-def _sentence(best: dict[str, Any] | None, reference: float | None) -> str:
+def _sentence(rows: Sequence[dict[str, Any]], reference: float | None) -> str:
     if reference is None:
         return "There is no measured reference, so no variant is held against one."
     bar = f"more than the reference share of {phrases.share_value(reference)}"
-    if best is None:
-        return f"No variant is shown to win back {bar}."
-    cost = phrases.tokens(best["tokens"])
-    return f"The cheapest way that is shown to win back {bar} takes {cost} tokens: {label(best)}."
+    sentence = f"No variant is shown to win back {bar}."
+    if best := next((row for row in rows if row["beats_reference"]), None):
+        way = f"{phrases.tokens(best['tokens'])} tokens: {label(best)}"
+        sentence = f"The cheapest way that is shown to win back {bar} takes {way}."
+    if any(map(has_one_seed, rows)):
+        sentence += (
+            f" A row with one seed is not tested; it takes {FEWEST_SEEDS} to speak of a method."
+        )
+    return sentence

@@ -32,6 +32,7 @@ from evals.stats.inputs import BitsPerByte, MethodRuns
 from evals.stats.reference import Reference, Rescue
 from evals.stats.settings import AnalysisSettings
 from evals.stats.shares import GapRatio
+from evals.stats.thresholds import FEWEST_SEEDS, FEWEST_TESTED_SEEDS
 
 _MEASURED = (
     "The reference is this study's own rescue fraction. It rests on one run of each mix, so the "
@@ -133,6 +134,7 @@ def _judge(
     pooled = after.deficit()
     each = [pooled] if len(method.runs) == 1 else [deficit(run.pair) for run in method.runs]
     is_readable = before.gap.value < 0 and start.reference.share is not None
+    testable = start.testable and len(method.runs) >= FEWEST_TESTED_SEEDS
     logprob_share, logprob_gains = _logprob_recovery(before, after)
     return MethodFindings(
         declared=method.declared,
@@ -144,10 +146,10 @@ def _judge(
         subject_gain=(after.subject.accuracy - before.subject.accuracy).difference(),
         comparator_gain=(after.comparator.accuracy - before.comparator.accuracy).difference(),
         plain_reading=exceeds(ratio.estimate or 0.0, reference) if is_readable else None,
-        test=_reported(test, start.testable),
-        test_with_reference_uncertainty=_reported(doubted, start.testable) if doubted else None,
-        below_reference=start.testable and test.shows(-1, start.refuting_alpha),
-        conditional_on_runs=len(method.runs) < verdict.FEWEST_SEEDS,
+        test=_reported(test, testable),
+        test_with_reference_uncertainty=_reported(doubted, testable) if doubted else None,
+        below_reference=testable and test.shows(-1, start.refuting_alpha),
+        conditional_on_runs=len(method.runs) < FEWEST_SEEDS,
         seed_sd=after.gap.seed_sd,
         runs=tuple(
             RunFindings(

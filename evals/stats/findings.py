@@ -93,8 +93,8 @@ class Share(Finding):
 class ReferenceTest(Finding):
     """The mean of d_after − (1 − r)·d_before, which is positive when the share is above r.
 
-    `passes` is one-sided at 2.5%, and is False unless the test `applies`: that takes a deficit
-    and a reference.
+    `passes` is one-sided at 2.5%, and is False unless the test `applies`: that takes a deficit,
+    a reference and more than one seed.
     """
 
     contrast: float
@@ -139,7 +139,7 @@ class MethodFindings(Finding):
     test: ReferenceTest
     # None when the reference has no interval.
     test_with_reference_uncertainty: ReferenceTest | None
-    # Below the reference at one-sided 2.5% over the number of declared methods.
+    # Below the reference at one-sided 2.5% over the number of declared methods, if `test` applies.
     below_reference: bool
     # Fewer than three seeds: the result speaks of these runs, not of the method.
     conditional_on_runs: bool

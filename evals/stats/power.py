@@ -17,7 +17,7 @@ from data_gen.base.settings import Settings
 from data_gen.base.validation import validate
 from evals.stats.estimates import ALPHA, FEWEST_DIFFERING_ITEMS, critical_t
 from evals.stats.settings import H51_REFERENCE
-from evals.stats.thresholds import FEWEST_SEEDS
+from evals.stats.thresholds import FEWEST_SEEDS, FEWEST_TESTED_SEEDS
 
 MOST_ITEMS = 10**6
 MOST_SEEDS = 1000
@@ -85,6 +85,8 @@ def assumed_power(**assumptions: float) -> dict[str, Any]:
 
 def joint_power(given: Assumptions) -> float:
     """The chance that the deficit is shown and that every method passes."""
+    if given.seeds < FEWEST_TESTED_SEEDS:
+        return 0.0
     items, seeds, left = given.items, given.seeds, 1 - given.reference
     deficit_after = given.deficit * (1 - given.share)
     # Variances of one seed's mean over all items.
@@ -98,12 +100,10 @@ def joint_power(given: Assumptions) -> float:
     unexplained = max(after - slope**2 * before, 1e-18)
     item_variance = unexplained + (slope - left) ** 2 * before
 
-    seed_variance = np.zeros(1)
-    if seeds > 1:
-        spread = special.chdtri(seeds - 1, _midpoints(48)) / (seeds - 1)
-        seed_variance = (given.seed_sd**2 + fleeting) / seeds * spread
+    spread = special.chdtri(seeds - 1, _midpoints(48)) / (seeds - 1)
+    seed_variance = (given.seed_sd**2 + fleeting) / seeds * spread
     variance = item_variance + seed_variance
-    doubt = item_variance**2 / (items - 1) + seed_variance**2 / max(seeds - 1, 1)
+    doubt = item_variance**2 / (items - 1) + seed_variance**2 / (seeds - 1)
     needed = special.stdtrit(variance**2 / doubt, 1 - ALPHA) * np.sqrt(variance)
 
     shown = float(special.ndtr(-given.deficit / math.sqrt(before) - critical_t(items - 1)))

@@ -6,7 +6,7 @@ from evals.stats.estimates import FEWEST_DIFFERING_ITEMS
 from evals.stats.findings import Deficit, GuardEffect, MethodFindings, Verdict
 from evals.stats.inputs import MethodRuns
 from evals.stats.reference import Reference
-from evals.stats.thresholds import FEWEST_SEEDS
+from evals.stats.thresholds import FEWEST_SEEDS, FEWEST_TESTED_SEEDS
 from evals.stats.wording import p_value, share_text
 
 
@@ -136,6 +136,11 @@ def _recovered(name: str, method: MethodFindings) -> str:
 
 def _obstacles(name: str, method: MethodFindings, bar: str) -> list[str]:
     recovered = _recovered(name, method)
+    if len(method.runs) < FEWEST_TESTED_SEEDS:
+        return [
+            f"{recovered}, but with one seed that may be the luck of a run, so it is not tested "
+            f"against {bar}. Train it with at least {FEWEST_SEEDS} seeds."
+        ]
     if method.test.passes:
         return [f"{recovered} and passes, but {why}" for why in _fired(method, "blocks")]
     if method.below_reference:

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from evals.stats.thresholds import FEWEST_TESTED_SEEDS
 from recovery.cli.compare import After, Before, Filter, Metric
 from recovery.cli.options import (
     JsonFlag,
@@ -71,10 +72,7 @@ def _lines(result: dict[str, Any]) -> list[str]:
     given = result["assumptions"]
     target = f"{given['target']:.0%} power"
     return [
-        f"Power: {result['power']:.0%} that every method passes ({result['power_per_method']:.0%} "
-        f"for each), if the true share is {given['share']:.3g}.",
-        f"A method whose true share is just {given['reference']:.4g} passes "
-        f"{result['false_positive_rate']:.1%} of the time.",
+        *_chances(result),
         f"Items needed for {target} with --seeds {given['seeds']}: "
         + _needed(result["items_needed"]),
         f"Seeds needed for {target} with --items {given['items']}: "
@@ -91,6 +89,18 @@ def _lines(result: dict[str, Any]) -> list[str]:
             for name, value in given.items()
         ),
         *result["notes"],
+    ]
+
+
+def _chances(result: dict[str, Any]) -> list[str]:
+    given = result["assumptions"]
+    if given["seeds"] < FEWEST_TESTED_SEEDS:
+        return ["Power: none, as a method with one seed is never supported or refuted."]
+    return [
+        f"Power: {result['power']:.0%} that every method passes ({result['power_per_method']:.0%} "
+        f"for each), if the true share is {given['share']:.3g}.",
+        f"A method whose true share is just {given['reference']:.4g} passes "
+        f"{result['false_positive_rate']:.1%} of the time.",
     ]
 
 

@@ -61,6 +61,15 @@ def judged(before, *after, settings=SETTINGS, **facts):
     return analyse(before, [MethodRuns("sft", [Run(one, **facts) for one in after])], settings)
 
 
+def steady(after, **facts):
+    """Enough seeds for a verdict. They agree, so the figures are those of one."""
+    return [Run(after, **facts)] * 3
+
+
+def judged_steadily(before, after, settings=SETTINGS, **facts):
+    return analyse(before, [MethodRuns("sft", steady(after, **facts))], settings)
+
+
 def save(path, model):
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("w", newline="") as file:

@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 
 import yaml
 
+from data_gen.base.format_version import FORMAT_VERSION
 from evals.grader import GRADER
 from evals.run_folder.record import record_analysis
 from evals.run_folder.rescue import MIXES
@@ -18,6 +19,9 @@ ARMS = ("subject", "comparator")
 TASKS = ("addition", "subtraction", "comparison", "sorting")
 FORMATS = ("symbolic", "english", "polish")
 STEPS = 20
+
+# Enough seeds for a verdict. They agree, so the figures are those of one.
+STEADY = {"seeds": (0, 1), "luck": 0}
 
 
 @dataclass
@@ -31,6 +35,8 @@ class SyntheticRun:
     after: dict = field(default_factory=lambda: {"sft": (0.7, 0.7), "grpo": (0.6, 0.65)})
     exploratory: tuple = ()
     seeds: tuple = (0,)
+    # What each further seed adds to the subject's accuracy.
+    luck: float = 0.01
     base: float | None = 0.8
     # Both arms after recovery pretraining without math, and with it.
     rescue: tuple | None = None
@@ -74,7 +80,7 @@ class SyntheticRun:
                 training = self.train(f"rescue.{mix}.{arm}", self.rescue_tokens)
                 self.run(start, end, arm=arm, method=mix, seed=0, training=training)
         study = {
-            "format_version": 1,
+            "format_version": FORMAT_VERSION,
             "name": self.name,
             "note": self.note,
             "recipe": recipe,
@@ -108,7 +114,7 @@ class SyntheticRun:
                 self.run(start, end, arm=arm, method=method, seed=seed, training=training)
 
     def run(self, start, end, **which):
-        luck = 0.01 * which["seed"] if which["arm"] == "subject" else 0
+        luck = self.luck * which["seed"] if which["arm"] == "subject" else 0
         self.model("after", end + luck, **which)
         if self.checkpoint_seeds is None or which["seed"] < self.checkpoint_seeds:
             for step in self.checkpoints:
@@ -179,7 +185,7 @@ class SyntheticRun:
         fingerprint = hashlib.sha256(name.encode()).hexdigest()
         self.stages[name] = f"stages/{name}-{fingerprint[:12]}"
         manifest = {
-            "format_version": 1,
+            "format_version": FORMAT_VERSION,
             "stage": name,
             "version": 1,
             "fingerprint": fingerprint,

@@ -68,6 +68,12 @@ def test_patterns_find_methods_and_seeds(cli, study):
     assert f"Verdict: {found['verdict']}" in cli(*arguments).out
 
 
+def test_one_seed_is_printed_with_no_test_and_no_verdict(cli, study):
+    out = cli("compare", "--before", *files("before"), "--after", *files("grpo-0")).out
+    assert "no test applies" in out and "Verdict: inconclusive" in out
+    assert "Train it with at least 3 seeds." in out
+
+
 def test_the_files_from_before_are_no_method(study):
     assert "before" not in compare(files("before"), files("{method}"))["methods"]
 

@@ -17,12 +17,13 @@ def write(path, rows, header="item,format,correct"):
 
 def test_one_large_item_does_not_carry_a_verdict(tmp_path):
     files = []
-    for name, (big, small) in enumerate([(4, 4), (6, 6), (7, 5), (7, 7)]):
-        rows = [f"big,f{n},{int(n % 10 < big)}" for n in range(2000)]
+    for name, (big, small) in enumerate([(4, 4), (6, 6), *[(7, 5), (7, 7)] * 2]):
+        # The second seed is right on other prompts, so that it is no copy.
+        rows = [f"big,f{n},{int((n + name // 4) % 10 < big)}" for n in range(2000)]
         rows += [f"i{n // 3},f{n % 3},{int(n % 10 < small)}" for n in range(300)]
         files.append(write(tmp_path / f"{name}.csv", rows))
-    found = recovery.compare(files[:2], files[2:])
-    assert found["verdict"] != "supported"
+    found = recovery.compare(files[:2], {"after": [files[2:4], files[4:]]})
+    assert len(found["methods"]["after"]["runs"]) == 2 and found["verdict"] != "supported"
     assert found["methods"]["after"]["test"]["degrees_of_freedom"] < 2
 
 
@@ -80,6 +81,7 @@ def test_a_copied_seed_counts_once(seeds):
     for seed in (1, 2):
         shutil.copytree("seed0", f"seed{seed}", dirs_exist_ok=True)
     method = seeds()["methods"]["after"]
+    assert method["verdict"] == "inconclusive"
     assert (len(method["runs"]), method["conditional_on_runs"]) == (1, True)
 
 

@@ -45,13 +45,16 @@ def opening(report: dict) -> list[Block]:
 
 def _yes(answer: bool | None, detail: str = "") -> Cell:
     if answer is None:
-        return Cell("does not apply", tone="quiet")
+        return Cell("does not apply", detail, "quiet")
     return Cell("yes" if answer else "no", detail, "good" if answer else "quiet")
 
 
-def _tested(test: dict | None) -> Cell:
-    if test is None or not test["applies"]:
+def _tested(method: dict, name: str = "test") -> Cell:
+    test = method[name]
+    if test is None:
         return _yes(None)
+    if not test["applies"]:
+        return _yes(None, phrases.ONE_SEED if phrases.has_one_seed(method) else "")
     return _yes(test["passes"], p_value(test["p_above"]))
 
 
@@ -63,7 +66,7 @@ def _readings(report: dict, methods: dict[str, dict]) -> Table:
             _yes(method["plain_reading"]),
             Cell("blocked", "by a guard", "warn")
             if method["test"]["passes"] and phrases.is_blocked(method)
-            else _tested(method["test"]),
+            else _tested(method),
             phrases.verdict(method),
         ]
         for name, method in methods.items()
@@ -78,10 +81,10 @@ def _readings(report: dict, methods: dict[str, dict]) -> Table:
         rows,
         "The plain reading asks only whether the estimate is "
         "above the reference. The tested reading asks whether it is so beyond chance, one-sided "
-        "at 2.5%; with the guards, it gives each method's verdict. To refute a method, "
-        "its share must be below the reference at 2.5% divided by the number of methods. The "
-        "overall verdict is supported only if every method's is, and refuted if any is. All are "
-        "about the models of this study.",
+        "at 2.5%, and takes more than one seed; with the guards, it gives each method's verdict. "
+        "To refute a method, its share must be below the reference at 2.5% divided by the number "
+        "of methods. The overall verdict is supported only if every method's is, and refuted if "
+        "any is. All are about the models of this study.",
     )
 
 
@@ -195,9 +198,9 @@ def _cross_checks(report: dict, title: str, methods: dict[str, dict]) -> Table:
                 | {"ci": method["recovered_share"]["ci_bootstrap"], "excluded": None}
             ),
             "Share on the log-odds scale": phrases.share(method["log_odds_share"]),
-            "Significantly above the reference": _tested(method["test"]),
+            "Significantly above the reference": _tested(method),
             "The same, with the reference's own uncertainty": _tested(
-                method["test_with_reference_uncertainty"]
+                method, "test_with_reference_uncertainty"
             ),
             "Subject's own gain, points": phrases.difference(method["subject_gain"]),
             "Comparator's own gain, points": phrases.difference(method["comparator_gain"]),

@@ -7,7 +7,7 @@ from itertools import cycle
 from evals.report import charts, phrases
 from evals.report.charts import METHOD_COLOURS, Mark, Series
 from evals.report.document import Cell, Chart, Paragraph, Row, Section, Table
-from evals.report.variants import label
+from evals.report.variants import has_one_seed, label
 
 
 def variants(report: dict) -> Iterator[Section]:
@@ -36,11 +36,16 @@ def variants(report: dict) -> Iterator[Section]:
     )
 
 
+def _marks(row: dict) -> str:
+    marks = [*row["doubts"], phrases.ONE_SEED] if has_one_seed(row) else row["doubts"]
+    return ", ".join(marks).replace("_", " ")
+
+
 def variant_table(report: dict) -> Table:
     found = report["variants"]
     rows: list[Row] = [
         [
-            Cell(label(row), ", ".join(row["doubts"]).replace("_", " ")),
+            Cell(label(row), _marks(row)),
             Cell(
                 phrases.tokens(row["tokens"]),
                 phrases.duration(row["seconds"]) * bool(row["tokens"]),
@@ -55,7 +60,7 @@ def variant_table(report: dict) -> Table:
         "A share is of the recipe's own deficit before post-training. Each interval is at "
         f"{phrases.percent(found['level'])}, so that a column's {len(rows)} hold together 95% of "
         "the time. The cost is that of one of the subject's runs. A row that names a fault or a "
-        "guard, or whose comparator was not trained, cannot be the cheapest way."
+        "guard, that has one seed, or whose comparator was not trained, cannot be the cheapest way."
     )
     return Table(
         "", ["Variant", "Tokens", "Subject", "Deficit, points", "Recovered share"], rows, note

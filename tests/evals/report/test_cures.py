@@ -15,7 +15,7 @@ from evals.report.sections import compose
 from evals.run_folder.reader import read_run_folder
 from recovery.exports.card import model_card
 from recovery.exports.choice import choose
-from tests.evals.synthetic_run import SyntheticRun, edit, stage_file
+from tests.evals.synthetic_run import STEADY, SyntheticRun, edit, stage_file
 
 pytestmark = pytest.mark.slow
 
@@ -130,7 +130,7 @@ def test_a_tokens_worth_is_read_off_the_measured_points(
 
 
 def test_a_measured_reference_brings_its_interval_and_tokens(tmp_path):
-    found = findings(tmp_path, analysis={"reference": "measured"})
+    found = findings(tmp_path, analysis={"reference": "measured"}, **STEADY)
     assert found["reference"] == approx(0.2) and found["verdict"] == "supported"
     assert found["reference_ci"] == found["rescue"]["fraction"]["ci"]
     assert found["reference_tokens"] == 200_000
@@ -139,7 +139,7 @@ def test_a_measured_reference_brings_its_interval_and_tokens(tmp_path):
 
 
 def test_a_reference_that_could_not_be_measured_is_drawn_and_written_nowhere(tmp_path):
-    found = findings(tmp_path, analysis={"reference": "measured"}, base=0.3)
+    found = findings(tmp_path, analysis={"reference": "measured"}, base=0.3, **STEADY)
     assert found["verdict"] == "inconclusive"
     assert (found["reference"], found["reference_tokens"]) == (None, None)
     assert "| Reference | undefined |" in page(tmp_path, found)

@@ -9,16 +9,18 @@ import pytest
 import yaml
 from markdown_it import MarkdownIt
 
+from data_gen.base.format_version import FORMAT_VERSION
 from data_gen.items import ProbeSettings
 from data_gen.problems import ProblemSettings
 from evals.report import report
 from evals.results import read_results
 from evals.run_folder.record import record_analysis
-from tests.evals.synthetic_run import SyntheticRun, edit, stage_file, write
+from tests.evals.synthetic_run import STEADY, SyntheticRun, edit, stage_file, write
 
 pytestmark = pytest.mark.slow
 
 FILES = ("report.html", "report.md", "report.json")
+NEWER = {"format_version": FORMAT_VERSION + 1}
 
 
 def snapshot(folder):
@@ -53,7 +55,7 @@ def built(tmp_path_factory):
 def test_the_json_returned_is_the_json_written(built):
     folder, _, found = built
     assert json.loads((folder / "report.json").read_text()) == found
-    assert found["format_version"] == 1
+    assert found["format_version"] == FORMAT_VERSION
     assert {"subject_accuracy", "deficit", "ci", "ci_prompts", "sign_test_p"} < {*found["before"]}
     assert {"after", "recovered_share", "guards"} < {*found["methods"]["sft"]}
     assert not list(folder.glob(".report*"))
@@ -118,7 +120,7 @@ def test_a_bundle_overwrites_nothing(built, cli, target):
 
 def test_a_sparse_study_renders_and_the_command_sums_it_up(cli, tmp_path):
     sparse = {"base": None, "pretrained": False, "bits_per_byte": False}
-    SyntheticRun(items=20, after={"sft": (0.3, 0.3)}, **sparse).write(tmp_path)
+    SyntheticRun(items=20, after={"sft": (0.3, 0.3)}, **sparse, **STEADY).write(tmp_path)
     outcome = cli("report", tmp_path)
     out = " ".join(outcome.out.split())
     assert "Made-up outcomes" in out
@@ -144,13 +146,13 @@ def without_problem(rows):
     ("stage", "file", "change", "message"),
     [
         (None, "study.json", None, "is not a run folder: it has no study.json"),
-        (None, "study.json", lambda _: {"format_version": 2}, "version 2.*Upgrade"),
+        (None, "study.json", lambda _: NEWER, f"version {FORMAT_VERSION + 1}.*Upgrade"),
         (None, "study.json", set_stage("sft.subject.0", None), "unfinished.*: sft.subject.0"),
         (None, "study.json", set_stage("corpus", "stages/../.."), "stages.corpus"),
         (None, "study.json", lambda s: s | {"methods": ["dpo"]}, "declares dpo"),
         (None, "study.json", lambda s: s | {"models": s["models"][:-1]}, "0 models.*comparator"),
         ("probe.base", "manifest.json", None, "Missing stages: probe.base"),
-        ("probe.base", "manifest.json", lambda m: m | {"format_version": 2}, "Upgrade"),
+        ("probe.base", "manifest.json", lambda m: m | NEWER, "Upgrade"),
         ("sft.subject.0", "problems.json", None, "Cannot read .*problems.json"),
         ("sft.subject.0", "training.json", lambda t: t | {"tokens": None}, "training.json: tokens"),
         ("sft.subject.0", "metrics.jsonl", lambda rows: [*rows, {}], "line 21: step"),

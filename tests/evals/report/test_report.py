@@ -13,7 +13,9 @@ from evals.report.content import gather
 from evals.report.sections import compose
 from evals.run_folder.reader import read_run_folder
 from evals.run_folder.record import read_record, record_analysis
-from tests.evals.synthetic_run import SyntheticRun, edit, stage_file, write
+from recovery.exports.card import model_card
+from recovery.exports.choice import choose
+from tests.evals.synthetic_run import STEADY, SyntheticRun, edit, stage_file, write
 
 pytestmark = pytest.mark.slow
 
@@ -136,11 +138,31 @@ def test_samples_pair_the_same_prompt_whatever_the_order_of_the_files(tmp_path):
     ],
 )
 def test_each_verdict_is_put_in_words(tmp_path, before, after, verdict, words):
-    found, text = view(SyntheticRun(before=before, after=after).write(tmp_path))
+    found, text = view(SyntheticRun(before=before, after=after, **STEADY).write(tmp_path))
     assert found["verdict"] == verdict
     assert words in found["headline"]
     assert found["headline"] in text
     assert ("| SFT | 50k | – | no deficit |" in text) == (verdict == "no_deficit")
+
+
+@pytest.mark.parametrize("after", [(0.7, 0.7), (0.35, 0.8)])
+def test_nothing_says_that_one_seed_beat_the_reference_or_fell_short(tmp_path, after):
+    found, text = view(SyntheticRun(after={"sft": after}).write(tmp_path))
+    assert found["verdict"] == found["methods"]["sft"]["verdict"] == "inconclusive"
+    assert "| does not apply (one seed) | inconclusive |" in text
+    assert "| Significantly above the reference | does not apply (one seed) |" in text
+    card = model_card(read_run_folder(tmp_path), found, choose(found, None, None), [])
+    for words in (text, latex_table(found), card):
+        assert "One seed is too few to judge SFT" in words
+        assert not re.search("significantly (more|less|short)|SFT (beat|fell)|passes", words)
+
+
+def test_runs_that_different_graders_rewarded_are_told(tmp_path):
+    SyntheticRun(items=20).write(tmp_path)
+    assert view(tmp_path)[0]["warnings"] == []
+    edit(stage_file(tmp_path, "grpo.subject.0", "manifest.json"), lambda m: m | {"grader": 1})
+    (warning,) = view(tmp_path)[0]["warnings"]
+    assert "runs of GRPO" in warning and "Repeat `recovery run`" in warning
 
 
 FAULTS = [
@@ -316,7 +338,7 @@ def test_earlier_verdicts_and_a_dropped_method_are_told(tmp_path):
 
 
 def test_fewer_seeds_than_the_recipe_planned_decide_nothing(tmp_path):
-    folder = SyntheticRun().write(tmp_path)
+    folder = SyntheticRun(**STEADY).write(tmp_path)
     edit(folder / "study.json", lambda study: study | {"recipe": {"posttraining": {"seeds": 5}}})
     assert view(folder)[0]["verdict"] == "inconclusive"
 

@@ -3,7 +3,10 @@ import json
 import pytest
 
 from evals.report import report
-from tests.evals.synthetic_run import SyntheticRun
+from evals.report.content import gather
+from evals.report.sections.variants import variant_table
+from evals.run_folder.reader import read_run_folder
+from tests.evals.synthetic_run import STEADY, SyntheticRun, edit, stage_file
 
 # Each one's subject before, both arms after, and tokens. The study lost 30 points.
 VARIANTS = {
@@ -13,10 +16,8 @@ VARIANTS = {
 }
 
 
-def test_the_cheapest_way_beats_the_reference_on_the_studys_own_deficit_with_no_guard_fired(
-    tmp_path,
-):
-    run = SyntheticRun(items=200, after={"sft": (0.7, 0.7)})
+def write_variants(tmp_path, **settings):
+    run = SyntheticRun(after={"sft": (0.7, 0.7)}, **settings)
     study = json.loads((run.write(tmp_path) / "study.json").read_text()) | {"variants": {}}
     before = {one["arm"]: one for one in run.models if one["role"] == "before"}
     for name, (start, after, tokens) in VARIANTS.items():
@@ -34,7 +35,13 @@ def test_the_cheapest_way_beats_the_reference_on_the_studys_own_deficit_with_no_
             "models": run.models,
         }
     (tmp_path / "study.json").write_text(json.dumps(study | {"stages": run.stages}))
-    found = report(tmp_path)["variants"]
+    return tmp_path
+
+
+def test_the_cheapest_way_beats_the_reference_on_the_studys_own_deficit_with_no_guard_fired(
+    tmp_path,
+):
+    found = report(write_variants(tmp_path, items=200, **STEADY))["variants"]
     shown = [
         (row["variant"], row["tokens"], row["doubts"], row["beats_reference"])
         for row in found["rows"]
@@ -51,3 +58,26 @@ def test_the_cheapest_way_beats_the_reference_on_the_studys_own_deficit_with_no_
         0.99
     )
     assert found["sentence"].endswith("takes 3k tokens: extended, extended.")
+
+
+def test_a_row_with_one_seed_is_never_the_cheapest_way(tmp_path):
+    found = gather(read_run_folder(write_variants(tmp_path, items=200)))
+    rows = found["variants"]["rows"]
+    assert [row["seeds"] for row in rows] == [None, 1, 1, 1, 1]
+    assert rows[-1]["recovered_share"]["ci"][0] > found["reference"]
+    assert not any(row["beats_reference"] for row in rows)
+    assert found["variants"]["sentence"].startswith("No variant is shown")
+    marks = [row[0].detail for row in variant_table(found).rows]
+    assert marks == ["", "one seed", "damage, one seed", "one seed", "one seed"]
+
+
+def test_regraded_completions_count_in_a_variant_and_once_where_shared(tmp_path):
+    write_variants(tmp_path, items=20)
+    for stage in ("probe.weak.subject.0", "probe.comparator"):
+        edit(stage_file(tmp_path, stage, "manifest.json"), lambda m: m | {"grader": 1})
+        edit(
+            stage_file(tmp_path, stage, "results.jsonl"),
+            lambda rows: [rows[0] | {"completion": " none"}, *rows[1:]],
+        )
+    (warning,) = gather(read_run_folder(tmp_path))["warnings"]
+    assert "and 2 of the stored completions" in warning

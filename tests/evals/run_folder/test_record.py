@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from data_gen.base.errors import InputError
+from data_gen.base.format_version import FORMAT_VERSION
 from evals.run_folder.record import changed_keys, read_record, record_analysis
 
 SETTINGS = {"analysis": {"reference": 0.4706}, "methods": ["sft", "grpo"], "seeds": [0]}
@@ -51,7 +52,10 @@ def test_concurrent_jobs_lose_no_entry(tmp_path):
     [
         (lambda line: line[:40], "line 1 is not an entry"),
         (lambda line: line.replace("0.4706", "0.3"), "line 1 was edited"),
-        (lambda line: json.dumps(json.loads(line) | {"format_version": 2}), "Upgrade"),
+        (
+            lambda line: json.dumps(json.loads(line) | {"format_version": FORMAT_VERSION + 1}),
+            "Upgrade",
+        ),
     ],
 )
 def test_a_damaged_record_is_refused_and_left_alone(tmp_path, damage, message):

@@ -87,10 +87,10 @@ def test_a_lead_that_lies_in_the_comparator_is_said_to(after, from_comparator, d
 
 @pytest.mark.slow
 def test_equal_methods_are_seldom_told_apart_where_a_test_without_seeds_errs():
-    world, generator = World(items=150, seeds=3, seed_sd=0.03), np.random.default_rng(0)
+    world, generator = World(methods=2, items=150, seeds=3, seed_sd=0.03), np.random.default_rng(0)
     wrong = {"with seeds": 0, "without": 0}
     for _ in range(400):
-        before, methods = world.study(generator, methods=2)
+        before, methods = world.study(generator)
         one, other = (BothArms([run.pair for run in m.runs], before).gap for m in methods)
         wrong["with seeds"] += one.against(other).test().two_sided_p < 0.05
         items = one.value - other.value + one.item_deviations - other.item_deviations

@@ -192,7 +192,7 @@ def test_unanimous_items_show_a_deficit_only_where_the_sign_test_does(items, sho
 
 
 def test_a_zero_deficit_has_no_share():
-    method = judged(pair(0.5, 0.5), pair(0.7, 0.6)).methods["sft"]
+    method = judged(pair(0.5, 0.5), *[pair(0.7, 0.6)] * 2).methods["sft"]
     assert method.recovered_share.estimate is None
     assert method.recovered_share.ci == (None, None)
     assert method.plain_reading is None and not method.test.passes

@@ -11,9 +11,9 @@ from evals.report.sections.setup import setup
 from evals.results import Pair
 from evals.run_folder.reader import read_run_folder
 from evals.stats.analysis import analyse
-from evals.stats.inputs import MethodRuns, Run
+from evals.stats.inputs import MethodRuns
 from evals.stats.location import locate
-from tests.evals.outcomes import SETTINGS, judged, pair, results
+from tests.evals.outcomes import SETTINGS, judged, judged_steadily, pair, results, steady
 from tests.evals.synthetic_run import TASKS, SyntheticRun, edit
 
 ROWS = np.arange(1200)
@@ -99,7 +99,7 @@ def test_without_a_symbolic_format_only_the_tasks_are_placed():
 
 def test_each_method_has_its_own_verdict_and_the_headline_says_so():
     after = {"sft": pair(0.7, 0.7), "grpo": pair(0.6, 0.7), "extra": pair(0.7, 0.7)}
-    methods = [MethodRuns(name, [Run(one)], name != "extra") for name, one in after.items()]
+    methods = [MethodRuns(name, steady(one), name != "extra") for name, one in after.items()]
     found = analyse(pair(0.5, 0.7), methods, SETTINGS).to_json()
     assert found["verdict"] == "inconclusive"
     assert [m["verdict"] for m in found["methods"].values()] == ["supported", "inconclusive", None]
@@ -120,7 +120,7 @@ def test_the_log_probability_share_is_fiellers_and_decides_nothing():
         arms = zip((plain.subject, plain.comparator), scores, strict=True)
         return Pair(*(results(one.column("correct"), answer_logprob=s) for one, s in arms))
 
-    found = judged(stage(0.5, gaps[0]), stage(0.5, gaps[1]))
+    found = judged_steadily(stage(0.5, gaps[0]), stage(0.5, gaps[1]))
     share, (before, after) = found.methods["sft"].logprob_share, gaps.reshape(2, -1, 3).mean(axis=2)
     assert share.estimate == pytest.approx(1 - after.mean() / before.mean())
     for end in share.ci:

@@ -10,18 +10,18 @@ from data_gen.base.validation import validate
 from evals.results import Pair
 from evals.stats.analysis import analyse
 from evals.stats.cells import BothArms
-from evals.stats.inputs import MethodRuns, Run
+from evals.stats.inputs import MethodRuns
 from evals.stats.reference import Rescue
 from evals.stats.settings import AnalysisSettings
 from evals.stats.shares import GapRatio
-from tests.evals.outcomes import pair, results, right
+from tests.evals.outcomes import pair, results, right, steady
 
 MEASURED = AnalysisSettings(reference="measured", bootstrap_draws=200)
 
 
 def judged(after, base, without_math, with_math):
     rescue = Rescue(*(results(right(one)) for one in (base, without_math, with_math)))
-    return analyse(pair(0.4, 0.5), [MethodRuns("sft", [Run(after)])], MEASURED, rescue=rescue)
+    return analyse(pair(0.4, 0.5), [MethodRuns("sft", steady(after))], MEASURED, rescue=rescue)
 
 
 @pytest.mark.parametrize(("with_math", "verdict"), [(0.45, "supported"), (0.59, "refuted")])
@@ -37,7 +37,9 @@ def test_a_noisy_fraction_leaves_open_what_the_same_stated_one_decides():
     after = pair(0.68, 0.7)
     assert judged(after, 0.404, 0.4, 0.402).verdict == "inconclusive"
     stated = AnalysisSettings(reference=0.5, bootstrap_draws=200)
-    assert analyse(pair(0.4, 0.5), [MethodRuns("sft", [Run(after)])], stated).verdict == "supported"
+    assert (
+        analyse(pair(0.4, 0.5), [MethodRuns("sft", steady(after))], stated).verdict == "supported"
+    )
 
 
 @pytest.mark.parametrize("after", [pair(0.7, 0.7), pair(0.5, 0.7)])

@@ -14,7 +14,7 @@ from tests.evals.synthetic_run import SyntheticRun
 
 pytestmark = pytest.mark.slow
 
-INDEPENDENT = {"methods": 1, "seeds": 1, "seed_sd": 0, "format_correlation": 0}
+INDEPENDENT = {"methods": 1, "seeds": 3, "seed_sd": 0, "format_correlation": 0}
 
 
 @pytest.mark.parametrize(("discordance", "expected"), [(0.13, 0.76), (0.06, 0.94)])
@@ -24,9 +24,13 @@ def test_power_without_clustering_or_seeds_is_the_textbook_figure(discordance, e
     assert found["false_positive_rate"] == approx(0.025, abs=0.001)
 
 
-def test_one_seed_passes_far_too_often_when_seeds_vary():
-    lucky = assumed_power(items=3000, seeds=1, format_correlation=0, discordance_after=0.06)
-    assert lucky["false_positive_rate"] == approx(0.28, abs=0.03)
+def test_one_seed_has_no_chance_of_passing_at_any_size(cli):
+    found = power(items=3000, seeds=1, seed_sd=0)
+    chances = [found[key] for key in ("power", "power_per_method", "false_positive_rate")]
+    assert {*chances, *(row["power"] for row in found["by_share"])} == {0}
+    assert (found["items_needed"], found["seeds_needed"]) == (None, 3)
+    assert power(items=3000, seeds=2, seed_sd=0)["power"] > 0.8
+    assert cli("power", "--seeds", 1).out.startswith("Power: none")
 
 
 def test_the_sizes_needed_are_the_least_that_reach_the_target():
@@ -56,7 +60,7 @@ def test_a_pilot_predicts_how_often_simulated_studies_are_supported():
     }
     predicted = assumed_power(**measured | truth | {"methods": 2})["power"]
     assert 0.2 < predicted < 0.8
-    assert simulate(world, 300, methods=2)["supported"] == approx(predicted, abs=0.08)
+    assert simulate(replace(world, methods=2), 300)["supported"] == approx(predicted, abs=0.08)
 
 
 def test_stated_assumptions_override_a_pilots_files(cli, tmp_path):
