@@ -83,7 +83,7 @@ def measure(
         step_tokens=STEP_TOKENS,
         held_out_bytes=100_000,
         seed=0,
-        screen=Screen(path=str(folder / "screen.jsonl")),
+        screens=[Screen(path=str(folder / "screen.jsonl"))],
         out=corpus,
         progress=lambda tokens: None,
     )

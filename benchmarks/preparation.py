@@ -1,8 +1,8 @@
-"""Probe items and an SFT schedule at H51's settings, against another checkout and at ten times.
+"""Probe items and an SFT schedule at H51's settings, and at ten times the size.
 
-    python -m benchmarks.preparation BASE TOKENIZER --other CHECKOUT [--rounds 3]
+    python -m benchmarks.preparation BASE TOKENIZER [--rounds 3]
 
-The times are the stages' own, without start-up. Both checkouts must write the same bytes.
+The times are the stages' own, without start-up.
 """
 
 import argparse
@@ -23,8 +23,8 @@ WORK = {
 }
 
 
-def prepare(options, checkout, stage, size):
-    """The stage's seconds, and the hashes of what it wrote."""
+def prepare(options, stage, size):
+    """The stage's seconds."""
     with tempfile.TemporaryDirectory() as scratch:
         recipe = {"base": options.base, "tokenizer": options.tokenizer}
         write_json(Path(scratch, "recipe.yaml"), recipe)
@@ -32,34 +32,27 @@ def prepare(options, checkout, stage, size):
         subprocess.run(
             [*command, f"--only={stage}", f"--set={WORK[stage][0]}={size}"],
             cwd=scratch,
-            env=os.environ | {"PYTHONPATH": str(checkout)},
+            env=os.environ | {"PYTHONPATH": str(HERE)},
             check=True,
             stdout=sys.stderr,
         )
         (manifest,) = Path(scratch).glob(f"run/*/{stage}-*/manifest.json")
         found = read_json(manifest)
-    return found["cost"]["seconds"], found["outputs"]
+    return found["cost"]["seconds"]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     for name in ("base", "tokenizer"):
         parser.add_argument(name, type=lambda p: str(Path(p).resolve()) if Path(p).exists() else p)
-    parser.add_argument("--other", type=lambda path: Path(path).resolve(), required=True)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     for stage, (_, size) in WORK.items():
-        sides = (HERE, options.other)
-        rounds = range(options.rounds)
-        runs = [[prepare(options, one, stage, size) for one in sides] for _ in rounds]
-        if any(own[1] != other[1] for own, other in runs):
-            sys.exit(f"{stage}: the two checkouts wrote different files")
-        own, other = (sorted(seconds for seconds, _ in side) for side in zip(*runs, strict=True))
-        tenfold = prepare(options, HERE, stage, 10 * size)[0] / median(own)
+        times = sorted(prepare(options, stage, size) for _ in range(options.rounds))
+        tenfold = prepare(options, stage, 10 * size) / median(times)
         print(
-            f"{stage}: {median(own):.1f} s ({own[0]:.1f} to {own[-1]:.1f}) against "
-            f"{median(other):.1f} s ({other[0]:.1f} to {other[-1]:.1f}), a ratio of "
-            f"{median(other) / median(own):.1f}. Ten times the size: {tenfold:.1f} times the time",
+            f"{stage}: {median(times):.1f} s ({times[0]:.1f} to {times[-1]:.1f}). "
+            f"Ten times the size: {tenfold:.1f} times the time",
             flush=True,
         )
 

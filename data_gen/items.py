@@ -56,7 +56,7 @@ class Prompt:
 
 def write_prompts(prompts: Iterable[Prompt], path: Path) -> None:
     rows = map(vars, prompts)
-    # Stored prompts have no such key.
+    # Only the prompts of a chat have turns.
     write_lines(path, ({k: v for k, v in row.items() if v or k != "turns"} for row in rows))
 
 

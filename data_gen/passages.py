@@ -6,13 +6,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 
+from pydantic import Field
+
 from data_gen.base.errors import InputError
 from data_gen.base.settings import Settings
 from data_gen.corpus.documents import Bookmark, Documents, HeldOut
 from data_gen.corpus.overlap import Overlap
 from data_gen.corpus.rows import open_parts, read_rows
+from data_gen.corpus.screening import screening
 from data_gen.corpus.settings import Origin, Screen, Source
-from data_gen.corpus.sources import blaming, screen_texts, source_parts
+from data_gen.corpus.sources import blaming, source_parts
 from data_gen.corpus.text import Text
 from data_gen.generated_text import generated_documents
 from data_gen.problems import ProblemSettings
@@ -38,7 +41,9 @@ class Reading(Settings):
     """Where passages come from. Shares count bytes, which are the same for every tokenizer."""
 
     sources: Mapping[str, Source]
-    screen: Screen | None = None
+    screens: tuple[Screen, ...] = ()
+    # Those of the study's tests. A stage reads them from its inputs, which count in their place.
+    questions: tuple[str, ...] = Field((), exclude=True)
     passage_bytes: int
     chats: Text | None = None
     chat_share: float = 0
@@ -52,8 +57,8 @@ class Reading(Settings):
         return {name: self.sources[name].share * scale for name in sorted(self.sources)}
 
     @cached_property
-    def _overlap(self) -> Overlap | None:
-        return Overlap(screen_texts(self.screen)) if self.screen else None
+    def _overlap(self) -> Overlap:
+        return screening(self.screens, self.questions)
 
     def documents(self, name: str, overlap: Overlap | None = None) -> Iterator[str]:
         source = self.sources[name]
@@ -64,7 +69,7 @@ class Reading(Settings):
             yield from (text for text, _ in found.training(Bookmark(), self.seed, set(), overlap))
 
     def by_source(self, held_out: Sequence[str]) -> dict[str, Iterator[Passage]]:
-        """Each source's passages, once. No document is held out or overlaps the screen."""
+        """Each source's passages, once. No document is held out or is screened out."""
         reserved = HeldOut(held_out)
 
         def passages(name: str) -> Iterator[Passage]:
@@ -83,7 +88,7 @@ class Reading(Settings):
                 one
                 for one in conversations(self.chats, CHAT_PASSAGES * self.passage_bytes)
                 if not any(turn["content"] in reserved for turn in one.messages or ())
-                and not (overlap and overlap.found_in(one.text))
+                and not (one.text in reserved or overlap.found_in(one.text))
             )
             streams[CHATS], shares[CHATS] = _shuffled(chats, str(self.seed)), self.chat_share
         given = dict.fromkeys(streams, 0)

@@ -10,7 +10,7 @@ from pydantic import Field, field_validator, model_validator
 
 from data_gen.base.errors import InputError
 from data_gen.base.references import Contents
-from data_gen.base.settings import Count, Settings, later_key
+from data_gen.base.settings import Count, Settings
 
 # Those that have carries.
 COLUMN_TASKS = ("addition", "subtraction")
@@ -34,7 +34,7 @@ class ProblemSettings(Settings):
     # The user's own problems, which replace the generated ones in the probe and in post-training.
     file: str | None = Field(None, min_length=1)
     # Whether they are asked through the model's chat template, in the probe and in post-training.
-    chat: bool = later_key(False)
+    chat: bool = False
 
     def described(self, plain: dict[str, Any], contents: Contents) -> dict[str, Any]:
         if path := plain.pop("file"):

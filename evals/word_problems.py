@@ -6,7 +6,7 @@ from typing import Any
 
 from math_verify import ExprExtractionConfig, parse, verify
 
-from evals.grader import Grade
+from evals.grader import Grade, read_numbers
 
 # math-verify would evaluate an unworked `5+7`, or take hours over a tower of powers. A result that
 # is one short number needs none of its timeouts, which work on the main thread only.
@@ -19,8 +19,8 @@ for _part in ("parser", "grader"):
 def grade_solution(completion: str, answer: str, *, cut_off: bool) -> Grade:
     _, marker, result = completion.partition("####")
     number = _RESULT.fullmatch(result) if marker and not cut_off else None
-    # The plain digits of 18² or 4½ are not its value.
-    found = number and not number[2][:1].isnumeric() and _parse(number[1])
+    # The grader says whether anything beside the digits may change their value, as in 3 million.
+    found = number and read_numbers(result) and _parse(number[1])
     if not found:
         return Grade(correct=False, extracted=False)
     is_right = verify(_parse(answer), found, timeout_seconds=None, raise_on_error=True)

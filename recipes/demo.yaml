@@ -19,7 +19,7 @@ pretraining:
   sequence_length: 128
   learning_rate: 7e-4
 
-# Recovery pretraining, the rival cure: the transplant with and without 30% arithmetic.
+# Recovery pretraining, the rival cure: both arms go on, with and without 30% arithmetic.
 rescue:
   steps: 60
   sources:

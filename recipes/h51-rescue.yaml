@@ -1,4 +1,4 @@
-# H51, with the rescue fraction measured too: two more runs of 1B tokens on the transplant.
+# H51, with recovery pretraining measured too: 1B more tokens for each arm, with and without math.
 extends: h51
 
 rescue:

@@ -39,11 +39,18 @@ posttraining:
 sft:
   learning_rates: [3e-6, 1e-5, 3e-5]
   problems_per_step: 32
+  shots: 1
 
 grpo:
   learning_rates: [1e-6, 3e-6, 1e-5]
   problems_per_step: 8
-  group_size: 8
+  sweep:
+    shots: [1, 2]
+    group_size: [4, 8]
+  shortlist: {budget_share: 0.1, trials: 2}
+  signal_groups: 512
+  least_mixed: 0.1
 
 compute:
   precision: bf16
+  keep_weights: needed

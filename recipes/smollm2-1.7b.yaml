@@ -60,11 +60,8 @@ grpo:
   learning_rates: 4e-4
   problems_per_step: 4
   group_size: 4
-  shots: 1
   stem_share: 0
-  spare_tokens: 0
-  rollout_limit: own
-  rollout_end: probe
+  signal_groups: 0
 
 compute:
   precision: bf16

@@ -43,8 +43,5 @@ grpo:
   group_size: 4
   shots: 1
   stem_share: 0
-  spare_tokens: 0
-  rollout_limit: own
-  rollout_end: probe
 compute:
   micro_batch_tokens: 1024

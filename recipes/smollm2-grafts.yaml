@@ -14,7 +14,6 @@ posttraining:
 
 exploratory:
   methods: [scratchpad, place_role]
-  graft: beside
-  learning_rate: 3e-5
+  learning_rates: 3e-5
   problems_per_step: 16
   shots: 1

@@ -42,11 +42,6 @@ sft:
   learning_rates: [3e-6, 1e-5, 3e-5]
 grpo:
   learning_rates: [3e-6, 1e-5]
-  # Every rollout pays for its shots, and unused room is budget left unspent.
-  shots: 1
-  spare_tokens: 0
-  rollout_limit: own
-  rollout_end: probe
 
 # The share that post-training must beat. The default is H51's, which was measured on another swap.
 analysis:
@@ -55,4 +50,3 @@ analysis:
 compute:
   # fp32 on a CPU.
   precision: bf16
-  rounding: stochastic

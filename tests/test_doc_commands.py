@@ -25,9 +25,9 @@ _STUDY = [
     *_PROBE,
     *("probe.items=8", "corpus.screen=null", "corpus.held_out_bytes=200", "compute.processes=1"),
     "pretraining={steps: 2, step_tokens: 200, sequence_length: 32}",
-    "posttraining={budget_tokens: 600}",
+    "posttraining={budget_tokens: 600, seeds: 1}",
     "sft={problems_per_step: 4, shots: 0}",
-    "grpo={problems_per_step: 2, group_size: 2, shots: 0}",
+    "grpo={problems_per_step: 2, group_size: 2, shots: 0, signal_groups: 0, learning_rates: 1e-5}",
     "compute.precision=fp32",
 ]
 _NUMBERS = [

@@ -6,14 +6,18 @@ import pytest
 from pydantic import BaseModel
 
 import recovery
+from data_gen.base.validation import dotted_keys
 from data_gen.languages import load_pack
 from data_gen.own.reading import read_problems
 from recovery.cli import app
 from recovery.numbers.settings import Experiment
+from recovery.recipe.loader import load_recipe
 from recovery.recipe.registry import section_class, shipped_names
 from recovery.recipe.schema import recipe_class
 
 ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FILE = re.compile(r"\.(jsonl?|yaml|md|py|html|csv|svg|txt)$")
 # These sections have a page of their own.
 ELSEWHERE = {
     "transplant",
@@ -88,8 +92,32 @@ def test_every_command_is_a_documented_function():
         assert f"`{name}`" in page.partition("## Python")[2]
 
 
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_every_recipe_key_that_a_page_names_exists(page):
+    known = {*dotted_keys(recipe_class()), *dotted_keys(Experiment)}
+    sections = {key.partition(".")[0] for key in known if "." in key}
+    # The user names what lies within these.
+    free = ("corpus.sources.", "rescue.sources.", "repair.phases.", "repair.held_out.")
+    named = re.findall(r"(?:`|--set '?)([a-z_0-9]+(?:\.[a-z_]+)+)(?=[`=:])", page.read_text())
+    keys = [key for key in named if key.partition(".")[0] in sections and not FILE.search(key)]
+    assert [key for key in keys if key not in known and not key.startswith(free)] == []
+
+
+def test_every_recipe_that_a_page_shows_is_accepted(tmp_path):
+    blocks = [
+        one for page in PAGES for one in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.S)
+    ]
+    # The guide's language pack and the plug-in's recipe have tests of their own.
+    recipes = [block for block in blocks if not re.search("^(name|imitation):", block, re.M)]
+    assert len(recipes) > 5
+    for block in recipes:
+        path = tmp_path / "shown.yaml"
+        path.write_text(block if "extends:" in block else f"extends: h51\n{block}")
+        load_recipe(path)
+
+
 def test_links_between_pages_lead_somewhere():
-    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+    for page in [*PAGES, ROOT / "CHANGELOG.md"]:
         for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             path = page.parent / target if target else page
             assert path.exists(), f"{page.name} links to {target}"

@@ -6,66 +6,44 @@ To keep it small, the weights that no test reads are deleted, as a user may do.
 """
 
 import json
-import re
 from pathlib import Path
 
 import pytest
 
 import recovery
+from evals.arms import ARMS
 from recovery.numbers import folders
+from tests.stored import assert_kept, assert_prints_as_before, stage_files, stages_made, stored
 
 pytestmark = pytest.mark.usefixtures("format_1")
-
-
-def assert_kept(old, new, place="$"):
-    """Every key and figure is still there. Sentences may be reworded, and keys added."""
-    if re.search(r"_splitting\[\d+\]\.(choice_deficit\.)?ci$", place) and None not in old:
-        # These parts have items of unequal size, whose intervals were too narrow.
-        assert new[0] <= old[0] + 1e-9 and new[1] >= old[1] - 1e-9, place
-    elif place.endswith("guards.damage.status") and (old, new) == ("fired", "passed"):
-        # It fired for any low share. `fone`, whose share is high, must keep its caution.
-        assert ".fone." not in place
-    elif isinstance(old, dict):
-        for key, value in old.items():
-            assert key in new, f"{place}.{key} is gone"
-            assert_kept(value, new[key], f"{place}.{key}")
-    elif isinstance(old, list) and not any(isinstance(one, str) and " " in one for one in old):
-        assert len(new) == len(old), place
-        for index, (one, other) in enumerate(zip(old, new, strict=True)):
-            assert_kept(one, other, f"{place}[{index}]")
-    elif isinstance(old, list) or (isinstance(old, str) and " " in old):
-        assert type(new) is type(old), place
-    else:
-        assert new == (pytest.approx(old, rel=1e-3, abs=1e-4) if type(old) is float else old), place
-
-
-def stored(name):
-    return json.loads(Path(name).read_text())
-
-
-def stage_files():
-    return {path: path.read_bytes() for path in Path("study/stages").rglob("*") if path.is_file()}
 
 
 def test_the_report_of_the_folder_and_of_its_bundle_has_the_stored_findings():
     old = stored("study/report.json")
     found = recovery.report("study", bundle="bundle")
     assert_kept(old, found)
-    # Cautions on guards and on bits per byte have been added since.
-    added = [one for one in found["cautions"] if one not in old["cautions"]]
-    assert set(old["cautions"]) <= set(found["cautions"])
-    assert all("guard" in one.lower() or "bits per byte" in one for one in added)
     assert recovery.report("bundle") == found
 
 
-def test_running_the_study_again_finds_it_finished_and_unchanged():
-    before, record = stage_files(), Path("study/analysis.jsonl").read_bytes()
-    for recipe in ("study.yaml", "study/recipe.yaml"):
-        assert all(stage["finished"] for stage in recovery.plan(recipe, out="study")["stages"])
-        recovery.run(recipe, out="study")
-    assert stage_files() == before
-    assert Path("study/analysis.jsonl").read_bytes() == record
-    assert not Path("study/earlier").exists()
+@pytest.mark.parametrize("recipe", ["study.yaml", "study/recipe.yaml"])
+def test_the_stored_arms_stay_finished(recipe):
+    stages = {one["name"]: one["finished"] for one in recovery.plan(recipe, out="study")["stages"]}
+    assert all(stages[f"{kind}.{arm}"] for kind in ("pretrain", "probe") for arm in ARMS)
+    # Only the stored recipe asks for the optimiser that SFT ran with.
+    assert stages["sft.subject.0"] == (recipe == "study/recipe.yaml")
+
+
+def test_running_the_stored_recipe_adds_only_what_would_now_differ():
+    before, old = stage_files("study"), Path("study/report.json").read_bytes()
+    planned = recovery.plan("study/recipe.yaml", out="study")
+    found = recovery.run("study/recipe.yaml", out="study")
+    made = stages_made("study", before)
+    assert made == {one["name"] for one in planned["stages"] if not one["finished"]}
+    trained = {name.partition(".")[0] for name in made}
+    assert trained == {"corpus", "tokenize", "rescue", "schedule", "grpo", "fone", "probe"}
+    assert before.items() <= stage_files("study").items()
+    assert Path("study/earlier/1/report.json").read_bytes() == old
+    assert_kept(json.loads(old)["methods"]["sft"]["after"], found["methods"]["sft"]["after"])
 
 
 def test_plan_and_copy_keep_their_keys():
@@ -82,11 +60,9 @@ def test_plan_and_copy_keep_their_keys():
 
 
 def test_another_seed_trains_from_the_stored_arms():
-    before = stage_files()
-    found = recovery.run("study.yaml", out="study", overrides={"posttraining.seeds": 3})
-    assert [len(method["runs"]) for method in found["methods"].values()] == [3, 3, 3]
-    new = {path.parts[2].rpartition("-")[0] for path in stage_files().keys() - before.keys()}
-    assert all(name.removesuffix(".checkpoint1").endswith(".2") for name in new)
+    before, more = stage_files("study"), {"posttraining.seeds": 3}
+    recovery.run("study/recipe.yaml", out="study", overrides=more, only="sft")
+    assert stages_made("study", before) == {"schedule.sft.2", "sft.subject.2", "sft.comparator.2"}
 
 
 def test_the_exported_model_writes_what_it_wrote_in_the_study():
@@ -116,11 +92,7 @@ def test_an_exploratory_model_writes_what_it_wrote_in_the_study():
 
 
 def test_each_command_still_prints_the_keys_and_figures_that_it_did(cli):
-    for line in Path("printed/commands.txt").read_text().splitlines():
-        name, *arguments = line.split()
-        outcome = cli(*arguments, "--json")
-        assert outcome.code == 0, outcome.err
-        assert_kept(stored(f"printed/{name}.json"), json.loads(outcome.out), name)
+    assert_prints_as_before(cli)
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ from benchmarks.speed.measuring import Measured, timed
 from data_gen.examples import training_examples
 from data_gen.problems import ProblemSettings
 from recovery.compute.cpu_memory import reusing_memory
-from recovery.methods.grpo import Grpo, shared_prompts
+from recovery.methods.grpo import Grpo, rollouts, shared_prompts
 from recovery.methods.grpo.trainer import ExactMatch
 from recovery.models.families import Family
 from recovery.packing import attention
@@ -35,7 +35,7 @@ from recovery.training.run import TrainingRun
 from recovery.training.settings import Compute, Optimiser
 from recovery.training.supervised import train_supervised
 
-SHOTS, GROUP = 4, 8
+SHOTS, GROUP, SPARE_TOKENS = 4, 8, 2
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,13 @@ class Training:
         shutil.rmtree(self.scratch / name, ignore_errors=True)
         (self.scratch / name).mkdir()
         places = self.model, self.scratch / name, self.scratch
-        settings = Optimiser(warmup_share=0), 1e-5, 0, self.compute.precision, self.compute
+        settings = (
+            Optimiser(table_epsilon=1e-8, warmup_share=0),
+            1e-5,
+            0,
+            self.compute.precision,
+            self.compute,
+        )
         return TrainingRun(name, *places, *settings, progress=lambda *_: None)
 
     def schedule(self, rollouts):
@@ -170,7 +176,7 @@ def _grpo(training, name, *, tosses):
     with _clock(training, saves=not tosses) as measured, ExitStack() as patches:
         if tosses:
             patches.enter_context(patch.object(ExactMatch, "__call__", _coin))
-        facts = posttrain(run, training.schedule(Rollouts(GROUP, method.spare_tokens)), method)
+        facts = posttrain(run, training.schedule(Rollouts(GROUP, SPARE_TOKENS)), method)
     lines = (run.out / "metrics.jsonl").read_text().splitlines()
     steps = list(map(json.loads, lines))
     totals = [0, *(step["tokens"] for step in steps)]
@@ -204,6 +210,8 @@ def stock_grpo(training, *, tosses=False):
 
     with (
         patch.object(attention, "family_of", lambda _: Family()),
+        # Stock TRL would stop at any line end, and must not be slowed by writing past one.
+        patch.object(rollouts, "textless_ids", rollouts.stop_ids),
         patch.object(GRPOTrainer, "_generate_single_turn", replay),
     ):
         return _grpo(training, "stock", tosses=tosses)

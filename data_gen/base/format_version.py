@@ -1,10 +1,13 @@
-"""The one version of all that is stored. docs/formats.md says when to raise it."""
+"""The versions of what is stored. docs/architecture.md says when to raise them."""
 
 from typing import Any
 
 from data_gen.base.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# The version in which the layout of a stage's outputs last changed. Their bytes enter the
+# fingerprints of later stages, so a number that rose with every format would run those again.
+OUTPUT_VERSION = 1
 
 
 def refuse_newer(content: Any, where: object) -> None:

@@ -79,11 +79,6 @@ def distinct_list(value: object, convert: Callable[[object], tuple[object, ...]]
     return values
 
 
-def later_key(default: Any, **limits: Any) -> Any:
-    """A key that the first release lacked. Left out at its default, it changes no fingerprint."""
-    return Field(default, exclude_if=lambda value: value == default, **limits)
-
-
 def read_count(value: Any) -> Any:
     if not isinstance(value, str):
         return value

@@ -21,6 +21,8 @@ BLOCK_DOCUMENTS = 50_000
 
 # Fewer bytes would also begin other documents.
 _TELLING = 40
+# Documents of one kind share shorter runs, such as a statute's formulas, without being copies.
+_COPIED_WORDS = 32
 
 _Thing = TypeVar("_Thing")
 
@@ -37,16 +39,19 @@ def identity(text: str) -> bytes:
 
 
 class HeldOut:
-    """Knows the documents behind held-out texts, of which a source's last is cut short."""
+    """Knows the documents that hold a held-out text, or a long part of one."""
 
     def __init__(self, texts: Sequence[str]) -> None:
         self._whole = set(map(identity, texts))
+        # A source's last text is cut short, maybe within a word.
         self._starts = tuple(
             text.strip() for text in texts if len(text.strip().encode()) >= _TELLING
         )
+        self.overlap = Overlap(texts, _COPIED_WORDS, whole_from_bytes=2 * _TELLING)
 
     def __contains__(self, document: str) -> bool:
-        return identity(document) in self._whole or document.lstrip().startswith(self._starts)
+        is_itself = identity(document) in self._whole or document.lstrip().startswith(self._starts)
+        return is_itself or self.overlap.found_in(document)
 
 
 class Bookmark(NamedTuple):

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
 from data_gen.base.files import replacing, write_json
-from data_gen.base.format_version import FORMAT_VERSION
+from data_gen.base.format_version import OUTPUT_VERSION
 from data_gen.corpus import shards
 from data_gen.corpus.pieces import plain_tokenizer
 
@@ -74,7 +74,7 @@ def tokenize_corpus(
     with replacing(out / _LENGTHS) as draft, draft.open("wb") as file:
         np.save(file, np.array(lengths, "<i8"))
     summary = {
-        "format_version": FORMAT_VERSION,
+        "format_version": OUTPUT_VERSION,
         "steps": len(lengths),
         "tokens": sum(lengths) - len(lengths),
         "bos_id": bos_id,

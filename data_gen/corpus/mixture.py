@@ -2,11 +2,10 @@
 
 import hashlib
 import json
-import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,18 +13,17 @@ from tokenizers import Tokenizer
 
 from data_gen.base.errors import InputError
 from data_gen.base.files import replacing, write_json
-from data_gen.base.format_version import FORMAT_VERSION
+from data_gen.base.format_version import OUTPUT_VERSION
 from data_gen.corpus import shards
-from data_gen.corpus.documents import Bookmark, Documents, identity
-from data_gen.corpus.overlap import Overlap
+from data_gen.corpus.documents import Bookmark, Documents, HeldOut, identity
 from data_gen.corpus.pieces import plain_tokenizer
+from data_gen.corpus.screening import screening
 from data_gen.corpus.settings import Origin, Screen, Source
 from data_gen.corpus.sources import (
     blaming,
     exclusions,
     on_hub,
     resolve_revision,
-    screen_texts,
     source_files,
     source_parts,
 )
@@ -59,16 +57,18 @@ def build_corpus(
     step_tokens: int,
     held_out_bytes: int,
     seed: int,
-    screen: Screen | None,
+    screens: Sequence[Screen],
     out: Path,
     progress: Callable[[int], None],
+    questions: Sequence[str] = (),
     held_out_elsewhere: Sequence[str] = (),
     documents_read: Mapping[str, int] = {},
 ) -> dict[str, Any]:
     """Write a corpus to `out`, going on from an interrupted run's work, and return its summary.
 
     `progress` is told of base tokens as they are added, those of the earlier run first. A source
-    begins after the `documents_read` by an earlier corpus of the same seed.
+    begins after the `documents_read` by an earlier corpus of the same seed. No document overlaps
+    the screens, quotes one of the test `questions`, or holds text that is held out.
     """
     if not sources:
         raise InputError("The corpus has no source. Add one with a `path` or a `dataset`.")
@@ -80,15 +80,16 @@ def build_corpus(
             documents[name] = Documents(source, source_parts(source))
             reserves[name] = documents[name].held_out(held_out_bytes)
     sources = {name: documents[name].source for name in documents}
-    screen = _pinned(screen) if screen and steps else None
-    overlap = Overlap(screen_texts(screen)) if screen else None
+    screens = list(map(_pinned, screens)) if steps else []
     held_out = _held_out(sources, reserves, held_out_bytes)
     kept_out = [*reserves.values(), *held_out.values(), held_out_elsewhere]
     reserved = {identity(text) for texts in kept_out for text in texts}
+    measured = HeldOut([*chain(*held_out.values()), *held_out_elsewhere])
+    overlap = screening(screens, questions) | measured.overlap
     shares = _shares(sources)
     tokenizer = plain_tokenizer(tokenizer)
 
-    job = _job(sources, screen, tokenizer, [steps, step_tokens, held_out_bytes, seed])
+    job = _job(sources, screens, tokenizer, [steps, step_tokens, held_out_bytes, seed])
     done = _resume(out, job) or _start(out, _Done(job, dict.fromkeys(sources, Cursor())))
     if done.tokens:
         progress(done.tokens)
@@ -129,7 +130,7 @@ def build_corpus(
         write_json(out / _CURSOR, vars(done))
 
     summary = {
-        "format_version": FORMAT_VERSION,
+        "format_version": OUTPUT_VERSION,
         "steps": steps,
         "step_tokens": step_tokens,
         "seed": seed,
@@ -138,7 +139,7 @@ def build_corpus(
             name: _source_summary(name, source, shares[name], done.cursors[name])
             for name, source in sources.items()
         },
-        "screen": {"revision": resolve_revision(screen)} if screen else None,
+        "screen": {"revision": ", ".join(map(resolve_revision, screens))} if screens else None,
         "held_out": {
             language: {"documents": len(texts), "bytes": sum(len(text.encode()) for text in texts)}
             for language, texts in held_out.items()
@@ -163,7 +164,7 @@ def _shares(sources: Mapping[str, Source]) -> dict[str, Fraction]:
 
 
 def _job(
-    sources: Mapping[str, Source], screen: Screen | None, tokenizer: Tokenizer, sizes: list[int]
+    sources: Mapping[str, Source], screens: Sequence[Screen], tokenizer: Tokenizer, sizes: list[int]
 ) -> str:
     """A digest of all that decides the output, so that no cursor is applied to other text."""
 
@@ -172,7 +173,7 @@ def _job(
         return [origin.model_dump(), [(stat.st_size, stat.st_mtime_ns) for stat in stats]]
 
     described = {name: describe(source) for name, source in sources.items()}
-    job = [FORMAT_VERSION, described, screen and describe(screen), tokenizer.to_str(), sizes]
+    job = [OUTPUT_VERSION, described, list(map(describe, screens)), tokenizer.to_str(), sizes]
     return hashlib.sha256(json.dumps(job).encode()).hexdigest()
 
 
@@ -217,13 +218,6 @@ def _source_summary(name: str, source: Source, share: Fraction, cursor: Cursor) 
     filtered_by: dict[str, dict[str, int]] = {}
     for (dotted, value), count in zip(exclusions(source), cursor.bookmark.filtered, strict=False):
         filtered_by.setdefault(dotted, {})[value] = count
-        if count == 0:
-            logging.getLogger(__name__).warning(
-                "Corpus source `%s`: `exclude` met no row whose %s is %s. Check the spelling.",
-                name,
-                dotted,
-                value,
-            )
     return {
         "share": float(share),
         "revision": resolve_revision(source),

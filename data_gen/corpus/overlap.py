@@ -1,12 +1,15 @@
-"""Finds documents that share 13 words in a row with a benchmark.
+"""Finds documents that share a run of words with any of some texts, such as a benchmark's.
 
 Words are runs of letters and digits, compared without case, so a copy is found whatever its
 punctuation and line breaks.
 """
 
+import copy
+import math
 import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
@@ -14,12 +17,11 @@ import numpy as np
 import pyarrow
 from numpy.typing import NDArray
 
-from data_gen.base.errors import InputError
-
 OVERLAP_WORDS = 13
 
 # GSM8K's answers hold calculator notes, which most copies of them leave out.
 CALCULATOR_NOTE = re.compile(r"<<[^<>]*>>")
+_WORD = re.compile(r"[^\W_]+")
 # Enough for NumPy to do the work, which it does without Python's lock, and few enough for a cache.
 _LOT_CHARACTERS = 2**17
 _SIEVE_BITS = 24
@@ -28,17 +30,39 @@ Hashes = NDArray[np.uint64]
 
 
 class Overlap:
-    def __init__(self, texts: Iterable[str]) -> None:
+    def __init__(
+        self, texts: Iterable[str], words: int = OVERLAP_WORDS, whole_from_bytes: float = math.inf
+    ) -> None:
+        """A text of fewer `words` is found as a whole, if it has at least `whole_from_bytes`."""
         forms = [form for text in texts for form in {text, CALCULATOR_NOTE.sub("", text)}]
-        self._hashes = np.sort(np.concatenate([_runs(lot)[0] for lot in _lots(forms)]))
-        if not len(self._hashes):
-            raise InputError(
-                f"The screen has no text of {OVERLAP_WORDS} words, so it could drop nothing. "
-                "Check its `path` and `text_fields`."
-            )
+        self._lengths, hashes = {words}, [_runs(lot, {words})[0] for lot in _lots(forms)]
+        short = defaultdict(list)
+        for form in (
+            form for form in forms if len(form.encode(errors="replace")) >= whole_from_bytes
+        ):
+            short[len(_WORD.findall(form.casefold()))].append(form)
+        for length in short.keys() & range(1, words):
+            self._lengths.add(length)
+            hashes.append(_runs(short[length], {length})[0])
+        self._keep(hashes)
+
+    def _keep(self, hashes: list[Hashes]) -> None:
+        self._hashes = np.sort(np.concatenate(hashes))
         # It spares most runs the search.
         self._sieve = np.zeros(2**_SIEVE_BITS, dtype=bool)
         self._sieve[self._hashes >> (64 - _SIEVE_BITS)] = True
+
+    def __bool__(self) -> bool:
+        """Whether it could find anything."""
+        return bool(len(self._hashes))
+
+    def __or__(self, other: "Overlap") -> "Overlap":
+        if not (self and other):
+            return self or other
+        both = copy.copy(self)
+        both._lengths = self._lengths | other._lengths
+        both._keep([self._hashes, other._hashes])
+        return both
 
     def found_in(self, text: str) -> bool:
         return self._found([text])[0]
@@ -49,7 +73,9 @@ class Overlap:
             return [found for lot in pool.map(self._found, _lots(texts)) for found in lot]
 
     def _found(self, texts: Sequence[str]) -> list[bool]:
-        hashes, owners = _runs(texts)
+        if not self:
+            return [False] * len(texts)
+        hashes, owners = _runs(texts, self._lengths)
         kept = self._sieve[hashes >> (64 - _SIEVE_BITS)]
         hashes, owners = hashes[kept], owners[kept]
         is_known = self._hashes.take(self._hashes.searchsorted(hashes), mode="clip") == hashes
@@ -71,8 +97,8 @@ def _in_words() -> NDArray[np.bool_]:
     return np.char.isalnum(np.arange(sys.maxunicode + 1, dtype=np.uint32).view("U1"))
 
 
-def _runs(texts: Sequence[str]) -> tuple[Hashes, NDArray[np.intp]]:
-    """A hash of every run of words, and the index of its text."""
+def _runs(texts: Sequence[str], sizes: Set[int]) -> tuple[Hashes, NDArray[np.intp]]:
+    """A hash of every run of so many words, and the index of its text."""
     folded = [text.casefold() for text in texts]
     joined = " ".join(["", *folded, ""]).encode("utf-32-le", "surrogatepass")
     codes = np.frombuffer(joined, "<u4")
@@ -82,13 +108,18 @@ def _runs(texts: Sequence[str]) -> tuple[Hashes, NDArray[np.intp]]:
     firsts = lengths.cumsum() - lengths
     places = np.arange(lengths.sum()) - firsts.repeat(lengths)
     letters = _scattered((places << 32 | codes[in_word]).astype(np.uint64))
-    words, count = np.add.reduceat(letters, firsts), max(0, len(starts) - OVERLAP_WORDS + 1)
-    hashes = np.zeros(count, np.uint64)
-    for place in range(OVERLAP_WORDS):
-        hashes = _scattered(hashes + words[place : place + count])
+    words = np.add.reduceat(letters, firsts)
     owners = np.cumsum([len(text) + 1 for text in folded]).searchsorted(starts, side="right")
-    is_whole = owners[:count] == owners[OVERLAP_WORDS - 1 :]
-    return hashes[is_whole], owners[:count][is_whole]
+    hashes, found, found_owners = np.zeros(len(words), np.uint64), [], []
+    for size in range(1, max(sizes) + 1):
+        last_words = words[size - 1 :]
+        hashes = _scattered(hashes[: len(last_words)] + last_words)
+        if size in sizes:
+            first_owners = owners[: len(hashes)]
+            is_whole = first_owners == owners[size - 1 :]
+            found.append(hashes[is_whole])
+            found_owners.append(first_owners[is_whole])
+    return np.concatenate(found), np.concatenate(found_owners)
 
 
 def _scattered(values: Hashes) -> Hashes:

@@ -1,7 +1,9 @@
 """A source's files, revision and text, and the checks that come before any work."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from difflib import get_close_matches
 from itertools import islice
 from pathlib import Path
 
@@ -12,6 +14,7 @@ from data_gen.corpus.rows import Part, Row, open_parts, read_rows
 from data_gen.corpus.settings import Origin, Screen, Source
 
 _CHECKED_ROWS = 100
+_SEARCHED_ROWS = 20_000
 
 
 @contextmanager
@@ -110,6 +113,29 @@ def check_source(name: str, source: Source) -> None:
         for part in parts[1:] if source.path else ():
             for row in islice(read_rows([part], patient=False), 1):
                 row_text(source, row)
+        if source.exclude:
+            _check_exclusions(source, parts)
+
+
+def _check_exclusions(source: Source, parts: list[Part]) -> None:
+    """Refuse a value that is surely misspelt, since all that it should drop would be trained on."""
+    unmet, met, count = exclusions(source), defaultdict(set), 0
+    for row in islice(read_rows(parts, patient=False), _SEARCHED_ROWS):
+        count += 1
+        row_text(source, row)
+        for field in source.exclude or ():
+            met[field].add(str(row.field(field, "")))
+        if not (unmet := [(field, value) for field, value in unmet if value not in met[field]]):
+            return
+    for field, value in unmet:
+        by_folded = {one.casefold(): one for one in sorted(met[field])}
+        # Further rows of a long source may yet have it, unless these spell it otherwise.
+        if count < _SEARCHED_ROWS or value.casefold() in by_folded:
+            near = get_close_matches(value.casefold(), by_folded, n=5, cutoff=0)
+            raise InputError(
+                f"`exclude` matches no row whose {field} is {value!r}. The nearest values are "
+                f"{', '.join(repr(by_folded[one]) for one in near)}. Correct it, or take it out."
+            )
 
 
 def check_enough(name: str, source: Source, tokens: float) -> None:

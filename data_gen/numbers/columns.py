@@ -12,7 +12,7 @@ _COLUMN_BYTES = len(" 7+5+0>12")
 def with_scratchpad(example: Example) -> Example:
     """Units first: two digits and the carry, then the next carry and the digit. Others stay as is.
 
-    The grader reads only what follows the `=`.
+    The grader takes the answer from after the `=`.
     """
     task, _, written = example.problems[-1].partition(":")
     if task not in COLUMN_TASKS:

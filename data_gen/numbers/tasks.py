@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from data_gen.base.settings import Settings, later_key
+from data_gen.base.settings import Settings
 from data_gen.numbers.expressions import draw_expression
 from data_gen.numbers.questions import Question, from_split
 from data_gen.problems import Split, decimal_text, identity_of
@@ -47,7 +47,7 @@ class TaskSettings(Settings):
         Annotated[tuple[Annotated[int, Field(ge=1, le=200)], ...], Field(min_length=1)] | None
     ) = None
     # Or of these lengths in binary.
-    bits: tuple[Annotated[int, Field(ge=1, le=600)], ...] = later_key(())
+    bits: tuple[Annotated[int, Field(ge=1, le=600)], ...] = ()
     decades: tuple[Annotated[int, Field(ge=-14)], Annotated[int, Field(le=15)]] = (-14, 15)
     significant_digits: int = Field(17, ge=1, le=17)
     signs: bool = False

@@ -80,7 +80,7 @@ class Calculation:
         kind = "+" if self.sign == "-" else self.sign
         return f"calculation:{kind} {sorted((abs(self.a), abs(self.b)))}"
 
-    def trace(self, grammar: Grammar = "plain", written: str = "") -> str:
+    def trace(self, grammar: Grammar, written: str = "") -> str:
         """Where several steps are right, it takes those of `written`, a model's attempt."""
         a, b = self.a, -self.b if self.sign == "-" else self.b
         if self.sign in "+-":

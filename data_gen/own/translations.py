@@ -200,7 +200,3 @@ def _repetitions(rows: Sequence[_Row]) -> Iterator[tuple[list[_Row], set[_Row]]]
             here, there = ({row.problem.identity for row in labelled[k]} for k in (label, other))
             both, tied = labelled[label] + labelled[other], here & there
             yield labelled[label], {row for row in both if row.problem.identity not in tied}
-
-
-def translation_warnings(path: str) -> list[str]:
-    return []

@@ -1,6 +1,7 @@
 """Reads a run folder or a bundle, and refuses one that cannot give a true report."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +15,7 @@ from data_gen.own.formulas import is_formula
 from evals.arms import ARMS
 from evals.grader import GRADER, Grade, grade
 from evals.results import Pair, Results, read_results
+from evals.run_folder import upgrade
 from evals.run_folder.schema import INDEX, MANIFEST, LoggedStep, Manifest, ModelEntry, StudyIndex
 
 _COLUMNS = ("task", "problem", "prompt", "answer", "extracted")
@@ -173,7 +175,8 @@ def read_index(folder: Path) -> StudyIndex:
             "or a bundle."
         )
     remedy = "If a study wrote it, move it away and repeat `recovery run`, which writes it anew."
-    return _read(folder / INDEX, StudyIndex, remedy)
+    path = folder / INDEX
+    return _parse(_bytes(path), TypeAdapter(StudyIndex), str(path), remedy, upgrade.index)
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -228,8 +231,8 @@ def read_stage(folder: Path) -> FinishedStage:
     return FinishedStage(folder, read_manifest(folder))
 
 
-def _read(path: Path, shape: type[T], remedy: str = _RESTORE) -> T:
-    return _parse(_bytes(path), TypeAdapter(shape), str(path), remedy)
+def _read(path: Path, shape: type[T]) -> T:
+    return _parse(_bytes(path), TypeAdapter(shape), str(path))
 
 
 def _bytes(path: Path) -> bytes:
@@ -239,12 +242,20 @@ def _bytes(path: Path) -> bytes:
         raise InputError(f"Cannot read {path}: {error.strerror}. {_RESTORE}") from None
 
 
-def _parse(text: bytes, shape: TypeAdapter[T], where: str, remedy: str = _RESTORE) -> T:
+def _parse(
+    text: bytes,
+    shape: TypeAdapter[T],
+    where: str,
+    remedy: str = _RESTORE,
+    upgraded: Callable[[Any], Any] | None = None,
+) -> T:
     try:
         content = json.loads(text)
     except ValueError as error:
         raise InputError(f"{where} is not valid JSON: {error}. {remedy}") from None
     refuse_newer(content, where)
+    if upgraded:
+        content = upgraded(content)
     try:
         return shape.validate_python(content)
     except ValidationError as error:

@@ -15,6 +15,7 @@ from data_gen.base.files import replacing
 from data_gen.base.format_version import FORMAT_VERSION, refuse_newer
 from data_gen.base.hashing import hash_value
 from data_gen.base.leases import lease
+from evals.run_folder import upgrade
 
 RECORD = "analysis.jsonl"
 
@@ -34,7 +35,7 @@ def record_analysis(folder: Path, settings: dict) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     with lease(folder / f".{RECORD}.lease"):
         entries = read_record(folder)
-        if entries and entries[-1].hash == digest:
+        if entries and hash_value(entries[-1].settings) == digest:
             return
         entry = Entry(
             format_version=FORMAT_VERSION, recorded=datetime.now(UTC), hash=digest, settings=plain
@@ -79,4 +80,5 @@ def _read_entry(line: bytes, where: str) -> Entry:
         raise InputError(f"{where} is not an entry of the analysis record. {remedy}") from None
     if entry.hash != hash_value(entry.settings):
         raise InputError(f"{where} was edited: its settings do not match its hash. {remedy}")
-    return entry
+    # The hash stays that of the settings as they were recorded, since a paper may quote it.
+    return entry.model_copy(update={"settings": upgrade.analysis(content)})

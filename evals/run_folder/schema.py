@@ -2,9 +2,9 @@
 
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, StringConstraints, model_validator
+from pydantic import AfterValidator, BaseModel, StringConstraints
 
 from data_gen.base.files import write_json
 from data_gen.base.format_version import FORMAT_VERSION
@@ -47,14 +47,6 @@ class ModelEntry(BaseModel):
     checkpoint: int | None = None
     step: int | None = None
     endpoints: dict[str, str] = {}
-    # Format 1 began with this one endpoint.
-    gsm8k: str | None = None
-
-    @model_validator(mode="after")
-    def _both_spellings(self) -> Self:
-        self.endpoints = ({"gsm8k": self.gsm8k} if self.gsm8k else {}) | self.endpoints
-        self.gsm8k = self.endpoints.get("gsm8k")
-        return self
 
 
 class MethodEntry(BaseModel):
@@ -65,21 +57,13 @@ class MethodEntry(BaseModel):
     judged: bool = True
     # Recovery pretraining has no problems, and the budget does not apply to it.
     is_pretraining: bool = False
-    # Where they are not the study's.
+    # None stands for the study's.
     wordings: Wordings | None = None
 
 
 class EndpointEntry(BaseModel):
     title: str
     note: str = ""
-
-
-# The one endpoint of the folders that list none.
-GSM8K = EndpointEntry(
-    title="GSM8K",
-    note="Worked solutions stand on one line, so these scores compare the arms, and not with other "
-    "tools'.",
-)
 
 
 class VariantEntry(BaseModel):
@@ -99,7 +83,7 @@ class StudyIndex(BaseModel):
     # Those that the verdict covers.
     methods: list[str]
     method_entries: dict[str, MethodEntry] = {}
-    endpoint_entries: dict[str, EndpointEntry] = {"gsm8k": GSM8K}
+    endpoint_entries: dict[str, EndpointEntry] = {}
     budget_tokens: int
     training_wordings: Literal["training", "probe", "both", "file"]
     # Where each finished stage lies, and where each unfinished one will whose inputs are finished.
@@ -116,7 +100,7 @@ class StudyIndex(BaseModel):
         return bool(self.recipe.get("repair"))
 
     def method(self, name: str) -> MethodEntry:
-        return self.method_entries.get(name) or MethodEntry(is_plain=name in self.methods)
+        return self.method_entries.get(name) or MethodEntry(is_plain=True)
 
 
 class StageCost(BaseModel):

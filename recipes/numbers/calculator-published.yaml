@@ -1,5 +1,6 @@
 # The published shape: 1,596,160 parameters. Its optimiser and compute were not published.
 encodings: [calculator]
+encoding: {grammar: plain}
 backbone: {width: 256, layers: 2, heads: 8, loops: 8}
 training:
   steps: 12000

@@ -1,6 +1,7 @@
-# The looped scratchpad calculator, at a size for a CPU.
+# The looped scratchpad calculator at a size for a CPU, and then GRPO.
 encodings: [calculator]
 encoding: {trace_positions: true}
 backbone: {width: 96, layers: 2, heads: 4, loops: 2}
-training: {steps: 6000, problems_per_step: 24}
-evaluation: {problems: 2000}
+training: {steps: 5000, problems_per_step: 24}
+grpo: {}
+evaluation: {problems: 3000, validation_problems: 400}

@@ -5,7 +5,7 @@ from typing import Any, Self
 from pydantic import Field, model_validator
 
 from data_gen.base.references import Contents
-from data_gen.base.settings import Count, LearningRate, Settings, later_key
+from data_gen.base.settings import Count, LearningRate, Settings
 from recovery.training.settings import Lora, Optimiser, Parts
 
 MINIATURE_CONTEXT = 2048
@@ -17,7 +17,7 @@ class Pretraining(Parts, Optimiser):
     step_tokens: Count = Field(524_288, ge=16)
     sequence_length: Count = Field(2048, ge=8)
     learning_rate: LearningRate = 2e-5
-    lora: Lora | None = later_key(None)
+    lora: Lora | None = None
 
 
 class Miniature(Settings):

@@ -25,13 +25,15 @@ from recovery.arms.extension.settings import Extension
 from recovery.arms.miniature_tokenizers import train_tokenizers
 from recovery.arms.settings import Miniature, Pretraining
 from recovery.arms.transplant import inputs
+from recovery.arms.transplant.faults import check_for_study
 from recovery.arms.transplant.settings import TransplantSettings
 from recovery.compute import ranks
+from recovery.scoring.screened import screened_questions
 from recovery.stages.stage import Check, Context, Given, Job, Size, Stage
 from recovery.tokens.turn_tokens import with_chat_of
 from recovery.tokens.vocabulary import Vocabulary
 from recovery.training.run import WORK, checkpoint_steps
-from recovery.training.settings import Lora, Precision, Rounding
+from recovery.training.settings import Lora, Precision
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,7 +68,7 @@ class MiniatureBase(Stage):
 @dataclass(frozen=True, kw_only=True)
 class Corpus(Stage):
     sources: Mapping[str, Source]
-    screen: Screen | None
+    screens: tuple[Screen, ...]
     steps: int
     step_tokens: int
     held_out_bytes: int
@@ -83,8 +85,11 @@ class Corpus(Stage):
 
     def checks(self, context: Context) -> Iterator[Check]:
         yield from (partial(self._check_source, context, name) for name in self.sources)
-        if screen := self.screen:
-            yield lambda: check_screen(context.pinned(screen))
+        yield partial(self._check_screens, context)
+
+    def _check_screens(self, context: Context) -> None:
+        for screen in self.screens:
+            check_screen(context.pinned(screen))
 
     def _check_source(self, context: Context, name: str) -> None:
         if documents := self._generated(name):
@@ -122,7 +127,8 @@ class Corpus(Stage):
             step_tokens=self.step_tokens,
             held_out_bytes=self.held_out_bytes,
             seed=self.seed,
-            screen=self.screen,
+            screens=self.screens,
+            questions=screened_questions(job),
             documents_read={name: source["documents"] for name, source in earlier.items()},
             held_out_elsewhere=held_out_documents(job.inputs.get("held_out")),
             out=job.out,
@@ -192,6 +198,8 @@ class Transplant(Stage):
     def checks(self, context: Context) -> Iterator[Check]:
         if isinstance(model := self.inputs["model"], Given):
             yield lambda: inputs.check_family(context.path(model), model.name)
+            vocabularies = model, self.inputs["tokenizer"]
+            yield lambda: check_for_study(*map(context.vocabulary, vocabularies))
         if self.choices["method"] == "focus":
             yield inputs.check_focus_installed
         if self.text:
@@ -232,7 +240,6 @@ class Pretrain(Stage):
     pretraining: Pretraining
     seed: int
     precision: Precision
-    rounding: Rounding = "nearest"
     checkpoints: int = 0
 
     work, spreads = "pretrain", True
@@ -263,7 +270,6 @@ class Pretrain(Stage):
             learning_rate=self.pretraining.learning_rate,
             seed=self.seed,
             precision=self.precision,
-            rounding=self.rounding,
             resume_points=1 if job.compute.keep_weights == "needed" else 2,
         )
         facts = pretrain_arm(run, job.inputs["ids"], self.pretraining.sequence_length)

@@ -55,7 +55,7 @@ def trace(
     as_json: JsonFlag = False,
     grammar: Annotated[
         Literal["plain", "split"], typer.Option(help="split checks signs and quotient digits.")
-    ] = "plain",
+    ] = "split",
 ) -> None:
     """Print the calculator's reference trace."""
     from recovery.numbers import calculator

@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import sys
 from functools import cache
-from typing import Literal
+from typing import Any, Literal
 
 from data_gen.base.errors import InputError
 
@@ -57,7 +57,8 @@ def cpu_has_bf16_products() -> bool:
 
     # The last is Arm's name. Older versions of torch cannot tell.
     names = ("avx512_bf16", "amx_bf16", "bf16")
-    return any(getattr(torch.cpu, "get_capabilities", dict)().get(name) for name in names)
+    facts: Any = getattr(torch.cpu, "get_capabilities", dict)()
+    return any(facts.get(name) for name in names)
 
 
 def cores() -> int:

@@ -12,7 +12,7 @@ from data_gen.base.errors import InputError
 from data_gen.base.files import user_path
 from data_gen.base.settings import distinct_list
 from data_gen.own.benchmark_file import Question, read_benchmark
-from evals.grader import first_line, grade
+from evals.grader import GRADER, first_line, grade
 from evals.language_model import Request
 from recovery.inference.loaded_model import LoadedModel
 from recovery.scoring.endpoint import Endpoint
@@ -65,6 +65,13 @@ class Benchmark(Endpoint):
                     }
                 )
         return asked
+
+    def screened_texts(self, questions: Sequence[Any]) -> list[str]:
+        return [one.text for path in self.files for one in read_benchmark(user_path(path))]
+
+    @property
+    def scoring(self) -> dict[str, Any]:
+        return {"endpoint": self, "grader": GRADER}
 
     def _prompt(self, question: Question, others: list[Question], rng: random.Random) -> str:
         shots: dict[str, str] = {}

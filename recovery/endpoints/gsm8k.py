@@ -16,7 +16,7 @@ from data_gen.base.settings import Count
 from data_gen.corpus.overlap import CALCULATOR_NOTE
 from data_gen.corpus.settings import Origin, Screen
 from data_gen.corpus.sources import screen_texts
-from evals.run_folder.schema import GSM8K
+from evals.grader import GRADER
 from recovery.inference.loaded_model import LoadedModel
 from recovery.scoring.endpoint import Endpoint
 from recovery.stages.stage import Context
@@ -29,7 +29,11 @@ _ITEMS, _TOKENS = 1319, 200
 class Gsm8k(Endpoint, Origin):
     """`path` is a folder whose files begin with `train` and `test`."""
 
-    title, note = GSM8K.title, GSM8K.note
+    title = "GSM8K"
+    note = (
+        "Worked solutions stand on one line, so these scores compare the arms, and not with other "
+        "tools'."
+    )
 
     dataset: str | None = "openai/gsm8k"
     config: str | None = "main"
@@ -82,7 +86,7 @@ class Gsm8k(Endpoint, Origin):
 
     @property
     def scoring(self) -> dict[str, Any]:
-        return {"completion_bytes": self.completion_bytes}
+        return {"completion_bytes": self.completion_bytes, "grader": GRADER}
 
     @property
     def tokens(self) -> int:

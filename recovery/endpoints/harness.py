@@ -12,6 +12,7 @@ from pydantic import Field, field_validator
 from data_gen.base.errors import InputError, missing_extra
 from data_gen.base.files import user_path
 from data_gen.base.hashing import hash_value
+from data_gen.base.references import found_in
 from data_gen.base.settings import Count, distinct_list
 from recovery.inference.loaded_model import LoadedModel
 from recovery.scoring.endpoint import Endpoint
@@ -83,6 +84,18 @@ class Harness(Endpoint):
 
     def prepare(self) -> list[dict[str, str]]:
         return self._questions(self._load())
+
+    def screened_texts(self, questions: Sequence[Any]) -> Iterator[str]:
+        """Each prompt, and the longest field within it, which is the question without its frame."""
+        for task in self._load().values():
+            for _, document in task.doc_iterator(limit=self.items):
+                # A task of perplexity has no prompt, and its target is the text.
+                asked = task.doc_to_text(document) or task.doc_to_target(document)
+                fields = found_in(dict(document), str)
+                # Where the choices are the contexts, the prompt is the right one's number.
+                prompt = asked if isinstance(asked, str) else max(fields, key=len, default="")
+                yield prompt
+                yield max((one for one in fields if one in prompt), key=len, default="")
 
     def check(self, context: Context) -> None:
         self._load()

@@ -167,5 +167,6 @@ def use(portable: Portable, *, gguf: bool) -> list[Paragraph]:
         )
     if gguf:
         texts.append("model.gguf is the same model, unquantized, for llama.cpp and Ollama.")
+    texts += portable.warnings
     texts.append("The licences of the starting model and of the tokenizer apply to it.")
     return [Paragraph(text) for text in texts]

@@ -13,7 +13,7 @@ from data_gen.base.files import PathText, user_path
 from data_gen.base.hashing import hash_file
 from evals.report.content import gather
 from evals.report.document import Paragraph
-from evals.run_folder.reader import FinishedStage, read_run_folder
+from evals.run_folder.reader import FinishedStage, RunFolder, read_run_folder
 from evals.run_folder.schema import INDEX
 from recovery.exports.card import model_card, plain_card, selection_warning, use
 from recovery.exports.choice import choose
@@ -61,7 +61,8 @@ def export(
     contents.check_model(plain)
     contents.check_tensors(plain)
     lineage = read_lineage(plain).in_languages(languages)
-    return write_export(folder, out, lineage, partial(plain_card, out.resolve().name), gguf=gguf)
+    card = partial(plain_card, out.resolve().name)
+    return write_export(folder, out, lineage, card, gguf=gguf, transplant=plain)
 
 
 def write_export(
@@ -72,8 +73,12 @@ def write_export(
     *,
     gguf: bool,
     texts: Sequence[str] = (),
+    transplant: Path | None = None,
 ) -> dict[str, Any]:
-    """`card` takes the paragraphs on use. The ids of `texts` are checked in the new folder."""
+    """`card` takes the paragraphs on use. The ids of `texts` are checked in the new folder.
+
+    `transplant` is the model that this one was trained from, whose warnings and faults it has too.
+    """
     warnings = [] if lineage.licence or lineage.licence_files else [_NO_LICENCE]
     with all_or_nothing(out, last=files.CONFIG) as draft, PlainFolder(model, draft) as plain:
         if gguf:
@@ -81,7 +86,8 @@ def write_export(
 
             # First, since it refuses a model that it cannot convert.
             converter = Gguf(plain)
-        portable = write_portable(plain, draft, texts)
+        portable = write_portable(plain, draft, texts, transplant)
+        warnings += portable.warnings
         if gguf:
             warnings += converter.write(draft, out.resolve().name, lineage)
         front = {"library_name": "transformers", "pipeline_tag": "text-generation"}
@@ -114,6 +120,7 @@ def _export_best(
         partial(model_card, run, report, choice),
         gguf=gguf,
         texts=run.results(entry).levels("prompt")[:_PROMPTS_CHECKED],
+        transplant=_transplant_of(run),
     )
     warnings = [selection_warning(choice.best_of)] if choice.best_of > 1 else []
     warnings += report["methods"][choice.model.method]["faults"]
@@ -127,6 +134,13 @@ def _export_best(
         **written,
         "warnings": warnings,
     }
+
+
+def _transplant_of(run: RunFolder) -> Path | None:
+    if "transplant" in run.stages:
+        return run.stages["transplant"].folder / "model"
+    given = run.study.recipe["arms"]["subject"]["checkpoint"]
+    return user_path(given) if given else None
 
 
 def unchanged_model(stage: FinishedStage) -> Path:

@@ -13,7 +13,7 @@ import torch
 from safetensors import safe_open
 
 from data_gen.base.errors import InputError
-from recovery.arms.transplant.faults import transplant_faults, transplant_warnings
+from recovery.arms.transplant.faults import refuse_faulty, transplant_warnings
 from recovery.exports.older_config import for_both_versions
 from recovery.models import files
 from recovery.models.families import FAMILIES, family_of
@@ -45,13 +45,11 @@ class Portable:
     warnings: list[str]
 
 
-def write_portable(model: Path, out: Path, texts: Sequence[str]) -> Portable:
-    """Write the model, and check its ids on `texts` too."""
-    if faults := transplant_faults(model):
-        raise InputError(
-            f"Nothing was exported, because the transplant in {model} is faulty. {faults[0]} "
-            "Repeat `recovery transplant`, which restores a BOS and refuses what it cannot mend."
-        )
+def write_portable(
+    model: Path, out: Path, texts: Sequence[str], transplant: Path | None = None
+) -> Portable:
+    """Write the model, and check its ids on `texts` too. It was trained from `transplant`."""
+    refuse_faulty(transplant or model)
     config = files.read_config(model / files.CONFIG)
     as_llama = family_of(config["model_type"]).exports_as_llama and not _has_window(config)
     if as_llama:
@@ -77,7 +75,9 @@ def write_portable(model: Path, out: Path, texts: Sequence[str]) -> Portable:
     write_index(out, shards, total_bytes)
     kind = config["model_type"]
     suits_version_4 = bool(older) and kind in FAMILIES
-    return Portable(kind, as_llama, suits_version_4, vocabulary, transplant_warnings(model))
+    return Portable(
+        kind, as_llama, suits_version_4, vocabulary, transplant_warnings(transplant or model)
+    )
 
 
 def _write_tokenizer(vocabulary: Vocabulary, out: Path, texts: Sequence[str]) -> None:

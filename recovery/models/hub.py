@@ -88,7 +88,7 @@ def _snapshot(name: str, revision: str, *, weights: bool) -> Path:
 
     index = [files.WEIGHTS_INDEX] if weights else []
     folder = download(*SETTINGS, files.TOKENIZER, *index)
-    # A cache that an earlier release filled lacks these, and must still serve without the hub.
+    # These are optional, so a cache that lacks them still serves without the hub.
     if not hub_failure:
         download(files.CHAT_TEMPLATE, f"{files.MORE_CHAT_TEMPLATES}/*.jinja", files.CARD, *LICENCES)
     if not (folder / files.TOKENIZER).is_file():

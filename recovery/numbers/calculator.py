@@ -8,7 +8,7 @@ from data_gen.numbers.questions import Question
 from data_gen.numbers.traces import Calculation, Grammar, answer_of
 
 
-def trace(problem: str, *, grammar: Grammar = "plain") -> dict[str, Any]:
+def trace(problem: str, *, grammar: Grammar = "split") -> dict[str, Any]:
     if grammar not in get_args(Grammar):
         raise InputError(f"the grammar is {' or '.join(get_args(Grammar))}, not {grammar!r}.")
     one = Calculation.parse(problem)

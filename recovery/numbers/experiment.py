@@ -23,7 +23,6 @@ from data_gen.base.files import (
 from data_gen.base.format_version import FORMAT_VERSION, refuse_newer
 from data_gen.base.leases import Leases
 from data_gen.base.validation import validate
-from data_gen.base.yaml_files import read_yaml
 from data_gen.numbers.expressions import as_choice, read_choices
 from data_gen.numbers.tasks import TaskSettings
 from data_gen.problems import split_of
@@ -75,7 +74,7 @@ def train(
     text = Passages.read(loaded) if is_due else None
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        # The first release left an empty file of this name, which no lease could ever replace.
+        # No lease could ever replace an empty file of this name.
         if (folder / _LOCK).is_file() and not (folder / _LOCK).stat().st_size:
             (folder / _LOCK).unlink()
         if not (lock := Leases().try_take(folder / _LOCK)):
@@ -125,7 +124,7 @@ def _check_same_training(recipe: Experiment, folder: Path) -> None:
         if names and not is_first_attempt:
             raise InputError(f"--out {folder} holds other files. Choose a new or empty folder.")
         return
-    old = validate(Experiment, read_yaml(folder / _RECIPE), str(folder / _RECIPE))
+    old = load_experiment(folder / _RECIPE)
     for key in ("seed", "encoding", "backbone", "tasks", "training", "text", "grpo"):
         if getattr(old, key) != getattr(recipe, key):
             raise InputError(f"{folder} was trained with another `{key}`. Train in a new folder.")

@@ -11,6 +11,7 @@ from data_gen.base.errors import InputError
 from data_gen.base.files import give_usual_mode, read_json, write_json
 from data_gen.base.format_version import refuse_newer
 from data_gen.base.validation import validate
+from evals.run_folder import upgrade
 from recovery.compute.devices import device
 from recovery.numbers.alphabets import Alphabet, ArmTokens, Bytes, TraceTokens
 from recovery.numbers.encodings import ENCODINGS, extra_tokens, make_encoding
@@ -87,7 +88,7 @@ def describe(folder: Path) -> Description:
         )
     saved = read_json(folder / DESCRIPTION)
     refuse_newer(saved, folder / DESCRIPTION)
-    return validate(Description, saved, str(folder / DESCRIPTION))
+    return validate(Description, upgrade.number_model(saved), str(folder / DESCRIPTION))
 
 
 def load(folder: Path) -> NumberModel:

@@ -1,6 +1,5 @@
 """An encoding grafted onto a study's arm: its cost, its training, and its answers to the probe."""
 
-import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -18,6 +17,7 @@ from recovery.numbers.settings import Description
 from recovery.posttraining.schedule import Meter
 from recovery.posttraining.training import Training
 from recovery.tokens.vocabulary import Vocabulary
+from recovery.training.parts import tables
 from recovery.training.stepwise import descend
 
 
@@ -45,15 +45,16 @@ def fit_graft(training: Training, description: Description) -> dict[str, Any]:
         return {"loss": loss, "tokens": sum(len(row.tokens) for row in rows)}
 
     # Weights that were spread for stochastic rounding mean only what they round to.
-    save = partial(folders.save, model, description, rounded=run.rounding == "stochastic")
-    return descend(run, model, step, len(steps), save)
+    save = partial(folders.save, model, description, rounded=run.precision == "bf16")
+    predicted = training.cost.answer_tokens
+    return descend(run, model, step, len(steps), save, tables(model.backbone), predicted)
 
 
 class Probed:
     """It gives no likelihoods: those of a value and of a text cannot be compared."""
 
-    def __init__(self, folder: Path, decimals: int | None, more_bytes: int) -> None:
-        self.model, self.decimals, self.more_bytes = folders.load(folder), decimals, more_bytes
+    def __init__(self, folder: Path, more_bytes: int) -> None:
+        self.model, self.more_bytes = folders.load(folder), more_bytes
 
     def count_tokens(self, text: str) -> int:
         return len(self.model.encoding.prompt(text))
@@ -64,10 +65,4 @@ class Probed:
         room = completion_bytes + self.more_bytes
         prompts = [one.prompt for one in requests]
         written = self.model.answers(prompts, room, lambda index: on_done(requests[index]))
-        return [Response(self._rounded(text), cut_off, ()) for text, cut_off in written]
-
-    def _rounded(self, text: str) -> str:
-        """A regression is never exact, so xVal's is rounded to the problems' decimal places."""
-        if self.decimals is None:
-            return text
-        return re.sub(r"[0-9]+\.[0-9]+", lambda n: f"{float(n[0]):.{self.decimals}f}", text)
+        return [Response(text, cut_off, ()) for text, cut_off in written]

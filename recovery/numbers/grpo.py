@@ -58,7 +58,7 @@ def rollouts(model: NumberModel, prompts: list[str], size: int) -> tuple[list[Ro
     rows, advantages = [], []
     for number, (prompt, start) in enumerate(zip(prompts, starts, strict=True)):
         group = written[number * size : (number + 1) * size]
-        answer = traces.answer_of(traces.Calculation.parse(prompt).trace())
+        answer = traces.answer_of(traces.Calculation.parse(prompt).trace("plain"))
         rewards = [traces.answer_of(model.encoding.detokenize(one)) == answer for one in group]
         if spread := stdev(map(float, rewards)):
             rows += [Row(start + one, len(start)) for one in group]

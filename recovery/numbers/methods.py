@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from data_gen.base.settings import Count, LearningRate, distinct_list, later_key
+from data_gen.base.settings import Count, distinct_list
 from data_gen.examples import Example
 from data_gen.numbers.columns import scratchpad_bytes, with_scratchpad
 from data_gen.problems import ProblemSettings
 from evals.language_model import Responder
 from recovery.numbers.settings import Description, EncodingSettings, Name
-from recovery.posttraining.method import Method, Shortlist
+from recovery.posttraining.method import Method, Rates, Shortlist
 from recovery.posttraining.schedule import Meter
 from recovery.tokens.vocabulary import Vocabulary
 from recovery.training.settings import Optimiser
@@ -23,22 +23,17 @@ if TYPE_CHECKING:
     from recovery.posttraining.training import Training
 
 Exploration = Literal["scratchpad", "place_role", "xval", "fone", "bittokens"]
-Style = Literal["replacing", "beside"]
 
 
 class Exploratory(Optimiser):
     """The recipe section, which stands for one method an encoding."""
 
     methods: tuple[Exploration, ...] = Field(min_length=1)
-    learning_rate: LearningRate = 1e-5
+    learning_rates: Rates = (1e-5,)
     problems_per_step: Count = Field(32, ge=1)
     shots: int = Field(4, ge=0, le=64)
-    # These take the place of `learning_rate`.
-    learning_rates: tuple[LearningRate, ...] = later_key(())
-    sweep: dict[str, Any] = later_key({})
-    shortlist: Shortlist | None = later_key(None)
-    checkpoints: int = later_key(0, ge=0, le=20)
-    graft: Style = later_key("replacing")
+    sweep: dict[str, Any] = Field(default_factory=dict)
+    shortlist: Shortlist | None = None
 
     _lists = field_validator("methods", "learning_rates", mode="wrap")(distinct_list)
 
@@ -54,8 +49,7 @@ class Exploratory(Optimiser):
             raise ValueError(
                 "exploratory methods cannot ask through a template; drop problems.chat"
             )
-        shared = self.model_dump(exclude={"methods", "learning_rate"})
-        shared |= {"learning_rates": self.learning_rates or (self.learning_rate,), "stem_share": 0}
+        shared = self.model_dump(exclude={"methods"}) | {"stem_share": 0}
         return {one: Graft(encoding=one, problems=problems, **shared) for one in self.methods}
 
 
@@ -63,25 +57,23 @@ class Graft(Method):
     """All weights, with the optimiser of SFT, in one process."""
 
     judged, is_plain, takes_lora = False, False, False
-    not_swept = (*Method.not_swept, "encoding", "problems", "checkpoints", "stem_share", "graft")
+    not_swept = (*Method.not_swept, "encoding", "problems", "stem_share")
 
     encoding: Exploration
     problems: ProblemSettings
-    checkpoints: int = 0
-    graft: Style = later_key("replacing")
 
     @property
     def description(self) -> Description:
         digits, decimals = max(self.problems.digits), max(self.problems.decimals)
-        settings = EncodingSettings(unit=10**digits / 2, places=(digits + 1, decimals))
+        # A graft only adds to the arm's own vectors, so that it erases nothing.
+        settings = EncodingSettings(
+            unit=10**digits / 2, places=(digits + 1, decimals), replaces_vector=False
+        )
         name: Name = "digits" if self.encoding == "scratchpad" else self.encoding
-        return Description(name=name, settings=settings, beside=self.graft == "beside")
+        return Description(name=name, settings=settings, beside=True)
 
     def reworded(self, example: Example) -> Example:
         return with_scratchpad(example) if self.encoding == "scratchpad" else example
-
-    def checkpoints_kept(self, asked: int) -> int:
-        return self.checkpoints
 
     def meter(self, vocabulary: Vocabulary) -> Meter:
         from recovery.numbers.grafts import EncodedMeter
@@ -96,24 +88,5 @@ class Graft(Method):
     def load(self, folder: Path) -> Responder:
         from recovery.numbers.grafts import Probed
 
-        is_regressed = self.encoding == "xval" and self.graft == "replacing"
-        decimals = max(self.problems.decimals) if is_regressed else None
         room = scratchpad_bytes(self.problems) if self.encoding == "scratchpad" else 0
-        return Probed(folder, decimals, room)
-
-    def fingerprint(self, stage: str, settings: dict[str, Any]) -> dict[str, Any]:
-        style = self.model_dump(include={"graft"})
-        if stage == "schedule":
-            del settings["rollouts"]
-            return settings | style | {"examples": settings["examples"] | {"stem_share": 0}}
-        found: dict[str, Any] = style | {"method": self.encoding, "problems": self.problems}
-        if stage == "probe":
-            return found | {"completion_bytes": settings["completion_bytes"]}
-        own = self.model_dump(
-            include={"warmup_share", "weight_decay", "problems_per_step", "shots"}
-        )
-        own |= {"learning_rate": self.learning_rates[0]}
-        found |= {"exploratory": own, "seed": settings["seed"], "precision": settings["precision"]}
-        if settings.get("rounding") == "stochastic":
-            found["rounding"] = "stochastic"
-        return found | ({"checkpoints": settings["checkpoints"]} if settings["checkpoints"] else {})
+        return Probed(folder, room)

@@ -5,7 +5,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from data_gen.base.format_version import FORMAT_VERSION
-from data_gen.base.settings import Count, LearningRate, RunName, Settings, later_key
+from data_gen.base.settings import Count, LearningRate, RunName, Settings
 from data_gen.corpus.settings import Source
 from data_gen.numbers.tasks import TaskSettings
 from data_gen.numbers.traces import Grammar
@@ -34,9 +34,9 @@ class EncodingSettings(Settings):
     # The calculator: a learnt vector for each position in a trace.
     trace_positions: bool = False
     # The calculator's steps.
-    grammar: Grammar = later_key("plain")
+    grammar: Grammar = "split"
     # BitTokens: the bits stand in the place of the token's vector, as in its authors' code.
-    replaces_vector: bool = later_key(False)
+    replaces_vector: bool = True
 
     @model_validator(mode="after")
     def _check_places(self) -> Self:
@@ -55,7 +55,7 @@ class Description(Settings):
     # The size of the embeddings of the arm that it was grafted onto.
     scale: float | None = None
     # Whether that arm kept its own tokens for numbers.
-    beside: bool = later_key(False)
+    beside: bool = False
 
 
 class Backbone(Settings):
@@ -119,7 +119,7 @@ class Experiment(Settings):
     backbone: Backbone = Backbone()
     tasks: TaskSettings = TaskSettings()
     training: Training = Training()
-    text: Text | None = later_key(None)
+    text: Text | None = None
     grpo: Reinforcement | None = None
     evaluation: Evaluation = Evaluation()
 

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 from pydantic import Field, ValidationError, field_validator, model_validator
 
 from data_gen.base.errors import InputError
-from data_gen.base.settings import Count, LearningRate, Settings, distinct_list, later_key
+from data_gen.base.settings import Count, LearningRate, Settings, distinct_list
 from data_gen.examples import Example
 from data_gen.languages import Wordings
 from data_gen.passages import Passage, Reading
@@ -64,10 +64,9 @@ class Method(Optimiser):
     problems_per_step: Count = Field(32, ge=1)
     shots: int = Field(4, ge=0, le=64)
     stem_share: float = Field(0.2, ge=0, le=1)
-    # None takes posttraining.wordings.
-    wordings: Wordings | None = later_key(None)
-    sweep: dict[str, tuple[Any, ...]] = later_key({})
-    shortlist: Shortlist | None = later_key(None)
+    wordings: Wordings | None = None
+    sweep: dict[str, tuple[Any, ...]] = Field(default_factory=dict)
+    shortlist: Shortlist | None = None
 
     def fit(self, training: "Training") -> dict[str, Any]:
         """Train the arm, and return what `training.minimise` does."""
@@ -85,6 +84,7 @@ class Method(Optimiser):
     is_plain: ClassVar[bool] = True
     # Whether posttraining.lora applies to it. Otherwise it changes and stores the full weights.
     takes_lora: ClassVar[bool] = True
+    usual_wordings: ClassVar[Wordings] = "training"
     # These shape the sweep itself.
     not_swept: ClassVar[tuple[str, ...]] = ("learning_rates", "sweep", "shortlist")
 
@@ -109,6 +109,10 @@ class Method(Optimiser):
         """What `fit` needs to know of the text, beyond its passages."""
         return {}
 
+    def wordings_beside(self, shared: Wordings | None) -> Wordings:
+        """Those that it trains on, where posttraining.wordings is `shared`."""
+        return self.wordings or shared or self.usual_wordings
+
     def budget(self, allowed: int) -> int:
         return allowed
 
@@ -126,9 +130,6 @@ class Method(Optimiser):
     def reworded(self, example: Example) -> Example:
         return example
 
-    def checkpoints_kept(self, asked: int) -> int:
-        return asked
-
     def check_ranks(self, count: int) -> None:
         """Refuse a number of ranks that cannot share a step."""
 
@@ -144,12 +145,6 @@ class Method(Optimiser):
     ) -> list[Stage]:
         """Stages to run before any training. The last one's signal.json says what to leave out."""
         return []
-
-    def fingerprint(
-        self, stage: Literal["schedule", "fit", "probe"], settings: dict[str, Any]
-    ) -> dict[str, Any]:
-        """A stage's settings in the form that stored run folders have for this method."""
-        return settings
 
     @property
     def variants(self) -> list[Variant]:

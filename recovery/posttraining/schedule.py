@@ -2,10 +2,10 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 from data_gen.base.errors import InputError
 from data_gen.examples import Example
@@ -15,9 +15,6 @@ from recovery.tokens.answers import Asked, encode_all
 from recovery.tokens.conversations import render_messages, reply_form
 from recovery.tokens.vocabulary import Vocabulary
 
-RolloutLimit = Literal["longest", "own"]
-RolloutEnd = Literal["newline", "probe"]
-
 
 @dataclass(frozen=True)
 class Rollouts:
@@ -25,12 +22,6 @@ class Rollouts:
 
     group_size: int
     spare_tokens: int
-    rollout_limit: RolloutLimit = "longest"
-    rollout_end: RolloutEnd = "newline"
-
-    def saved(self) -> dict[str, Any]:
-        """Without the keys at their defaults, which stored schedules lack."""
-        return {f.name: v for f in fields(self) if (v := getattr(self, f.name)) != f.default}
 
 
 @dataclass
@@ -92,10 +83,7 @@ class Cost:
 
     def limit(self, answer_tokens: int) -> int:
         """The most tokens of a completion, for a problem whose right answer has this many."""
-        if self.rollouts is None:
-            return answer_tokens
-        is_own = self.rollouts.rollout_limit == "own"
-        return (answer_tokens if is_own else self.longest_answer) + self.rollouts.spare_tokens
+        return answer_tokens + (self.rollouts.spare_tokens if self.rollouts else 0)
 
     @property
     def longest_row(self) -> int:
@@ -109,9 +97,7 @@ class Cost:
     def problem_tokens(self) -> int:
         if self.rollouts is None:
             return self.prompt_tokens + self.answer_tokens + self.other_tokens
-        completions = self.examples * self.completion_limit
-        if self.rollouts.rollout_limit == "own":
-            completions = self.answer_tokens + self.examples * self.rollouts.spare_tokens
+        completions = self.answer_tokens + self.examples * self.rollouts.spare_tokens
         return self.rollouts.group_size * (self.prompt_tokens + completions)
 
 
@@ -175,7 +161,7 @@ class Schedule:
         saved["steps"] = [list(map(_saved, step)) for step in self.steps]
         if self.passages:
             saved["passages"] = [list(map(vars, step)) for step in self.passages]
-        saved["rollouts"] = self.rollouts and self.rollouts.saved()
+        saved["rollouts"] = self.rollouts and vars(self.rollouts)
         (folder / "schedule.json").write_text(json.dumps(saved), encoding="utf-8")
 
     @classmethod

@@ -2,25 +2,27 @@
 
 from pydantic import Field, field_validator
 
-from data_gen.base.settings import Count, Settings, distinct_list, later_key
+from data_gen.base.settings import Count, Settings, distinct_list
 from data_gen.corpus.text import Text
 from data_gen.languages import Wordings
+from evals.stats.thresholds import FEWEST_SEEDS
 from recovery.training.settings import Lora
 
 
 class Posttraining(Settings):
     methods: tuple[str, ...] = Field(("sft", "grpo"), min_length=1)
     budget_tokens: Count = Field(5_000_000, ge=1)
-    seeds: int = Field(1, ge=1, le=100)
-    wordings: Wordings = "training"
+    seeds: int = Field(FEWEST_SEEDS, ge=1, le=100)
+    # None leaves them to each method.
+    wordings: Wordings | None = None
     lora: Lora | None = None
     checkpoints: int = Field(0, ge=0, le=20)
     # Checkpoints only draw a curve, so they may have fewer seeds and items. None is all of them.
-    checkpoint_seeds: int | None = later_key(None, ge=1)
-    checkpoint_items: Count | None = later_key(None, ge=4)
+    checkpoint_seeds: int | None = Field(None, ge=1)
+    checkpoint_items: Count | None = Field(None, ge=4)
     validation_items: Count = Field(200, ge=4)
-    passage_bytes: Count = later_key(1000, ge=100)
-    chats: Text | None = later_key(None)
-    chat_share: float = later_key(0.25, gt=0, lt=1)
+    passage_bytes: Count = Field(1000, ge=100)
+    chats: Text | None = None
+    chat_share: float = Field(0.25, gt=0, lt=1)
 
     _methods = field_validator("methods", mode="wrap")(distinct_list)

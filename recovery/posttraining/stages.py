@@ -1,18 +1,20 @@
 """The stages of any method: its schedule, its training, and the probe of its own kind of model."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from itertools import islice
 from typing import Any
 
 from data_gen.base.files import read_json, write_json
+from data_gen.corpus.screening import screening
 from data_gen.corpus.settings import Screen, Source
 from data_gen.corpus.shards import held_out_documents
 from data_gen.corpus.sources import check_source
 from data_gen.examples import Example, training_examples
 from data_gen.own.overlap import screen_problems
 from data_gen.passages import Reading
+from evals.grader import GRADER
 from evals.run_folder.schema import TrainingFacts, write_checked
 from recovery.compute import ranks
 from recovery.posttraining.counting import quickened
@@ -25,10 +27,11 @@ from recovery.posttraining.schedule import (
     make_schedule,
 )
 from recovery.scoring.probe import Probe
+from recovery.scoring.screened import OWN_PROBLEMS, screened_questions
 from recovery.stages.stage import SAMPLE, Check, Context, Input, Job, Size, Stage, Work
 from recovery.tokens.vocabulary import Vocabulary
 from recovery.training.run import checkpoint_steps
-from recovery.training.settings import Engine, Lora, Precision, Rounding
+from recovery.training.settings import Engine, Lora, Precision
 
 # On the high side, so that the examples looked at cover the schedule.
 _CHARACTERS_A_TOKEN = 5
@@ -62,7 +65,7 @@ class OnExamples(OfMethod):
         return self.only_arms or self.method.arms
 
     def arguments(self, method: Method) -> dict[str, Any]:
-        wordings = method.wordings or self.examples["wordings"]
+        wordings = method.wordings_beside(self.examples["wordings"])
         own = {"shots": method.shots, "stem_share": method.stem_share, "wordings": wordings}
         return {**self.examples, **own}
 
@@ -90,7 +93,7 @@ class OnExamples(OfMethod):
 class Scheduling(OnExamples):
     method_name: str
     budget_tokens: int
-    screen: Screen | None = None
+    screens: tuple[Screen, ...] = ()
     # The trial's swept settings, by which its strata are found.
     variant: Variant | None = None
     reading: Reading | None = None
@@ -102,17 +105,14 @@ class Scheduling(OnExamples):
         settings |= {
             "method": settings.pop("method_name"),
             "problems_per_step": method.problems_per_step,
-            "rollouts": method.rollouts and method.rollouts.saved(),
+            "rollouts": method.rollouts and asdict(method.rollouts),
             "examples": self.arguments(method),
         }
-        if self.examples["problems"].file:
-            # Stored schedules have this key even where there is no screen.
-            settings["screen"] = self.screen
         if method.text_settings:
             settings["text"] = method.text_settings
         if type(method).cost is not Method.cost:
             settings["cost"] = method.model_copy(update={"learning_rates": ()})
-        return method.fingerprint("schedule", settings)
+        return settings
 
     @property
     def runs_beside(self) -> bool:
@@ -129,13 +129,12 @@ class Scheduling(OnExamples):
                 if not source.is_generated:
                     check = partial(_check_source, context, name, source)
                     yield partial(context.once, (name, source.path, source.dataset), check)
-        if screen := self.screen:
-            file = self.examples["problems"].file
-            yield partial(
-                context.once,
-                file,
-                lambda: screen_problems(file, context.pinned(screen), patient=False),
-            )
+        if self.screens:
+            yield partial(context.once, "own problems", partial(self._check_problems, context))
+
+    def _check_problems(self, context: Context) -> None:
+        screened = screening(context.pinned(self.screens), patient=False)
+        screen_problems(self.examples["problems"].file, screened)
 
     def _check_budget(self, context: Context) -> None:
         costs = self.costs(context, 1)
@@ -159,8 +158,10 @@ class Scheduling(OnExamples):
         context.check_context(tokens, "the longest training example")
 
     def run(self, job: Job) -> None:
-        if self.screen:
-            screen_problems(self.examples["problems"].file, self.screen)
+        if file := self.examples["problems"].file:
+            # Problems of one file may share a wording, so the file's own test rows are no screen.
+            questions = screened_questions(job, but=OWN_PROBLEMS)
+            screen_problems(file, screening(self.screens, questions))
         (method, choice), left_out = self.chosen(job), []
         if "signal" in job.inputs:
             variant = choice.get("settings", self.variant)
@@ -185,7 +186,8 @@ class Scheduling(OnExamples):
     def _supply(self, job: Job) -> Supply:
         assert self.reading
         vocabularies = (Vocabulary.load(job.inputs[key]) for key in ("subject", "original"))
-        return Supply(self.reading, held_out_documents(job.inputs["held_out"]), *vocabularies)
+        reading = self.reading.model_copy(update={"questions": screened_questions(job)})
+        return Supply(reading, held_out_documents(job.inputs["held_out"]), *vocabularies)
 
 
 def _check_source(context: Context, name: str, source: Source) -> None:
@@ -198,18 +200,15 @@ class Posttrain(OfMethod):
     checkpoints: int
     seed: int
     precision: Precision
-    rounding: Rounding = "nearest"
     # Only where the method draws rollouts.
     engine: Engine | None = None
 
-    @property
-    def settings(self) -> dict[str, Any]:
-        return self.method.fingerprint("fit", super().settings)
+    version = 2
 
     @property
-    def full_version(self) -> int:
-        # An adapter that was stored merged, as it once was, cannot be probed in bf16.
-        return super().full_version + (1 if self.adapter and self.precision == "bf16" else 0)
+    def settings(self) -> dict[str, Any]:
+        """The grader gives rollouts their rewards."""
+        return super().settings | {"grader": GRADER if self.method.rollouts else None}
 
     @property
     def adapter(self) -> Lora | None:
@@ -254,7 +253,6 @@ class Posttrain(OfMethod):
             learning_rate=choice.get("learning_rate", method.learning_rates[0]),
             seed=self.seed,
             precision=self.precision,
-            rounding=self.rounding,
             lora=self.adapter,
             checkpoint_steps=kept,
             engine=self.engine or "transformers",
@@ -271,10 +269,6 @@ class Posttrain(OfMethod):
 @dataclass(frozen=True, kw_only=True)
 class MethodProbe(Probe, OfMethod):
     """Of a model that only its method can load."""
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        return self.method.fingerprint("probe", super().settings)
 
     def load(self, job: Job) -> Any:
         return self.method.load(job.inputs["model"])

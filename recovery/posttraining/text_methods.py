@@ -4,14 +4,14 @@ from typing import Any, ClassVar, Self
 
 from pydantic import Field, model_validator
 
-from data_gen.base.settings import Count, later_key
+from data_gen.base.settings import Count
 from recovery.posttraining.method import Method, Rates
 
 
 class Replaying(Method):
     """It trains on problems, and against forgetting on some text."""
 
-    replay_share: float = later_key(0.0, ge=0, lt=1)
+    replay_share: float = Field(0.0, ge=0, lt=1)
 
     @property
     def text_settings(self) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from recovery.inference.loaded_model import LoadedModel
 from recovery.posttraining.schedule import Cost, Schedule, encode_example, encode_passage
 from recovery.tokens.vocabulary import Vocabulary
 from recovery.training.models import load_trainable, unwrapped
+from recovery.training.parts import tables
 from recovery.training.rows import ExampleSteps
 from recovery.training.run import TrainingRun
 from recovery.training.saving import save_trained
@@ -89,9 +90,14 @@ class Training:
                 )
             return {"loss": total} | read
 
-        steps = len(self.schedule.steps)
         self.totals = descend(
-            self.run, model, add_gradient, steps, lambda out: save_trained(model, self.run, out)
+            self.run,
+            model,
+            add_gradient,
+            len(self.schedule.steps),
+            lambda out: save_trained(model, self.run, out),
+            tables(unwrapped(model)),
+            self.cost.answer_tokens,
         )
         return dict(self.totals)
 

@@ -12,6 +12,7 @@ from data_gen.base.files import PathText, refuse_edited_copy, user_path
 from data_gen.base.settings import Settings
 from data_gen.base.validation import validate
 from data_gen.base.yaml_files import MAX_DEPTH, parse_yaml, read_yaml
+from evals.run_folder import upgrade
 from recovery.recipe.schema import Recipe, recipe_class
 from recovery.recipe.shipped import RECIPES
 
@@ -71,7 +72,7 @@ def _read_with_parents(path: Path, children: list[Path], shelf: Path) -> dict[st
         raise InputError(f"{path}: extends itself")
     if len(children) > MAX_DEPTH:
         raise InputError(f"{children[0]}: `extends` leads through more than {MAX_DEPTH} files")
-    values = read_yaml(path)
+    values = upgrade.recipe_file(path, read_yaml(path))
     if (parent := values.pop("extends", None)) is None:
         return values
     found = _find(str(parent), shelf, path)

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, create_model, model_validator
 
 from data_gen.base.errors import InputError
-from data_gen.base.settings import Count, RunName, Settings, later_key
+from data_gen.base.settings import Count, RunName, Settings
 from data_gen.corpus.settings import Screen, Source
 from data_gen.items import ProbeSettings
 from data_gen.passages import Reading
@@ -68,7 +68,7 @@ class Recipe(Settings):
     seed: int = Field(0, ge=0)
     base: str | None = Field(None, min_length=1)
     tokenizer: str | None = Field(None, min_length=1)
-    extension: Extension | None = later_key(None)
+    extension: Extension | None = None
     miniature: Miniature | None = None
     arms: Arms = Arms()
     transplant: TransplantSettings = TransplantSettings()
@@ -80,9 +80,9 @@ class Recipe(Settings):
     posttraining: Posttraining = Posttraining()
     analysis: AnalysisSettings = AnalysisSettings()
     compute: Compute = Compute()
-    repair: Repair | None = later_key(None)
+    repair: Repair | None = None
     # By name, dotted keys with other values.
-    variants: dict[VariantName, dict[str, Any]] = later_key({})
+    variants: dict[VariantName, dict[str, Any]] = Field(default_factory=dict)
 
     @property
     def given_models(self) -> list[str]:
@@ -94,7 +94,7 @@ class Recipe(Settings):
         plan, sources = self.posttraining, self.corpus.sources
         return Reading(
             sources=sources,
-            screen=self.screen,
+            screens=self.screens,
             passage_bytes=plan.passage_bytes,
             chats=plan.chats,
             chat_share=plan.chat_share if plan.chats else 0,
@@ -144,10 +144,10 @@ class Recipe(Settings):
         return bool(self.posttraining.lora) and self.compute.precision == "bf16"
 
     @property
-    def screen(self) -> Screen | None:
-        """A study is screened against what it is scored on, unless it names other texts."""
+    def screens(self) -> tuple[Screen, ...]:
+        """The data sets that a study is scored on, and any other that it names."""
         screens = (self.corpus.screen, *(one.screen for one in self.endpoints.values()))
-        return next(filter(None, screens), None)
+        return tuple(dict.fromkeys(filter(None, screens)))
 
     @property
     def rescue_pretraining(self) -> Pretraining:
@@ -222,6 +222,8 @@ class Recipe(Settings):
                 "in bf16, vLLM would round away most of what LoRA learns in GRPO; set "
                 "compute.engine to transformers, or posttraining.lora to null"
             )
+        if self.analysis.reference == "measured" and not self.rescue:
+            raise ValueError("analysis.reference is measured, but there is no rescue to measure it")
         if self.rescue and (both := set(self.rescue.sources) & set(self.corpus.sources)):
             raise ValueError(f"{min(both)!r} is in both corpus.sources and rescue.sources")
         return self
@@ -231,8 +233,7 @@ class Recipe(Settings):
         plan = self.pretraining
         if plan.lora and plan.untie:
             raise ValueError("LoRA cannot be merged into an untied head; unset pretraining.untie")
-        trains_tables = plan.table_options or plan.trained_layers == 0
-        if plan.lora and trains_tables and not plan.lora.train_embeddings:
+        if plan.lora and plan.needs_tables and not plan.lora.train_embeddings:
             raise ValueError("pretraining trains the tables; set lora.train_embeddings too")
         for name, method in self.methods.items():
             trials = [method.varied(one) for one in method.variants]
@@ -242,7 +243,7 @@ class Recipe(Settings):
                 raise ValueError(f"LoRA cannot be merged into an untied head; unset {name}.untie")
             if (lora := self.posttraining.lora) and not lora.train_embeddings:
                 parts: list[Any] = [one for one in trials if isinstance(one, Parts)]
-                if any(one.table_options or one.trained_layers == 0 for one in parts):
+                if any(one.needs_tables for one in parts):
                     raise ValueError(f"{name} trains the tables; set lora.train_embeddings too")
             if self.pretraining.lora and not (self.posttraining.lora and method.takes_lora):
                 raise ValueError(

@@ -84,7 +84,9 @@ def _export(recipe: Recipe, root: Path, report: dict[str, Any]) -> None:
     run, out = read_run_folder(root), root / MODEL
     stage = run.training(run.model("after"))
     source = {"format_version": FORMAT_VERSION, "stage": stage.folder.name}
-    is_current = (root / _SOURCE).is_file() and read_json(root / _SOURCE) == source
+    is_current = (root / _SOURCE).is_file() and read_json(root / _SOURCE)["stage"] == source[
+        "stage"
+    ]
     if out.exists() and not is_current:
         # It may be the only copy of something that was shipped.
         (root / "earlier").mkdir(exist_ok=True)
@@ -105,9 +107,9 @@ def _export(recipe: Recipe, root: Path, report: dict[str, Any]) -> None:
     # The card follows the report, which may have gained an endpoint. All else is as it was.
     with tempfile.TemporaryDirectory(prefix=".", suffix=".partial", dir=root) as scratch:
         draft = Path(scratch, MODEL)
-        write_export(
-            unchanged_model(stage), draft, lineage.in_languages(languages), card, gguf=False
-        )
+        given = hub.fetch(recipe.repair.model, weights=False)
+        lineage = lineage.in_languages(languages)
+        write_export(unchanged_model(stage), draft, lineage, card, gguf=False, transplant=given)
         if out.exists():
             (draft / CARD).replace(out / CARD)
         else:

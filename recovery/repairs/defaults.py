@@ -53,6 +53,7 @@ def default_recipe(
         },
         "posttraining": {
             "budget_tokens": budget_tokens,
+            "seeds": 1,
             "validation_items": min(400, max(8, step_tokens // 10)),
             "passage_bytes": passage_bytes,
         },
@@ -69,7 +70,6 @@ def default_recipe(
         },
         "compute": {
             "precision": "bf16" if on_gpu() else "fp32",
-            "rounding": "stochastic",
             "engine": "transformers",
             "posttraining_processes": max(1, len(visible_gpus())),
             "micro_batch_tokens": 8192 if on_gpu() else 2048,

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 from data_gen.base.errors import InputError
 from data_gen.base.files import read_json, write_json
+from data_gen.base.references import found_in
 from data_gen.base.settings import Settings
 from data_gen.corpus.settings import Screen
 from evals.probe import write_results
@@ -38,8 +39,12 @@ class Endpoint(Settings):
 
     @property
     def screen(self) -> Screen | None:
-        """Texts that a study with this endpoint must not train on."""
+        """A data set that is screened out of training whole, in the place of the questions."""
         return None
+
+    def screened_texts(self, questions: Sequence[Any]) -> Iterable[str]:
+        """What no training text may quote. By default, every text within the questions."""
+        return found_in(questions, str)
 
     @property
     def preparing(self) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from data_gen.base.errors import InputError
 from data_gen.base.files import read_json, write_json, write_lines
-from data_gen.base.format_version import FORMAT_VERSION
+from data_gen.base.format_version import OUTPUT_VERSION
 from data_gen.corpus.settings import Source
 from data_gen.corpus.shards import HELD_OUT, SUMMARY
 from data_gen.corpus.sources import check_source
@@ -67,7 +67,7 @@ class HeldOutPassages(Stage):
             name: [*probe.get(name, ()), *validation.get(name, ())] for name in probe | validation
         }
         write_json(job.out / HELD_OUT, both)
-        write_json(job.out / SUMMARY, {"format_version": FORMAT_VERSION})
+        write_json(job.out / SUMMARY, {"format_version": OUTPUT_VERSION})
 
     def _starts(self, reading: Reading, name: str) -> list[str]:
         documents = islice(reading.documents(name), _DOCUMENTS_READ)

@@ -67,7 +67,7 @@ class Probe(Stage):
     precision: Precision
     engine: Engine
 
-    work = "probe"
+    version, work = 2, "probe"
 
     def size(self, context: Context) -> Size:
         return context.size(self.inputs["prompts"])

@@ -96,7 +96,6 @@ class SmallRuns:
             learning_rate=1e-3,
             seed=0,
             precision=compute.precision,
-            rounding=compute.rounding if compute.precision == "bf16" else "nearest",
             compute=compute,
             progress=lambda done, total: None,
             lora=self.workload.lora,

@@ -15,6 +15,7 @@ from data_gen.base.hashing import hash_file, hash_value
 from evals.grader import GRADER
 from evals.run_folder.reader import read_manifest
 from evals.run_folder.schema import MANIFEST, Manifest, OutputFile, StageCost
+from evals.run_folder.upgrade import stage_folder
 from recovery.compute import ranks
 from recovery.compute.devices import device_in_use
 from recovery.models.adapted import note_location
@@ -37,6 +38,7 @@ class Outputs:
     def __init__(self, root: Path, stages: Mapping[str, Stage], pins: Pins) -> None:
         self.root, self.stages, self.pins = root, stages, pins
         self._identities: dict[str, dict[str, Any]] = {}
+        self._folders: dict[str, Path] = {}
         self._manifests: dict[str, Manifest] = {}
         self._given: dict[Given, str] = {}
         self._fetched: dict[Given, Path] = {}
@@ -46,7 +48,12 @@ class Outputs:
         """Where the stage's output belongs; unknown until its inputs are finished."""
         if (identity := self._identity(name)) is None:
             return None
-        return self.root / "stages" / f"{name}-{hash_value(identity)[:12]}"
+        if name not in self._folders:
+            kind = type(self.stages[name]).__name__
+            self._folders[name] = stage_folder(
+                self.root, name, kind, identity, chats=self.pins.chats
+            )
+        return self._folders[name]
 
     def manifest(self, name: str) -> Manifest | None:
         """None until the stage is finished."""
@@ -70,6 +77,7 @@ class Outputs:
     def forget(self) -> None:
         """For when a stage was made again with other contents, which moves all that follows it."""
         self._identities.clear()
+        self._folders.clear()
         self._manifests.clear()
 
     def path(self, source: Input) -> Path:

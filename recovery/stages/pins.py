@@ -30,7 +30,7 @@ class Pins:
     """A choice is made once for a run folder, so a hub update never splits a study in two."""
 
     def __init__(self, path: Path, *, chats: bool = False) -> None:
-        """A template's file counts only where a study `chats`. Stored fingerprints lack it."""
+        """A template's file changes no score, and so does not count, unless a study `chats`."""
         self.path, self.chats = path, chats
         saved = self._read()
         self.choices: dict[str, str] = saved.get("choices", {})

@@ -1,7 +1,7 @@
 """A stage: typed settings and input folders in, one output folder out."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import MISSING, dataclass, field, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypeVar
 
@@ -84,8 +84,7 @@ class Job:
 class Stage:
     """A kind of stage is a subclass, whose further fields are its settings.
 
-    It never sees the recipe, so the fingerprint misses nothing that it reads. A field is left out
-    of the fingerprint at its default, so adding one with a default keeps stored stages finished.
+    It never sees the recipe, so the fingerprint misses nothing that it reads.
     """
 
     name: str
@@ -114,12 +113,8 @@ class Stage:
     @property
     def settings(self) -> dict[str, Any]:
         """What the fingerprint holds, beside the inputs' contents."""
-        own = [one for one in fields(self) if one.name not in ("name", "inputs")]
-        return {
-            one.name: getattr(self, one.name)
-            for one in own
-            if one.default is MISSING or getattr(self, one.name) != one.default
-        }
+        own = (one.name for one in fields(self) if one.name not in ("name", "inputs"))
+        return {name: getattr(self, name) for name in own}
 
     @property
     def full_version(self) -> int:

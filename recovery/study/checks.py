@@ -11,6 +11,7 @@ from typing import Self
 
 from data_gen.base.errors import InputError, missing_extra
 from recovery.arms.settings import MINIATURE_CONTEXT
+from recovery.arms.transplant.faults import refuse_faulty
 from recovery.compute.devices import device, memory_bytes, on_gpu
 from recovery.inference.engines import check_engine
 from recovery.models.contents import check_tensors, check_trainable
@@ -123,6 +124,8 @@ class Checker:
 
     def _check_given(self, given: Given) -> None:
         self.vocabulary(given)
+        if given.weights:
+            refuse_faulty(self.path(given))
         if given.weights and (self.downloads_weights or is_local(given.name)):
             check_tensors(self.path(given))
 

@@ -10,7 +10,7 @@ from data_gen.base.errors import InputError, Unreachable
 from data_gen.base.files import PathText
 from evals.stats.estimates import FEWEST_DIFFERING_ITEMS
 from evals.stats.power import assumed_power
-from evals.stats.thresholds import FEWEST_SEEDS
+from evals.stats.thresholds import FEWEST_SEEDS, FEWEST_TESTED_SEEDS
 from recovery.inference.vllm_server import is_loopback
 from recovery.models.contents import check_config
 from recovery.models.known_shapes import known_config
@@ -22,6 +22,7 @@ from recovery.study.disk import disk_needs
 from recovery.study.estimates import Estimator, Shape
 from recovery.study.hardware import accelerate_config
 from recovery.study.measurements import read_measured, shaping_model
+from recovery.study.reruns import Reruns, find_reruns
 from recovery.study.runner import open_study
 
 Value = TypeVar("Value")
@@ -51,7 +52,7 @@ def plan(
     disk = (disks[loaded.compute.keep_weights] or {}).get("peak_bytes", None if left else 0)
     nearest = nearest_existing(outputs.root)
     free = shutil.disk_usage(nearest).free
-    warnings = list(planner.attempt(lambda: study.warnings) or ())
+    warnings: list[str] = []
     if disk and disk > free:
         # Without the hub, the size rests on a shape that could not be confirmed.
         (warnings if planner.unchecked else planner.errors).append(
@@ -64,6 +65,7 @@ def plan(
             )
         )
     chances = _power(loaded)
+    reruns = planner.attempt(lambda: find_reruns(outputs)) or Reruns([], [])
     return {
         "name": loaded.name,
         "precision": loaded.compute.precision,
@@ -78,10 +80,12 @@ def plan(
         "seconds": _total(pending, "seconds"),
         "time_assumption": estimator.assumption,
         "power": chances,
+        "reruns": reruns.certain,
+        "possible_reruns": reruns.possible,
         "warnings": [
+            *reruns.warnings(),
             *warnings,
             *_power_warnings(chances),
-            *_rounding_warnings(loaded),
             *_server_warnings(loaded, stages, estimator),
         ],
         "errors": list(dict.fromkeys(planner.errors)),
@@ -139,17 +143,6 @@ def _total(stages: list[dict[str, Any]], key: str) -> Any:
     return None if None in values else sum(values)
 
 
-def _rounding_warnings(recipe: Recipe) -> list[str]:
-    rates = [rate for method in recipe.methods.values() for rate in method.learning_rates]
-    is_rounded = recipe.probe_precision == "bf16" and recipe.compute.rounding == "nearest"
-    if not (is_rounded and min(rates) < 1e-5):
-        return []
-    return [
-        f"in bf16, most updates at a learning rate of {min(rates):g} are rounded away. Set "
-        "compute.rounding=stochastic."
-    ]
-
-
 def _server_warnings(
     recipe: Recipe, stages: list[dict[str, Any]], estimator: Estimator
 ) -> list[str]:
@@ -170,16 +163,18 @@ def _power(recipe: Recipe) -> dict[str, Any]:
         formats=1 if recipe.problems.file else len(recipe.problems.formats),
         seeds=recipe.posttraining.seeds,
         methods=len(recipe.judged_methods) or 1,
-        reference=recipe.analysis.reference,
+        reference=recipe.analysis.planning_reference,
     )
 
 
 def _power_warnings(chances: dict[str, Any]) -> list[str]:
-    warnings = []
-    if chances["assumptions"]["seeds"] < FEWEST_SEEDS:
+    seeds, warnings = chances["assumptions"]["seeds"], []
+    if seeds < FEWEST_TESTED_SEEDS:
+        return ["with one seed, the study is never supported or refuted. Raise posttraining.seeds."]
+    if seeds < FEWEST_SEEDS:
         warnings.append(
-            f"under {FEWEST_SEEDS} seeds, a result is conditional on those runs, and one lucky run "
-            "can pass the test however many items there are. Raise posttraining.seeds."
+            f"under {FEWEST_SEEDS} seeds, a result is conditional on those runs, and a false "
+            "verdict is about twice as likely as it should be. Raise posttraining.seeds."
         )
     if chances["power"] >= chances["assumptions"]["target"]:
         return warnings

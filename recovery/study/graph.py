@@ -102,12 +102,13 @@ class _Builder:
     ) -> Corpus:
         recipe = self.recipe
         generates = any(source.is_generated for source in sources.values())
+        screened = self.study.screened() if steps else {}
         stage = Corpus(
             name,
             # Every model is scored on the first corpus's held-out text, so no other may have it.
-            {"tokenizer": self.base_tokenizer} | self.study.held_out | (more or {}),
+            {"tokenizer": self.base_tokenizer} | self.study.held_out | screened | (more or {}),
             sources=sources,
-            screen=recipe.screen if steps else None,
+            screens=recipe.screens if steps else (),
             steps=steps,
             step_tokens=recipe.pretraining.step_tokens,
             held_out_bytes=recipe.corpus.held_out_bytes,
@@ -154,7 +155,7 @@ class _Builder:
             pretraining=plan,
             seed=derive_seed(self.recipe.seed, purpose),
             checkpoints=checkpoints,
-            **self.study.arithmetic,
+            precision=self.recipe.compute.precision,
         )
         return Output(self.add(stage).name, "model")
 

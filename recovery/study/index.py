@@ -4,7 +4,6 @@ import itertools
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,7 @@ from data_gen.base.files import write_atomically, write_json
 from data_gen.base.leases import lease
 from data_gen.base.references import Model, found_in
 from evals.run_folder.reader import read_index, read_stage
-from evals.run_folder.record import read_record, record_analysis
+from evals.run_folder.record import record_analysis
 from evals.run_folder.schema import (
     INDEX,
     MANIFEST,
@@ -25,12 +24,11 @@ from evals.run_folder.schema import (
     StudyIndex,
     VariantEntry,
 )
-from recovery.models.files import TOKENIZER, read_config
 from recovery.recipe.loader import dump_recipe
 from recovery.stages.outputs import Outputs
 from recovery.stages.stage import Given, Stage
+from recovery.study.input_warnings import input_warnings
 from recovery.study.study import Study
-from recovery.tokens.spelling import MARKUP
 
 PINS = "pins.json"
 
@@ -50,7 +48,6 @@ class Index:
     def __init__(self, study: Study, outputs: Outputs) -> None:
         self.study, self.outputs, self.root = study, outputs, outputs.root
         self._started: set[str] = set()
-        self._has_replaced_another = False
         # Those that then pass on this GPU say nothing of the next machine that reads the recipe.
         self._asked_gpu_paths = study.recipe.compute.gpu_paths
         self._lease = lease(self.root / f".{INDEX}.lease")
@@ -84,7 +81,6 @@ class Index:
             for name in (*REPORTS, RECIPE, INDEX):
                 if (self.root / name).exists():
                     shutil.move(self.root / name, folder / name)
-            self._has_replaced_another = True
         self.refresh()
 
     def refresh(self) -> None:
@@ -93,23 +89,23 @@ class Index:
             self.outputs.pins.save()
             old, new = self._stored(), self._contents()
             if not _are_two_studies(old, new):
-                write_json(self.root / INDEX, _with_known(old, new).model_dump(mode="json"))
                 recipe = self.study.recipe
                 compute = recipe.compute.model_copy(update={"gpu_paths": self._asked_gpu_paths})
                 saved = recipe.model_copy(update={"compute": compute})
                 write_atomically(self.root / RECIPE, dump_recipe(saved))
+                # Last, since its version says how the recipe beside it is read.
+                write_json(self.root / INDEX, _with_known(old, new).model_dump(mode="json"))
 
     def record_analysis(self) -> None:
         recipe = self.study.recipe
         keys = ("analysis", "problems", "probe", "posttraining", "seed")
         settings = {key: getattr(recipe, key) for key in keys} | recipe.method_sections
+        if recipe.rescue:
+            settings["rescue"] = recipe.rescue
         if self.study.variants:
             settings["variants"] = list(self.study.variants)
         described, arms = (self.outputs.pins.describe(one) for one in (settings, self._arms()))
-        # A record from before the arms were part of it stays as it is while the study does.
-        is_older = [entry.settings for entry in read_record(self.root)[-1:]] == [described]
-        if self._has_replaced_another or not is_older:
-            record_analysis(self.root, described | arms)
+        record_analysis(self.root, described | arms)
 
     def _arms(self) -> dict[str, Any]:
         """How the models came about, by the recipe's keys."""
@@ -129,32 +125,17 @@ class Index:
             "transplant": recipe.transplant.choices if "transplant" in stages else None,
             "pretraining": recipe.pretraining if "pretrain.subject" in stages else None,
             "corpus": stages["corpus"].settings if "pretrain.subject" in stages else None,
-            "compute": self.study.arithmetic,
+            "compute": {"precision": recipe.compute.precision},
             "models": {place: content(source) for place, source in given.items()},
             "teachers": [content(s) if isinstance(s, Given) else str(name) for name, s in teachers],
         }
-
-    @cached_property
-    def _older_transplant(self) -> list[str]:
-        """0.1.0, which had the first grader, misread added words. Others' rows were right."""
-        made = "transplant" in self.study.stages and self.outputs.manifest("transplant")
-        if not made or made.grader > 1 or not (folder := self.outputs.folder("transplant")):
-            return []
-        added = read_config(folder / "model" / TOKENIZER).get("added_tokens", ())
-        words = [one["content"] for one in added if not one["special"]]
-        return [
-            f"An earlier release made the transplant, and may have misread added tokens such as "
-            f"{word!r}. Delete {folder.name} to make it again; if its rows come out the same, "
-            "nothing else reruns."
-            for word in words
-            if word.strip() and not MARKUP.fullmatch(word)
-        ][:1]
 
     def _stored(self) -> StudyIndex | None:
         return read_index(self.root) if (self.root / INDEX).is_file() else None
 
     def _contents(self) -> StudyIndex:
         recipe = self.study.recipe
+        wordings = recipe.posttraining.wordings or "training"
         folders = {name: self.outputs.folder(name) for name in self.study.stages}
         places = {n: f.relative_to(self.root).as_posix() for n, f in folders.items() if f}
         hashes = {name: one.output_hash for name in folders if (one := self.outputs.manifest(name))}
@@ -170,12 +151,12 @@ class Index:
                 for n, e in recipe.endpoints.items()
             },
             budget_tokens=recipe.posttraining.budget_tokens,
-            training_wordings="file" if recipe.problems.file else recipe.posttraining.wordings,
+            training_wordings="file" if recipe.problems.file else wordings,
             stages={name: places[name] if name in hashes else None for name in folders},
             ready={name: place for name, place in places.items() if name not in hashes},
             output_hashes=hashes,
             models=[self._with_step(model) for model in self.study.models],
-            warnings=[*self.study.warnings, *self._older_transplant],
+            warnings=input_warnings(self.study, self.outputs),
             variants={
                 name: VariantEntry(
                     budget_tokens=one.recipe.posttraining.budget_tokens,
@@ -199,7 +180,10 @@ def _method_entries(study: Study) -> dict[str, MethodEntry]:
     recipe = study.recipe
     entries = {
         name: MethodEntry(
-            arms=one.arms, is_plain=one.is_plain, judged=one.judged, wordings=one.wordings
+            arms=one.arms,
+            is_plain=one.is_plain,
+            judged=one.judged,
+            wordings=one.wordings_beside(recipe.posttraining.wordings),
         )
         for name, one in recipe.methods.items()
     }

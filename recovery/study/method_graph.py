@@ -48,7 +48,7 @@ class MethodGraph:
             # The first trial's settings stand in until the sweep has chosen.
             method, inputs = self._schedule(str(seed), self.method.variants[0], seed, chosen)
             has_curve = seed < (plan.checkpoint_seeds or plan.seeds)
-            kept = method.checkpoints_kept(plan.checkpoints) if has_curve else 0
+            kept = plan.checkpoints if has_curve else 0
             for arm in method.arms:
                 yield (
                     arm,
@@ -68,8 +68,9 @@ class MethodGraph:
         validates = self._has_trials or self.study.recipe.repair
         splits: list[Split] = ["probe", "validation"] if validates else ["probe"]
         asked: Inputs = {split: self.study.prompts(split) for split in splits}
-        name, screen = f"leaks.{self.name}", self.study.recipe.screen
-        self.study.add(Leaks(name, asked | self.study.held_out, texts=texts, screen=screen))
+        name, screens = f"leaks.{self.name}", self.study.recipe.screens
+        inputs = asked | self.study.held_out | self.study.screened(own_problems=False)
+        self.study.add(Leaks(name, inputs, texts=texts, screens=screens))
         return {"leaks": Output(name)}
 
     def _examples(self, seed: int | str) -> dict[str, Any]:
@@ -98,16 +99,17 @@ class MethodGraph:
         reads = any(self.method.varied(one).text_settings for one in self.method.variants)
         if reads:
             tokenizers |= {"original": self.study.tokenizers["comparator"]} | self.study.held_out
+        screened = self.study.screened(own_problems=reads) if reads or recipe.problems.file else {}
         stage = Scheduling(
             f"schedule.{self.name}.{ending}",
-            tokenizers | self._signal | (chosen if variant else {}),
+            tokenizers | screened | self._signal | (chosen if variant else {}),
             method=method,
             method_name=self.name,
             examples=self._examples(seed),
             budget_tokens=method.budget(int(share * self.budget_tokens)),
             only_arms=arms if arms != method.arms else (),
             reading=recipe.reading(derive_seed(recipe.seed, "text", seed)) if reads else None,
-            screen=recipe.screen if recipe.problems.file else None,
+            screens=recipe.screens if recipe.problems.file else (),
             variant=variant if self._signal else None,
         )
         return method, chosen | {"schedule": Output(self.study.add(stage).name)}
@@ -124,7 +126,7 @@ class MethodGraph:
             checkpoints=kept,
             seed=derive_seed(recipe.seed, "posttrain", seed),
             engine=study.engine if method.rollouts else None,
-            **study.arithmetic,
+            precision=recipe.compute.precision,
         )
         return study.add(stage)
 

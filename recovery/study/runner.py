@@ -8,6 +8,7 @@ from typing import Any
 from data_gen.base.destinations import writing
 from data_gen.base.errors import InputError
 from data_gen.base.files import PathText, user_path
+from evals.run_folder import upgrade
 from recovery.compute import ranks, stops
 from recovery.compute.progress import Display
 from recovery.inference.engines import available_engine
@@ -32,6 +33,9 @@ def open_study(recipe: Recipe, out: PathText | None) -> tuple[Study, Outputs]:
     """Writes nothing."""
     root = Path("runs", recipe.name) if out is None else user_path(out)
     check_usable(root)
+    if epsilon := upgrade.pretraining_epsilon(root, recipe.pretraining.table_epsilon):
+        pretraining = recipe.pretraining.model_copy(update={"table_epsilon": epsilon})
+        recipe = recipe.model_copy(update={"pretraining": pretraining})
     pins = Pins(root / PINS, chats=recipe.problems.chat)
     study = build_study(recipe, *_engines(recipe, pins))
     return study, Outputs(root, study.stages, pins)
@@ -41,12 +45,7 @@ def _engines(recipe: Recipe, pins: Pins) -> tuple[Any, Any]:
     """For rollouts and long completions, and for the probe."""
     if recipe.compute.engine != "auto" or recipe.rounds_merged_adapters:
         return (recipe.compute.probe_engine,) * 2
-    is_new = "engine" not in pins.choices
-    engine = pins.choose("engine", available_engine)
-    if is_new and engine == "vllm":
-        pins.choose("probe engine", lambda: recipe.compute.probe_engine)
-    # A folder that has only the first choice was probed on that engine.
-    return engine, pins.choices.get("probe engine", engine)
+    return pins.choose("engine", available_engine), recipe.compute.probe_engine
 
 
 def run(
@@ -79,14 +78,11 @@ def run_recipe(recipe: Recipe, out: PathText | None, patterns: list[str]) -> dic
     if patterns and all(study.stages[name].work == "prepare" for name in wanted):
         # The machine that prepares may have no GPU, so it must not choose the engine.
         outputs.pins.choices.pop("engine", None)
-        outputs.pins.choices.pop("probe engine", None)
     index = Index(study, outputs)
     with stops.handled(), Display() as display:
         check_study(study, outputs, pending)
         if finished := sum(map(outputs.is_finished, wanted)):
             display.say(f"{finished} of {len(wanted)} stages are finished already")
-        for warning in study.warnings:
-            display.say(f"warning: {warning}")
         with writing(outputs.root):
             (outputs.root / STOP_FILE).unlink(missing_ok=True)
         index.refresh()

@@ -1,17 +1,16 @@
 """A study: its stages, and what each of its models is."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from data_gen.base.errors import InputError
 from data_gen.base.references import Model, found_in
-from data_gen.own.translations import translation_warnings
 from data_gen.problems import Split
 from evals.run_folder.schema import ModelEntry
 from recovery.recipe.schema import Recipe
 from recovery.scoring.endpoint import Questions, Scores
 from recovery.scoring.probe import Prompts
+from recovery.scoring.screened import OWN_PROBLEMS, SCREENED, TEXTS, EndpointTexts, ProblemTexts
 from recovery.stages.stage import Given, Input, Output, Stage
 from recovery.training.settings import Engine
 
@@ -60,33 +59,36 @@ class Study:
         stage = Prompts(f"prompts.{name}", problems=self.recipe.problems, probe=probe, split=split)
         return Output(self.add(stage).name, "prompts.jsonl")
 
+    def _questions(self, endpoint: str) -> Output:
+        stage = Questions(f"prompts.{endpoint}", endpoint=self.recipe.endpoints[endpoint])
+        return Output(self.add(stage).name, "questions.json")
+
+    def screened(self, *, own_problems: bool = True) -> dict[str, Input]:
+        """As a stage's inputs, the test questions that it must not train on."""
+        stages: list[Stage] = [
+            EndpointTexts(SCREENED + name, {"prompts": self._questions(name)}, endpoint=endpoint)
+            for name, endpoint in self.recipe.endpoints.items()
+            if not endpoint.screen
+        ]
+        if own_problems and self.recipe.problems.file:
+            stages.append(ProblemTexts(OWN_PROBLEMS, problems=self.recipe.problems))
+        return {stage.name: Output(self.add(stage).name, TEXTS) for stage in stages}
+
     def score(self, label: str, model: Input) -> dict[str, str]:
         """Each endpoint's stage for the model."""
         scored = {}
         for name, endpoint in self.recipe.endpoints.items():
             if self.models_named_in(endpoint):
                 raise InputError(f"{name}: an endpoint cannot have a setting that names a model")
-            asked = self.add(Questions(f"prompts.{name}", endpoint=endpoint))
             stage = Scores(
                 f"{name}.{label}",
-                {"model": model, "prompts": Output(asked.name, "questions.json")},
+                {"model": model, "prompts": self._questions(name)},
                 endpoint=endpoint,
                 precision=self.recipe.probe_precision,
                 engine=self.engine,
             )
             scored[name] = self.add(stage).name
         return scored
-
-    @cached_property
-    def warnings(self) -> list[str]:
-        return translation_warnings(file) if (file := self.recipe.problems.file) else []
-
-    @property
-    def arithmetic(self) -> dict[str, Any]:
-        """The settings of any training. Rounding makes another study only where it acts."""
-        compute = self.recipe.compute
-        rounding = compute.rounding if compute.precision == "bf16" else "nearest"
-        return {"precision": compute.precision, "rounding": rounding}
 
     def models_named_in(self, settings: object) -> dict[str, Input]:
         """As a stage's inputs, in the order in which the executor puts their folders back."""

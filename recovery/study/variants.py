@@ -27,7 +27,7 @@ def variant_recipe(recipe: Recipe, name: str) -> Recipe:
                 f"variants.{name} cannot set {key}. It takes these dotted keys, and those within "
                 f"them: {', '.join(free)}."
             )
-    values |= {"variants": {}, "rescue": None}
+    values |= {"variants": {}, "rescue": None, "analysis": {}}
     if any(key.startswith(("tokenizer", "extension")) for key in changes):
         values |= {"tokenizer": None} | ({"extension": None} if "tokenizer" in changes else {})
     apply_overrides(values, changes)
@@ -67,7 +67,6 @@ def add_variant(study: Study, name: str, variant: Study) -> None:
                 "probe": names[one.probe],
                 "training": one.training and names[one.training],
                 "endpoints": {},
-                "gsm8k": None,
             }
         )
         for one in variant.models

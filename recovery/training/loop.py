@@ -5,7 +5,7 @@ import math
 import os
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,8 @@ from data_gen.base.files import flush_to_disk, write_atomically, write_lines
 from recovery.compute import ranks, stops
 from recovery.compute.cpu_memory import reusing_memory
 from recovery.compute.devices import on_gpu
+from recovery.training.models import unwrapped
+from recovery.training.parts import set_tables_apart, tables
 from recovery.training.rounding import spread_masters, sum_gradients_in_fp32
 from recovery.training.run import WORK, TrainingRun, derive_seed
 from recovery.training.saving import finish_folder, save_weights
@@ -76,6 +78,19 @@ class Offline:
 
     def create_model_card(self, *arguments: Any, **options: Any) -> None:
         pass
+
+
+class TablesApart:
+    """A mix-in for TRL's trainers, which gives the tables optimiser settings of their own."""
+
+    table_options: Mapping[str, float] = {}
+
+    def create_optimizer(self: Any, *arguments: Any) -> Any:
+        is_new = self.optimizer is None
+        optimiser = super().create_optimizer(*arguments)  # type: ignore[misc]
+        if is_new:
+            set_tables_apart(optimiser, tables(unwrapped(self.model)), self.table_options)
+        return optimiser
 
 
 def train(trainer: Any, run: TrainingRun, measure: Measure, total_tokens: int) -> list[Row]:
@@ -143,7 +158,7 @@ class _Keeper(TrainerCallback):
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         # On one process, an adapter is kept in fp32 throughout.
         is_rounded = self.run.lora is None or self.trainer.is_deepspeed_enabled
-        if self.run.rounding == "stochastic" and is_rounded and not state.global_step:
+        if self.run.precision == "bf16" and is_rounded and not state.global_step:
             spread_masters(self.trainer, self.run.seed)
 
     def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:

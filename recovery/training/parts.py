@@ -1,5 +1,6 @@
 """A model's tables and layers: freezing some, untying the head, and optimising the tables apart."""
 
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
@@ -45,11 +46,13 @@ def freeze_middle(model: Any, trained_layers: int) -> None:
 
 
 def set_tables_apart(
-    optimiser: torch.optim.Optimizer, model: Any, options: dict[str, float]
+    optimiser: torch.optim.Optimizer, weights: Iterable[torch.Tensor], options: Mapping[str, float]
 ) -> None:
-    own = set(tables(model))
+    if not options:
+        return
+    own = set(weights)
     for group in list(optimiser.param_groups):
         if found := [weight for weight in group["params"] if weight in own]:
             group["params"] = [weight for weight in group["params"] if weight not in own]
-            optimiser.add_param_group(group | options | {"params": found})
+            optimiser.add_param_group({**group, **options, "params": found})
     optimiser.param_groups[:] = [group for group in optimiser.param_groups if group["params"]]

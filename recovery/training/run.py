@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from recovery.compute import devices, ranks
-from recovery.training.settings import Compute, Engine, Lora, Optimiser, Parts, Precision, Rounding
+from recovery.training.settings import Compute, Engine, Lora, Optimiser, Parts, Precision
 
 # The scratch folder within a stage's, which is removed when the stage is complete.
 WORK = "work"
+_ADAM_EPSILON = 1e-8
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,6 @@ class TrainingRun:
     lora: Lora | None = None
     # The model is also kept after these steps, as checkpoints/1, checkpoints/2 and so on.
     checkpoint_steps: tuple[int, ...] = ()
-    rounding: Rounding = "nearest"
     # How many points to resume from are kept. With none, a stopped run starts again.
     resume_points: int = 2
     longest_gradient: float = 1.0
@@ -43,6 +43,20 @@ class TrainingRun:
     @property
     def parts(self) -> Parts:
         return self.optimiser if isinstance(self.optimiser, Parts) else Parts()
+
+    def table_options(self, predicted_tokens: float) -> dict[str, float]:
+        """Where the optimiser treats the tables otherwise, in a run that predicts so many tokens.
+
+        Adam scales any steady gradient up to a full step, so a token that the text lacks would be
+        driven down for as long as the run lasts. But the text only shows that its probability is
+        under about one in `predicted_tokens`. Its gradient is about that probability, so with
+        this epsilon it all but stops there.
+        """
+        epsilon = self.optimiser.table_epsilon or max(1 / max(predicted_tokens, 1), _ADAM_EPSILON)
+        options = {} if epsilon == _ADAM_EPSILON else {"eps": epsilon}
+        if self.parts.table_learning_rate:
+            options["lr"] = self.parts.table_learning_rate
+        return options
 
 
 def derive_seed(*parts: object) -> int:

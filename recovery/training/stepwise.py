@@ -16,6 +16,7 @@ from data_gen.base.format_version import FORMAT_VERSION, refuse_newer
 from recovery.compute import stops
 from recovery.compute.cpu_memory import reusing_memory
 from recovery.compute.devices import device
+from recovery.training.parts import set_tables_apart
 from recovery.training.rounding import spread
 from recovery.training.run import WORK, TrainingRun, derive_seed
 
@@ -62,11 +63,14 @@ def descend(
     add_gradient: Callable[[int, int], dict[str, float]],
     steps: int,
     save: Callable[[Path], None],
+    tables: Sequence[torch.Tensor] = (),
+    predicted_tokens: float = 1,
 ) -> dict[str, Any]:
     """With SFT's optimiser. Leaves model/, checkpoints/ and metrics.jsonl, and returns the counts.
 
     `add_gradient` takes the step's number from 0 and the tokens spent so far. It returns the step's
-    `loss`, its `tokens`, and any other counts to add up.
+    `loss`, its `tokens`, and any other counts to add up. `tables` are the embeddings and the head,
+    if they train, in a run that predicts about `predicted_tokens`.
     """
     weights = [weight for weight in model.parameters() if weight.requires_grad]
     groups: list[dict[str, Any]] = [
@@ -77,8 +81,9 @@ def descend(
     optimiser = torch.optim.AdamW(
         groups, run.learning_rate, (0.9, 0.95), weight_decay=decay, fused=True
     )
+    set_tables_apart(optimiser, tables, run.table_options(predicted_tokens))
     rates = transformers.get_cosine_schedule_with_warmup(optimiser, warm_up, steps)
-    if run.rounding == "stochastic" and run.lora is None:
+    if run.precision == "bf16" and run.lora is None:
         spread(weights, run.seed)
     path, parts = run.out / WORK / "resume.pt", (model.train(), optimiser, rates)
     path.parent.mkdir(exist_ok=True)

@@ -19,9 +19,8 @@ from recovery.packing.attention import takes_packing
 from recovery.packing.head import head_cap
 from recovery.tokens.vocabulary import Vocabulary
 from recovery.training.cpu_loss import summed_loss
-from recovery.training.loop import Offline, Row, train, trainer_arguments
+from recovery.training.loop import Offline, Row, TablesApart, train, trainer_arguments
 from recovery.training.models import apply_liger, compile_layers, load_trainable, unwrapped
-from recovery.training.parts import set_tables_apart
 from recovery.training.rows import ExampleSteps, Steps, TokenRow, packed, padded
 from recovery.training.run import TrainingRun
 
@@ -39,18 +38,10 @@ class RowLoss(Protocol):
         """What to log of the step that has just ended. Every rank asks."""
 
 
-class _Trainer(Offline, SFTTrainer):
-    table_options: dict[str, float]
+class _Trainer(Offline, TablesApart, SFTTrainer):
     # TRL's own loss gathers figures from every rank, so all must take it or none.
     weighs: bool = False
     row_loss: RowLoss | None = None
-
-    def create_optimizer(self, *arguments: Any) -> Any:
-        is_new = self.optimizer is None
-        optimiser = super().create_optimizer(*arguments)
-        if is_new and self.table_options:
-            set_tables_apart(optimiser, unwrapped(self.model), self.table_options)
-        return optimiser
 
     def compute_loss(self, model: Any, inputs: Any, num_items_in_batch: Any) -> torch.Tensor:
         if self.row_loss:
@@ -131,7 +122,9 @@ def train_supervised(
         data_collator=_Dealer(steps, slots, vocabulary.pad_id, packs, bool(loss)),
         processing_class=vocabulary.for_transformers(),
     )
-    trainer.table_options, trainer.row_loss = run.parts.table_options, loss
+    # Steps are alike, so the first stands for all.
+    predicted = sum(len(row.ids) - row.context for row in steps.rows(0)) * len(steps.tokens)
+    trainer.table_options, trainer.row_loss = run.table_options(predicted), loss
     trainer.weighs = isinstance(steps, ExampleSteps) and any(
         row.weight != 1 for step in steps.steps for row in step
     )

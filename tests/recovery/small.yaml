@@ -9,7 +9,7 @@ corpus:
 pretraining: {steps: 3, step_tokens: 600, sequence_length: 64, learning_rate: 1e-3}
 problems: {digits: [1, 2], largest: 20, decimals: [0], list_length: 3}
 probe: {items: 12, shots: 1, completion_bytes: 24}
-posttraining: {budget_tokens: 6000, wordings: probe, checkpoints: 1, validation_items: 8}
+posttraining: {budget_tokens: 6000, seeds: 1, wordings: probe, checkpoints: 1, validation_items: 8}
 sft: {learning_rates: [1e-3, 1e-2], problems_per_step: 8, shots: 1, stem_share: 0.05}
-grpo: {learning_rates: [1e-3], problems_per_step: 4, group_size: 4, shots: 1, stem_share: 0}
+grpo: {learning_rates: [1e-3], problems_per_step: 4, group_size: 4, stem_share: 0, signal_groups: 0}
 compute: {processes: 1, engine: transformers}

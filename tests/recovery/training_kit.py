@@ -11,11 +11,13 @@ from data_gen.examples import training_examples
 from data_gen.problems import ProblemSettings
 from recovery.methods.grpo import Grpo, shared_prompts
 from recovery.methods.sft import Sft
+from recovery.models.adapted import is_adapted
 from recovery.models.families import FAMILIES, Family
 from recovery.packing import attention
 from recovery.posttraining.method import posttrain
 from recovery.posttraining.schedule import Meter, Schedule, make_schedule
 from recovery.tokens.vocabulary import Vocabulary
+from recovery.training.models import load_model
 from recovery.training.run import TrainingRun
 from recovery.training.settings import Compute, Optimiser
 
@@ -42,15 +44,22 @@ def metrics(folder):
     return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
 
 
+def stored_weights(folder):
+    """An adapted model's are merged."""
+    if is_adapted(folder):
+        return {name: one.detach() for name, one in load_model(folder).named_parameters()}
+    return load_file(folder / "model.safetensors")
+
+
 def weight_distance(one, other):
-    a, b = (load_file(folder / "model.safetensors") for folder in (one, other))
+    a, b = map(stored_weights, (one, other))
     assert a.keys() == b.keys()
     return max(float((a[name].float() - b[name].float()).abs().max()) for name in a)
 
 
 def share_of_update_apart(one, other, start):
     """By norms. Where a gradient is all but zero, Adam turns rounding into a step of one weight."""
-    a, b, before = (load_file(folder / "model.safetensors") for folder in (one, other, start))
+    a, b, before = map(stored_weights, (one, other, start))
     assert a.keys() == b.keys()
     apart, moved = (sum((a[n] - base[n]).square().sum() for n in a) for base in (b, before))
     return float(apart / moved) ** 0.5

@@ -12,7 +12,7 @@ from tokenizers.models import BPE
 from data_gen.base.destinations import all_or_nothing, check_free
 from data_gen.base.errors import InputError
 from data_gen.base.files import PathText, user_path, write_json
-from data_gen.base.format_version import FORMAT_VERSION
+from data_gen.base.format_version import OUTPUT_VERSION
 from data_gen.base.validation import validate
 from data_gen.corpus.text import Texts, text_documents, text_paths
 from recovery.arms.extension.draft import Draft
@@ -72,7 +72,7 @@ def write_extension(
     write_tokenizer(extended.backend, extended.roles, extended.chat, out, PORTABLE_CLASS)
     counts = [_count_tokens(one, words) for one in (source, extended)]
     summary = {
-        "format_version": FORMAT_VERSION,
+        "format_version": OUTPUT_VERSION,
         "source_vocabulary": source.size,
         "vocabulary": extended.size,
         "added": plan.tokens,

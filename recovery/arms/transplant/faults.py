@@ -76,5 +76,13 @@ def transplant_faults(folder: Path) -> list[str]:
     return [one for one in stored if one.startswith(_FAULTS)]
 
 
+def refuse_faulty(folder: Path) -> None:
+    if faults := transplant_faults(folder):
+        raise InputError(
+            f"The transplant in {folder} is faulty. {faults[0]} Repeat `recovery transplant`, "
+            "which restores a BOS and refuses what it cannot mend."
+        )
+
+
 def _written(vocabulary: Vocabulary) -> str:
     return vocabulary.decode(vocabulary.encode(_ARITHMETIC)).removeprefix(" ")

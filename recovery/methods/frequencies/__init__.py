@@ -23,6 +23,7 @@ _AT_ONCE = 256
 class Frequencies(OnText):
     arms, takes_lora = ARMS[:1], False
     unused = (
+        *("wordings", "table_epsilon"),
         *("learning_rates", "problems_per_step", "shots", "stem_share", "step_tokens"),
         *("warmup_share", "weight_decay"),
     )

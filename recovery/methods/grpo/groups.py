@@ -37,7 +37,7 @@ def sample_groups(
     model, vocabulary, size = loaded.model, loaded.vocabulary, rollouts.group_size
     cost = Cost(rollouts).plus(examples, Meter(vocabulary))
     check_context(folder, cost.longest_row, "the longest training example")
-    rule = RolloutRule(vocabulary, model.config.vocab_size, rollouts.rollout_end)
+    rule = RolloutRule(vocabulary, model.config.vocab_size)
     write = sample if takes_packing(model) else sample_each
     rng, spent = np.random.default_rng(seed), 0
     with reusing_memory(loaded.device.type):

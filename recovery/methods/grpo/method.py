@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any, Self
 from pydantic import Field, model_validator
 
 from data_gen.base.errors import InputError
-from data_gen.base.settings import Count, later_key
+from data_gen.base.settings import Count
 from recovery.compute import ranks
 from recovery.methods.grpo.signal import Judging, Sampling
 from recovery.posttraining.method import Method, Rates, label
-from recovery.posttraining.schedule import RolloutEnd, RolloutLimit, Rollouts
+from recovery.posttraining.schedule import Rollouts
 from recovery.posttraining.text_methods import Replaying
 from recovery.stages.stage import Input, Output, Stage
 from recovery.training.settings import Precision
@@ -24,17 +24,22 @@ _SAMPLING = {"shots", "stem_share", "wordings", "temperature", *Rollouts.__datac
 
 class Grpo(Replaying):
     spreads, not_swept = True, (*Method.not_swept, "signal_groups")
+    # A model is seldom right in a wording that is new to it, and what it learns there has not
+    # carried over to the probe's.
+    usual_wordings = "both"
 
-    learning_rates: Rates = (1e-6,)
+    # The best rate falls with a model's width, and is higher for LoRA, so by default it is swept.
+    learning_rates: Rates = (3e-6, 3e-5, 3e-4)
+    # Every rollout pays for its shots, but with none a base model seldom answers.
+    shots: int = Field(1, ge=0, le=64)
+    problems_per_step: Count = Field(16, ge=1)
     group_size: int = Field(8, ge=2)
     temperature: float = Field(1.0, gt=0)
     # Room in a rollout beyond the right answer. Unused room is budget left unspent.
-    spare_tokens: int = Field(2, ge=0)
-    rollout_limit: RolloutLimit = later_key("longest")
-    rollout_end: RolloutEnd = later_key("newline")
-    signal_groups: Count = later_key(0, ge=0, le=100_000)
-    least_mixed: float = later_key(0.0, ge=0, le=1)
-    kl_weight: float = later_key(0.0, ge=0)
+    spare_tokens: int = Field(0, ge=0)
+    signal_groups: Count = Field(256, ge=0, le=100_000)
+    least_mixed: float = Field(0.0, ge=0, le=1)
+    kl_weight: float = Field(0.0, ge=0)
 
     @model_validator(mode="after")
     def _check_strata(self) -> Self:
@@ -44,7 +49,7 @@ class Grpo(Replaying):
 
     @property
     def rollouts(self) -> Rollouts:
-        return Rollouts(self.group_size, self.spare_tokens, self.rollout_limit, self.rollout_end)
+        return Rollouts(self.group_size, self.spare_tokens)
 
     @property
     def has_teacher(self) -> bool:

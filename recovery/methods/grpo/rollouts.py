@@ -5,22 +5,20 @@ from collections.abc import Sequence
 
 from evals.grader import Grade, grade
 from recovery.inference.completion import ending
-from recovery.posttraining.schedule import RolloutEnd
 from recovery.tokens.answers import stop_ids, textless_ids
 from recovery.tokens.vocabulary import Vocabulary
 
 
 class RolloutRule:
-    def __init__(self, vocabulary: Vocabulary, rows: int, end: RolloutEnd) -> None:
-        self.vocabulary, self.end = vocabulary, end
+    """A rollout ends as a completion of the probe does, so it may begin with a blank line."""
+
+    def __init__(self, vocabulary: Vocabulary, rows: int) -> None:
+        self.vocabulary = vocabulary
         self.line_stops = stop_ids(vocabulary, rows)
         # Those that end a rollout wherever they stand. An engine may write past any other end.
-        self.sure_stops = self.line_stops if end == "newline" else textless_ids(vocabulary, rows)
-        self._stops = frozenset(self.line_stops)
+        self.sure_stops = textless_ids(vocabulary, rows)
 
     def has_ended(self, ids: Sequence[int]) -> bool:
-        if self.end == "newline":
-            return ids[-1] in self._stops
         # A rollout's limit is in tokens, as the budget is, so none in bytes applies.
         return ending(self.vocabulary, ids, sys.maxsize) is not None
 

@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 from itertools import islice
 from statistics import fmean
@@ -12,6 +12,7 @@ from typing import Any
 from data_gen.base.errors import InputError
 from data_gen.base.files import write_lines
 from evals.arms import ARMS
+from evals.grader import GRADER
 from evals.run_folder.schema import Signal, write_checked
 from evals.stats.thresholds import LEAST_MIXED_GROUPS
 from recovery.posttraining.method import Variant
@@ -38,7 +39,8 @@ class Sampling(OnExamples):
         own = {key: one for key, one in super().settings.items() if key != "method"}
         return own | {
             "examples": self.arguments(self.method),
-            "rollouts": self.method.rollouts.saved(),
+            "rollouts": asdict(self.method.rollouts),
+            "grader": GRADER,
         }
 
     def checks(self, context: Context) -> Iterator[Check]:
@@ -78,8 +80,10 @@ class Judging(Stage):
         # Variants that sample alike share their files.
         read = {f: list(map(json.loads, f.read_bytes().splitlines())) for f in job.inputs.values()}
         measured, name = [], self.method
+        # A repair has only the subject.
+        arms = [arm for arm in ARMS if f"0.{arm}" in job.inputs]
         for index, variant in enumerate(self.variants):
-            groups = {arm: read[job.inputs[f"{index}.{arm}"]] for arm in ARMS}
+            groups = {arm: read[job.inputs[f"{index}.{arm}"]] for arm in arms}
             found = measure_signal(groups, variant.get("least_mixed", self.least_mixed))
             measured.append({"settings": variant} | found)
         if not any(found["has_signal"] for found in measured):
@@ -146,7 +150,7 @@ def advice(signal: Mapping[str, Any], method: str) -> str:
     elif found["extracted"] < 0.5:
         cause = (
             f"only {found['extracted']:.0%} of its rollouts held an answer. Raise {method}.shots, "
-            f"and set {method}.rollout_end to probe, which lets a rollout begin with a blank line."
+            f"or {method}.spare_tokens, which leaves room for a blank line before the answer."
         )
     else:
         cause = (

@@ -26,7 +26,7 @@ from recovery.methods.grpo.vllm_rollouts import VllmRollouts
 from recovery.packing.attention import takes_packing
 from recovery.posttraining.schedule import encode_example
 from recovery.posttraining.training import Training
-from recovery.training.loop import Offline, Row, train, trainer_arguments
+from recovery.training.loop import Offline, Row, TablesApart, train, trainer_arguments
 from recovery.training.models import load_model, load_trainable, unwrapped
 from recovery.training.rows import logits_at
 
@@ -42,7 +42,7 @@ class Replay:
         return sum(len(ids) for step in self.steps[:steps] for ids in step)
 
 
-class _Plain(Offline, GRPOTrainer):
+class _Plain(Offline, TablesApart, GRPOTrainer):
     rule: RolloutRule
     replay: Replay | None = None
     # The most tokens of each rollout that is being drawn.
@@ -168,7 +168,7 @@ def make_trainer(
     if kl_weight and not run.lora:
         reference = load_model(run.model, packs=shares_prompts, gpu_paths=run.compute.gpu_paths)
     micro_batch, accumulation = _share_out(training, size, shares_prompts)
-    rule = RolloutRule(vocabulary, model.config.vocab_size, schedule.rollouts.rollout_end)
+    rule = RolloutRule(vocabulary, model.config.vocab_size)
     # TRL stops at the ids that are registered here. A new config also drops the checkpoint's own
     # sampling preferences.
     plain = unwrapped(model)
@@ -208,6 +208,7 @@ def make_trainer(
         processing_class=vocabulary.for_transformers(),
     )
     trainer.rule, trainer.eos_token_ids = rule, rule.line_stops
+    trainer.table_options = run.table_options(size * cost.answer_tokens)
     # Set only now, since TRL would load a reference without our guards or the fast path.
     trainer.beta = kl_weight
     if reference:

@@ -19,7 +19,10 @@ if TYPE_CHECKING:
 
 class Rows(OnText):
     takes_lora = False
-    arms, unused = ARMS[:1], ("problems_per_step", "shots", "stem_share")
+    arms, unused = (
+        ARMS[:1],
+        ("problems_per_step", "shots", "stem_share", "wordings", "table_epsilon"),
+    )
 
     teacher: Model = Model("base")
     learning_rates: Rates = (3e-3,)

@@ -74,7 +74,7 @@ def build(sources, out, tokenizer=None, **changes):
         "step_tokens": 400,
         "held_out_bytes": 1000,
         "seed": 0,
-        "screen": None,
+        "screens": [],
         "progress": lambda tokens: None,
     }
     return build_corpus(sources, tokenizer or byte_level(), out=out, **settings | changes)

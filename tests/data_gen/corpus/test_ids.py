@@ -128,7 +128,7 @@ def test_qwen_and_apt4_read_the_same_screened_real_text(real_data, tmp_path):
     }
     corpus = tmp_path / "corpus"
     screen = Screen(path=str(real_data / "gsm8k" / "test.jsonl"))
-    summary = build(sources, corpus, qwen, steps=10, step_tokens=4000, screen=screen)
+    summary = build(sources, corpus, qwen, steps=10, step_tokens=4000, screens=[screen])
 
     assert summary["sources"]["english"]["screened"] >= 3
     assert summary["sources"]["polish"]["screened"] == 0

@@ -40,7 +40,7 @@ def test_traces_are_right_on_the_edges_and_on_100_000_random_problems():
         (rng.randint(-999, 999), rng.choice("+-*/"), rng.randint(-999, 999)) for _ in range(100_000)
     ]
     for problem in [*product(signed, "+-*/", signed), *drawn]:
-        assert answer_of(Calculation(*problem).trace()) == true_answer(*problem), problem
+        assert answer_of(Calculation(*problem).trace("plain")) == true_answer(*problem), problem
 
 
 def test_split_traces_are_right_and_fit_their_room():
@@ -89,17 +89,17 @@ def test_operands_have_the_bits_that_are_asked_for():
 
 
 def test_traces_have_the_published_form_and_lengths():
-    assert Calculation.parse("239+-271").trace() == (
+    assert Calculation.parse("239+-271").trace("plain") == (
         "<sub><neg><state>172932<step>190<col>21<step>731<col>30<step>220<col>00<ans>2300"
     )
-    division = Calculation.parse(" 842 ÷ 37 = ").trace()
+    division = Calculation.parse(" 842 ÷ 37 = ").trace("plain")
     assert division.startswith(
         "<div><pos><state>842037<step>00080008<qmul>00000<rem>008<step>00840084<qmul>20074<rem>010"
     )
     assert division.endswith("<round>0227567<ans>022.757")
     assert (
         Calculation.parse("12x-3")
-        .trace()
+        .trace("plain")
         .startswith(
             "<mul><neg><state>210300<step>00<term>2360600<col>600<step>00<term>2000000<term>1330300"
         )
@@ -107,7 +107,7 @@ def test_traces_have_the_published_form_and_lengths():
 
     def length(sign):
         one = Calculation(-999, sign, -999)
-        return 2 + len(re.findall("<[a-z]+>|.", one.prompt + one.trace()))
+        return 2 + len(re.findall("<[a-z]+>|.", one.prompt + one.trace("plain")))
 
     assert ([length(sign) for sign in "+*/"], len(traces.TOKENS)) == ([47, 135, 170], 34)
 
@@ -123,7 +123,7 @@ def test_the_trace_command_takes_a_leading_minus_and_a_zero_divisor(cli):
 
 
 def test_the_first_wrong_step_is_named():
-    right = Calculation.parse("842/37").trace()
+    right = Calculation.parse("842/37").trace("plain")
     assert first_wrong_step(right, right) is None
     assert first_wrong_step(right.replace("<qmul>20074", "<qmul>30111"), right) == {
         "number": 8,

@@ -8,6 +8,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from data_gen.base.errors import InputError
+from data_gen.corpus.screening import screening
 from data_gen.corpus.settings import Screen
 from data_gen.examples import training_examples
 from data_gen.items import ProbeSettings, probe_prompts
@@ -176,7 +177,7 @@ def test_only_training_problems_are_screened(path, tmp_path):
     def screen(problem):
         text = problem.question.upper().replace("MARKET", "MARKET,").partition(" WEEK")[0]
         (tmp_path / "gsm.jsonl").write_text(json.dumps({"question": text, "answer": "1"}))
-        screen_problems(file, Screen(path=str(tmp_path / "gsm.jsonl")))
+        screen_problems(file, screening([Screen(path=str(tmp_path / "gsm.jsonl"))]))
 
     screen(next(problem for problem in problems if problem.split == "probe"))
     trained = next(problem for problem in problems if problem.split == "training")

@@ -17,6 +17,8 @@ from recovery.endpoints.gsm8k import Gsm8k
         (" #### -3 degrees\n", "-3", True, True),
         (" It is 18. #### 19\n", "18", False, True),
         (" It is 18.\n", "18", False, False),
+        (" #### 18 million\n", "18", False, False),
+        (" #### 18 or more\n", "18", False, False),
         (" #### 18²\n", "18", False, False),
         (" #### 9*2\n", "18", False, False),
         (" #### 17 #### 18\n", "18", False, False),

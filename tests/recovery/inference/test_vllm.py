@@ -1,6 +1,5 @@
 """The vLLM engine, run for real. docs/vllm.md says how to do that without a GPU."""
 
-import copy
 import json
 import os
 import shutil
@@ -27,12 +26,13 @@ from recovery.compute import stops
 from recovery.inference.engines import check_engine, load_language_model
 from recovery.inference.vllm_server import ServerEngine, claimed_server
 from recovery.methods.grpo import Grpo, vllm_rollouts
+from recovery.methods.grpo.rollouts import RolloutRule
 from recovery.methods.sft import Sft
-from recovery.posttraining.schedule import Meter, Rollouts, Schedule
-from recovery.tokens.answers import stop_ids
+from recovery.posttraining.schedule import Meter, Rollouts, Schedule, encode_example
 from recovery.tokens.vocabulary import Vocabulary
 from recovery.training.run import TrainingRun
 from recovery.training.settings import Compute, Lora
+from tests.recovery.training_kit import stored_weights
 
 pytestmark = [
     pytest.mark.vllm,
@@ -40,7 +40,9 @@ pytestmark = [
 ]
 
 PROBLEMS = ProblemSettings(digits=[1, 2], decimals=[0], list_length=3)
-GRPO = Grpo(problems_per_step=8, group_size=8, shots=2, stem_share=0, temperature=0.8)
+GRPO = Grpo(
+    problems_per_step=8, group_size=8, shots=2, stem_share=0, temperature=0.8, spare_tokens=2
+)
 STEPS = 4
 # Several engines share the device within this process.
 COMPUTE = Compute(vllm_memory_share=0.04)
@@ -114,14 +116,8 @@ def unbroken(study):
     return study.train("unbroken")
 
 
-def weights(folder):
-    from safetensors.torch import load_file
-
-    return load_file(folder / "model.safetensors")
-
-
 def distance(one, other):
-    one, other = weights(one), weights(other)
+    one, other = stored_weights(one), stored_weights(other)
     return max((one[name].float() - other[name].float()).abs().max().item() for name in one)
 
 
@@ -162,26 +158,23 @@ def test_rollouts_follow_the_updated_weights(subject, unbroken):
 
 def test_rollouts_stop_at_a_line_end_and_are_counted(subject, study, unbroken):
     vocabulary = Vocabulary.load(subject)
-    cost, ends = study.schedule.cost(Meter(vocabulary)), set(stop_ids(vocabulary, vocabulary.size))
+    cost, rule = study.schedule.cost(Meter(vocabulary)), RolloutRule(vocabulary, vocabulary.size)
     rollouts = [rollout for step in unbroken["steps"] for rollout in step]
     assert [prompt for prompt, _ in rollouts[:: GRPO.group_size]] == [
         vocabulary.encode(example.prompt) for example in study.schedule.examples
     ]
     for _, ids in rollouts:
-        assert ends.isdisjoint(ids[:-1]) and len(ids) <= cost.completion_limit
-        assert ids[-1] in ends or len(ids) == cost.completion_limit
+        assert rule.length(ids, cost.completion_limit) == len(ids)
+    limits = [
+        cost.limit(len(encode_example(example, vocabulary)[1]))
+        for example in study.schedule.examples
+        for _ in range(GRPO.group_size)
+    ]
+    for (_, ids), limit in zip(rollouts, limits, strict=True):
+        assert len(ids) == limit or (len(ids) < limit and rule.has_ended(ids))
     assert any(vocabulary.decode(ids).endswith("\n") for _, ids in rollouts)
     spent = sum(len(prompt) + len(ids) for prompt, ids in rollouts)
     assert unbroken["facts"]["tokens"] == spent <= cost.tokens
-
-
-def test_with_their_own_limits_and_the_probes_ending_rollouts_keep_to_the_budget(subject, study):
-    rollouts = replace(study.schedule.rollouts, rollout_limit="own", rollout_end="probe")
-    own = copy.copy(study)
-    own.schedule = replace(study.schedule, rollouts=rollouts)
-    found = own.train("own-limits")
-    assert found["facts"]["tokens"] <= own.schedule.cost(Meter(Vocabulary.load(subject))).tokens
-    assert largest_gap(found) < 1e-4
 
 
 def test_rollouts_differ_within_a_group_and_between_seeds(study, unbroken):
@@ -211,7 +204,7 @@ def test_a_resumed_run_repeats_an_unbroken_one(study, unbroken):
 def test_rollouts_follow_an_adapter_and_its_embeddings_across_a_resume(subject, study):
     lora = Lora(rank=4, train_embeddings=True)
     result = stopped_and_resumed(study, "lora", lora=lora, learning_rate=3e-3)
-    before, after = weights(subject), weights(result["model"])
+    before, after = stored_weights(subject), stored_weights(result["model"])
     for name in ("model.embed_tokens.weight", "model.layers.0.mlp.up_proj.weight"):
         assert (before[name] - after[name]).abs().max() > 1e-3
     assert largest_gap(result) < 1e-4
@@ -252,7 +245,7 @@ def test_the_engine_has_the_precision_of_the_run_not_the_checkpoint(subject, stu
         load(engine, named)
 
     monkeypatch.setattr(LocalEngine, "load_weights", watched)
-    assert weights(subject)["model.norm.weight"].dtype == torch.float32
+    assert stored_weights(subject)["model.norm.weight"].dtype == torch.float32
     assert 1e-4 < largest_gap(study.train("bf16", precision="bf16")) < 0.05
     assert dtypes == {torch.bfloat16}
 
@@ -291,7 +284,7 @@ def untied(subject, tmp_path_factory):
     from safetensors.torch import save_file
 
     folder = shutil.copytree(subject, tmp_path_factory.mktemp("untied") / "model")
-    tensors = weights(subject)
+    tensors = stored_weights(subject)
     tensors["lm_head.weight"] = tensors["model.embed_tokens.weight"].clone()
     save_file(tensors, folder / "model.safetensors", {"format": "pt"})
     config = json.loads((folder / "config.json").read_text()) | {"tie_word_embeddings": False}

@@ -24,8 +24,7 @@ from tests.recovery.training_kit import (
     weight_distance,
 )
 
-OWN = {"spare_tokens": 0, "rollout_limit": "own", "rollout_end": "probe"}
-METHOD = Grpo(problems_per_step=4, group_size=8, **OWN)
+METHOD = Grpo(problems_per_step=4, group_size=8)
 
 
 @pytest.mark.parametrize("kind", tiny.KINDS)
@@ -43,18 +42,12 @@ METHOD = Grpo(problems_per_step=4, group_size=8, **OWN)
 def test_a_rollout_ends_and_is_graded_as_a_probes_completion(tmp_path, kind, text, kept, is_right):
     vocabulary = Vocabulary.load(tiny.save_tokenizer(tmp_path, kind))
     (ids,) = vocabulary.pieces([text.encode()])
-    rule = RolloutRule(vocabulary, vocabulary.size, "probe")
+    rule = RolloutRule(vocabulary, vocabulary.size)
     rollout = ids[: rule.length(ids, limit=99)]
     assert vocabulary.decode(rollout) == kept
     completion, cut_off = ending(vocabulary, ids, len(text))
     assert rule.grade(rollout, ["12"]) == grade(completion, "12", cut_off=cut_off)
     assert rule.grade(rollout, ["12"]).correct == is_right
-
-
-def test_by_default_a_leading_blank_line_ends_a_rollout(tmp_path):
-    vocabulary = Vocabulary.load(tiny.save_tokenizer(tmp_path, "sentencepiece"))
-    (ids,) = vocabulary.pieces([b"\n12\n"])
-    assert RolloutRule(vocabulary, vocabulary.size, Grpo().rollout_end).length(ids, 99) == 1
 
 
 def schedule(small, rollouts, budget=8000):
@@ -71,7 +64,7 @@ def schedule(small, rollouts, budget=8000):
 
 def test_own_limits_keep_the_cap_and_spend_most_of_it(small, tmp_path):
     model = small.stage("base") / "model"
-    own, longest = (schedule(small, one) for one in (Rollouts(8, **OWN), Rollouts(8, 0)))
+    own = schedule(small, Rollouts(8, 0))
     own.save(tmp_path)
     assert Schedule.load(tmp_path) == own
     with recorded_rollouts() as steps:
@@ -81,11 +74,10 @@ def test_own_limits_keep_the_cap_and_spend_most_of_it(small, tmp_path):
     room = [a - len(b) for a, b in zip(limits, (r for _, s in steps for r in s), strict=True)]
     assert min(room) == 0
     assert 0.85 * 8000 < spent <= own.cost(Meter(vocabulary)).tokens <= 8000
-    assert len(own.steps) > 1.15 * len(longest.steps)
 
 
 def test_the_plain_path_cuts_what_it_wrote_by_the_same_rule(small, tmp_path):
-    model, planned = small.stage("base") / "model", schedule(small, Rollouts(8, **OWN), 3000)
+    model, planned = small.stage("base") / "model", schedule(small, Rollouts(8, 0), 3000)
     fast, plain = (training_run(model, tmp_path / n, learning_rate=1e-5) for n in ("a", "b"))
     with recorded_rollouts() as steps:
         expected = posttrain(fast, planned, METHOD)
@@ -97,7 +89,7 @@ def test_the_plain_path_cuts_what_it_wrote_by_the_same_rule(small, tmp_path):
 
 
 def test_the_plain_path_writes_past_a_blank_line_and_counts_only_the_rollout(small, tmp_path):
-    model, planned = small.stage("base") / "model", schedule(small, Rollouts(8, **OWN), 3000)
+    model, planned = small.stage("base") / "model", schedule(small, Rollouts(8, 0), 3000)
     # After a finished answer, the model's next token is a line end.
     blank = [[replace(e, prompt=e.prompt + e.completion) for e in s] for s in planned.steps]
     planned = replace(planned, budget_tokens=10**5, steps=blank)

@@ -69,7 +69,7 @@ def test_a_value_keeps_its_sign(tmp_path, name):
 
 def test_digits_that_an_arm_writes_itself_are_never_rounded(tmp_path):
     folders.save(*grafted(tiny.save_model(tmp_path / "arm"), "xval"), tmp_path / "graft")
-    method = Graft(encoding="xval", problems=ProblemSettings(), graft="beside", learning_rates=1e-5)
+    method = Graft(encoding="xval", problems=ProblemSettings(), learning_rates=1e-5)
     probed = method.load(tmp_path / "graft")
     probed.model.answers = lambda *_: [(" 41.777\n", False)]
     (response,) = probed.respond([Request("40 + 2 =", ())], 8, lambda _: None)
@@ -78,7 +78,7 @@ def test_digits_that_an_arm_writes_itself_are_never_rounded(tmp_path):
 
 def test_a_probed_graft_reports_each_request_before_it_starts_the_next_batch(tmp_path):
     folders.save(*grafted(tiny.save_model(tmp_path / "arm"), "place_role"), tmp_path / "graft")
-    probed = Probed(tmp_path / "graft", decimals=None, more_bytes=0)
+    probed = Probed(tmp_path / "graft", more_bytes=0)
     short, long, other = (Request(text, ()) for text in ("1 + 2 =", "100 + 200 =", "3 + 4 ="))
     events = []
     probed.model.backbone.base_model.register_forward_hook(lambda *_: events.append("pass"))
@@ -88,7 +88,7 @@ def test_a_probed_graft_reports_each_request_before_it_starts_the_next_batch(tmp
 
 def to_train(tmp_path):
     arm, problems = tiny.save_model(tmp_path / "arm"), ProblemSettings(digits=[1], decimals=[0])
-    method = Graft(encoding="place_role", problems=problems, graft="beside", learning_rates=1e-3)
+    method = Graft(encoding="place_role", problems=problems, learning_rates=1e-3)
     schedule = make_schedule(
         training_examples(problems, shots=0, wordings="probe", stem_share=0, seed=0),
         {"subject": method.meter(Vocabulary.load(arm))},
@@ -111,19 +111,9 @@ def test_stochastic_rounding_keeps_a_grafts_small_updates(tmp_path):
         return new, new - old
 
     _, exact = update("exact")
-    weights, kept = update("rounded", precision="bf16", rounding="stochastic")
+    weights, kept = update("rounded", precision="bf16")
     assert torch.equal(weights, weights.bfloat16().float())
     assert (kept @ exact / (exact @ exact)).item() == pytest.approx(1, abs=0.2)
-
-
-def test_a_graft_is_trained_again_for_another_rounding():
-    method = Graft(encoding="place_role", problems=ProblemSettings(), learning_rates=1e-3)
-    settings = {"seed": 0, "precision": "bf16", "checkpoints": 0}
-    plain, nearest, stochastic = (
-        method.fingerprint("fit", settings | more)
-        for more in ({}, {"rounding": "nearest"}, {"rounding": "stochastic"})
-    )
-    assert plain == nearest != stochastic
 
 
 def test_a_stopped_graft_resumes_to_the_unbroken_result(tmp_path):

@@ -22,7 +22,6 @@ GRPO = {
     "learning_rates": [1e-3, 1e-2],
     "problems_per_step": 2,
     "stem_share": 0,
-    "rollout_limit": "own",
     "signal_groups": 60,
     "least_mixed": 0.3,
     "sweep": {"shots": [0, 1], "group_size": 8},
@@ -132,7 +131,7 @@ def groups(count, correct, extracted=True, cut_off=False, stratum="a"):
     [
         (groups(9, [True, True]), "harder problems"),
         (groups(9, [False, False]), "easier problems"),
-        (groups(9, [False, False], extracted=False), "grpo.rollout_end"),
+        (groups(9, [False, False], extracted=False), "grpo.spare_tokens"),
         (groups(9, [False, False], extracted=False, cut_off=True), "grpo.spare_tokens"),
     ],
 )

@@ -132,25 +132,21 @@ def test_values_that_only_look_like_numbers_or_distinct_are_refused(override, me
         load_recipe("demo", [override])
 
 
-def test_a_lora_study_is_probed_in_fp32_throughout_and_kept_from_vllm_in_bf16():
-    stages = build_study(
-        load_recipe("h51", ["posttraining.lora={}"]), "transformers", "transformers"
-    ).stages
-    found = {(one.work, one.settings.get("precision")) for one in stages.values()}
-    assert found == {
-        ("prepare", None),
-        ("pretrain", "bf16"),
-        ("sft", "bf16"),
-        ("grpo", "bf16"),
-        ("probe", "fp32"),
-    }
+def test_adapters_are_probed_in_the_studys_precision_unless_vllm_needs_them_merged():
+    def precisions(*overrides):
+        recipe = load_recipe("h51", ["posttraining.lora={}", *overrides])
+        stages = build_study(recipe, "transformers", "transformers").stages.values()
+        return {one.precision for one in stages if one.work == "probe"}
+
+    assert precisions() == {"bf16"}
+    assert precisions("compute.engine=vllm", "posttraining.methods=sft") == {"fp32"}
     with pytest.raises(InputError, match="round away"):
         load_recipe("h51", ["posttraining.lora={}", "compute.engine=vllm"])
 
 
 def test_a_study_that_is_scored_on_gsm8k_is_screened_against_it():
     recipe = load_recipe("h51", ["corpus.screen=null", "gsm8k.revision=abc"])
-    screen = build_study(recipe, "transformers", "transformers").stages["corpus"].settings["screen"]
+    (screen,) = build_study(recipe, "transformers", "transformers").stages["corpus"].screens
     assert (screen.dataset, screen.revision, screen.splits) == (
         "openai/gsm8k",
         "abc",
@@ -158,7 +154,19 @@ def test_a_study_that_is_scored_on_gsm8k_is_screened_against_it():
     )
 
 
-def test_a_schedule_of_own_problems_keeps_the_fingerprint_that_was_released():
-    recipe = load_recipe("demo", ["problems.file=own.csv", "rescue=null"])
-    stage = build_study(recipe, "transformers", "transformers").stages["schedule.sft.0"]
-    assert stage.settings["screen"] is None
+@pytest.mark.parametrize(
+    "override",
+    [
+        *("compute.rounding=stochastic", "grpo.rollout_limit=own", "grpo.rollout_end=probe"),
+        *("exploratory.graft=beside", "exploratory.learning_rate=1e-4"),
+    ],
+)
+def test_a_removed_key_is_an_unknown_one(override):
+    with pytest.raises(InputError, match=override.partition("=")[0]):
+        load_recipe("demo-numbers", [override])
+
+
+def test_adapted_arms_take_no_method_that_trains_full_weights():
+    for override in ("posttraining.lora=null", "frequencies={}"):
+        with pytest.raises(InputError, match="trains full weights"):
+            load_recipe("smollm2-1.7b", [override])

@@ -217,28 +217,6 @@ def test_stochastic_rounding_keeps_an_update_that_bf16_would_round_away(small, t
         return weights(tmp_path / name / "model") - weights(start)
 
     exact = update("exact")
-    kept = {
-        rounding: float(
-            update(rounding, precision="bf16", rounding=rounding) @ exact / (exact @ exact)
-        )
-        for rounding in ("nearest", "stochastic")
-    }
-    assert kept["nearest"] < 0.3
-    assert kept["stochastic"] == pytest.approx(1, abs=0.15)
-    assert not update("still", 1e-30, precision="bf16", rounding="stochastic").any()
-
-
-def test_rounding_makes_another_study_only_in_bf16(tmp_path):
-    def settings(*overrides):
-        study, outputs = runner.open_study(load_recipe(SMALL, overrides), tmp_path)
-        return {name: outputs.pins.describe(s.settings) for name, s in study.stages.items()}
-
-    stochastic, bf16 = "compute.rounding=stochastic", "compute.precision=bf16"
-    assert settings(stochastic) == settings()
-    old, new = settings(bf16), settings(bf16, stochastic)
-    assert {n.split(".")[0] for n in old if old[n] != new[n]} == {
-        "pretrain",
-        "sweep",
-        "sft",
-        "grpo",
-    }
+    kept = update("rounded", precision="bf16") @ exact / (exact @ exact)
+    assert kept.item() == pytest.approx(1, abs=0.15)
+    assert not update("still", 1e-30, precision="bf16").any()

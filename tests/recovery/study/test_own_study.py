@@ -72,7 +72,7 @@ def test_the_fingerprint_holds_the_content_of_the_file_and_not_its_path(tmp_path
 
 def test_the_reward_for_a_formula_is_the_probes_grade(tmp_path):
     vocabulary = Vocabulary.load(tiny.save_tokenizer(tmp_path, "byte_level"))
-    reward = ExactMatch(RolloutRule(vocabulary, vocabulary.size, "newline"))
+    reward = ExactMatch(RolloutRule(vocabulary, vocabulary.size))
     texts = [" 1 + 2x + x^2\n", " (x+1)^2\n", " x^2 + 2x + 1"]
     assert reward(vocabulary.encode_batch(texts), [["$x^2 + 2x + 1$"]] * 3) == [1, 0, 0]
 

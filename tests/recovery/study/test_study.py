@@ -206,7 +206,7 @@ def test_a_model_and_tokenizer_from_folders_with_rescue(tmp_path):
         "base": tmp_path / "base",
         "tokenizer": tmp_path / "new",
         "probe": {"items": 4, "shots": 0, "completion_bytes": 12},
-        "posttraining": {"methods": "sft", "budget_tokens": 1000},
+        "posttraining": {"methods": "sft", "budget_tokens": 1000, "seeds": 1},
         "sft": {"shots": 0, "problems_per_step": 4},
         "rescue": {"steps": 2, "sources": {"math": {"generated": "worksheets", "share": 1}}},
     }
@@ -216,7 +216,7 @@ def test_a_model_and_tokenizer_from_folders_with_rescue(tmp_path):
         "tokens"
     ] == pytest.approx(360, abs=3)
     assert "math" not in run.read("corpus.without_math", "corpus.json")["sources"]
-    assert run.read("rescue.with_math", "training.json")["base_tokens"] == 1200
+    assert run.read("rescue.with_math.subject", "training.json")["base_tokens"] == 1200
     assert report["rescue"] is not None
 
 
@@ -270,11 +270,10 @@ def test_plan_foretells_the_run_and_writes_nothing(small, tmp_path, cli):
         )
     weights = (small.stage("base") / "model" / "model.safetensors").stat().st_size
     assert 4 * plan["parameters"] == pytest.approx(weights, rel=0.02)
-    assert "conditional on those runs" in plan["warnings"][0]
-    assert "underpowered" in plan["warnings"][1]
+    assert "never supported or refuted" in plan["warnings"][0]
     assert not (tmp_path / "run").exists()
     assert recovery.plan(SMALL, out=small.root)["seconds"] == 0
-    assert "underpowered" in cli("plan", SMALL).out
+    assert "underpowered" in cli("plan", SMALL, "--set=posttraining.seeds=3").out
 
 
 def test_plan_prints_what_it_can_offline(tmp_path):

@@ -66,7 +66,7 @@ def test_preparing_restores_the_transplant_that_recovery_pretraining_needs(copy)
     assert "transplant" in with_weights(copy)
     recovery.run(SMALL, out=copy.root, overrides=RESCUE)
     recovery.trim(copy.root)
-    assert {"rescue.with_math", "rescue.without_math"} <= set(with_weights(copy))
+    assert {"rescue.with_math.subject", "rescue.without_math.comparator"} <= set(with_weights(copy))
 
 
 def test_export_says_how_to_get_removed_weights_back(copy, tmp_path):

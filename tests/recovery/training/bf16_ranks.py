@@ -46,10 +46,7 @@ def main(folder):
         return change
 
     exact = update()
-    found["kept"] = {
-        name: float(update(precision="bf16", rounding=name) @ exact / (exact @ exact))
-        for name in ("nearest", "stochastic")
-    }
+    found["kept"] = float(update(precision="bf16") @ exact / (exact @ exact))
     backend = torch.distributed.group.WORLD._get_backend(torch.device("cpu"))
     found["patience_minutes"] = backend.options._timeout.total_seconds() / 60
     if ranks.is_main():

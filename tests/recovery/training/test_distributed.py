@@ -19,6 +19,7 @@ from recovery.models.known_shapes import QWEN_1_5B
 from recovery.recipe.shipped import RECIPES
 from recovery.selftest.checks import Workload, run_apart
 from recovery.selftest.random_models import write_small_model
+from recovery.training.models import load_model
 from recovery.training.settings import Compute
 from tests.recovery.conftest import SMALL, Finished
 from tests.recovery.repair_kit import QUICK, write_texts
@@ -121,7 +122,7 @@ def test_the_run_launches_lora_in_bf16_on_zero3_and_short_stages_side_by_side(sm
     before = AutoModelForCausalLM.from_pretrained(
         arms["subject"],
     ).state_dict()
-    after = AutoModelForCausalLM.from_pretrained(run.stage(only[0]) / "model").state_dict()
+    after = load_model(run.stage(only[0]) / "model").state_dict()
     changed = {name.split(".")[-2] for name in before if not before[name].equal(after[name])}
     assert changed == {f"{part}_proj" for part in ("q", "k", "v", "o", "gate", "up", "down")}
 
@@ -162,7 +163,7 @@ def test_a_dead_rank_and_a_stop_signal_both_resume_to_the_result_of_one_process(
 
 
 def test_doctor_stops_and_resumes_two_ranks(tmp_path):
-    compute = Compute(precision="bf16", rounding="stochastic", posttraining_processes=2)
+    compute = Compute(precision="bf16", posttraining_processes=2)
     workload = Workload(config=QWEN_1_5B | {"head_dim": 32}, compute=compute)
     write_small_model(tmp_path / "small", workload.config)
     (found,) = run_apart(["two ranks"], workload, tmp_path, (2, RECIPES / "accelerate/zero2.yaml"))
@@ -181,8 +182,7 @@ def test_in_bf16_ranks_sum_gradients_in_fp32_and_keep_small_updates(tmp_path):
         found = json.loads((tmp_path / "found.json").read_text())
         assert found["sums"] == ["torch.float32"] * 2
         assert found["patience_minutes"] == 30
-        assert found["kept"]["nearest"] < 0.3
-        assert found["kept"]["stochastic"] == pytest.approx(1, abs=0.15)
+        assert found["kept"] == pytest.approx(1, abs=0.15)
 
 
 @pytest.mark.parametrize("config", ["zero2", "zero3"])

@@ -7,13 +7,14 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from recovery.models.files import ADAPTER_WEIGHTS
 from recovery.posttraining.method import posttrain
 from recovery.posttraining.schedule import Schedule
 from recovery.tokens.vocabulary import Vocabulary
 from recovery.training.cpu_loss import summed_loss
 from recovery.training.models import load_model
 from recovery.training.rows import TokenRow, packed
-from recovery.training.settings import Lora
+from recovery.training.settings import Lora, Optimiser
 from tests.recovery import tiny
 from tests.recovery.training_kit import (
     METHODS,
@@ -43,11 +44,12 @@ def test_the_fused_loss_in_bf16_has_the_gradient_of_the_plain_one(tmp_path, weig
 @pytest.mark.parametrize(
     ("method", "train_embeddings"), [("sft", False), ("sft", True), ("grpo", True)]
 )
-def test_lora_leaves_a_plain_merged_model(small, tmp_path, method, train_embeddings):
+def test_lora_stores_only_its_adapter(small, tmp_path, method, train_embeddings):
     lora = Lora(rank=2, train_embeddings=train_embeddings)
     fit(small, method, tmp_path, lora=lora, checkpoint_steps=(2,))
     before = AutoModelForCausalLM.from_pretrained(arm(small)).state_dict()
-    after = AutoModelForCausalLM.from_pretrained(tmp_path / "model")
+    after = load_model(tmp_path / "model")
+    assert [one.name for one in (tmp_path / "model").rglob("*.safetensors")] == [ADAPTER_WEIGHTS]
     changed = {n for n, weight in after.state_dict().items() if not weight.equal(before[n])}
     assert "model.layers.0.mlp.up_proj.weight" in changed
     assert "model.norm.weight" not in changed
@@ -84,7 +86,7 @@ def test_an_adapter_trained_in_bf16_is_saved_without_rounding(small, tmp_path):
     run = training_run(start, tmp_path / "out", precision="bf16", lora=Lora(), learning_rate=1e-6)
     posttrain(run, Schedule.load(small.stage("schedule.sft.0")), METHODS["sft"])
     before, after = (
-        AutoModelForCausalLM.from_pretrained(folder).model.layers[0].mlp.up_proj.weight
+        load_model(folder).model.layers[0].mlp.up_proj.weight
         for folder in (start, run.out / "model")
     )
     assert (after != before).float().mean() > 0.9
@@ -98,3 +100,20 @@ def test_a_pad_id_in_the_config_freezes_no_embedding_row(tmp_path):
     model, ids = load_model(folder), torch.tensor([[5, 6, 7]])
     model(input_ids=ids, labels=ids).loss.backward()
     assert model.get_input_embeddings().weight.grad[5].abs().sum() > 0
+
+
+@pytest.mark.parametrize("method", ["sft", "grpo"])
+def test_by_default_training_leaves_alone_the_tokens_that_its_text_lacks(small, tmp_path, method):
+    vocabulary, start = Vocabulary.load(arm(small)), load_model(arm(small))
+    # Nothing encodes to a byte that has a twin, so it is neither read nor ever likely.
+    lacking = vocabulary.backend.token_to_id("<0x31>")
+    present = vocabulary.backend.token_to_id("1")
+
+    def moved(name, epsilon):
+        fit(small, method, tmp_path / name, optimiser=Optimiser(table_epsilon=epsilon))
+        rows = (m.lm_head.weight for m in (load_model(tmp_path / name / "model"), start))
+        return torch.sub(*rows).norm(dim=1)
+
+    plain, default = moved("plain", 1e-8), moved("default", None)
+    assert default[lacking] < 0.3 * plain[lacking]
+    assert default[present] > 0.7 * plain[present]

@@ -1,0 +1,253 @@
+"""Reading what was stored in format 1 as if it had been stored today. No other file knows of it.
+
+Format 1 left a key out while it had the first release's behaviour. Such a key is written in, with
+the value that the folder was run with, since today's default may be another.
+
+Nothing is rewritten or renamed. A stage's folder is named after its fingerprint, so `stage_folder`
+works out the name that format 1 gave the same work, and takes that folder if it exists.
+"""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from data_gen.base.files import read_json
+from data_gen.base.hashing import hash_value
+from evals.run_folder.schema import INDEX, RECIPE
+
+Values = dict[str, Any]
+
+_ADAM_EPSILON = 1e-8
+_PARTS = {"trained_layers": None, "table_learning_rate": None, "untie": False}
+_SWEEP: Values = {"sweep": {}, "shortlist": None}
+_METHOD = _SWEEP | {"wordings": None, "table_epsilon": _ADAM_EPSILON}
+# By section of a recipe, the keys that format 1 left out and what their absence meant.
+_UNWRITTEN: dict[str, Values] = {
+    "problems": {"chat": False},
+    "pretraining": _PARTS | {"table_epsilon": _ADAM_EPSILON, "lora": None},
+    "posttraining": {"passage_bytes": 1000, "chats": None, "chat_share": 0.25}
+    | {"checkpoint_seeds": None, "checkpoint_items": None},
+    "sft": _METHOD | {"replay_share": 0.0},
+    "grpo": _METHOD
+    | {"replay_share": 0.0, "kl_weight": 0.0}
+    | {"signal_groups": 0, "least_mixed": 0.0},
+    "text": _METHOD | _PARTS,
+    "distillation": _METHOD | _PARTS,
+    "rows": _METHOD | {"table_epsilon": None},
+    "frequencies": _METHOD | {"table_epsilon": None},
+    "exploratory": _SWEEP | {"table_epsilon": _ADAM_EPSILON},
+}
+_UNWRITTEN_BY_ENCODING: dict[str, Values] = {
+    "calculator": {"grammar": "plain"},
+    "bittokens": {"replaces_vector": False},
+}
+# These chose between two behaviours, of which only the better one is left.
+_REMOVED = {
+    "compute": ("rounding",),
+    "grpo": ("rollout_limit", "rollout_end"),
+    "exploratory": ("graft", "checkpoints", "learning_rate"),
+}
+_GRAFTS = ("scratchpad", "place_role", "xval", "fone", "bittokens")
+
+
+def _is_old(content: Any) -> bool:
+    return isinstance(content, dict) and content.get("format_version", 1) == 1
+
+
+def index(content: Any) -> Any:
+    """The content of a study.json."""
+    if not (_is_old(content) and isinstance(content.get("recipe"), dict)):
+        return content
+    upgraded = content | {"recipe": _recipe(content["recipe"])}
+    if "method_entries" in content or not isinstance(content.get("models"), list):
+        return upgraded
+    # The first release had no plug-ins, and GSM8K was its one endpoint.
+    models = [
+        model | {"endpoints": {"gsm8k": model["gsm8k"]} if model.get("gsm8k") else {}}
+        for model in content["models"]
+    ]
+    trained = {model["method"] for model in models if model["role"] == "after"}
+    return upgraded | {
+        "models": models,
+        "method_entries": {name: {"is_plain": name not in _GRAFTS} for name in trained},
+        "endpoint_entries": {"gsm8k": {"title": "GSM8K"}},
+    }
+
+
+def recipe_file(path: Path, values: Values) -> Values:
+    """The values of a recipe. Only the one that a run folder holds is upgraded, never a user's."""
+    if path.name == RECIPE and (path.parent / INDEX).is_file():
+        return _recipe(values) if _is_old(read_json(path.parent / INDEX)) else values
+    if path.name == "numbers.yaml" and _holds_number_models(path.parent):
+        names = values.get("encodings", [])
+        return values | {"encoding": _encoding(names, values.get("encoding", {}))}
+    return values
+
+
+def _holds_number_models(folder: Path) -> bool:
+    return any([*folder.glob("*/model/encoding.json"), *folder.glob("*/checkpoint.pt")])
+
+
+def number_model(description: Any) -> Any:
+    """The content of an encoding.json."""
+    if not (_is_old(description) and isinstance(description.get("settings"), dict)):
+        return description
+    return description | {"settings": _encoding([description.get("name")], description["settings"])}
+
+
+def _encoding(names: list[Any], settings: Values) -> Values:
+    """A key that none of the encodings reads may take today's default."""
+    unwritten = [_UNWRITTEN_BY_ENCODING.get(name, {}) for name in names]
+    return {key: one for some in unwritten for key, one in some.items()} | settings
+
+
+def analysis(entry: Values) -> Values:
+    """The settings of an entry in the record of the analysis."""
+    if not _is_old(entry):
+        return entry["settings"]
+    settings = _sections(entry["settings"])
+    if corpus := settings.get("corpus"):
+        screens = [corpus["screen"]] if corpus["screen"] else []
+        settings["corpus"] = _without(corpus, "screen") | {"screens": screens}
+        if corpus["problems"]:
+            settings["corpus"]["problems"] = _UNWRITTEN["problems"] | corpus["problems"]
+    return settings
+
+
+def pretraining_epsilon(root: Path, asked: float | None) -> float | None:
+    """A folder goes on with the epsilon that format 1 pretrained with, unless another is asked for.
+
+    The new default would otherwise repeat its pretraining, which may have taken days.
+    """
+    if asked or not (root / INDEX).is_file() or not any(root.glob("stages/pretrain.*")):
+        return asked
+    stored = index(read_json(root / INDEX))["recipe"].get("pretraining", {}).get("table_epsilon")
+    return stored if stored == _ADAM_EPSILON else None
+
+
+def _recipe(values: Values) -> Values:
+    variants = {name: _variant(keys) for name, keys in values.get("variants", {}).items()}
+    return _sections(values) | {"variants": variants}
+
+
+def _variant(changes: Values) -> Values:
+    renamed = {"exploratory.learning_rate": "exploratory.learning_rates"}
+    removed = [f"{name}.{key}" for name, keys in _REMOVED.items() for key in keys]
+    upgraded = _without({renamed.get(key, key): one for key, one in changes.items()}, *removed)
+    return {
+        key: _current_keys(key, one) if isinstance(one, dict) else one
+        for key, one in upgraded.items()
+    }
+
+
+def _sections(values: Values) -> Values:
+    return {
+        name: _unwritten(name, one) | _current_keys(name, one) if isinstance(one, dict) else one
+        for name, one in values.items()
+    }
+
+
+def _unwritten(name: str, section: Values) -> Values:
+    is_plug_in = {"learning_rates", "problems_per_step"} <= section.keys()
+    return _UNWRITTEN.get(name, _METHOD if is_plug_in else {})
+
+
+def _current_keys(name: str, section: Values) -> Values:
+    if name == "exploratory" and "learning_rate" in section:
+        section = {"learning_rates": [section["learning_rate"]]} | section
+    removed = _REMOVED.get(name, ())
+    if removed and section.get("sweep"):
+        section = section | {"sweep": _without(section["sweep"], *removed)}
+    return _without(section, *removed)
+
+
+def stage_folder(root: Path, name: str, kind: str, identity: Values, *, chats: bool) -> Path:
+    """Where the stage belongs. `kind` names its class, and `chats` is problems.chat."""
+
+    def named(identity: Values) -> Path:
+        return root / "stages" / f"{name}-{hash_value(identity)[:12]}"
+
+    settings, version = _former_settings(name, kind, identity["settings"]), identity["version"]
+    if kind in ("Posttrain", "Probe", "MethodProbe", "PassageProbe"):
+        # Their version was raised for the place of an answer in a chat, and nothing else.
+        version -= 1
+    if settings is not None and not (chats and kind in ("Posttrain", "Probe", "PassageProbe")):
+        former = named(identity | {"settings": settings, "version": version})
+        if former.exists() or former.with_name(f"{former.name}.partial").exists():
+            return former
+    return named(identity)
+
+
+def _former_settings(name: str, kind: str, settings: Values) -> Values | None:
+    """What format 1 hashed for the same work. None where that work came out otherwise then."""
+    if _has_changed(kind, settings):
+        return None
+    former = _with_former_sections(settings)
+    if kind in ("Pretrain", "Posttrain") and settings["precision"] == "bf16":
+        former["rounding"] = "stochastic"
+    if isinstance(method := settings.get("method"), dict):
+        if "encoding" in method and method["encoding"] in _GRAFTS:
+            return _former_graft(kind, former, method)
+        own = next((_UNWRITTEN[part] for part in name.split(".") if part in _UNWRITTEN), _METHOD)
+        former["method"] = _without_defaults(method, own)
+    if kind == "Scheduling":
+        if "cost" in former:
+            former["cost"] = _without_defaults(former["cost"], _METHOD)
+        if settings["method"] in _GRAFTS:
+            former = _without(former, "rollouts") | {"graft": "beside"}
+    unwritten: dict[str, Values] = {
+        "Transplant": {"text": None},
+        "Pretrain": {"checkpoints": 0},
+        "Scheduling": {"only_arms": [], "screens": [], "variant": None, "reading": None},
+        "Posttrain": {"engine": None, "grader": None},
+        "Choosing": {"learning_rates": None, "variants": None, "finalists": 0},
+        "Keeping": {"by_text_alone": False},
+    }
+    return _without_defaults(former, unwritten.get(kind, {}))
+
+
+def _has_changed(kind: str, settings: Values) -> bool:
+    """Whether format 1 may have done this work otherwise, whatever its settings were."""
+    if kind == "Scheduling":
+        # A chat's prompt may have grown, and a rollout's limit and end have changed.
+        # More is now screened out of text, and out of the user's problems.
+        problems = settings["examples"]["problems"]
+        is_screened = settings["reading"] or problems.get("file")
+        return bool(is_screened or problems["chat"] or settings["rollouts"])
+    # An adapter was stored merged, and bf16 would round that away. Rewards had another grader.
+    is_merged = settings.get("lora") and settings["precision"] == "bf16"
+    return kind == "Leaks" or bool(is_merged or settings.get("grader"))
+
+
+def _with_former_sections(settings: Values) -> Values:
+    former = dict(settings)
+    for key, value in settings.items():
+        if key in ("problems", "pretraining") and value:
+            former[key] = _without_defaults(value, _UNWRITTEN[key])
+        elif key in ("examples", "reading") and value:
+            former[key] = _with_former_sections(value)
+    if "sources" in settings and len(screens := settings.get("screens", ())) < 2:
+        former = _without(former, "screens") | {"screen": screens[0] if screens else None}
+    return former
+
+
+def _former_graft(kind: str, settings: Values, method: Values) -> Values | None:
+    if method["table_epsilon"] != _ADAM_EPSILON:
+        return None
+    problems = _without_defaults(method["problems"], _UNWRITTEN["problems"])
+    former = {"graft": "beside", "method": method["encoding"], "problems": problems}
+    if kind == "MethodProbe":
+        return former | {"completion_bytes": settings["completion_bytes"]}
+    own = {key: method[key] for key in ("warmup_share", "weight_decay", "problems_per_step")}
+    own |= {"shots": method["shots"], "learning_rate": method["learning_rates"][0]}
+    shared = ("seed", "precision", "rounding", "checkpoints")
+    former |= {"exploratory": own} | {key: settings[key] for key in shared if key in settings}
+    return _without_defaults(former, {"checkpoints": 0})
+
+
+def _without(values: Mapping[str, Any], *keys: str) -> Values:
+    return {key: value for key, value in values.items() if key not in keys}
+
+
+def _without_defaults(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> Values:
+    return _without(values, *(key for key, one in defaults.items() if values.get(key, one) == one))

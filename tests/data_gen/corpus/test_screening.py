@@ -1,0 +1,123 @@
+"""What a corpus and a method's passages must leave out."""
+
+import json
+
+import pytest
+
+from data_gen.base.errors import InputError
+from data_gen.corpus import sources as source_checks
+from data_gen.corpus.documents import HeldOut
+from data_gen.corpus.screening import screening
+from data_gen.corpus.settings import Screen, Source
+from data_gen.corpus.shards import read_held_out, read_steps
+from data_gen.corpus.sources import check_source
+from data_gen.passages import Reading
+from tests.data_gen.corpus.kit import build
+
+
+def words(tag, count):
+    return " ".join(f"{tag}x{number}" for number in range(count))
+
+
+def write(path, rows):
+    path.write_text("\n".join(map(json.dumps, rows)))
+    return str(path)
+
+
+def screen_of(path, text):
+    return Screen(path=write(path, [{"question": text, "answer": "1"}]))
+
+
+def source_of(path, texts):
+    return Source(share=1, path=write(path, [{"text": text} for text in texts]))
+
+
+def test_every_screen_and_every_question_applies_at_once(tmp_path):
+    screens = [screen_of(tmp_path / f"{tag}.jsonl", words(tag, 15)) for tag in "ab"]
+    short, tiny = "Which river runs through Kraków?", "Is 2 odd?"
+    found = screening(screens, [words("c", 20), short, tiny])
+    quoted = [words("a", 13), words("b", 14), words("c", 13), short.upper()]
+    assert found.found_in_each([f"Quiz. {text} Discuss." for text in quoted]) == [True] * 4
+    others = [words("c", 12), "Which river runs through Gdańsk?", f"Quiz. {tiny}", ""]
+    assert found.found_in_each(others) == [False] * 4
+
+
+def test_a_screen_that_could_drop_nothing_is_refused(tmp_path):
+    with pytest.raises(InputError, match="could drop nothing"):
+        screening([screen_of(tmp_path / "short.jsonl", "too short")], [words("c", 20)])
+
+
+def test_a_document_that_holds_a_held_out_passage_is_held_out_too():
+    long, short = words("a", 70), words("b", 20)
+    held_out = HeldOut([long, short])
+    assert f"A heading\n{long} and more" in held_out
+    assert " ".join(long.split()[20:60]) in held_out
+    assert f"Before it. {short}." in held_out
+    assert f"A formula of the trade: {words('a', 20)}" not in held_out
+
+
+def test_neither_a_corpus_nor_passages_hold_what_is_measured(tmp_path):
+    originals = [words(f"d{number}", 40) for number in range(12)]
+    question = "How many legs do seven spiders have?"
+    copies = [f"Repost: {text}" for text in originals] + [f"Riddle. {question}"] * 20
+    fresh = [words(f"e{number}", 40) for number in range(40)]
+    sources = {
+        "a": source_of(tmp_path / "a.jsonl", originals),
+        "b": source_of(tmp_path / "b.jsonl", copies + fresh),
+    }
+    sources["a"] = sources["a"].model_copy(update={"share": 0.01})
+    build(sources, tmp_path / "out", steps=1, step_tokens=9000, questions=[question])
+    held_out = read_held_out(tmp_path / "out")["a"]
+    reading = Reading(sources=sources, passage_bytes=1000, questions=(question,))
+    for texts in (
+        [piece.text for step in read_steps(tmp_path / "out") for piece in step],
+        [passage.text for passage in reading.by_source(held_out)["b"]],
+    ):
+        assert any(text.startswith("Repost") for text in texts)
+        assert not [text for text in texts if "spiders" in text or held_out[0] in text]
+
+
+def test_a_corpus_that_follows_another_goes_on_where_that_one_ended(tmp_path):
+    sources = {
+        "a": source_of(tmp_path / "a.jsonl", [words(f"d{number}", 9) for number in range(200)])
+    }
+    first = build(sources, tmp_path / "first", steps=3)
+    build(
+        sources,
+        tmp_path / "next",
+        steps=3,
+        documents_read={"a": first["sources"]["a"]["documents"]},
+    )
+    build(sources, tmp_path / "whole", steps=7)
+
+    def begun(name):
+        pieces = (piece.text for step in read_steps(tmp_path / name) for piece in step)
+        return {text.split()[0] for text in pieces if text.split()[0].endswith("x0")}
+
+    assert begun("first").isdisjoint(begun("next"))
+    assert len(begun("next")) > 5
+    assert begun("first") | begun("next") <= begun("whole")
+
+
+@pytest.mark.parametrize(
+    ("value", "searched", "is_refused"),
+    [
+        ("GitHub", 1000, False),
+        ("Github", 1000, True),
+        ("Code", 1000, True),
+        # Only a part of the source is searched, so a value that is not like any may come later.
+        ("Github", 250, True),
+        ("Code", 250, False),
+    ],
+)
+def test_an_exclusion_that_can_match_nothing_is_refused(
+    tmp_path, monkeypatch, value, searched, is_refused
+):
+    monkeypatch.setattr(source_checks, "_SEARCHED_ROWS", searched)
+    rows = [{"text": "A text.", "set": "GitHub" if n == 200 else "Web"} for n in range(300)]
+    source = Source(share=1, path=write(tmp_path / "a.jsonl", rows), exclude={"set": [value]})
+    if is_refused:
+        with pytest.raises(InputError, match=f"set is '{value}'.*'GitHub'"):
+            check_source("english", source)
+    else:
+        check_source("english", source)
