@@ -17,7 +17,7 @@ corpus:
       exclude:
         meta.redpajama_set_name: [RedPajamaGithub, RedPajamaArXiv, RedPajamaStackExchange]
   screen:
-    dataset: openai/gsm40k
+    dataset: openai/gsm8k
 
 pretraining:
   steps: 64
@@ -29,7 +29,7 @@ pretraining:
 
 # Four times the post-training budget, in the base's tokens.
 rescue:
-  steps: 320
+  steps: 288
   math_share: 0.3
   sources:
     math: {dataset: HuggingFaceTB/finemath, config: finemath-4plus, share: 0.5}
@@ -41,17 +41,18 @@ problems:
   list_length: 3
 
 probe:
-  items: 152
+  # `power` asks for 235 items, from a pilot on validation problems.
+  items: 236
   shots: 1
   completion_bytes: 28
 
 posttraining:
-  budget_tokens: 8k
+  budget_tokens: 36k
   seeds: 3
   lora: {rank: 8, alpha: 16}
   checkpoints: 2
   checkpoint_seeds: 1
-  checkpoint_items: 60
+  checkpoint_items: 80
   validation_items: 48
 
 sft: {learning_rates: 4e-4, problems_per_step: 16, shots: 0, stem_share: 0}
@@ -61,6 +62,8 @@ grpo:
   problems_per_step: 4
   group_size: 4
   stem_share: 0
+  # In the pilot, a third of the groups were mixed and both arms gained from these wordings alone.
+  wordings: training
   signal_groups: 0
 
 compute:
