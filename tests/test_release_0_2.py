@@ -11,6 +11,7 @@ Each folder lies beside its recipe, and `inputs/` holds the text and models that
 It also holds a repair, an extension, a transplant and four number experiments.
 """
 
+import json
 import shutil
 import tarfile
 from pathlib import Path
@@ -18,10 +19,13 @@ from pathlib import Path
 import pytest
 
 import recovery
-from evals.run_folder import reader
+from evals.run_folder import reader, upgrade
 from recovery.numbers import folders
 from recovery.numbers.experiment import load_experiment
 from recovery.recipe.loader import load_recipe
+from recovery.scoring.probe import Probe
+from recovery.study.index import Index
+from recovery.study.runner import open_study
 from tests.recovery.training_kit import training_passes
 from tests.stored import assert_kept, assert_prints_as_before, stage_files, stages_made, stored
 
@@ -141,3 +145,52 @@ def test_a_calculator_keeps_the_grammar_that_it_was_trained_on(folder, grammar):
     assert load_experiment(f"{folder}/numbers.yaml").encoding.grammar == grammar
     shutil.copyfile(f"{folder}/numbers.yaml", "copied.yaml")
     assert load_experiment("copied.yaml").encoding.grammar == "split"
+
+
+def test_a_raised_version_finds_no_stored_stage(monkeypatch):
+    assert "probe.subject" not in unfinished("tuned")[1]
+    monkeypatch.setattr(Probe, "version", Probe.version + 1)
+    assert "probe.subject" in unfinished("tuned")[0]["reruns"]
+
+
+def test_a_stored_variant_loses_the_removed_keys_at_any_depth():
+    variants = {
+        "only": {"exploratory.graft": "beside"},
+        "swept": {"grpo.sweep.rollout_limit": ["own"], "exploratory.learning_rate": 1e-3},
+        "whole": {"grpo.sweep": {"rollout_end": ["probe"], "shots": [1, 2]}},
+    }
+    upgraded = upgrade.recipe_file(Path("study/recipe.yaml"), {"variants": variants})
+    assert upgraded["variants"] == {
+        "swept": {"exploratory.learning_rates": 1e-3},
+        "whole": {"grpo.sweep": {"shots": [1, 2]}},
+    }
+
+
+def test_only_the_pretraining_that_was_stored_keeps_its_epsilon():
+    def epsilon(*overrides):
+        study, _ = open_study(load_recipe("stopped.yaml", overrides), "stopped")
+        return study.recipe.pretraining.table_epsilon
+
+    assert (epsilon(), epsilon("pretraining.steps=81")) == (1e-8, None)
+
+
+def test_a_stored_transplant_that_lost_its_bos_is_neither_trained_on_nor_shipped():
+    path = Path(
+        "tuned", stored("tuned/study.json")["stages"]["transplant"], "model/transplant.json"
+    )
+    path.write_text(json.dumps(stored(path) | {"warnings": ["The model was trained with BOS."]}))
+    assert "is faulty" in recovery.plan("tuned/recipe.yaml", out="tuned")["errors"][0]
+    with pytest.raises(recovery.InputError, match="is faulty"):
+        recovery.export("tuned", "shipped")
+
+
+def test_a_transplants_warning_reaches_the_card():
+    path = Path(
+        "tuned", stored("tuned/study.json")["stages"]["transplant"], "model/transplant.json"
+    )
+    path.write_text(json.dumps(stored(path) | {"warnings": ["Some markup changes spaces."]}))
+    assert "Some markup changes spaces." in recovery.export("tuned", "shipped")["warnings"]
+    assert "Some markup changes spaces." in Path("shipped/README.md").read_text()
+    study, outputs = open_study(load_recipe("tuned/recipe.yaml"), "tuned")
+    Index(study, outputs).publish()
+    assert stored("tuned/study.json")["warnings"] == ["Some markup changes spaces."]

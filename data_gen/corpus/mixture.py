@@ -23,6 +23,7 @@ from data_gen.corpus.sources import (
     blaming,
     exclusions,
     on_hub,
+    refuse_unmet_exclusions,
     resolve_revision,
     source_files,
     source_parts,
@@ -129,6 +130,10 @@ def build_corpus(
         done.shard_steps.append(step - sum(done.shard_steps))
         write_json(out / _CURSOR, vars(done))
 
+    for name, source in sources.items():
+        with blaming(f"Corpus source `{name}`"):
+            if steps and source.exclude:
+                refuse_unmet_exclusions(source, done.cursors[name].bookmark.filtered)
     summary = {
         "format_version": OUTPUT_VERSION,
         "steps": steps,
@@ -139,7 +144,8 @@ def build_corpus(
             name: _source_summary(name, source, shares[name], done.cursors[name])
             for name, source in sources.items()
         },
-        "screen": {"revision": ", ".join(map(resolve_revision, screens))} if screens else None,
+        # Only the first, so that a further screen which drops nothing leaves these bytes alone.
+        "screen": {"revision": resolve_revision(screens[0])} if screens else None,
         "held_out": {
             language: {"documents": len(texts), "bytes": sum(len(text.encode()) for text in texts)}
             for language, texts in held_out.items()

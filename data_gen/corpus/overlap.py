@@ -1,17 +1,17 @@
 """Finds documents that share a run of words with any of some texts, such as a benchmark's.
 
 Words are runs of letters and digits, compared without case, so a copy is found whatever its
-punctuation and line breaks.
+punctuation and line breaks. Chinese and Japanese have no spaces, so there each sign is a word.
 """
 
 import copy
 import math
 import re
 import sys
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from itertools import compress
 
 import numpy as np
 import pyarrow
@@ -21,7 +21,8 @@ OVERLAP_WORDS = 13
 
 # GSM8K's answers hold calculator notes, which most copies of them leave out.
 CALCULATOR_NOTE = re.compile(r"<<[^<>]*>>")
-_WORD = re.compile(r"[^\W_]+")
+# Kana and Han, as ranges of code points.
+_SIGNS = ((0x3040, 0x30FF), (0x3400, 0x9FFF), (0xF900, 0xFAFF), (0x20000, 0x3FFFF))
 # Enough for NumPy to do the work, which it does without Python's lock, and few enough for a cache.
 _LOT_CHARACTERS = 2**17
 _SIEVE_BITS = 24
@@ -36,14 +37,12 @@ class Overlap:
         """A text of fewer `words` is found as a whole, if it has at least `whole_from_bytes`."""
         forms = [form for text in texts for form in {text, CALCULATOR_NOTE.sub("", text)}]
         self._lengths, hashes = {words}, [_runs(lot, {words})[0] for lot in _lots(forms)]
-        short = defaultdict(list)
-        for form in (
-            form for form in forms if len(form.encode(errors="replace")) >= whole_from_bytes
-        ):
-            short[len(_WORD.findall(form.casefold()))].append(form)
-        for length in short.keys() & range(1, words):
-            self._lengths.add(length)
-            hashes.append(_runs(short[length], {length})[0])
+        whole = [form for form in forms if len(form.encode(errors="replace")) >= whole_from_bytes]
+        for lot in _lots(whole):
+            counts = np.bincount(_words(lot)[1], minlength=len(lot))
+            for length in set(counts.tolist()) & set(range(1, words)):
+                self._lengths.add(length)
+                hashes.append(_runs(list(compress(lot, counts == length)), {length})[0])
         self._keep(hashes)
 
     def _keep(self, hashes: list[Hashes]) -> None:
@@ -97,19 +96,34 @@ def _in_words() -> NDArray[np.bool_]:
     return np.char.isalnum(np.arange(sys.maxunicode + 1, dtype=np.uint32).view("U1"))
 
 
-def _runs(texts: Sequence[str], sizes: Set[int]) -> tuple[Hashes, NDArray[np.intp]]:
-    """A hash of every run of so many words, and the index of its text."""
+@cache
+def _is_sign() -> NDArray[np.bool_]:
+    """By code point."""
+    found = np.zeros(sys.maxunicode + 1, dtype=bool)
+    for first, last in _SIGNS:
+        found[first : last + 1] = True
+    return found
+
+
+def _words(texts: Sequence[str]) -> tuple[Hashes, NDArray[np.intp]]:
+    """A hash of every word, and the index of its text."""
     folded = [text.casefold() for text in texts]
     joined = " ".join(["", *folded, ""]).encode("utf-32-le", "surrogatepass")
     codes = np.frombuffer(joined, "<u4")
-    in_word = _in_words().take(codes)
-    starts, ends = np.flatnonzero(in_word[1:] != in_word[:-1]).reshape(-1, 2).T
+    in_word, is_sign = _in_words().take(codes), _is_sign().take(codes)
+    is_joined = in_word[1:] & in_word[:-1] & ~is_sign[1:] & ~is_sign[:-1]
+    starts, ends = (np.flatnonzero(side & ~is_joined) for side in (in_word[1:], in_word[:-1]))
     lengths = ends - starts
     firsts = lengths.cumsum() - lengths
     places = np.arange(lengths.sum()) - firsts.repeat(lengths)
     letters = _scattered((places << 32 | codes[in_word]).astype(np.uint64))
-    words = np.add.reduceat(letters, firsts)
     owners = np.cumsum([len(text) + 1 for text in folded]).searchsorted(starts, side="right")
+    return np.add.reduceat(letters, firsts), owners
+
+
+def _runs(texts: Sequence[str], sizes: Set[int]) -> tuple[Hashes, NDArray[np.intp]]:
+    """A hash of every run of so many words, and the index of its text."""
+    words, owners = _words(texts)
     hashes, found, found_owners = np.zeros(len(words), np.uint64), [], []
     for size in range(1, max(sizes) + 1):
         last_words = words[size - 1 :]

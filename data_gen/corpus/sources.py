@@ -1,7 +1,7 @@
 """A source's files, revision and text, and the checks that come before any work."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
 from itertools import islice
@@ -114,13 +114,20 @@ def check_source(name: str, source: Source) -> None:
             for row in islice(read_rows([part], patient=False), 1):
                 row_text(source, row)
         if source.exclude:
-            _check_exclusions(source, parts)
+            _check_exclusions(source, exclusions(source), is_read=False)
 
 
-def _check_exclusions(source: Source, parts: list[Part]) -> None:
-    """Refuse a value that is surely misspelt, since all that it should drop would be trained on."""
-    unmet, met, count = exclusions(source), defaultdict(set), 0
-    for row in islice(read_rows(parts, patient=False), _SEARCHED_ROWS):
+def refuse_unmet_exclusions(source: Source, dropped: Sequence[int]) -> None:
+    """Once a corpus is read. `dropped` counts the rows that each exclusion took out of it."""
+    pairs = zip(exclusions(source), dropped, strict=False)
+    if unmet := [exclusion for exclusion, count in pairs if not count]:
+        _check_exclusions(source, unmet, is_read=True)
+
+
+def _check_exclusions(source: Source, unmet: list[tuple[str, str]], *, is_read: bool) -> None:
+    """Refuse a value that seems misspelt, since all that it should drop would be trained on."""
+    parts, met, count = source_parts(source, patient=is_read), defaultdict(set), 0
+    for row in islice(read_rows(parts, patient=is_read), _SEARCHED_ROWS):
         count += 1
         row_text(source, row)
         for field in source.exclude or ():
@@ -129,8 +136,8 @@ def _check_exclusions(source: Source, parts: list[Part]) -> None:
             return
     for field, value in unmet:
         by_folded = {one.casefold(): one for one in sorted(met[field])}
-        # Further rows of a long source may yet have it, unless these spell it otherwise.
-        if count < _SEARCHED_ROWS or value.casefold() in by_folded:
+        # Unread rows of a long source may yet have it, unless these spell it otherwise.
+        if is_read or count < _SEARCHED_ROWS or value.casefold() in by_folded:
             near = get_close_matches(value.casefold(), by_folded, n=5, cutoff=0)
             raise InputError(
                 f"`exclude` matches no row whose {field} is {value!r}. The nearest values are "

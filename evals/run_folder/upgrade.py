@@ -1,4 +1,4 @@
-"""Reading what was stored in format 1 as if it had been stored today. No other file knows of it.
+"""Reading what was stored in format 1 as if it had been stored today.
 
 Format 1 left a key out while it had the first release's behaviour. Such a key is written in, with
 the value that the folder was run with, since today's default may be another.
@@ -13,7 +13,7 @@ from typing import Any
 
 from data_gen.base.files import read_json
 from data_gen.base.hashing import hash_value
-from evals.run_folder.schema import INDEX, RECIPE
+from evals.run_folder.schema import INDEX, MANIFEST, RECIPE
 
 Values = dict[str, Any]
 
@@ -47,6 +47,7 @@ _REMOVED = {
     "grpo": ("rollout_limit", "rollout_end"),
     "exploratory": ("graft", "checkpoints", "learning_rate"),
 }
+_ANSWERING = ("Posttrain", "Probe", "MethodProbe", "PassageProbe")
 _GRAFTS = ("scratchpad", "place_role", "xval", "fone", "bittokens")
 
 
@@ -114,30 +115,36 @@ def analysis(entry: Values) -> Values:
     return settings
 
 
-def pretraining_epsilon(root: Path, asked: float | None) -> float | None:
-    """A folder goes on with the epsilon that format 1 pretrained with, unless another is asked for.
+def pretraining_epsilon(root: Path, asked: Values) -> float | None:
+    """The epsilon for a recipe's `pretraining`, which is format 1's where that did the same work.
 
-    The new default would otherwise repeat its pretraining, which may have taken days.
+    The new default would otherwise repeat that pretraining, which may have taken days.
     """
-    if asked or not (root / INDEX).is_file() or not any(root.glob("stages/pretrain.*")):
-        return asked
-    stored = index(read_json(root / INDEX))["recipe"].get("pretraining", {}).get("table_epsilon")
-    return stored if stored == _ADAM_EPSILON else None
+    manifests = (folder / MANIFEST for folder in root.glob("stages/pretrain.*") if folder.is_dir())
+    has_old_work = any(not one.is_file() or _is_old(read_json(one)) for one in manifests)
+    if asked["table_epsilon"] or not (has_old_work and (root / INDEX).is_file()):
+        return asked["table_epsilon"]
+    stored = index(read_json(root / INDEX))["recipe"].get("pretraining")
+    return _ADAM_EPSILON if stored == asked | {"table_epsilon": _ADAM_EPSILON} else None
 
 
 def _recipe(values: Values) -> Values:
     variants = {name: _variant(keys) for name, keys in values.get("variants", {}).items()}
-    return _sections(values) | {"variants": variants}
+    # One that only chose between two behaviours now repeats the study.
+    return _sections(values) | {"variants": {name: one for name, one in variants.items() if one}}
 
 
 def _variant(changes: Values) -> Values:
     renamed = {"exploratory.learning_rate": "exploratory.learning_rates"}
-    removed = [f"{name}.{key}" for name, keys in _REMOVED.items() for key in keys]
-    upgraded = _without({renamed.get(key, key): one for key, one in changes.items()}, *removed)
-    return {
-        key: _current_keys(key, one) if isinstance(one, dict) else one
-        for key, one in upgraded.items()
-    }
+    upgraded = {}
+    for key, value in changes.items():
+        section, *within = renamed.get(key, key).split(".")
+        removed = _REMOVED.get(section, ())
+        if isinstance(value, dict):
+            value = _without(value, *removed) if within else _current_keys(section, value)
+        if not set(within) & set(removed):
+            upgraded[renamed.get(key, key)] = value
+    return upgraded
 
 
 def _sections(values: Values) -> Values:
@@ -161,17 +168,19 @@ def _current_keys(name: str, section: Values) -> Values:
     return _without(section, *removed)
 
 
-def stage_folder(root: Path, name: str, kind: str, identity: Values, *, chats: bool) -> Path:
+def stage_folder(
+    root: Path, name: str, identity: Values, *, kind: str, kind_version: int, chats: bool
+) -> Path:
     """Where the stage belongs. `kind` names its class, and `chats` is problems.chat."""
 
     def named(identity: Values) -> Path:
         return root / "stages" / f"{name}-{hash_value(identity)[:12]}"
 
     settings, version = _former_settings(name, kind, identity["settings"]), identity["version"]
-    if kind in ("Posttrain", "Probe", "MethodProbe", "PassageProbe"):
-        # Their version was raised for the place of an answer in a chat, and nothing else.
+    # Version 2 of these changed the place of an answer in a chat, and nothing else.
+    if kind in _ANSWERING and kind_version == 2 and not chats:
         version -= 1
-    if settings is not None and not (chats and kind in ("Posttrain", "Probe", "PassageProbe")):
+    if settings is not None:
         former = named(identity | {"settings": settings, "version": version})
         if former.exists() or former.with_name(f"{former.name}.partial").exists():
             return former

@@ -1,15 +1,15 @@
 """The stages that build the arms. Each imports torch only once it runs."""
 
-import json
 import shutil
 import tempfile
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from data_gen.base.files import read_json
+from data_gen.base.files import read_json, write_lines
 from data_gen.corpus.documents import HeldOut
 from data_gen.corpus.ids import tokenize_corpus
 from data_gen.corpus.mixture import build_corpus
@@ -117,8 +117,13 @@ class Corpus(Stage):
                 path = job.out / WORK / f"{index}.jsonl"
                 # Twice what is needed, since some is held out, and some repeats that.
                 tokens = 2 * (self._tokens_of(name) + self.step_tokens + self.held_out_bytes)
-                tokens += 2 * earlier.get(name, {}).get("tokens", 0)
-                _write_text(documents, vocabulary, tokens, path)
+                if name in earlier:
+                    # The earlier corpus drew from another file, so all of that one is passed over.
+                    spent = earlier.pop(name)["tokens"] + 2 * self.step_tokens + self.held_out_bytes
+                    deque(_taken(documents, vocabulary, 2 * spent), maxlen=0)
+                write_lines(
+                    path, ({"text": text} for text in _taken(documents, vocabulary, tokens))
+                )
                 sources[name] = source.model_copy(update={"path": str(path)})
         build_corpus(
             sources,
@@ -292,11 +297,8 @@ def _adding_up(job: Job, total: int) -> Callable[[int], None]:
     return add
 
 
-def _write_text(
-    documents: Iterator[str], vocabulary: Vocabulary, tokens: float, path: Path
-) -> None:
-    with path.open("w", encoding="utf-8") as file:
-        while tokens > 0:
-            text = next(documents)
-            file.write(json.dumps({"text": text}) + "\n")
-            tokens -= len(vocabulary.encode(text))
+def _taken(documents: Iterator[str], vocabulary: Vocabulary, tokens: float) -> Iterator[str]:
+    """The next documents, until they have so many tokens."""
+    while tokens > 0:
+        yield (text := next(documents))
+        tokens -= len(vocabulary.encode(text))

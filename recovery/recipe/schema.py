@@ -134,9 +134,11 @@ class Recipe(Settings):
 
     @property
     def probe_precision(self) -> Precision:
-        """vLLM and a repair take merged adapters, whose small changes bf16 would round away."""
-        is_merged = self.posttraining.lora and (self.repair or self.compute.engine == "vllm")
-        return "fp32" if is_merged else self.compute.precision
+        """One for all models. bf16 would round away most of a merged adapter or trained tables."""
+        loras = filter(None, (self.pretraining.lora, self.posttraining.lora))
+        is_merged = self.repair or self.compute.engine == "vllm"
+        needs_fp32 = any(is_merged or lora.train_embeddings for lora in loras)
+        return "fp32" if needs_fp32 else self.compute.precision
 
     @property
     def rounds_merged_adapters(self) -> bool:
@@ -171,6 +173,14 @@ class Recipe(Settings):
         return values | {
             name: {} for name in unset if name in registry.entries() and name not in _STANDARD
         }
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_repair_has_one_seed(cls, values: Any) -> Any:
+        plan = values.get("posttraining") or {}
+        if not (values.get("repair") and isinstance(plan, dict)):
+            return values
+        return values | {"posttraining": {"seeds": 1} | plan}
 
     @model_validator(mode="after")
     def _check_parts_fit(self) -> Self:

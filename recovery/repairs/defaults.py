@@ -53,7 +53,6 @@ def default_recipe(
         },
         "posttraining": {
             "budget_tokens": budget_tokens,
-            "seeds": 1,
             "validation_items": min(400, max(8, step_tokens // 10)),
             "passage_bytes": passage_bytes,
         },

@@ -49,9 +49,14 @@ class Outputs:
         if (identity := self._identity(name)) is None:
             return None
         if name not in self._folders:
-            kind = type(self.stages[name]).__name__
+            kind = type(self.stages[name])
             self._folders[name] = stage_folder(
-                self.root, name, kind, identity, chats=self.pins.chats
+                self.root,
+                name,
+                identity,
+                kind=kind.__name__,
+                kind_version=kind.version,
+                chats=self.pins.chats,
             )
         return self._folders[name]
 

@@ -24,6 +24,7 @@ from recovery.study.estimates import Estimator, Shape
 from recovery.study.hardware import check_launch
 from recovery.study.measurements import shaping_model
 from recovery.study.study import Study
+from recovery.study.transplants import transplant_folders
 from recovery.tokens.vocabulary import Vocabulary
 
 
@@ -60,6 +61,7 @@ class Checker:
         """Those that any stage of its traits needs, and its own."""
         if stage.runs_on_device:
             yield device
+            yield partial(self.once, "transplants", self._check_transplants)
         for source in stage.inputs.values():
             if isinstance(source, Given):
                 yield partial(self.once, source, partial(self._check_given, source))
@@ -124,10 +126,12 @@ class Checker:
 
     def _check_given(self, given: Given) -> None:
         self.vocabulary(given)
-        if given.weights:
-            refuse_faulty(self.path(given))
         if given.weights and (self.downloads_weights or is_local(given.name)):
             check_tensors(self.path(given))
+
+    def _check_transplants(self) -> None:
+        for folder in transplant_folders(self.study, self.outputs):
+            refuse_faulty(folder)
 
     def _check_trainable(self) -> None:
         for model in self.study.recipe.given_models:

@@ -35,7 +35,10 @@ def build_study(recipe: Recipe, engine: Engine, probe_engine: Engine) -> Study:
     study = Study(recipe, engine, probe_engine)
     (RepairGraph if recipe.repair else _Builder)(study).build()
     for name in recipe.variants:
-        add_variant(study, name, build_study(variant_recipe(recipe, name), engine, probe_engine))
+        varied = variant_recipe(recipe, name)
+        # The engine was chosen for the study's own settings, which may have no adapters.
+        own_engine = probe_engine if varied.rounds_merged_adapters else engine
+        add_variant(study, name, build_study(varied, own_engine, probe_engine))
     study.stages = _preparation_first(study.stages)
     return study
 

@@ -24,11 +24,12 @@ from evals.run_folder.schema import (
     StudyIndex,
     VariantEntry,
 )
+from recovery.arms.transplant.faults import transplant_warnings
 from recovery.recipe.loader import dump_recipe
 from recovery.stages.outputs import Outputs
 from recovery.stages.stage import Given, Stage
-from recovery.study.input_warnings import input_warnings
 from recovery.study.study import Study
+from recovery.study.transplants import transplant_folders
 
 PINS = "pins.json"
 
@@ -139,6 +140,7 @@ class Index:
         folders = {name: self.outputs.folder(name) for name in self.study.stages}
         places = {n: f.relative_to(self.root).as_posix() for n, f in folders.items() if f}
         hashes = {name: one.output_hash for name in folders if (one := self.outputs.manifest(name))}
+        transplants = transplant_folders(self.study, self.outputs)
         return StudyIndex(
             name=recipe.name,
             note=recipe.note,
@@ -156,7 +158,9 @@ class Index:
             ready={name: place for name, place in places.items() if name not in hashes},
             output_hashes=hashes,
             models=[self._with_step(model) for model in self.study.models],
-            warnings=input_warnings(self.study, self.outputs),
+            warnings=list(
+                dict.fromkeys(text for one in transplants for text in transplant_warnings(one))
+            ),
             variants={
                 name: VariantEntry(
                     budget_tokens=one.recipe.posttraining.budget_tokens,

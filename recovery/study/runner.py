@@ -33,7 +33,7 @@ def open_study(recipe: Recipe, out: PathText | None) -> tuple[Study, Outputs]:
     """Writes nothing."""
     root = Path("runs", recipe.name) if out is None else user_path(out)
     check_usable(root)
-    if epsilon := upgrade.pretraining_epsilon(root, recipe.pretraining.table_epsilon):
+    if epsilon := upgrade.pretraining_epsilon(root, recipe.pretraining.model_dump(mode="json")):
         pretraining = recipe.pretraining.model_copy(update={"table_epsilon": epsilon})
         recipe = recipe.model_copy(update={"pretraining": pretraining})
     pins = Pins(root / PINS, chats=recipe.problems.chat)

@@ -34,7 +34,7 @@ def variant_recipe(recipe: Recipe, name: str) -> Recipe:
     varied = validate(recipe_class(values), values, f"variants.{name}")
     if varied.probe_precision != recipe.probe_precision:
         raise InputError(
-            f"variants.{name}: on vLLM in bf16, LoRA must be in all variants or in none."
+            f"variants.{name}: its LoRA would be probed in another precision than the study."
         )
     return varied
 

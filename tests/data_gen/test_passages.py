@@ -62,7 +62,7 @@ def test_a_conversation_that_holds_a_screened_question_is_passed_over(tmp_path):
     (tmp_path / "chats.jsonl").write_text("\n".join(map(json.dumps, rows)))
     (tmp_path / "a.txt").write_text("text\n" * 99)
     files = {
-        "screen": {"path": str(tmp_path / "screen.jsonl")},
+        "screens": [{"path": str(tmp_path / "screen.jsonl")}],
         "chats": str(tmp_path / "chats.jsonl"),
     }
     sources = {"a": Source(path=str(tmp_path / "a.txt"), share=1)}

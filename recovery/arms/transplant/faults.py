@@ -80,7 +80,8 @@ def refuse_faulty(folder: Path) -> None:
     if faults := transplant_faults(folder):
         raise InputError(
             f"The transplant in {folder} is faulty. {faults[0]} Repeat `recovery transplant`, "
-            "which restores a BOS and refuses what it cannot mend."
+            "which restores a BOS and refuses what it cannot mend. A study then takes the new "
+            "folder as its `tokenizer`."
         )
 
 

@@ -203,13 +203,13 @@ def test_screened_filtered_and_empty_rows_are_dropped_and_counted(tmp_path, scre
     rows[1]["meta"]["set"] = rows[2]["meta"]["set"] = "code"
     rows[3]["text"], rows[4]["text"], rows[5]["meta"] = None, " \n", None
     path = write_rows(tmp_path / "a.jsonl", rows)
-    sources = {"web": Source(share=1, path=path, exclude={"meta.set": ["code", "Kode"]})}
+    sources = {"web": Source(share=1, path=path, exclude={"meta.set": ["code"]})}
     summary = build(
         sources, tmp_path / "out", steps=1, step_tokens=1190, held_out_bytes=0, screens=[screen]
     )
     counts = summary["sources"]["web"]
     assert (counts["screened"], counts["filtered"], counts["empty"]) == (1, 2, 2)
-    assert counts["filtered_by"] == {"meta.set": {"code": 2, "Kode": 0}}
+    assert counts["filtered_by"] == {"meta.set": {"code": 2}}
     trained = trained_documents(tmp_path / "out")["web"]
     assert rows[5]["text"] in trained
     assert set(trained) <= {row["text"] for row in rows[5:]}

@@ -12,7 +12,7 @@ from data_gen.corpus.settings import Screen, Source
 from data_gen.corpus.shards import read_held_out, read_steps
 from data_gen.corpus.sources import check_source
 from data_gen.passages import Reading
-from tests.data_gen.corpus.kit import build
+from tests.data_gen.corpus.kit import build, contents
 
 
 def words(tag, count):
@@ -121,3 +121,36 @@ def test_an_exclusion_that_can_match_nothing_is_refused(
             check_source("english", source)
     else:
         check_source("english", source)
+
+
+def test_a_value_that_a_long_source_never_showed_is_refused_once_the_corpus_is_read(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(source_checks, "_SEARCHED_ROWS", 5)
+    rows = [
+        {"text": words(f"d{n}", 9), "set": "Code" if n > 9 and n % 2 else "Web"} for n in range(300)
+    ]
+    path = write(tmp_path / "a.jsonl", rows)
+    right, wrong = (Source(share=1, path=path, exclude={"set": [one]}) for one in ("Code", "Kode"))
+    assert build({"a": right}, tmp_path / "right")["sources"]["a"]["filtered"] > 0
+    with pytest.raises(InputError, match="no row whose set is 'Kode'"):
+        build({"a": wrong}, tmp_path / "wrong")
+
+
+def test_a_further_screen_that_drops_nothing_changes_no_byte(tmp_path):
+    sources = {"a": source_of(tmp_path / "a.jsonl", [words(f"d{n}", 9) for n in range(200)])}
+    screens = [screen_of(tmp_path / f"{tag}.jsonl", words(tag, 15)) for tag in "xy"]
+    build(sources, tmp_path / "one", screens=screens[:1])
+    build(sources, tmp_path / "two", screens=screens, questions=[words("z", 15)])
+    assert contents(tmp_path / "one") == contents(tmp_path / "two")
+
+
+def test_text_without_spaces_is_screened_too():
+    text = "".join(chr(0x4E00 + 7 * number) for number in range(400))
+    assert f"标题{text}" in HeldOut([text[:330]])
+    assert text[:20] + text[200:220] not in HeldOut([text[:330]])
+    found = screening([], ["长江流经哪些省份？"])
+    assert found.found_in_each(["请问长江流经哪些省份呢", "请问黄河流经哪些省份呢"]) == [
+        True,
+        False,
+    ]

@@ -52,8 +52,12 @@ def test_pretraining_equals_a_plain_loop_on_the_token_mean(small, tmp_path, micr
     run = training_run(arm(small), tmp_path, {"micro_batch_tokens": micro_batch_tokens})
     pretrain_arm(run, small.stage("tokenize.subject"), 64)
     model = AutoModelForCausalLM.from_pretrained(arm(small))
-    optimiser = torch.optim.AdamW(model.parameters(), betas=(0.9, 0.95), weight_decay=0)
-    steps = StepIds(small.stage("tokenize.subject"))
+    steps, table = StepIds(small.stage("tokenize.subject")), model.lm_head.weight
+    groups = [
+        {"params": [one for one in model.parameters() if one is not table]},
+        {"params": [table], "eps": 1 / (3 * (len(steps[0]) - 1))},
+    ]
+    optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.95), weight_decay=0)
     for step, (rate, logged) in enumerate(
         zip((1e-3, 7.5e-4, 2.5e-4), metrics(tmp_path), strict=True)
     ):
@@ -69,7 +73,8 @@ def test_pretraining_equals_a_plain_loop_on_the_token_mean(small, tmp_path, micr
         assert logged["loss"] == pytest.approx(loss.item(), rel=1e-4)
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        optimiser.param_groups[0]["lr"] = rate
+        for group in optimiser.param_groups:
+            group["lr"] = rate
         optimiser.step()
         optimiser.zero_grad()
     model.save_pretrained(tmp_path / "plain")

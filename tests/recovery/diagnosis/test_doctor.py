@@ -212,7 +212,7 @@ def test_a_study_on_a_gpu_does_without_a_fast_path_that_disagrees(copy, tmp_path
     assert outcome.code == 0, outcome.err
     assert "`fast probe` is not used" in outcome.err
     assert "`fast supervised` is not used" not in outcome.err
-    assert "gpu_paths" not in (copy.root / "recipe.yaml").read_text()
+    assert "gpu_paths: null" in (copy.root / "recipe.yaml").read_text()
     after = copy.read("probe.subject", "results.jsonl")
     assert [row["completion"] for row in after] == [row["completion"] for row in before]
 

@@ -127,7 +127,7 @@ def test_the_best_is_exported_and_the_card_says_so(cli, run, tmp_path):
 def test_the_choice_among_seeds_passes_over_an_invalid_method():
     def method(*accuracies, faults=(), declared=True):
         runs = [{"seed": i, "after": {"subject_accuracy": a}} for i, a in enumerate(accuracies)]
-        return {"runs": runs, "faults": faults, "declared": declared}
+        return {"runs": runs, "faults": faults, "declared": declared, "is_pretraining": False}
 
     def chosen(name=None, seed=None):
         choice = choose(

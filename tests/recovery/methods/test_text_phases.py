@@ -67,9 +67,8 @@ def test_only_the_chosen_parts_move_and_the_tables_at_their_own_rate(
     pair, tmp_path, layers, trained
 ):
     _, swapped, text = pair
-    method = TextTraining(
-        trained_layers=layers, table_learning_rate=0.01, untie=layers == 1, warmup_share=0
-    )
+    tables = {"table_learning_rate": 0.01, "table_epsilon": 1e-8, "untie": layers == 1}
+    method = TextTraining(trained_layers=layers, warmup_share=0, **tables)
     fit(method, swapped, schedule_of(method, text, 200), tmp_path)
     moved = {
         name: float(one.max())
@@ -86,10 +85,10 @@ def test_only_the_chosen_parts_move_and_the_tables_at_their_own_rate(
     assert torch.equal(loaded.lm_head.weight, loaded.model.embed_tokens.weight) != method.untie
 
 
-def test_an_epsilon_for_the_tables_spares_the_tokens_that_the_text_lacks(pair, tmp_path):
+def test_the_default_epsilon_for_the_tables_spares_the_tokens_that_the_text_lacks(pair, tmp_path):
     _, swapped, text = pair
     moved = []
-    for epsilon in (None, 0.01):
+    for epsilon in (1e-8, None):
         method = TextTraining(table_epsilon=epsilon, untie=True, warmup_share=0)
         (out := tmp_path / str(epsilon)).mkdir()
         fit(method, swapped, schedule_of(method, text, 200), out)

@@ -177,7 +177,7 @@ def test_a_study_reports_every_exploratory_method_outside_its_verdict(small, tmp
     overrides = {
         "exploratory": {
             "methods": methods,
-            "learning_rate": 1e-2,
+            "learning_rates": 1e-2,
             "problems_per_step": 4,
             "shots": 1,
         }

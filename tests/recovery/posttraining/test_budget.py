@@ -64,8 +64,7 @@ def test_a_schedule_is_the_longest_that_the_dearer_arm_can_afford(small, budget,
         encoded = [encode_example(one, vocabulary) for step in longer[:count] for one in step]
         if rollouts is None:
             return sum(len(prompt + answer) for prompt, answer in encoded)
-        limit = max(len(answer) for _, answer in encoded) + 2
-        return sum(4 * (len(prompt) + limit) for prompt, _ in encoded)
+        return sum(4 * (len(prompt + answer) + 2) for prompt, answer in encoded)
 
     assert max(worst(steps, a) for a in ARMS) <= budget < max(worst(steps + 1, a) for a in ARMS)
 

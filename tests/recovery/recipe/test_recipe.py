@@ -136,9 +136,10 @@ def test_adapters_are_probed_in_the_studys_precision_unless_vllm_needs_them_merg
     def precisions(*overrides):
         recipe = load_recipe("h51", ["posttraining.lora={}", *overrides])
         stages = build_study(recipe, "transformers", "transformers").stages.values()
-        return {one.precision for one in stages if one.work == "probe"}
+        return {one.precision for one in stages if one.name.startswith("probe.")}
 
     assert precisions() == {"bf16"}
+    assert precisions("posttraining.lora.train_embeddings=true") == {"fp32"}
     assert precisions("compute.engine=vllm", "posttraining.methods=sft") == {"fp32"}
     with pytest.raises(InputError, match="round away"):
         load_recipe("h51", ["posttraining.lora={}", "compute.engine=vllm"])
@@ -170,3 +171,16 @@ def test_adapted_arms_take_no_method_that_trains_full_weights():
     for override in ("posttraining.lora=null", "frequencies={}"):
         with pytest.raises(InputError, match="trains full weights"):
             load_recipe("smollm2-1.7b", [override])
+
+
+def test_a_variant_with_adapters_keeps_its_rollouts_from_vllm_in_bf16():
+    recipe = load_recipe("h51", {"variants": {"lora": {"posttraining.lora": {"rank": 8}}}})
+    stages = build_study(recipe, "vllm", "transformers").stages
+    engines = [stages[name].engine for name in ("grpo.subject.0", "grpo.subject.0@lora")]
+    assert engines == ["vllm", "transformers"]
+
+
+def test_a_study_has_three_seeds_and_a_repair_one():
+    repair = {"tokenizer": None, "pretraining": {}, "repair": {"model": "m", "phases": {"sft": 1}}}
+    recipes = (load_recipe("h51", more | {"posttraining": {}}) for more in ({}, repair))
+    assert [recipe.posttraining.seeds for recipe in recipes] == [3, 1]
