@@ -24,7 +24,7 @@ RECIPE = Path(__file__).parent.parent / "tests" / "recovery" / "small.yaml"
 OVERRIDES = {"compute.checkpoint_minutes": 0, "miniature.steps": 100, "pretraining.steps": 10}
 # Loaded once, so that the kills land in the study and not in its imports.
 PRELOADED = [
-    "recovery.study.runner",
+    "recovery.running.runner",
     "recovery.posttrain.methods",
     "recovery.arms.pretraining",
     "recovery.arms.miniature_base",

@@ -9,7 +9,7 @@ from datasets import Dataset
 from transformers import AutoTokenizer, TrainerCallback
 from trl.experimental.gold import GOLDConfig, GOLDTrainer
 
-from recovery.methods.distillation import Distillation
+from recovery.steps.distillation import Distillation
 from recovery.training.loop import Offline, trainer_arguments
 from recovery.training.models import load_model
 from recovery.training.saving import save_trained

@@ -26,9 +26,10 @@ from data_gen.corpus.shards import HELD_OUT
 from data_gen.passages import Reading
 from data_gen.problems import ProblemSettings
 from recovery.compute.devices import release_memory
+from recovery.cures.scheduling import ExampleSource, Scheduling
+from recovery.cures.stages import Posttrain
 from recovery.inference.engines import load_language_model
 from recovery.models import hub
-from recovery.posttraining.stages import Posttrain, Scheduling
 from recovery.recipe.registry import section_class
 from recovery.scoring.passages import HeldOutPassages
 from recovery.stages.stage import Job, Stage
@@ -60,10 +61,10 @@ def train(options: argparse.Namespace, phases: dict, held_out: Path, scratch: Pa
         schedule = carry_out(
             Scheduling(
                 name,
-                method=method,
-                method_name=name,
-                examples={"problems": ProblemSettings(), "wordings": "training", "seed": 0},
-                budget_tokens=method.budget(int(left * share)),
+                step=method,
+                step_name=name,
+                examples=ExampleSource(ProblemSettings(), "training", seed=0),
+                budget_tokens=min(int(left * share), method.parts.most_tokens or left),
                 only_arms=("subject",),
                 reading=options.reading.model_copy(update={"seed": len(name)}),
             ),
@@ -73,7 +74,7 @@ def train(options: argparse.Namespace, phases: dict, held_out: Path, scratch: Pa
             original=options.original,
             held_out=held_out / HELD_OUT,
         )
-        stage = Posttrain(name, method=method, lora=None, checkpoints=0, seed=0, precision="fp32")
+        stage = Posttrain(name, step=method, lora=None, checkpoints=0, seed=0, precision="fp32")
         out = carry_out(stage, scratch / name, marks, model=model, schedule=schedule)
         counts, model = read_json(out / "training.json"), out / "model"
         (first, began), (last, ended) = marks[0], marks[-1]

@@ -56,6 +56,8 @@ def stages_made(folder, before):
 def assert_prints_as_before(cli):
     for line in Path("printed/commands.txt").read_text().splitlines():
         name, *arguments = line.split()
-        outcome = cli(*arguments, "--json")
+        # This is the changelog's upgrade step for the new default grammar.
+        more = ["--grammar", "plain"] if name == "trace" else []
+        outcome = cli(*arguments, *more, "--json")
         assert outcome.code == 0, outcome.err
         assert_kept(stored(f"printed/{name}.json"), json.loads(outcome.out), name)

@@ -13,11 +13,13 @@ from recovery.cli import app
 from recovery.numbers.settings import Experiment
 from recovery.recipe.loader import load_recipe
 from recovery.recipe.registry import section_class, shipped_names
-from recovery.recipe.schema import recipe_class
+from recovery.recipe.repair import RepairRecipe
+from recovery.recipe.sections import recipe_class
+from recovery.recipe.study import StudyRecipe
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-FILE = re.compile(r"\.(jsonl?|yaml|md|py|html|csv|svg|txt)$")
+FILE = re.compile(r"\.(jsonl?|yaml|md|py|html|csv|svg|txt|safetensors)$")
 # These sections have a page of their own.
 ELSEWHERE = {
     "transplant",
@@ -45,7 +47,10 @@ def recipe_keys(model, prefix=""):
 def test_the_recipe_reference_lists_exactly_the_schemas_keys():
     page = (ROOT / "docs" / "recipes.md").read_text().partition("## The study")[2]
     cells = " ".join(line.split("|")[1] for line in page.splitlines() if line.startswith("| `"))
-    assert set(re.findall("`(.+?)`", cells)) == set(recipe_keys(recipe_class()))
+    assert set(re.findall("`(.+?)`", cells)) == {
+        *recipe_keys(recipe_class(StudyRecipe)),
+        *recipe_keys(RepairRecipe),
+    }
 
 
 def test_the_keys_of_phases_and_endpoints_are_on_their_pages():
@@ -83,6 +88,7 @@ def test_every_command_is_a_documented_function():
         "InputError",
         "StageFailed",
         "Method",
+        "Grpo",
         "Endpoint",
         "Model",
         "Text",
@@ -94,10 +100,15 @@ def test_every_command_is_a_documented_function():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_every_recipe_key_that_a_page_names_exists(page):
-    known = {*dotted_keys(recipe_class()), *dotted_keys(Experiment)}
+    known = {
+        *dotted_keys(recipe_class(StudyRecipe)),
+        *dotted_keys(RepairRecipe),
+        *dotted_keys(Experiment),
+    }
     sections = {key.partition(".")[0] for key in known if "." in key}
     # The user names what lies within these.
     free = ("corpus.sources.", "rescue.sources.", "repair.phases.", "repair.held_out.")
+    free += ("evaluation.tests.", "probe.sft")
     named = re.findall(r"(?:`|--set '?)([a-z_0-9]+(?:\.[a-z_]+)+)(?=[`=:])", page.read_text())
     keys = [key for key in named if key.partition(".")[0] in sections and not FILE.search(key)]
     assert [key for key in keys if key not in known and not key.startswith(free)] == []

@@ -38,7 +38,11 @@ def test_running_the_stored_recipe_adds_only_what_would_now_differ():
     planned = recovery.plan("study/recipe.yaml", out="study")
     found = recovery.run("study/recipe.yaml", out="study")
     made = stages_made("study", before)
-    assert made == {one["name"] for one in planned["stages"] if not one["finished"]}
+    due = {one["name"] for one in planned["stages"] if not one["finished"]}
+    assert set(planned["reruns"]) <= made <= due
+    # The first release recorded fewer settings, and recording the others is no change.
+    assert not any(entry["changes"] for entry in found["record"]["entries"])
+    assert not any("analysis changed" in caution for caution in found["cautions"])
     trained = {name.partition(".")[0] for name in made}
     assert trained == {"corpus", "tokenize", "rescue", "schedule", "grpo", "fone", "probe"}
     assert before.items() <= stage_files("study").items()

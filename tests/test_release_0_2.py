@@ -23,9 +23,9 @@ from evals.run_folder import reader, upgrade
 from recovery.numbers import folders
 from recovery.numbers.experiment import load_experiment
 from recovery.recipe.loader import load_recipe
+from recovery.running.index import Index
+from recovery.running.runner import open_run
 from recovery.scoring.probe import Probe
-from recovery.study.index import Index
-from recovery.study.runner import open_study
 from tests.recovery.training_kit import training_passes
 from tests.stored import assert_kept, assert_prints_as_before, stage_files, stages_made, stored
 
@@ -168,7 +168,7 @@ def test_a_stored_variant_loses_the_removed_keys_at_any_depth():
 
 def test_only_the_pretraining_that_was_stored_keeps_its_epsilon():
     def epsilon(*overrides):
-        study, _ = open_study(load_recipe("stopped.yaml", overrides), "stopped")
+        study, _ = open_run(load_recipe("stopped.yaml", overrides), "stopped")
         return study.recipe.pretraining.table_epsilon
 
     assert (epsilon(), epsilon("pretraining.steps=81")) == (1e-8, None)
@@ -191,6 +191,6 @@ def test_a_transplants_warning_reaches_the_card():
     path.write_text(json.dumps(stored(path) | {"warnings": ["Some markup changes spaces."]}))
     assert "Some markup changes spaces." in recovery.export("tuned", "shipped")["warnings"]
     assert "Some markup changes spaces." in Path("shipped/README.md").read_text()
-    study, outputs = open_study(load_recipe("tuned/recipe.yaml"), "tuned")
+    study, outputs = open_run(load_recipe("tuned/recipe.yaml"), "tuned")
     Index(study, outputs).publish()
     assert stored("tuned/study.json")["warnings"] == ["Some markup changes spaces."]

@@ -20,8 +20,8 @@ import torch
 from benchmarks.speed import probing, training
 from benchmarks.speed.measuring import Measured, apart, matrix_rate, row
 from data_gen.items import ProbeSettings
+from recovery.machine.random_models import write_full_model
 from recovery.models.known_shapes import QWEN_1_5B
-from recovery.selftest.random_models import write_full_model
 from recovery.training.settings import Compute, GpuPath
 
 COMPLETION_TOKENS = 12

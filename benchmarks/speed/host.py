@@ -19,12 +19,12 @@ import transformers
 
 from benchmarks.speed.measuring import spread
 from data_gen.examples import training_examples
-from recovery.methods.grpo.trainer import _share_out
+from recovery.cures.schedule import Meter, encode_examples, make_schedule
 from recovery.models.known_shapes import QWEN_1_5B
 from recovery.packing import attention, decoder, reader
 from recovery.packing.tree import TokenTree
-from recovery.posttraining.schedule import Meter, encode_examples, make_schedule
 from recovery.recipe.loader import load_recipe
+from recovery.steps.grpo.trainer import _share_out
 from recovery.tokens.vocabulary import Vocabulary
 
 NARROW = {
@@ -105,10 +105,10 @@ def shapes(tokenizer):
     schedule = make_schedule(
         examples,
         {"subject": Meter(vocabulary)},
-        method="grpo",
+        step_name="grpo",
         budget_tokens=recipe.posttraining.budget_tokens,
-        problems_per_step=method.problems_per_step,
-        rollouts=method.rollouts,
+        problems_per_update=method.problems_per_step,
+        rollouts=method.parts.rollout_size,
     )
     for paths in (("steady_shapes", "static_decoding"), ()):
         compute = recipe.compute.model_copy(update={"gpu_paths": paths})

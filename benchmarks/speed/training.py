@@ -20,12 +20,12 @@ from benchmarks.speed.measuring import Measured, timed
 from data_gen.examples import training_examples
 from data_gen.problems import ProblemSettings
 from recovery.compute.cpu_memory import reusing_memory
-from recovery.methods.grpo import Grpo, rollouts, shared_prompts
-from recovery.methods.grpo.trainer import ExactMatch
+from recovery.cures.schedule import Rollouts, Schedule, encode_example
+from recovery.cures.stages import posttrain
+from recovery.inference import rollouts
 from recovery.models.families import Family
 from recovery.packing import attention
-from recovery.posttraining.method import posttrain
-from recovery.posttraining.schedule import Rollouts, Schedule, encode_example
+from recovery.steps.grpo import Grpo, shared_prompts
 from recovery.tokens.vocabulary import Vocabulary
 from recovery.training import loop
 from recovery.training.loop import Offline, trainer_arguments
@@ -166,8 +166,8 @@ def stock_supervised(training, padding_free):
     return measured
 
 
-def _coin(self, completion_ids, **_):
-    return [float(sum(ids) % 2) for ids in completion_ids]
+def _coin(self, example, rollout):
+    return sum(rollout.ids) % 2
 
 
 def _grpo(training, name, *, tosses):
@@ -175,7 +175,7 @@ def _grpo(training, name, *, tosses):
     run, method = training.run(name), Grpo(problems_per_step=training.per_step, group_size=GROUP)
     with _clock(training, saves=not tosses) as measured, ExitStack() as patches:
         if tosses:
-            patches.enter_context(patch.object(ExactMatch, "__call__", _coin))
+            patches.enter_context(patch.object(Grpo, "reward", _coin))
         facts = posttrain(run, training.schedule(Rollouts(GROUP, SPARE_TOKENS)), method)
     lines = (run.out / "metrics.jsonl").read_text().splitlines()
     steps = list(map(json.loads, lines))

@@ -37,12 +37,8 @@ class Settings(BaseModel):
     @field_validator("*", mode="before")
     @classmethod
     def _refuse_truth_as_number(cls, value: Any, info: ValidationInfo) -> Any:
-        """pydantic would read `true`, or YAML's `yes`, as 1."""
-        entries = value if isinstance(value, list | tuple) else [value]
         is_switch = cls.model_fields[info.field_name or ""].annotation is bool
-        if not is_switch and any(isinstance(entry, bool) for entry in entries):
-            raise ValueError("takes a value, not true or false")
-        return value
+        return value if is_switch else refuse_truth(value)
 
     @field_validator("*", mode="wrap")
     @classmethod
@@ -63,6 +59,14 @@ class Settings(BaseModel):
                 "Log in with `hf auth login`, or set HF_TOKEN"
             )
         return value
+
+
+def refuse_truth(value: Any) -> Any:
+    """pydantic would read `true`, or YAML's `yes`, as 1."""
+    entries = value if isinstance(value, list | tuple) else [value]
+    if any(isinstance(entry, bool) for entry in entries):
+        raise ValueError("takes a value, not true or false")
+    return value
 
 
 def _texts(value: Any) -> list[str]:

@@ -29,9 +29,9 @@ def cautions(report: dict) -> list[str]:
     entries, attempts = report["record"]["entries"], report["record"]["attempts"]
     if not entries or entries[0]["probes_seen"]:
         found.append("The analysis was not recorded before the first post-training result.")
-    if len(entries) > 1:
-        times = "once" if len(entries) == 2 else f"{len(entries) - 1} times"
-        late = " Results had been seen by then." * bool(entries[-1]["probes_seen"])
+    if changed := [entry for entry in entries if entry["changes"]]:
+        times = "once" if len(changed) == 1 else f"{len(changed)} times"
+        late = " Results had been seen by then." if changed[-1]["probes_seen"] else ""
         found.append(f"The analysis changed {times} after it was first recorded.{late}")
     if earlier := report["record"]["earlier_verdicts"]:
         verdicts = listed(verdict_words(one["verdict"]) for one in earlier)

@@ -48,10 +48,14 @@ def _checkpoints(run: RunFolder, method: str, seed: int | None) -> list[Checkpoi
 
 
 def _tokens_at(run: RunFolder, checkpoint: ModelEntry) -> int:
-    stage = run.training(checkpoint)
+    *earlier, stage = run.trainings(checkpoint)
+    before = sum(one.tokens for one in earlier)
+    # A checkpoint without a number is the end of a step of a chain.
+    if checkpoint.checkpoint is None and checkpoint.step is None:
+        return before + stage.tokens
     for step in stage.steps:
         if step.step == checkpoint.step:
-            return step.tokens
+            return before + step.tokens
     raise InputError(
         f"{stage.folder / 'metrics.jsonl'} has no step {checkpoint.step}, at which "
         f"{checkpoint.probe} was taken. Restore the file from a copy."

@@ -20,8 +20,8 @@ from evals.report.variants import compare_variants
 from evals.results import Pair, Results
 from evals.run_folder.reader import RunFolder
 from evals.run_folder.rescue import read_rescue, rescued_subjects
-from evals.run_folder.schema import ModelEntry, Signal, TrainingFacts
-from evals.run_folder.treatment import read_sweep, trained_wordings
+from evals.run_folder.schema import ModelEntry, StepEntry
+from evals.run_folder.treatment import read_signal, read_sweep, trained_wordings
 from evals.stats.analysis import analyse, deficit, gap, recovered_share
 from evals.stats.breakdowns import STRATA, break_down
 from evals.stats.cells import BothArms
@@ -113,7 +113,7 @@ def _grader_warnings(run: RunFolder) -> list[str]:
             "completions now have another grade."
         )
     for view, name in [(one, method) for one in views for method in one.methods]:
-        stages = [view.training(model) for model in view.models("after", method=name)]
+        stages = [s for model in view.models("after", method=name) for s in view.trainings(model)]
         rewarded = [s for s in stages if any(step.reward is not None for step in s.steps)]
         if len({stage.manifest.grader for stage in rewarded}) > 1:
             found.append(
@@ -140,14 +140,13 @@ def _method(run: RunFolder, name: str) -> MethodRuns:
             if arm not in entry.arms:
                 tokens[arm] = 0
                 continue
-            stage = run.training(model)
-            summary = stage.read("training.json", TrainingFacts)
-            # Should the two records disagree, the check of the budget takes the worse.
-            tokens[arm] = max([summary.tokens, *(step.tokens for step in stage.steps)])
-            if not entry.is_pretraining:
+            stages = run.trainings(model)
+            tokens[arm] = sum(stage.tokens for stage in stages)
+            for stage in () if entry.is_pretraining else stages:
                 seen.update(stage.read("problems.json", list[str]))
-            if summary.mixed_groups is not None:
-                mixed[arm] = summary.mixed_groups
+            shares = [stage.facts.mixed_groups for stage in stages]
+            if sampled := [share for share in shares if share is not None]:
+                mixed[arm] = min(sampled)
         leaked = len(seen.intersection(pair.subject.levels("problem")))
         runs.append(Run(pair, seed, tokens, leaked, mixed or None, _bits_per_byte(run, arms)))
     if entry.is_pretraining:
@@ -198,16 +197,30 @@ def _first_items(
 
 
 def _spending(run: RunFolder, method: MethodRuns) -> dict[str, Any]:
-    sweep, sampled = read_sweep(run, method.name), run.stages.get(f"signal.{method.name}")
-    return {
+    """A chain's sweeps and signal checks belong to its steps, and stand under `steps`."""
+    models, entry = run.models("after", method=method.name), run.study.method(method.name)
+    spending = {
         "runs": [{"seed": each.seed, "tokens": each.tokens} for each in method.runs],
         "teacher_tokens": max(
-            run.training(model).read("training.json", TrainingFacts).teacher_tokens
-            for model in run.models("after", method=method.name)
+            sum(stage.facts.teacher_tokens for stage in run.trainings(model)) for model in models
         ),
-        "sweep": sweep.model_dump() if sweep else None,
-        "signal": sampled.read("signal.json", Signal).model_dump() if sampled else None,
     }
+    if not entry.steps:
+        return spending | _choices(run, run.study.steps(method.name)[0])
+    steps = {
+        step.name: {
+            "budget_tokens": step.budget_tokens,
+            "most_tokens": max(stage.tokens for stage in run.step_runs(method.name, step)),
+            **_choices(run, step),
+        }
+        for step in entry.steps
+    }
+    return spending | {"sweep": None, "signal": None, "steps": steps}
+
+
+def _choices(run: RunFolder, step: StepEntry) -> dict[str, Any]:
+    sweep, signal = read_sweep(run, step), read_signal(run, step)
+    return {"sweep": sweep and sweep.model_dump(), "signal": signal and signal.model_dump()}
 
 
 def _gaps_to_base(base: Results, before: Pair, after: dict[str, list[Pair]]) -> dict[str, Any]:
@@ -223,7 +236,7 @@ def _gaps_to_base(base: Results, before: Pair, after: dict[str, list[Pair]]) -> 
 
 def _rescue_findings(run: RunFolder, rescue: Rescue) -> dict[str, Any]:
     with_math = rescued_subjects(run)[-1]
-    spent = run.training(with_math).read("training.json", TrainingFacts).tokens
+    spent = run.training(with_math).facts.tokens
     return rescue.findings(run.study.analysis).to_json() | {"tokens": spent}
 
 

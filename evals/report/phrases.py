@@ -204,6 +204,17 @@ def label(report: dict, name: str) -> str:
     return method_name(name) + (f" ({', '.join(marks)})" if marks else "")
 
 
+def step_label(report: dict, cure: str, step: str) -> str:
+    """Name a step of a cure. That of a single method goes by the method's label."""
+    return label(report, cure) if cure == step else f"{label(report, cure)}: {method_name(step)}"
+
+
+def steps_of(report: dict, cure: str) -> dict[str, dict]:
+    """Return each step's part of `spending`, which holds its sweep and its signal check."""
+    spending = report["spending"][cure]
+    return spending.get("steps", {cure: spending})
+
+
 def declared(report: dict) -> dict[str, dict]:
     return {name: method for name, method in report["methods"].items() if method["declared"]}
 

@@ -11,6 +11,7 @@ from typing import Any
 from evals.report import phrases
 from evals.results import Pair
 from evals.run_folder.reader import RunFolder
+from evals.run_folder.treatment import trained_wordings
 from evals.stats.analysis import analyse
 from evals.stats.cells import BothArms
 from evals.stats.estimates import ALPHA
@@ -38,6 +39,7 @@ def compare_variants(
             "seeds": None,
             "tokens": 0,
             "seconds": 0,
+            "wordings": None,
             "doubts": [],
         }
         rows.setdefault(tuple(m.probe for m in view.models("before")), (untrained, [start]))
@@ -54,7 +56,11 @@ def compare_variants(
             "seeds": len(method.runs),
             "stages": [one.training for one in subjects],
             "tokens": fmean(run.tokens["subject"] for run in method.runs if run.tokens),
-            "seconds": fmean(view.training(one).manifest.cost.seconds for one in subjects),
+            "seconds": fmean(
+                sum(stage.manifest.cost.seconds for stage in view.trainings(one))
+                for one in subjects
+            ),
+            "wordings": None if method.is_pretraining else trained_wordings(view, method.name),
             "doubts": ["invalid"] * bool(judged["faults"])
             + ["subject only"] * method.subject_only
             + list(blocking),

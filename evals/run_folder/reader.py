@@ -1,6 +1,7 @@
 """Reads a run folder or a bundle, and refuses one that cannot give a true report."""
 
 import json
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,7 +17,16 @@ from evals.arms import ARMS
 from evals.grader import GRADER, Grade, grade
 from evals.results import Pair, Results, read_results
 from evals.run_folder import upgrade
-from evals.run_folder.schema import INDEX, MANIFEST, LoggedStep, Manifest, ModelEntry, StudyIndex
+from evals.run_folder.schema import (
+    INDEX,
+    MANIFEST,
+    LoggedStep,
+    Manifest,
+    ModelEntry,
+    StepEntry,
+    StudyIndex,
+    TrainingFacts,
+)
 
 _COLUMNS = ("task", "problem", "prompt", "answer", "extracted")
 _RESTORE = "Restore it from a copy, or delete its stage's folder and repeat `recovery run`."
@@ -90,6 +100,15 @@ class FinishedStage:
         return changed
 
     @cached_property
+    def facts(self) -> TrainingFacts:
+        return self.read("training.json", TrainingFacts)
+
+    @property
+    def tokens(self) -> int:
+        """Should the two records of the tokens disagree, the budget's check takes the worse."""
+        return max([self.facts.tokens, *(step.tokens for step in self.steps)])
+
+    @cached_property
     def steps(self) -> list[LoggedStep]:
         path = self.folder / "metrics.jsonl"
         lines = enumerate(_bytes(path).splitlines(), start=1)
@@ -104,6 +123,8 @@ class RunFolder:
     stages: dict[str, FinishedStage]
     # Finished stages that the current study does not use, oldest first.
     unused: list[FinishedStage]
+    # This is set where the folder is seen as one of its variants.
+    variant_name: str = ""
 
     def models(self, role: str, **fields: Any) -> list[ModelEntry]:
         found = [
@@ -111,7 +132,10 @@ class RunFolder:
             for model in self.study.models
             if model.role == role and all(getattr(model, key) == fields[key] for key in fields)
         ]
-        return sorted(found, key=lambda model: (model.seed or 0, model.step or 0))
+        # The end of a chain's step has no number, and comes after that step's checkpoints.
+        return sorted(
+            found, key=lambda one: (one.seed or 0, len(one.earlier), one.step or math.inf)
+        )
 
     def model(self, role: str, **fields: Any) -> ModelEntry:
         found = self.models(role, **fields)
@@ -153,6 +177,20 @@ class RunFolder:
             )
         return self.stages[model.training]
 
+    def trainings(self, model: ModelEntry) -> list[FinishedStage]:
+        """List the stages that trained the model in its cure, from the first step to the last."""
+        return [*(self.stages[name] for name in model.earlier), self.training(model)]
+
+    def step_runs(self, cure: str, step: StepEntry) -> list[FinishedStage]:
+        """List the stages that trained one step of a cure, for every arm and seed."""
+        models, is_chain = self.models("after", method=cure), bool(self.study.method(cure).steps)
+        return [
+            self.stages[name]
+            for model in models
+            for name in model.trainings
+            if not is_chain or name.startswith(f"{step.label}.")
+        ]
+
     @property
     def methods(self) -> list[str]:
         """The declared methods, then the exploratory ones."""
@@ -161,7 +199,7 @@ class RunFolder:
 
     def variant(self, name: str) -> "RunFolder":
         changes: dict[str, Any] = dict(self.study.variants[name]) | {"methods": []}
-        return replace(self, study=self.study.model_copy(update=changes))
+        return replace(self, study=self.study.model_copy(update=changes), variant_name=name)
 
     def seeds(self, method: str) -> list[int | None]:
         return list(dict.fromkeys(model.seed for model in self.models("after", method=method)))
@@ -188,8 +226,7 @@ def read_run_folder(folder: Path) -> RunFolder:
     named = [
         name
         for model in study.models
-        for name in (model.training, model.probe, *model.endpoints.values())
-        if name
+        for name in (*model.trainings, model.probe, *model.endpoints.values())
     ]
     paths = dict.fromkeys(named) | study.stages
     finished = {

@@ -5,6 +5,7 @@ It guards against forgetting, not against fraud: whoever owns the folder can edi
 
 import json
 from datetime import UTC, datetime
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +56,8 @@ def read_record(folder: Path) -> list[Entry]:
     for number, line in enumerate(path.read_bytes().splitlines(), start=1):
         if line.strip():
             entries.append(_read_entry(line, f"{path}, line {number}"))
+    for entry, later in pairwise(entries):
+        entry.settings = upgrade.with_unrecorded(entry.settings, later.settings)
     return entries
 
 

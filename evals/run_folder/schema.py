@@ -40,6 +40,8 @@ class ModelEntry(BaseModel):
     role: Role
     probe: str
     training: str | None = None
+    # In a chain of steps, these stages trained the model before `training` did.
+    earlier: list[str] = []
     arm: str | None = None
     method: str | None = None
     seed: int | None = None
@@ -47,6 +49,19 @@ class ModelEntry(BaseModel):
     checkpoint: int | None = None
     step: int | None = None
     endpoints: dict[str, str] = {}
+
+    @property
+    def trainings(self) -> list[str]:
+        return [*self.earlier, self.training] if self.training else []
+
+
+class StepEntry(BaseModel):
+    """A step of a cure. Its `label` stands for it in the names of stages."""
+
+    name: str
+    label: str
+    budget_tokens: int
+    wordings: Wordings | None = None
 
 
 class MethodEntry(BaseModel):
@@ -59,6 +74,8 @@ class MethodEntry(BaseModel):
     is_pretraining: bool = False
     # None stands for the study's.
     wordings: Wordings | None = None
+    # Only a named chain lists its steps.
+    steps: list[StepEntry] = []
 
 
 class EndpointEntry(BaseModel):
@@ -101,6 +118,12 @@ class StudyIndex(BaseModel):
 
     def method(self, name: str) -> MethodEntry:
         return self.method_entries.get(name) or MethodEntry(is_plain=True)
+
+    def steps(self, cure: str) -> list[StepEntry]:
+        """List a cure's steps. A single method is a chain of one."""
+        entry, budget = self.method(cure), self.budget_tokens
+        alone = StepEntry(name=cure, label=cure, budget_tokens=budget, wordings=entry.wordings)
+        return entry.steps or [alone]
 
 
 class StageCost(BaseModel):

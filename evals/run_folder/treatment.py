@@ -1,28 +1,42 @@
-"""How a method of post-training was run, by its own files and not by the recipe."""
+"""How a cure was run, by its own files and not by the recipe."""
 
-from evals.run_folder.reader import RunFolder
-from evals.run_folder.schema import Sweep
+from evals.run_folder.reader import FinishedStage, RunFolder
+from evals.run_folder.schema import Signal, StepEntry, Sweep
 
 
-def read_sweep(run: RunFolder, method: str) -> Sweep | None:
-    stage = run.stages.get(f"rate.{method}")
+def read_sweep(run: RunFolder, step: StepEntry) -> Sweep | None:
+    stage = _stage(run, f"rate.{step.label}")
     return stage.read("rate.json", Sweep) if stage else None
 
 
-def trained_wordings(run: RunFolder, method: str) -> str:
-    """The sweep's choice comes first, then the method's own setting, then the study's."""
-    stages = (run.training(model) for model in run.models("after", method=method))
-    if not any(stage.read("problems.json", list[str]) for stage in stages):
+def read_signal(run: RunFolder, step: StepEntry) -> Signal | None:
+    stage = _stage(run, f"signal.{step.label}")
+    return stage.read("signal.json", Signal) if stage else None
+
+
+def _stage(run: RunFolder, name: str) -> FinishedStage | None:
+    """A variant may have a stage of its own in the place of the study's."""
+    return run.stages.get(f"{name}@{run.variant_name}") or run.stages.get(name)
+
+
+def trained_wordings(run: RunFolder, cure: str) -> str:
+    """Return the wordings of all of a cure's steps together, or `none` if it had no problems."""
+    found = {step_wordings(run, cure, step) for step in run.study.steps(cure)} - {"none"}
+    return "both" if len(found) > 1 else next(iter(found), "none")
+
+
+def step_wordings(run: RunFolder, cure: str, step: StepEntry) -> str:
+    """The sweep's choice comes first, then the step's own setting, then the study's."""
+    if not any(stage.read("problems.json", list[str]) for stage in run.step_runs(cure, step)):
         return "none"
     if run.study.training_wordings == "file":
         return "file"
-    sweep = read_sweep(run, method)
-    own = (sweep.settings if sweep else {}).get("wordings", run.study.method(method).wordings)
+    sweep = read_sweep(run, step)
+    own = (sweep.settings if sweep else {}).get("wordings", step.wordings)
     return own or run.study.training_wordings
 
 
-def trained_lora(run: RunFolder, method: str) -> dict | None:
-    """The settings alone do not tell, since a method may train full weights in spite of them."""
-    manifest = run.training(run.models("after", method=method)[0]).manifest
-    has_adapter = any(name.startswith("model/adapter/") for name in manifest.outputs)
-    return manifest.settings.get("lora") if has_adapter else None
+def trained_lora(stage: FinishedStage) -> dict | None:
+    """The settings alone do not tell, since a step may train full weights in spite of them."""
+    has_adapter = any(name.startswith("model/adapter/") for name in stage.manifest.outputs)
+    return stage.manifest.settings.get("lora") if has_adapter else None

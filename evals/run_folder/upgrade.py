@@ -33,21 +33,34 @@ _UNWRITTEN: dict[str, Values] = {
     | {"signal_groups": 0, "least_mixed": 0.0},
     "text": _METHOD | _PARTS,
     "distillation": _METHOD | _PARTS,
-    "rows": _METHOD | {"table_epsilon": None},
-    "frequencies": _METHOD | {"table_epsilon": None},
+    "rows": _SWEEP,
+    "frequencies": _SWEEP,
     "exploratory": _SWEEP | {"table_epsilon": _ADAM_EPSILON},
 }
 _UNWRITTEN_BY_ENCODING: dict[str, Values] = {
     "calculator": {"grammar": "plain"},
     "bittokens": {"replaces_vector": False},
 }
-# These chose between two behaviours, of which only the better one is left.
-_REMOVED = {
+# Format 1 stored these keys, which had no effect and could have no other value.
+_NO_PROBLEMS: Values = {"problems_per_step": 0, "shots": 4, "stem_share": 0.2}
+_UNREAD: dict[str, Values] = {
+    "rows": _NO_PROBLEMS,
+    "frequencies": _NO_PROBLEMS
+    | {"learning_rates": [1e-4], "step_tokens": 1024, "warmup_share": 0.05, "weight_decay": 0.0},
+}
+# A repair's recipe was a study's, and so held these keys too.
+_OF_A_STUDY = (
+    *("tokenizer", "extension", "miniature", "arms", "transplant", "pretraining"),
+    *("rescue", "analysis", "variants"),
+)
+_OF_A_STUDYS_PLAN = ("methods", "seeds", "checkpoints", "checkpoint_seeds", "checkpoint_items")
+# The others chose between two behaviours, of which only the better one is left.
+_REMOVED = {name: tuple(keys) for name, keys in _UNREAD.items()} | {
     "compute": ("rounding",),
     "grpo": ("rollout_limit", "rollout_end"),
     "exploratory": ("graft", "checkpoints", "learning_rate"),
 }
-_ANSWERING = ("Posttrain", "Probe", "MethodProbe", "PassageProbe")
+_ANSWERING = ("Posttrain", "Probe", "NotationProbe", "PassageProbe")
 _GRAFTS = ("scratchpad", "place_role", "xval", "fone", "bittokens")
 
 
@@ -115,6 +128,13 @@ def analysis(entry: Values) -> Values:
     return settings
 
 
+def with_unrecorded(settings: Values, later: Values) -> Values:
+    """Fill in what the first release did not record, so that recording it counts as no change."""
+    making = ("miniature", "transplant", "pretraining", "corpus", "compute", "models", "teachers")
+    keys = () if "models" in settings else (*making, "rescue")
+    return {key: later[key] for key in keys if key in later} | settings
+
+
 def pretraining_epsilon(root: Path, asked: Values) -> float | None:
     """The epsilon for a recipe's `pretraining`, which is format 1's where that did the same work.
 
@@ -129,9 +149,23 @@ def pretraining_epsilon(root: Path, asked: Values) -> float | None:
 
 
 def _recipe(values: Values) -> Values:
+    if values.get("repair"):
+        return _repair_recipe(values)
     variants = {name: _variant(keys) for name, keys in values.get("variants", {}).items()}
     # One that only chose between two behaviours now repeats the study.
-    return _sections(values) | {"variants": {name: one for name, one in variants.items() if one}}
+    variants = {name: changes for name, changes in variants.items() if changes}
+    return _without(_sections(values), "repair") | {"cures": {}, "variants": variants}
+
+
+def _repair_recipe(values: Values) -> Values:
+    phases = values["repair"]["phases"]
+    steps = (name for name, one in values.items() if isinstance(one, dict) and _is_step(one))
+    recipe = _without(_sections(values), *_OF_A_STUDY, *(n for n in steps if not phases.get(n)))
+    return recipe | {"posttraining": _without(recipe["posttraining"], *_OF_A_STUDYS_PLAN)}
+
+
+def _is_step(section: Values) -> bool:
+    return {"learning_rates", "problems_per_step"} <= section.keys()
 
 
 def _variant(changes: Values) -> Values:
@@ -155,8 +189,7 @@ def _sections(values: Values) -> Values:
 
 
 def _unwritten(name: str, section: Values) -> Values:
-    is_plug_in = {"learning_rates", "problems_per_step"} <= section.keys()
-    return _UNWRITTEN.get(name, _METHOD if is_plug_in else {})
+    return _UNWRITTEN.get(name, _METHOD if _is_step(section) else {})
 
 
 def _current_keys(name: str, section: Values) -> Values:
@@ -191,14 +224,19 @@ def _former_settings(name: str, kind: str, settings: Values) -> Values | None:
     """What format 1 hashed for the same work. None where that work came out otherwise then."""
     if _has_changed(kind, settings):
         return None
+    if kind in ("SettingsChoice", "ModelChoice"):
+        return _former_choice(kind, settings)
+    renamed = {"step": "method", "combination": "variant"}
+    settings = {renamed.get(key, key): value for key, value in settings.items()}
     former = _with_former_sections(settings)
     if kind in ("Pretrain", "Posttrain") and settings["precision"] == "bf16":
         former["rounding"] = "stochastic"
     if isinstance(method := settings.get("method"), dict):
         if "encoding" in method and method["encoding"] in _GRAFTS:
             return _former_graft(kind, former, method)
-        own = next((_UNWRITTEN[part] for part in name.split(".") if part in _UNWRITTEN), _METHOD)
-        former["method"] = _without_defaults(method, own)
+        step = next((part for part in name.split(".") if part in _UNWRITTEN), "")
+        written = _without_defaults(method, _UNWRITTEN.get(step, _METHOD))
+        former["method"] = written | _UNREAD.get(step, {})
     if kind == "Scheduling":
         if "cost" in former:
             former["cost"] = _without_defaults(former["cost"], _METHOD)
@@ -209,10 +247,22 @@ def _former_settings(name: str, kind: str, settings: Values) -> Values | None:
         "Pretrain": {"checkpoints": 0},
         "Scheduling": {"only_arms": [], "screens": [], "variant": None, "reading": None},
         "Posttrain": {"engine": None, "grader": None},
-        "Choosing": {"learning_rates": None, "variants": None, "finalists": 0},
-        "Keeping": {"by_text_alone": False},
     }
     return _without_defaults(former, unwritten.get(kind, {}))
+
+
+def _former_choice(kind: str, settings: Values) -> Values:
+    # A step without a rate had one that it did not read.
+    rates = [trial["learning_rate"] or 1e-4 for trial in settings["trials"]]
+    swept = [trial["settings"] for trial in settings["trials"]]
+    if kind == "ModelChoice":
+        trials = [{"learning_rate": rate} | one for rate, one in zip(rates, swept, strict=True)]
+        former = {"trials": trials, "by_text_alone": settings["by_text_alone"]}
+    else:
+        rates = list(dict.fromkeys(rates))
+        variants = swept[:: len(rates)] if any(swept) else None
+        former = {"learning_rates": rates, "variants": variants, "finalists": settings["finalists"]}
+    return {key: value for key, value in former.items() if value}
 
 
 def _has_changed(kind: str, settings: Values) -> bool:
@@ -220,9 +270,10 @@ def _has_changed(kind: str, settings: Values) -> bool:
     if kind == "Scheduling":
         # A chat's prompt may have grown, and a rollout's limit and end have changed.
         # More is now screened out of text, and out of the user's problems.
+        if settings["reading"] or settings["rollouts"]:
+            return True
         problems = settings["examples"]["problems"]
-        is_screened = settings["reading"] or problems.get("file")
-        return bool(is_screened or problems["chat"] or settings["rollouts"])
+        return bool(problems.get("file") or problems["chat"])
     # An adapter was stored merged, and bf16 would round that away. Rewards had another grader.
     is_merged = settings.get("lora") and settings["precision"] == "bf16"
     return kind == "Leaks" or bool(is_merged or settings.get("grader"))
@@ -245,7 +296,7 @@ def _former_graft(kind: str, settings: Values, method: Values) -> Values | None:
         return None
     problems = _without_defaults(method["problems"], _UNWRITTEN["problems"])
     former = {"graft": "beside", "method": method["encoding"], "problems": problems}
-    if kind == "MethodProbe":
+    if kind == "NotationProbe":
         return former | {"completion_bytes": settings["completion_bytes"]}
     own = {key: method[key] for key in ("warmup_share", "weight_decay", "problems_per_step")}
     own |= {"shots": method["shots"], "learning_rate": method["learning_rates"][0]}

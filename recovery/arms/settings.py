@@ -6,13 +6,13 @@ from pydantic import Field, model_validator
 
 from data_gen.base.references import Contents
 from data_gen.base.settings import Count, LearningRate, Settings
-from recovery.training.settings import Lora, Optimiser, Parts
+from recovery.training.settings import Lora, Optimiser, TrainedLayers
 
 MINIATURE_CONTEXT = 2048
 MINIATURE_SEQUENCE = 128
 
 
-class Pretraining(Parts, Optimiser):
+class Pretraining(TrainedLayers, Optimiser):
     steps: Count = Field(0, ge=0)
     step_tokens: Count = Field(524_288, ge=16)
     sequence_length: Count = Field(2048, ge=8)

@@ -17,7 +17,7 @@ def doctor(
     as_json: JsonFlag = False,
 ) -> None:
     """Try every path that a study would take on this machine, with nothing downloaded."""
-    from recovery.diagnosis.doctor import examination
+    from recovery.diagnosis import doctor as examination
 
     with work_prints_to_stderr():
         result = examination.doctor(recipe, out=out, overrides=overrides or ())

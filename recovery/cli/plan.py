@@ -17,7 +17,7 @@ def plan(
     as_json: JsonFlag = False,
 ) -> None:
     """Check a recipe without training, and show what it would cost."""
-    from recovery.study import forecast
+    from recovery.running import forecast
 
     with work_prints_to_stderr():
         result = forecast.plan(
@@ -66,11 +66,14 @@ def _print(result: dict[str, Any]) -> None:
         ),
         f"Time:    {'unknown' if seconds is None else f'about {duration(seconds)}'}, "
         f"assuming {result['time_assumption']}",
-        f"Power:   {result['power']['power']:.0%} for complete recovery of a deficit of 4.1 points",
-        *(f"Warning: {warning}" for warning in result["warnings"]),
-        *(f"Not checked: {reason}" for reason in result["unchecked"]),
     ]
-    console().print(f"Study {result['name']}", table, sep="\n")
+    if chances := result["power"]:
+        lines.append(
+            f"Power:   {chances['power']:.0%} for complete recovery of a deficit of 4.1 points"
+        )
+    lines += [f"Warning: {warning}" for warning in result["warnings"]]
+    lines += [f"Not checked: {reason}" for reason in result["unchecked"]]
+    console().print(f"{result['kind'].capitalize()} {result['name']}", table, sep="\n")
     console().print("\n".join(lines), soft_wrap=True)
 
 

@@ -38,7 +38,7 @@ def run(
 ) -> None:
     """Run or resume a study, and write its report."""
     from recovery.cli.report import print_findings
-    from recovery.study import runner
+    from recovery.running import runner
 
     with resumable(), work_prints_to_stderr():
         report = runner.run(

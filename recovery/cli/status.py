@@ -15,7 +15,7 @@ def status(
 ) -> None:
     """Show how far a study has come."""
     from recovery.compute.progress import duration
-    from recovery.study import status as study
+    from recovery.running import status as study
 
     result = study.status(folder)
     if as_json:

@@ -14,7 +14,7 @@ def trim(
     as_json: JsonFlag = False,
 ) -> None:
     """Free disk: remove the post-trained weights, but for each method's best subject."""
-    from recovery.study import weights
+    from recovery.running import weights
 
     result = weights.trim(folder)
     if as_json:

@@ -19,7 +19,7 @@ from recovery.inference.engines import load_language_model
 from recovery.models.adapted import fetch_model
 from recovery.recipe import registry
 from recovery.recipe.loader import Overrides, apply_overrides, read_recipe
-from recovery.recipe.schema import recipe_class
+from recovery.recipe.sections import kind_of, recipe_class
 from recovery.scoring.endpoint import Endpoint
 from recovery.tokens.conversations import reply_form
 from recovery.tokens.vocabulary import Vocabulary
@@ -47,7 +47,7 @@ def with_endpoints(
     items: int | None, recipe: PathText | None, overrides: Overrides
 ) -> tuple[ProbeSections, dict[str, Endpoint]]:
     """A recipe's `gsm8k` is slow and was never asked here, so only --set adds that one."""
-    known = [n for n, (one, *_) in registry.entries().items() if one.group == registry.ENDPOINTS]
+    known = registry.endpoint_names()
     values = _values(items, recipe, overrides, [name for name in known if name != "gsm8k"])
     sections = {name: one for name in known if (one := values.pop(name, None)) is not None}
     endpoints: dict[str, Any] = {
@@ -63,7 +63,7 @@ def _values(
     if recipe:
         # The rest need not make a whole study, so that settings can be tried before there is one.
         written = read_recipe(recipe)
-        if unknown := written.keys() - recipe_class(written).model_fields.keys():
+        if unknown := written.keys() - recipe_class(kind_of(written), written).model_fields.keys():
             raise InputError(f"recipe {recipe}: {min(map(str, unknown))} is not a recipe key")
         values = {
             key: written[key] for key in (*ProbeSections.model_fields, *more) if key in written

@@ -6,10 +6,8 @@ from evals.report import phrases
 from evals.report.as_markdown import as_markdown
 from evals.report.document import Block, Cautions, Document, Paragraph, Row, Section, Table
 from evals.report.escapes import markdown
-from evals.report.sections.setup import WORDINGS, with_lora
-from evals.run_folder.reader import RunFolder
-from evals.run_folder.schema import TrainingFacts
-from evals.run_folder.treatment import trained_lora, trained_wordings
+from evals.report.sections.setup import treatment, with_lora
+from evals.run_folder.reader import FinishedStage, RunFolder
 from recovery.exports.choice import Candidate, Choice
 from recovery.exports.origins import origins
 from recovery.exports.portable import Portable
@@ -22,18 +20,18 @@ def model_card(
 ) -> str:
     cautions = report["cautions"]
     method = report["methods"][choice.model.method]
-    treatment = (
+    comparator = (
         "not post-trained" if method["subject_only"] else "post-trained on the same problems"
     )
     scope = "That verdict is the study's, over all its runs. This folder holds one of them:"
     if method["is_pretraining"]:
-        treatment = "pretrained on the same text"
+        comparator = "pretrained on the same text"
         scope = "That verdict is on post-training, which this model did not have. It is"
     opening: list[Block] = [
         Paragraph(
             f"{scope} the model with the new tokenizer (the subject) after "
             f"{_name(report, choice.model)}. "
-            f"The comparator kept the original tokenizer and was {treatment}."
+            f"The comparator kept the original tokenizer and was {comparator}."
         ),
         *([Cautions(cautions)] if cautions else []),
     ]
@@ -133,18 +131,20 @@ def _training(run: RunFolder, model: Candidate) -> Table:
     rows: list[Row] = [[label, value] for label, value in origins(run, model).items()]
     after = run.model("after", arm="subject", method=model.method, seed=model.seed)
     on_text = with_lora(run.study.recipe.get("pretraining", {}).get("lora"))
-    trained = [("Continued pretraining", run.model("before", arm="subject"), on_text)]
+    trained: list[tuple[str, FinishedStage, str]] = []
+    if (before := run.model("before", arm="subject")).training:
+        trained.append(("Continued pretraining", run.training(before), on_text))
     if run.study.method(model.method).is_pretraining:
-        trained.append((phrases.method_name(model.method), after, on_text))
+        trained.append((phrases.method_name(model.method), run.training(after), on_text))
     else:
-        lora = with_lora(trained_lora(run, model.method))
-        wordings = WORDINGS[trained_wordings(run, model.method)]
-        trained.append(("Post-training", after, f", on {wordings}{lora}"))
-    for label, one, how in trained:
-        if one.training:
-            facts = run.training(one).read("training.json", TrainingFacts)
-            size = f"{facts.tokens:,} tokens in {phrases.count(facts.steps, 'step')}"
-            rows.append([label, f"{size}, learning rate {facts.learning_rate:g}{how}"])
+        steps = run.study.steps(model.method)
+        for step, stage in zip(steps, run.trainings(after), strict=True):
+            which = f": {phrases.method_name(step.name)}" if len(steps) > 1 else ""
+            how = f", {treatment(run, model.method, step)}"
+            trained.append((f"Post-training{which}", stage, how))
+    for label, stage, how in trained:
+        size = f"{stage.facts.tokens:,} tokens in {phrases.count(stage.facts.steps, 'step')}"
+        rows.append([label, f"{size}, learning rate {stage.facts.learning_rate:g}{how}"])
     return Table("", ["Part", "Is"], rows, "A local input is named by its hash.", words=2)
 
 

@@ -52,9 +52,9 @@ def named_languages(recipe: dict[str, Any]) -> list[str]:
 
 def origins(run: RunFolder, model: Candidate) -> dict[str, str]:
     """What the user gave, as a pinned hub id or as the hash of its files."""
-    trained = run.training(run.model("after", arm="subject", method=model.method, seed=model.seed))
+    after = run.model("after", arm="subject", method=model.method, seed=model.seed)
     if run.study.recipe.get("arms", {}).get("subject", {}).get("checkpoint"):
-        return {"Starting model": trained.manifest.inputs["model"]}
+        return {"Starting model": run.trainings(after)[0].manifest.inputs["model"]}
     if "transplant" not in run.stages:
         return {}
     manifest = run.stages["transplant"].manifest

@@ -42,6 +42,9 @@ class LoadedModel(os.PathLike[str]):
     def encode(self, text: str) -> list[int]:
         return self._responder.vocabulary.encode(text)
 
+    def decode(self, ids: Sequence[int]) -> str:
+        return self._responder.vocabulary.decode([int(one) for one in ids])
+
     def complete(self, prompts: Sequence[str], completion_bytes: int = 64) -> list[Response]:
         """Greedily, to the end of the first line. Each has `completion` and `cut_off`."""
         return self.respond([Request(prompt, ()) for prompt in prompts], completion_bytes)

@@ -9,13 +9,13 @@ import transformers
 
 from data_gen.examples import Example
 from evals.language_model import Request, Response
+from recovery.cures.schedule import Meter
+from recovery.cures.training import Training
 from recovery.numbers import folders
 from recovery.numbers.alphabets import ArmTokens
 from recovery.numbers.encodings import make_encoding
 from recovery.numbers.gradient import add_gradient
 from recovery.numbers.settings import Description
-from recovery.posttraining.schedule import Meter
-from recovery.posttraining.training import Training
 from recovery.tokens.vocabulary import Vocabulary
 from recovery.training.parts import tables
 from recovery.training.stepwise import descend

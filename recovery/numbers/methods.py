@@ -3,6 +3,7 @@
 They are found by entry point, as any plug-in is, so the core knows nothing of them.
 """
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -13,19 +14,21 @@ from data_gen.examples import Example
 from data_gen.numbers.columns import scratchpad_bytes, with_scratchpad
 from data_gen.problems import ProblemSettings
 from evals.language_model import Responder
+from recovery.cures.parts import Parts
+from recovery.cures.schedule import Meter
+from recovery.cures.step import Method, Rates, Step, StepFamily
+from recovery.cures.sweep import Shortlist
 from recovery.numbers.settings import Description, EncodingSettings, Name
-from recovery.posttraining.method import Method, Rates, Shortlist
-from recovery.posttraining.schedule import Meter
 from recovery.tokens.vocabulary import Vocabulary
 from recovery.training.settings import Optimiser
 
 if TYPE_CHECKING:
-    from recovery.posttraining.training import Training
+    from recovery.cures.training import Training
 
 Exploration = Literal["scratchpad", "place_role", "xval", "fone", "bittokens"]
 
 
-class Exploratory(Optimiser):
+class Exploratory(Optimiser, StepFamily):
     """The recipe section, which stands for one method an encoding."""
 
     methods: tuple[Exploration, ...] = Field(min_length=1)
@@ -39,10 +42,10 @@ class Exploratory(Optimiser):
 
     @model_validator(mode="after")
     def _check_sweep(self) -> Self:
-        self.named("", ProblemSettings())
+        self.steps(ProblemSettings())
         return self
 
-    def named(self, name: str, problems: ProblemSettings) -> dict[str, Method]:
+    def steps(self, problems: ProblemSettings) -> dict[str, Step]:
         if problems.file:
             raise ValueError("exploratory methods need the generated problems; drop problems.file")
         if problems.chat:
@@ -56,11 +59,15 @@ class Exploratory(Optimiser):
 class Graft(Method):
     """All weights, with the optimiser of SFT, in one process."""
 
-    judged, is_plain, takes_lora = False, False, False
+    judged = False
     not_swept = (*Method.not_swept, "encoding", "problems", "stem_share")
 
     encoding: Exploration
     problems: ProblemSettings
+
+    @property
+    def parts(self) -> Parts:
+        return replace(super().parts, notation=self, takes_lora=False)
 
     @property
     def description(self) -> Description:

@@ -1,1 +1,1 @@
-"""The typed, frozen recipe."""
+"""Recipes: the typed, frozen settings of a study or of a repair."""

@@ -10,10 +10,10 @@ import yaml
 from data_gen.base.errors import InputError
 from data_gen.base.files import PathText, refuse_edited_copy, user_path
 from data_gen.base.settings import Settings
-from data_gen.base.validation import validate
 from data_gen.base.yaml_files import MAX_DEPTH, parse_yaml, read_yaml
 from evals.run_folder import upgrade
-from recovery.recipe.schema import Recipe, recipe_class
+from recovery.recipe.sections import checked_recipe, kind_of
+from recovery.recipe.shared import Recipe
 from recovery.recipe.shipped import RECIPES
 
 Overrides = Mapping[str, Any] | Sequence[str]
@@ -39,7 +39,7 @@ def load_recipe(
     apply_overrides(values, overrides)
     given = (arms or {}).items()
     apply_overrides(values, {f"arms.{arm}.checkpoint": model for arm, model in given if model})
-    return validate(recipe_class(values), values, f"recipe {recipe}")
+    return checked_recipe(kind_of(values), values, f"recipe {recipe}")
 
 
 def apply_overrides(values: dict[str, Any], overrides: Overrides) -> None:

@@ -19,17 +19,18 @@ from evals.report.as_markdown import as_markdown
 from evals.report.document import Paragraph, Section
 from evals.run_folder.reader import read_run_folder
 from evals.run_folder.schema import INDEX
+from recovery.cures.settings import Posttraining
 from recovery.diagnosis.text_samples import Labelled
 from recovery.exports.folder import unchanged_model, write_export
 from recovery.exports.origins import named_languages
 from recovery.models import hub
 from recovery.models.files import CARD
 from recovery.models.lineage import read_lineage
-from recovery.posttraining.settings import Posttraining
 from recovery.recipe.loader import Overrides, apply_overrides
-from recovery.recipe.schema import Recipe, recipe_class
+from recovery.recipe.repair import RepairRecipe
+from recovery.recipe.sections import checked_recipe
 from recovery.repairs.defaults import default_recipe, keeps_most_tokens, labelled_paths, slow_tables
-from recovery.study.runner import run_recipe
+from recovery.running.runner import run_recipe
 
 MODEL = "model"
 # Beside the model's folder: which stage's weights it was made from.
@@ -60,14 +61,18 @@ def repair(
     budget = validate(Posttraining, {"budget_tokens": budget_tokens}).budget_tokens
     swapped, source = (hub.fetch(name, weights=False) for name in names)
     is_extended = keeps_most_tokens(swapped, source)
-    values = default_recipe(swapped, texts, budget, is_extended=is_extended)
+    values, steps = default_recipe(swapped, texts, budget, is_extended=is_extended)
     values |= {"name": "repair", "base": names[1]}
     values["repair"] |= {"model": names[0], "held_out": _paths(held_out, "--held-out")}
+    # The user may choose other phases, and only those that run get their defaults.
+    asked = dict(values)
+    apply_overrides(asked, overrides)
+    values |= {name: steps[name] for name in RepairRecipe.steps_named_in(asked) if name in steps}
     apply_overrides(values, overrides)
-    recipe = validate(recipe_class(values), values, "repair")
+    recipe = checked_recipe(RepairRecipe, values, "repair")
     if is_extended:
         apply_overrides(values, slow_tables(recipe))
-        recipe = validate(recipe_class(values), values, "repair")
+        recipe = checked_recipe(RepairRecipe, values, "repair")
     report = run_recipe(recipe, root, [])
     assert report is not None
     _export(recipe, root, report)
@@ -80,7 +85,7 @@ def _paths(text: Labelled | None, flag: str) -> dict[str, str]:
     )
 
 
-def _export(recipe: Recipe, root: Path, report: dict[str, Any]) -> None:
+def _export(recipe: RepairRecipe, root: Path, report: dict[str, Any]) -> None:
     run, out = read_run_folder(root), root / MODEL
     stage = run.training(run.model("after"))
     source = {"format_version": FORMAT_VERSION, "stage": stage.folder.name}
@@ -92,7 +97,6 @@ def _export(recipe: Recipe, root: Path, report: dict[str, Any]) -> None:
         (root / "earlier").mkdir(exist_ok=True)
         places = (root / "earlier" / f"{MODEL}-{number}" for number in itertools.count(1))
         out.rename(next(place for place in places if not place.exists()))
-    assert recipe.repair and recipe.base
     swapped, original = (
         read_lineage(hub.fetch(name, weights=False)) for name in (recipe.repair.model, recipe.base)
     )

@@ -11,7 +11,7 @@ from recovery.compute.devices import on_gpu, visible_gpus
 from recovery.exports.origins import PACK_CODES
 from recovery.models.context import context_tokens
 from recovery.models.files import CONFIG, read_config
-from recovery.recipe.schema import Recipe
+from recovery.recipe.repair import RepairRecipe
 from recovery.tokens.vocabulary import Vocabulary
 
 # Arithmetic needs about so many tokens, and language takes all that it can get.
@@ -22,8 +22,11 @@ _MEASURED_WIDTH = 576
 
 def default_recipe(
     model: Path, texts: Mapping[str, str], budget_tokens: int, *, is_extended: bool
-) -> dict[str, Any]:
-    """`model` is the swapped one's folder, and `texts` has a path for each label."""
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the sections that every repair has, and those of each step that may be a phase.
+
+    `model` is the swapped one's folder, and `texts` has a path for each label.
+    """
     width = read_config(model / CONFIG).get("hidden_size", _MEASURED_WIDTH)
     slower = min(1, _MEASURED_WIDTH / width)
     # Steps grow with the root of the budget, and so does their size.
@@ -37,7 +40,7 @@ def default_recipe(
     packs = [pack for pack, code in PACK_CODES.items() if {pack, code} & set(map(str.lower, texts))]
     others = [pack for pack in packs if pack != "english"] or ["polish"]
     on_text = {"learning_rates": [rate(1e-4 if is_extended else 2e-4)], "step_tokens": step_tokens}
-    return {
+    shared = {
         "corpus": {
             "sources": {label: {"path": path, "share": 1} for label, path in texts.items()},
             "held_out_bytes": min(200_000, max(10 * passage_bytes, budget_tokens // 10)),
@@ -57,6 +60,14 @@ def default_recipe(
             "passage_bytes": passage_bytes,
         },
         "repair": {"phases": {"frequencies": 0.05, "text": round(0.95 - sft, 2), "sft": sft}},
+        "compute": {
+            "precision": "bf16" if on_gpu() else "fp32",
+            "engine": "transformers",
+            "posttraining_processes": max(1, len(visible_gpus())),
+            "micro_batch_tokens": 8192 if on_gpu() else 2048,
+        },
+    }
+    steps = {
         "text": on_text,
         "distillation": on_text,
         "rows": {"step_tokens": step_tokens},
@@ -67,13 +78,8 @@ def default_recipe(
             "stem_share": 0,
             "replay_share": 0.25,
         },
-        "compute": {
-            "precision": "bf16" if on_gpu() else "fp32",
-            "engine": "transformers",
-            "posttraining_processes": max(1, len(visible_gpus())),
-            "micro_batch_tokens": 8192 if on_gpu() else 2048,
-        },
     }
+    return shared, steps
 
 
 def keeps_most_tokens(model: Path, original: Path) -> bool:
@@ -82,7 +88,7 @@ def keeps_most_tokens(model: Path, original: Path) -> bool:
     return len(own & old) > len(own) / 2
 
 
-def slow_tables(recipe: Recipe) -> dict[str, float]:
+def slow_tables(recipe: RepairRecipe) -> dict[str, float]:
     """Settings for an extended model, whose old rows are right, and which a full rate would spoil.
 
     They follow the user's, and stay out where only the tables train, or where those do not.

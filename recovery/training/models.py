@@ -149,13 +149,13 @@ def load_trainable(run: TrainingRun, path: FastPath) -> Any:
         model = load_model(run.model, packs=packs, gpu_paths=gpu_paths)
     if model.config.model_type not in FAMILIES:
         _check_fused_head(model, run.model)
-    if run.parts.untie:
+    if run.layers.untie:
         parts.untie(model)
     if run.lora:
         transformers.set_seed(run.seed)
         model = adapters.with_new_adapter(model, run.lora)
-    if run.parts.trained_layers is not None:
-        parts.freeze_middle(unwrapped(model), run.parts.trained_layers)
+    if run.layers.trained_layers is not None:
+        parts.freeze_middle(unwrapped(model), run.layers.trained_layers)
     return model
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from recovery.compute import devices, ranks
-from recovery.training.settings import Compute, Engine, Lora, Optimiser, Parts, Precision
+from recovery.training.settings import Compute, Engine, Lora, Optimiser, Precision, TrainedLayers
 
 # The scratch folder within a stage's, which is removed when the stage is complete.
 WORK = "work"
@@ -41,8 +41,8 @@ class TrainingRun:
         return self.precision == "bf16" and not is_widened
 
     @property
-    def parts(self) -> Parts:
-        return self.optimiser if isinstance(self.optimiser, Parts) else Parts()
+    def layers(self) -> TrainedLayers:
+        return self.optimiser if isinstance(self.optimiser, TrainedLayers) else TrainedLayers()
 
     def table_options(self, predicted_tokens: float) -> dict[str, float]:
         """Where the optimiser treats the tables otherwise, in a run that predicts so many tokens.
@@ -54,8 +54,8 @@ class TrainingRun:
         """
         epsilon = self.optimiser.table_epsilon or max(1 / max(predicted_tokens, 1), _ADAM_EPSILON)
         options = {} if epsilon == _ADAM_EPSILON else {"eps": epsilon}
-        if self.parts.table_learning_rate:
-            options["lr"] = self.parts.table_learning_rate
+        if self.layers.table_learning_rate:
+            options["lr"] = self.layers.table_learning_rate
         return options
 
 

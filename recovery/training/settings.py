@@ -41,16 +41,21 @@ class Compute(Settings):
         return "vllm" if self.engine == "vllm" else "transformers"
 
 
-class Optimiser(Settings):
-    """AdamW, with a linear warm-up and a cosine decay to zero."""
+class RateSchedule(Settings):
+    """AdamW's rate warms up linearly, and then decays to zero along a cosine."""
 
     warmup_share: float = Field(0.05, ge=0, lt=1)
     weight_decay: float = Field(0.0, ge=0)
+
+
+class Optimiser(RateSchedule):
+    """AdamW for a whole model, whose tables get an epsilon of their own."""
+
     # Adam's epsilon for the embeddings and the head. None follows the length of the run.
     table_epsilon: float | None = Field(None, gt=0, lt=1)
 
 
-class Parts(Settings):
+class TrainedLayers(Settings):
     """Which parts of a model are trained, and how fast its tables: the embeddings and the head."""
 
     # So many of the lowest layers and of the highest. None is all, and 0 leaves only the tables.

@@ -9,9 +9,12 @@ from data_gen.examples import training_examples
 from data_gen.generated_text import generated_documents
 from data_gen.passages import Reading
 from data_gen.problems import ProblemSettings
-from recovery.posttraining.method import Supply, posttrain
-from recovery.posttraining.schedule import make_schedule
+from recovery.cures.parts import TextSupply
+from recovery.cures.schedule import make_schedule
+from recovery.cures.stages import posttrain
+from recovery.cures.step import meter_of, trials_of
 from recovery.tokens.vocabulary import Vocabulary
+from recovery.training.settings import Optimiser
 from tests.recovery import tiny
 from tests.recovery.training_kit import training_run
 
@@ -43,22 +46,27 @@ def swap(folder, family="llama", kinds=("byte_level", "sentencepiece"), **shape)
 def supply(original, model, texts):
     sources = {name: Source(path=str(path), share=1) for name, path in texts.items()}
     reading = Reading(sources=sources, passage_bytes=80)
-    return Supply(reading, [], Vocabulary.load(model), Vocabulary.load(original))
+    return TextSupply(reading, [], Vocabulary.load(model), Vocabulary.load(original))
 
 
 def schedule_of(method, text, budget):
+    parts = method.parts
+    shots = parts.problems.shots if parts.problems else 0
     return make_schedule(
-        training_examples(PROBLEMS, shots=method.shots, wordings="probe", stem_share=0, seed=0),
-        {"subject": method.meter(text.subject)},
-        method="test",
+        training_examples(PROBLEMS, shots=shots, wordings="probe", stem_share=0, seed=0),
+        {"subject": meter_of(method, text.subject)},
+        step_name="test",
         budget_tokens=budget,
-        problems_per_step=method.problems_per_step,
-        rollouts=method.rollouts,
-        passages=method.passages(text) if method.text_settings else None,
-        text_due=method.text_due,
+        problems_per_update=parts.problems_per_update,
+        rollouts=method.parts.rollout_size,
+        passages=parts.text and parts.text.passages(text),
+        text_due=parts.text and parts.text.tokens_due,
     )
 
 
 def fit(method, model, schedule, out, **changes):
-    rate = {"optimiser": method, "learning_rate": method.learning_rates[0]}
+    rate = {
+        "optimiser": method.parts.optimiser or Optimiser(),
+        "learning_rate": trials_of(method)[0].learning_rate,
+    }
     return posttrain(training_run(model, out, **rate | changes), schedule, method)

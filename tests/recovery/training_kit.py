@@ -9,13 +9,13 @@ from safetensors.torch import load_file
 
 from data_gen.examples import training_examples
 from data_gen.problems import ProblemSettings
-from recovery.methods.grpo import Grpo, shared_prompts
-from recovery.methods.sft import Sft
+from recovery.cures.schedule import Meter, Schedule, make_schedule
+from recovery.cures.stages import posttrain
 from recovery.models.adapted import is_adapted
 from recovery.models.families import FAMILIES, Family
 from recovery.packing import attention
-from recovery.posttraining.method import posttrain
-from recovery.posttraining.schedule import Meter, Schedule, make_schedule
+from recovery.steps.grpo import Grpo, shared_prompts
+from recovery.steps.sft import Sft
 from recovery.tokens.vocabulary import Vocabulary
 from recovery.training.models import load_model
 from recovery.training.run import TrainingRun
@@ -23,6 +23,8 @@ from recovery.training.settings import Compute, Optimiser
 
 PACKING_FAMILIES = [name for name, family in FAMILIES.items() if family.packs]
 ARMS = ("subject", "comparator")
+# Random weights give no signal, and a sweep would only take time.
+UNTUNED_GRPO = {"learning_rates": 1e-5, "signal_groups": 0}
 METHODS = {"sft": Sft(problems_per_step=8), "grpo": Grpo(problems_per_step=4, group_size=4)}
 
 
@@ -116,8 +118,8 @@ def schedule_for(small, budget, rollouts, per_step=8, **problems):
     return make_schedule(
         training_examples(settings, shots=0, wordings="probe", stem_share=0, seed=0),
         {name: Meter(Vocabulary.load(arm(small, name))) for name in ARMS},
-        method="grpo",
+        step_name="grpo",
         budget_tokens=budget,
-        problems_per_step=per_step,
+        problems_per_update=per_step,
         rollouts=rollouts,
     )

@@ -9,8 +9,13 @@ from evals.report.phrases import percent
 def choices(report: dict) -> list[Block]:
     rows: list[Row] = []
     blocks: list[Block] = []
-    for name, spending in report["spending"].items():
-        label, sweep = phrases.label(report, name), spending["sweep"]
+    steps = (
+        (phrases.step_label(report, cure, name), spending)
+        for cure in report["spending"]
+        for name, spending in phrases.steps_of(report, cure).items()
+    )
+    for label, spending in steps:
+        sweep = spending["sweep"]
         if sweep:
             rows += [[Cell(label, "early round"), *_trial(one)] for one in sweep["early_trials"]]
             last = Cell(label, "early round" * bool(sweep["finalists"]))

@@ -129,8 +129,9 @@ def _budget(report: dict) -> Table:
             return Cell(f"{spent:,}", f"{spent - cap:,} over the cap", "bad")
         return Cell(f"{spent:,}", f"{phrases.percent(spent / cap)} used")
 
-    def choosing(spending: dict) -> str:
-        spent = [spending[key]["tokens"] for key in ("sweep", "signal") if spending[key]]
+    def choosing(name: str) -> str:
+        steps = phrases.steps_of(report, name).values()
+        spent = [step[key]["tokens"] for step in steps for key in ("sweep", "signal") if step[key]]
         return f"{sum(spent):,}" if spent else "no sweep"
 
     teachers = "".join(
@@ -142,7 +143,7 @@ def _budget(report: dict) -> Table:
         [
             phrases.label(report, name),
             *(used(name, max(run["tokens"][arm] for run in spending["runs"])) for arm in ARMS),
-            choosing(spending),
+            choosing(name),
         ]
         for name, spending in report["spending"].items()
     ]

@@ -6,7 +6,8 @@ from evals.report import phrases
 from evals.report.document import Block, Paragraph, Row, Section, Table
 from evals.report.phrases import count, listed
 from evals.run_folder.reader import RunFolder
-from evals.run_folder.treatment import trained_lora
+from evals.run_folder.schema import StepEntry
+from evals.run_folder.treatment import step_wordings, trained_lora
 from evals.stats.settings import H51_REFERENCE
 
 WORDINGS = {
@@ -105,11 +106,23 @@ def _posttraining(report: dict, run: RunFolder) -> str:
     if not report["wordings"]:
         return ""
     sentences = []
-    for name, wordings in report["wordings"].items():
-        seeds = count(len(report["methods"][name]["runs"]), "seed")
-        lora = with_lora(trained_lora(run, name))
-        sentences.append(f"{phrases.label(report, name)}: {seeds}, on {WORDINGS[wordings]}{lora}.")
+    for cure in report["wordings"]:
+        seeds = count(len(report["methods"][cure]["runs"]), "seed")
+        steps = []
+        for step in run.study.steps(cure):
+            how = treatment(run, cure, step)
+            if run.study.method(cure).steps:
+                name = phrases.method_name(step.name)
+                how = f"{name} for up to {step.budget_tokens:,} tokens, {how}"
+            steps.append(how)
+        sentences.append(f"{phrases.label(report, cure)}: {seeds}, {'; then '.join(steps)}.")
     return " ".join([*sentences, f"Each run spends at most {report['budget_tokens']:,} tokens."])
+
+
+def treatment(run: RunFolder, cure: str, step: StepEntry) -> str:
+    """Say on which wordings a step trained, and with which adapter."""
+    lora = with_lora(trained_lora(run.step_runs(cure, step)[0]))
+    return f"on {WORDINGS[step_wordings(run, cure, step)]}{lora}"
 
 
 def _recovery_pretraining(report: dict, recipe: dict[str, Any]) -> str:

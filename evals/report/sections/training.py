@@ -1,6 +1,7 @@
 """How training went, and what the models wrote."""
 
 import math
+from collections.abc import Iterator
 from functools import partial
 
 from evals.arms import ARMS
@@ -17,8 +18,11 @@ from evals.report.document import (
     Table,
 )
 from evals.report.sections.choices import choices
-from evals.run_folder.reader import RunFolder
-from evals.run_folder.schema import LoggedStep, ModelEntry, TrainingFacts
+from evals.run_folder.reader import FinishedStage, RunFolder
+from evals.run_folder.schema import LoggedStep
+
+# A line of a chart has a name, such as its arm, and the stage that it shows.
+Line = tuple[str, FinishedStage]
 
 _OUTCOMES = {
     (False, True): "Only the comparator was right",
@@ -29,18 +33,12 @@ _OUTCOMES = {
 
 
 def training(report: dict, run: RunFolder) -> Section:
-    groups = [
-        ("Continued pretraining", run.models("before")),
-        ("Recovery pretraining", run.models("rescue")),
-        *((phrases.label(report, m), run.models("after", method=m)) for m in run.methods),
-    ]
-    curves: list[Block] = []
     rows: list[Row] = []
-    for title, models in groups:
-        trained = [model for model in models if model.training]
-        rows += [_summary(run, model) for model in trained]
-        if trained := [model for model in trained if run.training(model).steps]:
-            curves.append(_curves(run, f"training-{len(curves) + 1}", title, trained))
+    curves: list[Block] = []
+    for title, lines in _groups(report, run):
+        rows += [_summary(stage) for _, stage in lines]
+        if logged := [(line, stage) for line, stage in lines if stage.steps]:
+            curves.append(_curves(f"training-{len(curves) + 1}", title, logged))
     blocks: list[Block] = []
     if not any(model.training for model in run.models("before")):
         text = "This study pretrained neither arm. " + (
@@ -56,32 +54,44 @@ def training(report: dict, run: RunFolder) -> Section:
     return Section("training", "Training", blocks + choices(report))
 
 
-def _curves(run: RunFolder, name: str, title: str, models: list[ModelEntry]) -> Chart:
+def _groups(report: dict, run: RunFolder) -> Iterator[tuple[str, list[Line]]]:
+    """Yield a title and the training stages for each chart. Each step of a chain has its own."""
+    before = [model for model in run.models("before") if model.training]
+    yield "Continued pretraining", [(model.arm or "", run.training(model)) for model in before]
+    rescued = [model for model in run.models("rescue") if model.training]
+    yield "Recovery pretraining", [(model.method or "", run.training(model)) for model in rescued]
+    for cure in run.methods:
+        models = run.models("after", method=cure)
+        arms = {stage.folder: one.arm or "" for one in models for stage in run.trainings(one)}
+        for step in run.study.steps(cure):
+            lines = [(arms[stage.folder], stage) for stage in run.step_runs(cure, step)]
+            yield phrases.step_label(report, cure, step.name), lines
+
+
+def _curves(name: str, title: str, stages: list[Line]) -> Chart:
     # The loss of a policy gradient hovers about zero and says nothing of progress.
-    rewarded = run.training(models[0]).steps[0].reward is not None
+    rewarded = stages[0][1].steps[0].reward is not None
     lines = []
-    for model in models:
-        steps = run.training(model).steps
-        line = (model.method if model.role == "rescue" else model.arm) or ""
+    for line, stage in stages:
+        steps = stage.steps
         paint = charts.ARM_COLOURS.get(line, charts.METHOD_COLOURS[line == "with_math"])
         values = [step.reward if rewarded else step.loss for step in steps]
         lines.append((line.replace("_", " "), paint, [step.step for step in steps], values))
     caption = (
-        "The share of rollouts that were right."
+        "The mean reward, which by default is the share of rollouts that were right."
         if rewarded
         else "Loss per token, whose level does not compare across tokenizers or mixes of text."
     )
     if max(len(line[2]) for line in lines) > charts.CURVE_POINTS:
         caption += f" Steps are averaged into {charts.CURVE_POINTS} points."
-    if len(models) > 2:
+    if len(stages) > 2:
         caption += " One line for each seed."
     draw = partial(charts.training, lines=lines, quantity="Reward" if rewarded else "Loss")
     return Chart(name, title, caption, draw, 2.5)
 
 
-def _summary(run: RunFolder, model: ModelEntry) -> Row:
-    stage = run.training(model)
-    summary = stage.read("training.json", TrainingFacts)
+def _summary(stage: FinishedStage) -> Row:
+    summary = stage.facts
     return [
         stage.manifest.stage,
         f"{summary.steps:,}",

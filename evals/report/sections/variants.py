@@ -37,7 +37,11 @@ def variants(report: dict) -> Iterator[Section]:
 
 
 def _marks(row: dict) -> str:
-    marks = [*row["doubts"], phrases.ONE_SEED] if has_one_seed(row) else row["doubts"]
+    marks = list(row["doubts"])
+    if has_one_seed(row):
+        marks.append(phrases.ONE_SEED)
+    if row["wordings"] in ("probe", "both"):
+        marks.append("trained on the probe's wordings")
     return ", ".join(marks).replace("_", " ")
 
 

@@ -11,7 +11,7 @@ import recovery
 from data_gen.base.errors import InputError
 from recovery.arms.transplant import focus, inputs, omp, swap
 from recovery.recipe.loader import load_recipe
-from recovery.study.runner import open_study
+from recovery.running.runner import open_run
 from recovery.tokens.vocabulary import Vocabulary
 from tests.recovery import tiny
 from tests.recovery.arms.test_transplant import EMBEDDING, HEAD, edit_tensors, routes, tensors
@@ -212,7 +212,7 @@ def study(base, polish, text, tmp_path):
         }
         (tmp_path / "recipe.yaml").write_text(json.dumps(recipe))
         recovery.run(tmp_path / "recipe.yaml", out=tmp_path / "run", only="transplant")
-        _, outputs = open_study(load_recipe(tmp_path / "recipe.yaml"), tmp_path / "run")
+        _, outputs = open_run(load_recipe(tmp_path / "recipe.yaml"), tmp_path / "run")
         assert outputs.is_finished("transplant")
         return outputs.folder("transplant")
 

@@ -16,9 +16,9 @@ from data_gen.base.tables import TableFile, files
 from data_gen.corpus.files import find_files
 from data_gen.languages import load_pack
 from recovery import InputError
+from recovery.machine.hardware import accelerate_config
 from recovery.recipe.loader import load_recipe
 from recovery.recipe.shipped import shipped_files
-from recovery.study.hardware import accelerate_config
 from recovery.training.settings import Compute
 from tests.recovery import tiny
 from tests.recovery.conftest import SMALL

@@ -9,14 +9,13 @@ import torch
 
 import recovery
 from data_gen.base.leases import Leases
-from recovery.diagnosis.doctor import examination
+from recovery.diagnosis import doctor as examination
+from recovery.machine import fast_paths, preflight
+from recovery.machine.checks import Check, Workload, attempt, run_apart
+from recovery.machine.small_runs import SmallRuns
 from recovery.models.known_shapes import QWEN_1_5B
 from recovery.packing import attention
 from recovery.packing.reader import Reader
-from recovery.selftest import fast_paths
-from recovery.selftest.checks import Check, Workload, attempt, run_apart
-from recovery.selftest.small_runs import SmallRuns
-from recovery.study import preflight
 from recovery.training.settings import Compute
 from tests.recovery import tiny
 from tests.recovery.conftest import SMALL
@@ -171,7 +170,7 @@ def test_on_a_node_a_check_sees_one_gpu_and_only_the_check_of_the_gpus_sees_all(
     tmp_path, monkeypatch
 ):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,6")
-    monkeypatch.setattr("recovery.selftest.checks.visible_gpus", lambda: ("4", "5", "6"))
+    monkeypatch.setattr("recovery.machine.checks.visible_gpus", lambda: ("4", "5", "6"))
     code = "import os; print(os.environ['CUDA_VISIBLE_DEVICES'], flush=True); os._exit(9)"
     break_children(tmp_path, monkeypatch, code)
     found = run_apart(["gpu", "plain paths"], small_runs(tmp_path).workload, tmp_path)

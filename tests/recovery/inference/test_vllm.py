@@ -23,12 +23,12 @@ from data_gen.problems import ProblemSettings
 from evals.language_model import Request
 from recovery.arms.settings import Miniature
 from recovery.compute import stops
+from recovery.cures.schedule import Meter, Rollouts, Schedule, encode_example
 from recovery.inference.engines import check_engine, load_language_model
+from recovery.inference.rollouts import RolloutRule
 from recovery.inference.vllm_server import ServerEngine, claimed_server
-from recovery.methods.grpo import Grpo, vllm_rollouts
-from recovery.methods.grpo.rollouts import RolloutRule
-from recovery.methods.sft import Sft
-from recovery.posttraining.schedule import Meter, Rollouts, Schedule, encode_example
+from recovery.steps.grpo import Grpo, vllm_rollouts
+from recovery.steps.sft import Sft
 from recovery.tokens.vocabulary import Vocabulary
 from recovery.training.run import TrainingRun
 from recovery.training.settings import Compute, Lora
@@ -65,7 +65,7 @@ def subject(tmp_path_factory):
     from recovery.arms.miniature_base import train_base
     from recovery.arms.miniature_tokenizers import train_tokenizers
     from recovery.arms.transplant.swap import transplant
-    from recovery.posttraining.method import posttrain
+    from recovery.cures.stages import posttrain
 
     folder = tmp_path_factory.mktemp("arms")
     miniature = Miniature(layers=2, heads=2, steps=300, step_tokens=1024, new_vocabulary=480)
@@ -87,8 +87,8 @@ class Study:
         self.schedule = schedule(STEPS, GRPO.problems_per_step, rollouts, seed=0)
 
     def train(self, name, **changes):
+        from recovery.cures.stages import posttrain
         from recovery.inference.vllm_engine import LocalEngine
-        from recovery.posttraining.method import posttrain
 
         run = replace(training_run(self.subject, self.folder / name), engine="vllm", **changes)
         kind = ServerEngine if run.compute.vllm_servers else LocalEngine

@@ -10,13 +10,14 @@ from data_gen.examples import training_examples
 from data_gen.problems import ProblemSettings
 from evals.language_model import Request
 from recovery.compute import stops
+from recovery.cures.schedule import make_schedule
+from recovery.cures.stages import posttrain
+from recovery.cures.step import meter_of
 from recovery.numbers import folders
 from recovery.numbers.gradient import add_gradient
 from recovery.numbers.grafts import Probed
 from recovery.numbers.methods import Graft
 from recovery.numbers.settings import Description, EncodingSettings
-from recovery.posttraining.method import posttrain
-from recovery.posttraining.schedule import make_schedule
 from recovery.tokens.answers import encode_together
 from recovery.tokens.vocabulary import Vocabulary
 from recovery.training.models import load_model
@@ -91,10 +92,10 @@ def to_train(tmp_path):
     method = Graft(encoding="place_role", problems=problems, learning_rates=1e-3)
     schedule = make_schedule(
         training_examples(problems, shots=0, wordings="probe", stem_share=0, seed=0),
-        {"subject": method.meter(Vocabulary.load(arm))},
-        method="place_role",
+        {"subject": meter_of(method, Vocabulary.load(arm))},
+        step_name="place_role",
         budget_tokens=400,
-        problems_per_step=2,
+        problems_per_update=2,
         rollouts=None,
     )
     return arm, method, schedule

@@ -11,6 +11,10 @@ from peft import LoraConfig, get_peft_model
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.attention import varlen
 
+from recovery.machine import fast_paths
+from recovery.machine.checks import Check, Workload, attempt
+from recovery.machine.preflight import with_passed_gpu_paths
+from recovery.machine.small_runs import SmallRuns
 from recovery.models.families import FAMILIES
 from recovery.models.known_shapes import QWEN_1_5B
 from recovery.packing import attention, decoder
@@ -18,10 +22,6 @@ from recovery.packing.attention import allow_packing
 from recovery.packing.layout import Packing
 from recovery.packing.reader import Reader
 from recovery.packing.tree import TokenTree
-from recovery.selftest import fast_paths
-from recovery.selftest.checks import Check, Workload, attempt
-from recovery.selftest.small_runs import SmallRuns
-from recovery.study.preflight import with_passed_gpu_paths
 from recovery.training.settings import Compute
 from tests.recovery import tiny
 from tests.recovery.packing.test_packing import SEQUENCES

@@ -1,8 +1,8 @@
 import pytest
 
 from recovery import InputError
+from recovery.graphs import Engines, build_graph
 from recovery.recipe.loader import dump_recipe, load_recipe, shipped_recipes
-from recovery.study.graph import build_study
 
 
 @pytest.mark.parametrize("name", shipped_recipes())
@@ -10,7 +10,7 @@ def test_a_shipped_recipe_gives_an_ordered_graph_and_survives_saving(name, tmp_p
     recipe = load_recipe(name)
     (tmp_path / "saved.yaml").write_text(dump_recipe(recipe), encoding="utf-8")
     assert load_recipe(tmp_path / "saved.yaml") == recipe
-    stages = build_study(recipe, "transformers", "transformers").stages
+    stages = build_graph(recipe).stages
     for place, stage in enumerate(stages.values()):
         assert set(stage.needs) <= set(list(stages)[:place])
 
@@ -24,7 +24,7 @@ def test_h51_is_the_published_design():
         4,
         300,
     )
-    assert [len(method.learning_rates) for method in recipe.methods.values()] == [3, 3]
+    assert [len(step.learning_rates) for step in (recipe.sft, recipe.grpo)] == [3, 3]
     shares = {
         mix: {name: round(source.share, 9) for name, source in sources.items()}
         for mix, sources in recipe.rescue_mixes.items()
@@ -135,7 +135,7 @@ def test_values_that_only_look_like_numbers_or_distinct_are_refused(override, me
 def test_adapters_are_probed_in_the_studys_precision_unless_vllm_needs_them_merged():
     def precisions(*overrides):
         recipe = load_recipe("h51", ["posttraining.lora={}", *overrides])
-        stages = build_study(recipe, "transformers", "transformers").stages.values()
+        stages = build_graph(recipe).stages.values()
         return {one.precision for one in stages if one.name.startswith("probe.")}
 
     assert precisions() == {"bf16"}
@@ -147,7 +147,7 @@ def test_adapters_are_probed_in_the_studys_precision_unless_vllm_needs_them_merg
 
 def test_a_study_that_is_scored_on_gsm8k_is_screened_against_it():
     recipe = load_recipe("h51", ["corpus.screen=null", "gsm8k.revision=abc"])
-    (screen,) = build_study(recipe, "transformers", "transformers").stages["corpus"].screens
+    (screen,) = build_graph(recipe).stages["corpus"].screens
     assert (screen.dataset, screen.revision, screen.splits) == (
         "openai/gsm8k",
         "abc",
@@ -175,12 +175,10 @@ def test_adapted_arms_take_no_method_that_trains_full_weights():
 
 def test_a_variant_with_adapters_keeps_its_rollouts_from_vllm_in_bf16():
     recipe = load_recipe("h51", {"variants": {"lora": {"posttraining.lora": {"rank": 8}}}})
-    stages = build_study(recipe, "vllm", "transformers").stages
+    stages = build_graph(recipe, Engines("vllm")).stages
     engines = [stages[name].engine for name in ("grpo.subject.0", "grpo.subject.0@lora")]
     assert engines == ["vllm", "transformers"]
 
 
-def test_a_study_has_three_seeds_and_a_repair_one():
-    repair = {"tokenizer": None, "pretraining": {}, "repair": {"model": "m", "phases": {"sft": 1}}}
-    recipes = (load_recipe("h51", more | {"posttraining": {}}) for more in ({}, repair))
-    assert [recipe.posttraining.seeds for recipe in recipes] == [3, 1]
+def test_a_study_has_three_seeds():
+    assert load_recipe("h51", {"posttraining": {}}).posttraining.seeds == 3

@@ -15,10 +15,10 @@ from transformers import AutoModelForCausalLM
 
 import recovery
 from recovery.compute.children import child_environment, free_port, module_command
+from recovery.machine.checks import Workload, run_apart
+from recovery.machine.random_models import write_small_model
 from recovery.models.known_shapes import QWEN_1_5B
 from recovery.recipe.shipped import RECIPES
-from recovery.selftest.checks import Workload, run_apart
-from recovery.selftest.random_models import write_small_model
 from recovery.training.models import load_model
 from recovery.training.settings import Compute
 from tests.recovery.conftest import SMALL, Finished

@@ -7,9 +7,9 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from recovery.cures.schedule import Schedule
+from recovery.cures.stages import posttrain
 from recovery.models.files import ADAPTER_WEIGHTS
-from recovery.posttraining.method import posttrain
-from recovery.posttraining.schedule import Schedule
 from recovery.tokens.vocabulary import Vocabulary
 from recovery.training.cpu_loss import summed_loss
 from recovery.training.models import load_model

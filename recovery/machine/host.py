@@ -1,0 +1,110 @@
+"""The checks that need no model: the device, the driver, the compilers, locks and the disk."""
+
+import platform
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from data_gen.base.leases import Leases
+from recovery.compute import devices
+from recovery.compute.children import child_environment
+from recovery.compute.compilers import check_compiler
+from recovery.machine.checks import Failed, Finding, Skipped
+from recovery.machine.hardware import all_processes, compilers_needed
+from recovery.stages.outputs import package_versions
+from recovery.training.settings import Compute
+
+_TRY_LOCK = (
+    "import pathlib, sys; from data_gen.base.leases import Leases; "
+    "print(Leases().try_take(pathlib.Path(sys.argv[1])) is not None)"
+)
+
+
+def describe() -> dict[str, Any]:
+    """For a bug report. It names no host or user, and no variable's value but the GPUs'."""
+    return {
+        "system": platform.platform(),
+        "cores": devices.cores(),
+        "memory_bytes": psutil.virtual_memory().total,
+        "gpus": devices.driver_gpus(),
+        "packages": package_versions(),
+    }
+
+
+def device(compute: Compute) -> Finding:
+    if not devices.on_gpu():
+        return f"The CPU, with {devices.cores()} cores."
+    if (count := len(devices.visible_gpus())) < all_processes(compute):
+        detail = f"compute.processes is {compute.processes}, but {count} GPU(s) are visible."
+        raise Failed(detail, "Lower it, or ask for more GPUs.")
+    return f"{count} GPU(s)."
+
+
+def driver() -> Finding:
+    import torch
+
+    if not (gpus := devices.driver_gpus()):
+        raise Skipped("nvidia-smi shows no GPU.")
+    if not devices.on_gpu():
+        raise Skipped("CUDA_VISIBLE_DEVICES hides every GPU.")
+    return f"Driver {gpus[0]['driver']} runs torch's CUDA {torch.version.cuda}."
+
+
+def compiler(compute: Compute, uses_deepspeed: bool) -> Finding:
+    """A compiler that is on the path may still lack its linker or its headers."""
+    if not (needs := dict(compilers_needed(compute, uses_deepspeed))):
+        raise Skipped("Nothing here compiles code.")
+    for language, needed_by in needs.items():
+        program = check_compiler(language, needed_by)
+        with tempfile.TemporaryDirectory() as folder:
+            source = Path(folder, "trial.c" if language == "C" else "trial.cpp")
+            source.write_text("#include <Python.h>\nint trial(void) { return 0; }\n")
+            flags = ["-shared", "-fPIC", f"-I{sysconfig.get_path('include')}", "-o", "trial.so"]
+            built = subprocess.run([program, source.name, *flags], cwd=folder, capture_output=True)
+        if built.returncode:
+            raise Failed(
+                f"{program} cannot build a Python extension: {built.stderr[-400:]!r}",
+                "Install a whole tool chain (apt install build-essential python3-dev), or name "
+                "another compiler in CC and CXX.",
+            )
+    return f"The {' and '.join(needs)} compiler builds a Python extension."
+
+
+def locks(scratch: Path) -> Finding:
+    def another_takes() -> bool:
+        command = [sys.executable, "-c", _TRY_LOCK, str(scratch / "trial.lock")]
+        return subprocess.check_output(command, env=child_environment(), text=True) == "True\n"
+
+    remedy = "Put the run folder on another file system, or never run two jobs in it."
+    if not (lock := Leases().try_take(scratch / "trial.lock")):
+        raise Failed("A free lock could not be taken.", remedy)
+    try:
+        if another_takes():
+            raise Failed("A second process took a lock that was held.", remedy)
+    finally:
+        lock.release()
+    if not another_takes():
+        raise Failed("A second process could not take a lock that was released.", remedy)
+    return "A lock in the run folder keeps a second process out. Other nodes were not tried."
+
+
+def disk(scratch: Path, peaks: dict[str, int], keep: str) -> Finding:
+    """`peaks` has what the study would take with each value of compute.keep_weights, if known."""
+    free = shutil.disk_usage(scratch).free
+    if not peaks:
+        return f"{free / 1e9:,.0f} GB are free.", {"free_bytes": free}
+    detail = (
+        f"The study needs about {peaks[keep] / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB are free."
+    )
+    if peaks[keep] > free:
+        remedy = "Choose an --out with more room"
+        if keep == "all":
+            remedy += f", or set compute.keep_weights=needed for {peaks['needed'] / 1e9:,.1f} GB"
+        raise Failed(detail, f"{remedy}.")
+    return detail, {"free_bytes": free, "needed_bytes": peaks[keep]}

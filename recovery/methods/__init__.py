@@ -1,1 +1,0 @@
-"""One module or folder for each shipped method. Its name is the method's, and it holds METHOD."""

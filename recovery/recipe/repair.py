@@ -1,0 +1,68 @@
+"""The recipe of a repair: one cure, applied to one swapped model."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import Field, model_validator
+
+from data_gen.base.settings import Settings
+from evals.run_folder.schema import REPAIR
+from recovery.cures.cure import Cure
+from recovery.recipe.shared import Recipe, Shares, steps_with_a_share
+
+
+class RepairSettings(Settings):
+    model: str = Field(min_length=1)
+    phases: Shares
+    # By language, this is the text to measure on. Otherwise some is held out of the corpus.
+    held_out: dict[str, Annotated[str, Field(min_length=1)]] = Field(default_factory=dict)
+
+
+class RepairRecipe(Recipe):
+    """Its `base` is the original, from which `repair.model` was made."""
+
+    base: str = Field(min_length=1)
+    repair: RepairSettings
+
+    @classmethod
+    def steps_named_in(cls, values: Mapping[str, Any]) -> list[str]:
+        repair = values.get("repair")
+        return steps_with_a_share(repair.get("phases") if isinstance(repair, dict) else None)
+
+    @property
+    def cure(self) -> Cure:
+        return self.chain(self.repair.phases, "repair.phases")
+
+    @property
+    def all_cures(self) -> dict[str, Cure]:
+        return {REPAIR: self.cure}
+
+    @property
+    def given_models(self) -> list[str]:
+        return [self.base, self.repair.model]
+
+    @property
+    def shaping_model(self) -> str:
+        return self.repair.model
+
+    @property
+    def probes_merged_adapters(self) -> bool:
+        """Each phase hands on a plain model."""
+        return True
+
+    @model_validator(mode="after")
+    def _check_repair(self) -> Self:
+        if not self.corpus.sources:
+            raise ValueError("a repair needs text in corpus.sources")
+        for name, step in self.cure.steps.items():
+            if step.shortlist:
+                raise ValueError(f"a repair trains every trial in full; unset {name}.shortlist")
+            if step.parts.notation:
+                raise ValueError(f"{name} leaves no plain model, so it cannot be in a repair")
+        for name in self.step_sections:
+            if name not in self.cure.steps:
+                raise ValueError(
+                    f"nothing would read the settings of {name}. Give it a share in "
+                    "repair.phases, or leave them out"
+                )
+        return self

@@ -1,0 +1,14 @@
+"""The transplants that a study has made or was given, for their warnings and faults."""
+
+from pathlib import Path
+
+from data_gen.base.files import user_path
+from recovery.graphs.graph import VARIANT_MARK, Graph
+from recovery.stages.outputs import Outputs
+
+
+def transplant_folders(graph: Graph, outputs: Outputs) -> list[Path]:
+    """The given models are among them, since any of those may be a transplant."""
+    names = (name for name in graph.stages if name.partition(VARIANT_MARK)[0] == "transplant")
+    made = (outputs.folder(name) for name in names if outputs.is_finished(name))
+    return [*map(user_path, graph.recipe.given_models), *(one / "model" for one in made if one)]

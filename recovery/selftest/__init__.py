@@ -1,1 +1,0 @@
-"""Trying a study's paths on this machine, on models with random weights."""

@@ -1,0 +1,16 @@
+"""Next-token training on text, of the whole model or of its tables and outer layers."""
+
+from typing import TYPE_CHECKING, Any
+
+from recovery.cures.text_steps import TextMethod
+
+if TYPE_CHECKING:
+    from recovery.cures.training import Training
+
+
+class TextTraining(TextMethod):
+    def fit(self, training: "Training") -> dict[str, Any]:
+        return training.supervise()
+
+
+STEP = TextTraining

@@ -1,1 +1,0 @@
-"""The stage graph and the run folder."""

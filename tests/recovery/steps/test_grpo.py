@@ -1,0 +1,111 @@
+"""GRPO learns, and with shared prompts it equals stock TRL."""
+
+from dataclasses import replace
+from statistics import fmean
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+import torch
+from trl import GRPOTrainer
+
+from recovery.cures.schedule import Rollouts, Schedule
+from recovery.cures.stages import posttrain
+from recovery.inference.sampling import sample_each, sample_together
+from recovery.steps.grpo import Grpo
+from recovery.training.models import load_model
+from recovery.training.settings import Lora
+from tests.recovery.training_kit import (
+    arm,
+    metrics,
+    plain_paths,
+    recorded_rollouts,
+    schedule_for,
+    share_of_update_apart,
+    training_passes,
+    training_run,
+    weight_distance,
+)
+
+pytestmark = pytest.mark.slow
+
+METHOD = Grpo(problems_per_step=4, group_size=16, temperature=0.7)
+
+
+def fit(small, out, **changes):
+    schedule = Schedule.load(small.stage("schedule.grpo.0"))
+    steps = schedule.steps * 2
+    schedule = replace(schedule, budget_tokens=10**6, rollouts=Rollouts(16, 2), steps=steps)
+    model = small.stage("pretrain.comparator") / "model"
+    return posttrain(training_run(model, out, learning_rate=1e-5, **changes), schedule, METHOD)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {},
+        {"compute": {"micro_batch_tokens": 400, "activation_checkpointing": True}},
+        {"lora": Lora(rank=2, train_embeddings=True)},
+    ],
+    ids=["full", "micro-batches", "lora"],
+)
+def test_the_same_rollouts_give_stock_trls_weights_and_count(small, tmp_path, changes):
+    with recorded_rollouts() as steps, training_passes() as passes:
+        fast = fit(small, tmp_path / "fast", **changes)
+    replay = [(rollouts, None, None) for _, rollouts in steps]
+    with plain_paths(), patch.object(GRPOTrainer, "_generate_single_turn", side_effect=replay):
+        stock = fit(small, tmp_path / "stock", **changes)
+    assert fast == stock
+    assert fast["tokens"] == sum(len(ids) for step in steps for part in step for ids in part)
+    mixed = [row["mixed_groups"] for row in metrics(tmp_path / "fast")]
+    assert min(mixed) == 0 and max(mixed) >= 0.5
+    assert weight_distance(tmp_path / "fast/model", tmp_path / "stock/model") < 1e-6
+    start = small.stage("pretrain.comparator") / "model"
+    assert weight_distance(tmp_path / "fast/model", start) > 2e-5
+    assert share_of_update_apart(tmp_path / "fast/model", tmp_path / "stock/model", start) < 2e-3
+    assert sum(one["input_ids"].numel() for one in passes) < fast["tokens"] / 10
+
+
+def test_micro_batches_change_no_rollout(small, tmp_path):
+    with recorded_rollouts() as whole:
+        fit(small, tmp_path / "whole")
+    with recorded_rollouts() as parts:
+        fit(small, tmp_path / "parts", compute={"micro_batch_tokens": 400})
+    with recorded_rollouts() as reseeded:
+        fit(small, tmp_path / "reseeded", seed=1)
+    assert whole == parts
+    assert whole[0][1] != reseeded[0][1]
+
+
+@torch.no_grad()
+def test_rollouts_are_those_of_sampling_one_token_at_a_time(small):
+    model = load_model(small.stage("base") / "model")
+    prompts = [[40, 41, 42]] * 12 + [[40, 41]] * 4 + [[50]] * 4
+    draws, stops = np.random.default_rng(0).random((20, 6)), set(range(0, 512, 4))
+    expected = []
+    for prompt, row in zip(prompts, draws, strict=True):
+        ids = []
+        for draw in row:
+            chances = (model(torch.tensor([prompt + ids])).logits[0, -1] / 1.3).softmax(-1)
+            ids.append(int((chances.double().cumsum(0) <= draw).sum()))
+            if ids[-1] in stops:
+                break
+        expected.append(ids)
+    for write in (sample_together, sample_each):
+        assert write(model, prompts, draws, 1.3, lambda ids: ids[-1] in stops, [6] * 20) == expected
+    limits = [1 + row % 6 for row in range(20)]
+    shorter = [ids[:limit] for ids, limit in zip(expected, limits, strict=True)]
+    for write in (sample_together, sample_each):
+        assert write(model, prompts, draws, 1.3, lambda ids: ids[-1] in stops, limits) == shorter
+    assert {1, 6} <= set(map(len, expected))
+
+
+def test_reward_rises_under_grpo(small, tmp_path):
+    # The same problems at every step, so that a rise is not the luck of easier ones.
+    first = schedule_for(small, 4000, Rollouts(16, 0), formats=["symbolic"])
+    schedule = replace(first, budget_tokens=100_000, steps=first.steps[:1] * 25)
+    run = training_run(arm(small, "comparator"), tmp_path, learning_rate=5e-3)
+    facts = posttrain(run, schedule, Grpo(problems_per_step=8, group_size=16))
+    rewards = [row["reward"] for row in metrics(tmp_path)]
+    assert fmean(rewards[-5:]) > 2 * fmean(rewards[:3]) > 0
+    assert facts["mixed_groups"] > 0.05
