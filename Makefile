@@ -1,4 +1,6 @@
 PYTHON ?= python3
+# One process a core. A file's tests stay together, since they share their studies.
+PYTEST := OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses logical --maxprocesses 8 --dist loadfile
 INSTALL := .venv/bin/pip install --quiet --constraint constraints.txt --editable
 
 .PHONY: demo test test-fast test-distributed test-wheel test-vllm test-exports lint install bench bench-gpu
@@ -7,10 +9,10 @@ demo: .venv/installed
 	.venv/bin/recovery run demo --out runs/demo
 
 test: .venv/installed
-	.venv/bin/pytest -m 'not distributed and not wheel and not exports'
+	$(PYTEST) -m 'not distributed and not wheel and not exports'
 
 test-fast: .venv/installed
-	.venv/bin/pytest -m 'not slow and not distributed and not wheel and not exports'
+	$(PYTEST) -m 'not slow and not distributed and not wheel and not exports'
 
 test-distributed: .venv/installed-deepspeed
 	.venv/bin/pytest -m distributed

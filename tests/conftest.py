@@ -1,3 +1,4 @@
+import gc
 import sys
 import tarfile
 from dataclasses import dataclass
@@ -17,6 +18,13 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if {"small", "format_1", "real_data"} & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def quick_collections():
+    """Every stage collects garbage, which is slow while it goes through the libraries too."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

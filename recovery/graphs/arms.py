@@ -142,7 +142,7 @@ class ArmGraph:
             inputs["donor"] = Given(plan.donor, weights=True)
         if plan.text:
             inputs |= self.graph.held_out
-        elif plan.method == "focus":
+        elif plan.reads_text:
             inputs["corpus"] = Output("corpus")
         stage = Transplant("transplant", inputs, choices=plan.choices, text=plan.text_source)
         return Output(self.graph.add(stage).name, "model")

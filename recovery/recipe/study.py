@@ -178,8 +178,11 @@ class StudyRecipe(Recipe):
         if self.extension and not (self.extension.text or pretrains):
             raise ValueError("no arm is pretrained here, so extension has no text; set its text")
         has_text = self.given_arms or self.transplant.text or pretrains
-        if self.transplant.method == "focus" and not has_text:
-            raise ValueError("no arm is pretrained here, so focus has no text; set transplant.text")
+        if self.transplant.reads_text and not has_text:
+            raise ValueError(
+                f"no arm is pretrained here, so {self.transplant.method} has no text; "
+                "set transplant.text"
+            )
         if self.analysis.reference == "measured" and not self.rescue:
             raise ValueError("analysis.reference is measured, but there is no rescue to measure it")
         if self.rescue and (both := set(self.rescue.sources) & set(self.corpus.sources)):

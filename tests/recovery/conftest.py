@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import shutil
@@ -6,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-import recovery
 from recovery.compute import devices
 
 SMALL = Path(__file__).parent / "small.yaml"
@@ -27,6 +27,10 @@ class Finished:
 @pytest.fixture(scope="session")
 def small(tmp_path_factory):
     """A whole study, for tests to read and to copy, but not to change."""
+    import recovery.steps.grpo.trainer
+
+    # The libraries may have been imported only now; see `quick_collections`.
+    gc.freeze()
     root = tmp_path_factory.mktemp("study") / "małe badanie"
     recovery.run(SMALL, out=root)
     return Finished(root)

@@ -44,5 +44,9 @@ class TransplantSettings(Settings):
         return self.model_dump(include=keys)
 
     @property
+    def reads_text(self) -> bool:
+        return self.method == "focus"
+
+    @property
     def text_source(self) -> Source | None:
         return Source(path=self.text, share=1) if self.text else None
