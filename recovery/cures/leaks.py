@@ -1,4 +1,4 @@
-"""Holding a method's own text against the probe, held-out text and screened text."""
+"""Holding a step's own text against the probe, held-out text and screened text."""
 
 import re
 from collections import defaultdict
@@ -18,14 +18,16 @@ from data_gen.languages import EXAMPLE_END
 from recovery.scoring.screened import screened_questions
 from recovery.stages.stage import Check, Context, Job, Stage
 
+Words = tuple[str, ...]
+
 _WORD = re.compile(r"\d+(?:[.,]\d+)?|\w+|[^\w\s]")
-# What stands round a question in a prompt: `Q:` before it, and its last mark and `A:` after it.
+# A question in a prompt has `Q:` before it, and its last mark and `A:` after it.
 _CUES = re.compile(r"^\w+:\s|[\s?.:=]*(\n\w+:)?$")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Leaks(Stage):
-    """The text is refused and not filtered, since a method reads it in its own way."""
+    """The text is refused and not filtered, since a step reads it in its own way."""
 
     texts: tuple[Text, ...]
     screens: tuple[Screen, ...]
@@ -36,30 +38,38 @@ class Leaks(Stage):
     def run(self, job: Job) -> None:
         overlap = screening(self.screens, screened_questions(job))
         held_out = HeldOut(held_out_documents(job.inputs.get("held_out")))
-        # By their number of words.
-        questions = defaultdict(set)
-        for path in (job.inputs[key] for key in job.inputs if key in ("probe", "validation")):
-            for prompt in read_prompts(path):
-                words = _words(_CUES.sub("", prompt.text.rpartition(EXAMPLE_END)[2]))
-                questions[len(words)].add(words)
+        questions = _questions_by_length(job)
         for text in self.texts:
             for number, document in enumerate(text.documents(), start=1):
-                words = _words(document)
-                runs = (words[at : at + n] for n in questions for at in range(len(words) - n + 1))
-                faults = {
-                    "is held out for bits per byte": document in held_out,
-                    "overlaps the screened texts or an endpoint's questions": overlap.found_in(
-                        document
-                    ),
-                    "holds a question of the probe": any(
-                        run in questions[len(run)] for run in runs
-                    ),
-                }
-                if fault := next((fault for fault, holds in faults.items() if holds), None):
-                    raise InputError(
-                        f"{text}: document {number} {fault}, and would be trained on. Remove it."
-                    )
+                if document in held_out:
+                    fault = "is held out for bits per byte"
+                elif overlap.found_in(document):
+                    fault = "overlaps the screened texts or an endpoint's questions"
+                elif _holds_any(_words(document), questions):
+                    fault = "holds a question of the probe"
+                else:
+                    continue
+                raise InputError(
+                    f"{text}: document {number} {fault}, and would be trained on. Remove it."
+                )
 
 
-def _words(text: str) -> tuple[str, ...]:
+def _questions_by_length(job: Job) -> dict[int, set[Words]]:
+    questions = defaultdict(set)
+    for split in job.inputs.keys() & {"probe", "validation"}:
+        for prompt in read_prompts(job.inputs[split]):
+            words = _words(_CUES.sub("", prompt.text.rpartition(EXAMPLE_END)[2]))
+            questions[len(words)].add(words)
+    return questions
+
+
+def _holds_any(words: Words, questions: dict[int, set[Words]]) -> bool:
+    return any(
+        words[start : start + length] in some
+        for length, some in questions.items()
+        for start in range(len(words) - length + 1)
+    )
+
+
+def _words(text: str) -> Words:
     return tuple(_WORD.findall(text.casefold()))

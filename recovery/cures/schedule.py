@@ -18,7 +18,7 @@ from recovery.tokens.vocabulary import Vocabulary
 
 @dataclass(frozen=True)
 class Rollouts:
-    """What sampling adds to the cost of a problem."""
+    """The size of a group of rollouts, which multiplies the cost of a problem."""
 
     group_size: int
     spare_tokens: int
@@ -26,14 +26,14 @@ class Rollouts:
 
 @dataclass
 class Meter:
-    """What examples cost one arm."""
+    """It counts examples in one arm's tokens."""
 
     vocabulary: Vocabulary
-    # From the tokens of a step's examples, all that the step can cost.
-    step: Callable[[int], int] = int
+    # It takes the tokens of an update's examples, and gives the most that the update can cost.
+    update_cost: Callable[[int], int] = int
 
     def lengths(self, examples: Sequence[Example]) -> list[tuple[int, int]]:
-        """Of each one's prompt and answer."""
+        """Return the tokens of each example's prompt and of its answer."""
         return [(len(a), len(b)) for a, b in encode_examples(examples, self.vocabulary)]
 
 
@@ -47,7 +47,7 @@ class Cost:
     answer_tokens: int = 0
     longest_prompt: int = 0
     longest_answer: int = 0
-    # What the method reads beyond its examples.
+    # A step's `cost` may declare tokens that it reads beyond its examples.
     other_tokens: int = 0
     text_tokens: int = 0
     longest_passage: int = 0
@@ -58,23 +58,21 @@ class Cost:
         return replace(self, text_tokens=self.text_tokens + tokens, longest_passage=longest)
 
     def plus(self, examples: Sequence[Example], meter: Meter) -> "Cost":
-        """With one more step."""
+        """Return the cost with one more update, on these examples."""
         if not examples:
             return self
         prompts, answers = zip(*meter.lengths(examples), strict=True)
         tokens = sum(prompts) + sum(answers)
-        if not (most := meter.step(tokens)) > 0:
+        if not (most := meter.update_cost(tokens)) > 0:
             raise InputError(f"a method's `cost` gave {most!r}, and must count some tokens")
-        return Cost(
-            self.rollouts,
-            self.examples + len(examples),
-            self.prompt_tokens + sum(prompts),
-            self.answer_tokens + sum(answers),
-            max(self.longest_prompt, *prompts),
-            max(self.longest_answer, *answers),
-            self.other_tokens + most - tokens,
-            self.text_tokens,
-            self.longest_passage,
+        return replace(
+            self,
+            examples=self.examples + len(examples),
+            prompt_tokens=self.prompt_tokens + sum(prompts),
+            answer_tokens=self.answer_tokens + sum(answers),
+            longest_prompt=max(self.longest_prompt, *prompts),
+            longest_answer=max(self.longest_answer, *answers),
+            other_tokens=self.other_tokens + most - tokens,
         )
 
     @property
@@ -82,7 +80,7 @@ class Cost:
         return self.limit(self.longest_answer)
 
     def limit(self, answer_tokens: int) -> int:
-        """The most tokens of a completion, for a problem whose right answer has this many."""
+        """Return the most tokens of a completion, where the right answer has this many."""
         return answer_tokens + (self.rollouts.spare_tokens if self.rollouts else 0)
 
     @property
@@ -130,12 +128,14 @@ def encode_passage(passage: Passage, vocabulary: Vocabulary) -> list[int]:
 
 @dataclass(frozen=True)
 class Schedule:
+    """What a step trains on, the same for both arms."""
+
     budget_tokens: int
     rollouts: Rollouts | None
+    # Each update has its examples and, if the step reads text, its passages.
     steps: list[list[Example]]
-    # Those of each step, for a method that reads text.
     passages: list[list[Passage]] = field(default_factory=list)
-    # What else the method took from the text.
+    # A step may have taken these notes on the text, for its `fit`.
     notes: dict[str, Any] = field(default_factory=dict)
 
     @property
@@ -143,7 +143,7 @@ class Schedule:
         return [example for step in self.steps for example in step]
 
     def cost(self, meter: Meter) -> Cost:
-        """Counted afresh, so the cap also holds for the tokenizer that an arm really has."""
+        """Count afresh, so that the cap also holds for the tokenizer that an arm really has."""
         cost = Cost(self.rollouts)
         for step in self.steps:
             cost = cost.plus(step, meter)
@@ -157,7 +157,7 @@ class Schedule:
         return cost
 
     def save(self, folder: Path) -> None:
-        # Without `asdict`, whose deep copy takes seconds.
+        # `asdict` would make a deep copy, which takes seconds.
         saved = {key: one for key, one in vars(self).items() if one or key == "rollouts"}
         saved["steps"] = [list(map(_saved, step)) for step in self.steps]
         if self.passages:
@@ -178,7 +178,8 @@ class Schedule:
 
 
 def _saved(example: Example) -> dict[str, Any]:
-    return {k: v for k, v in vars(example).items() if k != "stratum" and (v or k != "turns")}
+    saved = {key: getattr(example, key) for key in ("prompt", "completion", "answer", "problems")}
+    return saved | {"turns": example.turns} if example.turns else saved
 
 
 def make_schedule(
@@ -232,7 +233,7 @@ def make_schedule(
 def _fitted(
     passage: Passage | None, costs: dict[str, Cost], meters: Mapping[str, Meter], budget: int
 ) -> tuple[Passage | None, dict[str, Cost]]:
-    """As much of the passage as the budget allows, and the costs with it."""
+    """Return as much of the passage as the budget allows, and the costs with it."""
     while passage and passage.text:
         more = {arm: cost.with_passage(passage, meters[arm]) for arm, cost in costs.items()}
         if all(cost.tokens <= budget for cost in more.values()):

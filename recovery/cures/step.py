@@ -32,7 +32,10 @@ class Step(Settings):
     not_swept: ClassVar[tuple[str, ...]] = ("learning_rates", "sweep", "shortlist")
 
     sweep: dict[str, tuple[Any, ...]] = Field(default_factory=dict)
+    """Other settings to try on validation problems, such as `{shots: [1, 2]}`."""
+
     shortlist: Shortlist | None = None
+    """With `shortlist: {}`, only the best trials of a short round get the whole budget."""
 
     @property
     def parts(self) -> Parts:
@@ -77,10 +80,19 @@ class Method(Optimiser, Step):
     """A step that trains on problems with Adam. Plug-ins and most shipped steps subclass it."""
 
     learning_rates: Rates = (1e-5,)
+    """The peak learning rate. If there are several, validation problems choose one."""
+
     problems_per_step: Count = Field(32, ge=1)
+    """The problems in one update, over all processes."""
+
     shots: int = Field(4, ge=0, le=64)
+    """Worked problems before each question. They count towards the budget."""
+
     stem_share: float = Field(0.2, ge=0, le=1)
+    """The share of short STEM problems among the training problems."""
+
     wordings: Wordings | None = None
+    """The wordings of this step. If it is given, it wins over `posttraining.wordings`."""
 
     _rates = field_validator("learning_rates", mode="wrap")(distinct_list)
 

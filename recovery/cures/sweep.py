@@ -22,7 +22,10 @@ class Shortlist(Settings):
     """Every trial first runs on a share of the budget, and only the best go on to the whole."""
 
     budget_share: float = Field(0.25, gt=0, lt=1)
+    """The share of the budget that every trial gets in the short round."""
+
     trials: int = Field(2, ge=1)
+    """So many of the best go on to the whole budget."""
 
 
 class Trial(BaseModel):

@@ -14,6 +14,7 @@ class MethodWithReplay(Method):
     """It trains on problems, and may replay some text so that the model does not forget."""
 
     replay_share: float = Field(0.0, ge=0, lt=1)
+    """This share of the tokens goes to text from `corpus.sources`, against forgetting."""
 
     @property
     def parts(self) -> Parts:
@@ -27,8 +28,13 @@ class TextMethod(TrainedLayers, Method):
     judged = False
 
     learning_rates: Rates = (1e-4,)
+    """The peak learning rate. If there are several, validation data chooses one."""
+
     step_tokens: Count = Field(1024, ge=16)
+    """The tokens of text in one update."""
+
     problems_per_step: Count = Field(0, ge=0)
+    """The problems in one update, beside its text."""
 
     @property
     def parts(self) -> Parts:

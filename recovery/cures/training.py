@@ -28,7 +28,7 @@ from recovery.training.stepwise import descend
 if TYPE_CHECKING:
     from recovery.training.supervised import RowLoss
 
-# From the arm's model, the step's number from 0 and its examples, the parts of the step's loss.
+# It takes the model, the update's number from 0 and its examples, and yields parts of the loss.
 Losses = Callable[[Any, int, list[Example]], Iterable[torch.Tensor]]
 
 
@@ -40,7 +40,7 @@ class Training:
     cost: Cost
     # `minimise` or `supervise` leaves here what it counted.
     totals: dict[str, Any] | None = None
-    # The tokens that the arm and its teachers have read since the last step.
+    # The arm and its teachers have read these tokens since the last update.
     _read: dict[str, int] = field(default_factory=lambda: {"tokens": 0})
     # `minimise` sets the model that it trains, and `sample` counts its own passes.
     _model: Any = None
@@ -48,7 +48,7 @@ class Training:
 
     @cached_property
     def passages(self) -> list[list[list[int]]]:
-        """The ids of each step's."""
+        """Return the ids of each update's passages."""
         steps = self.schedule.passages
         return [[encode_passage(one, self.vocabulary) for one in step] for step in steps]
 
@@ -115,13 +115,13 @@ class Training:
         return [Rollout(ids, self.decode(ids), cut_off=not has_ended(ids)) for ids in written]
 
     def teacher(self, model: str | os.PathLike[str]) -> LoadedModel:
-        """From a `Model` setting. What it reads is reported apart from the budget."""
+        """Load a `Model` setting. What it reads is reported apart from the budget."""
         loaded = LoadedModel(Path(model), self.run.precision, "transformers", self.run.compute)
         self._count(loaded.network, "teacher_tokens")
         return loaded
 
     def minimise(self, losses: Losses) -> dict[str, Any]:
-        """Train step by step, counting every token that the arm reads. A stopped run resumes."""
+        """Train on `losses`, counting every token that the arm reads. A stopped run resumes."""
         self._refuse_second_run()
         model = self._model = load_trainable(self.run, "supervised").to(device())
         self._count(unwrapped(model), "tokens")
@@ -165,10 +165,10 @@ class Training:
             given = (*arguments[:1], named.get("input_ids"), named.get("inputs_embeds"))
             rows, length = next(one for one in given if one is not None).shape[:2]
             mask = named.get("attention_mask")
-            is_padded = isinstance(mask, torch.Tensor) and mask.ndim == 2
-            self._read[key] += (
-                int(mask[:, -length:].sum()) if is_padded and mask is not None else rows * length
-            )
+            if isinstance(mask, torch.Tensor) and mask.ndim == 2:  # [rows, cached + length]
+                self._read[key] += int(mask[:, -length:].sum())
+            else:
+                self._read[key] += rows * length
 
         self._read.setdefault(key, 0)
         network.base_model.register_forward_pre_hook(note, with_kwargs=True)

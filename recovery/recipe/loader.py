@@ -24,7 +24,7 @@ def shipped_recipes(shelf: Path = RECIPES) -> dict[str, Path]:
 
 
 def read_recipe(recipe: PathText, shelf: Path = RECIPES) -> dict[str, Any]:
-    """Its values with those of its parents, unchecked. `shelf` holds the shipped ones."""
+    """Return a recipe's values over those of its parents, unchecked. `shelf` has shipped ones."""
     path = _find(os.fspath(recipe), shelf)
     return {"name": path.stem} | _read_with_parents(path, [], shelf)
 
@@ -124,7 +124,7 @@ def _assign(values: dict[str, Any], key: str, value: Any) -> None:
         section = values.get(name)
         if not isinstance(section, dict | None):
             raise InputError(f"--set {key}: {'.'.join(sections[: depth + 1])} holds no keys")
-        # A copy, because a YAML alias may share the section with another.
+        # The section is copied, because a YAML alias may share it with another.
         values[name] = dict(section or {})
         values = values[name]
     if value is None and sections[-1:] == ["sources"] and last in values:

@@ -13,16 +13,23 @@ from recovery.recipe.shared import Recipe, Shares, steps_with_a_share
 
 class RepairSettings(Settings):
     model: str = Field(min_length=1)
+    """The swapped model: a folder or a hub id."""
+
     phases: Shares
-    # By language, this is the text to measure on. Otherwise some is held out of the corpus.
+    """The steps in their order, each with its share of the budget. A share of 0 leaves one out."""
+
     held_out: dict[str, Annotated[str, Field(min_length=1)]] = Field(default_factory=dict)
+    """By language, a file of text to measure on. Otherwise some of the corpus is held out."""
 
 
 class RepairRecipe(Recipe):
-    """Its `base` is the original, from which `repair.model` was made."""
+    """`recovery repair` writes this recipe itself, and `--set` changes it."""
 
     base: str = Field(min_length=1)
+    """The original, from which `repair.model` was made."""
+
     repair: RepairSettings
+    """The model to repair, and the steps that do it."""
 
     @classmethod
     def steps_named_in(cls, values: Mapping[str, Any]) -> list[str]:

@@ -23,8 +23,13 @@ Shares = dict[str, Annotated[float, Field(ge=0), BeforeValidator(refuse_truth)]]
 
 class Corpus(Settings):
     sources: dict[str, Source] = Field(default_factory=dict)
+    """The text, as named sources that are mixed by their shares."""
+
     held_out_bytes: Count = Field(200_000, ge=0)
+    """This much text of each language is never trained on, and measures bits per byte."""
+
     screen: Screen | None = None
+    """A data set that must not be trained on, beside the run's own tests."""
 
 
 class Recipe(Settings):
@@ -34,14 +39,32 @@ class Recipe(Settings):
     standard_steps: ClassVar[tuple[str, ...]] = ()
 
     name: RunName
+    """The report's title, by default the recipe file's name. The run folder is `runs/NAME` unless
+    `--out` gives another."""
+
     note: str = ""
+    """A text that is shown at the top of the report."""
+
     seed: int = Field(0, ge=0)
+    """It seeds the order of the corpus and all training. The probe does not depend on it."""
+
     base: str | None = Field(None, min_length=1)
+    """The model: a folder or a hub id, with safetensors weights."""
+
     corpus: Corpus = Corpus()
+    """The text to train on, and to measure bits per byte on."""
+
     problems: ProblemSettings = ProblemSettings()
+    """The arithmetic problems, for training and for the probe."""
+
     probe: ProbeSettings = ProbeSettings()
+    """The arithmetic test that every model takes."""
+
     posttraining: Posttraining = Posttraining()
+    """The budget, and what else all steps share."""
+
     compute: Compute = Compute()
+    """How the hardware is used."""
 
     @classmethod
     def steps_named_in(cls, values: Mapping[str, Any]) -> list[str]:

@@ -9,7 +9,7 @@ from data_gen.base.files import PathText, replacing, user_path
 from data_gen.packs import PACKS
 
 _PACKAGE = Path(__file__).parent.parent
-# Inside the package when installed from a wheel, beside it in a checkout.
+# The recipes lie inside the package in a wheel, and beside it in a checkout.
 RECIPES = _PACKAGE / "recipes" if (_PACKAGE / "recipes").is_dir() else _PACKAGE.parent / "recipes"
 
 

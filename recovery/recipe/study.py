@@ -25,17 +25,27 @@ Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,39}$")]
 
 class Arm(Settings):
     checkpoint: str | None = Field(None, min_length=1)
+    """An arm that exists already, as a folder or a hub id. Give both arms or neither. Nothing is
+    then transplanted or pretrained, and `base` may be null."""
 
 
 class Arms(Settings):
     subject: Arm = Arm()
+    """The arm with the new tokenizer."""
+
     comparator: Arm = Arm()
+    """The arm that keeps the base's own tokenizer."""
 
 
 class Rescue(Settings):
     steps: Count = Field(ge=1)
+    """The updates for each arm and mix. They take the other settings of `pretraining`."""
+
     math_share: float = Field(0.3, gt=0, lt=1)
+    """The part of math and code in the mix that has them. `corpus.sources` fills the rest."""
+
     sources: dict[str, Source] = Field(min_length=1)
+    """The math and code, with shares that are relative to each other."""
 
 
 class StudyRecipe(Recipe):
@@ -43,17 +53,39 @@ class StudyRecipe(Recipe):
     standard_steps = StudyPosttraining().methods
 
     posttraining: StudyPosttraining = StudyPosttraining()
+    """The budget, the seeds, and the cures that the verdict covers."""
+
     tokenizer: str | None = Field(None, min_length=1)
+    """The new tokenizer: a folder, a `tokenizer.json` or a hub id."""
+
     extension: Extension | None = None
+    """In the place of `tokenizer`, this adds tokens to the base's own."""
+
     miniature: Miniature | None = None
+    """In the place of `base` and `tokenizer`, this trains tiny ones on generated text."""
+
     arms: Arms = Arms()
+    """Models to start from, in the place of those that the study would make."""
+
     transplant: TransplantSettings = TransplantSettings()
+    """How the base is given the new tokenizer."""
+
     pretraining: Pretraining = Pretraining()
+    """Both arms first read the same text, so that the subject can settle in."""
+
     rescue: Rescue | None = None
+    """It adds recovery pretraining: both arms read more text, with and without math."""
+
     cures: dict[Name, Shares] = Field(default_factory=dict)
+    """Named chains of steps, such as `{warm: {sft: 0.3, grpo: 0.7}}`: the steps in their order,
+    each with its share of the budget. A step takes the settings of its own section."""
+
     analysis: AnalysisSettings = AnalysisSettings()
-    # Each variant gives some dotted keys other values.
+    """The reference share and the other rules of the verdict."""
+
     variants: dict[Name, dict[str, Any]] = Field(default_factory=dict)
+    """Named changes to the study, each as dotted keys with other values. They are compared within
+    its report."""
 
     @classmethod
     def steps_named_in(cls, values: Mapping[str, Any]) -> list[str]:

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 
 
 class Sft(MethodWithReplay):
+    """It trains on the right answers to problems."""
+
     @property
     def parts(self) -> Parts:
         return replace(super().parts, spreads=True)

@@ -9,6 +9,8 @@ if TYPE_CHECKING:
 
 
 class TextTraining(TextMethod):
+    """It trains the model to predict the next token of text."""
+
     def fit(self, training: "Training") -> dict[str, Any]:
         return training.supervise()
 

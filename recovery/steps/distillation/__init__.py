@@ -14,11 +14,17 @@ if TYPE_CHECKING:
 
 
 class Distillation(TextMethod):
+    """It trains on text, and also towards a teacher's predictions across the two tokenizers."""
+
     teacher: Model = Model("base")
-    # The teacher has this part of each row's gradient, and the next-token loss has the rest.
+    """The model to learn from: a folder, a hub id, `base` or `comparator`."""
+
     teacher_share: float = Field(0.5, gt=0, le=1)
-    # In this share of the rows, the student writes the last tokens itself.
+    """The teacher's part of the gradient. The next-token loss has the rest."""
+
     sampled_share: float = Field(0, ge=0, le=1)
+    """In this share of the passages and problems, the student writes the last tokens itself, up to
+    16. Only the teacher guides those."""
 
     @property
     def parts(self) -> Parts:

@@ -17,11 +17,15 @@ _GROUP_TOKENS = 1024
 
 
 class Frequencies(Step):
+    """It shifts the subject's head to predict each changed token as often as the text has it."""
+
     arms, judged = ("subject",), False
 
-    # The model reads so many tokens, to show what it predicts.
     sample_tokens: Count = Field(4096, ge=16)
+    """The model reads at most so many tokens, to show what it predicts."""
+
     counted_bytes: Count = Field(4_000_000, ge=1000)
+    """Tokens are counted in this much of each source, which the model does not read."""
 
     @property
     def parts(self) -> Parts:

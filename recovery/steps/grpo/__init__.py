@@ -18,22 +18,40 @@ if TYPE_CHECKING:
 
 
 class Grpo(MethodWithReplay):
-    """A plug-in can subclass it, and give it another `reward`."""
+    """It samples answers, and learns from their rewards. A plug-in can override `reward`."""
 
     not_swept = (*Method.not_swept, "signal_groups")
 
-    # The best rate falls with a model's width, and is higher for LoRA, so by default it is swept.
     learning_rates: Rates = (3e-6, 3e-5, 3e-4)
-    # Every rollout pays for its shots, but with none a base model seldom answers.
+    """The rates to try. The best one falls with a model's width, and is higher for LoRA."""
+
     shots: int = Field(1, ge=0, le=64)
+    """Worked problems before each question. Every rollout pays for them, but with none a base model
+    seldom answers."""
+
     problems_per_step: Count = Field(16, ge=1)
+    """The problems in one update, over all processes."""
+
     group_size: int = Field(8, ge=2)
+    """The rollouts that are sampled for each problem."""
+
     temperature: float = Field(1.0, gt=0)
-    # A rollout has this much room beyond the right answer. Unused room is budget left unspent.
+    """The temperature at which rollouts are sampled."""
+
     spare_tokens: int = Field(0, ge=0)
+    """A rollout has this much room beyond its right answer. Room that goes unused is budget left
+    unspent."""
+
     signal_groups: Count = Field(256, ge=0, le=100_000)
+    """Before training, each arm samples so many groups, and the run stops if too few have mixed
+    rewards. 0 turns the check off."""
+
     least_mixed: float = Field(0.0, ge=0, le=1)
+    """Only the kinds of problem in which this share of those groups was mixed are trained on."""
+
     kl_weight: float = Field(0.0, ge=0)
+    """The weight of a KL term that holds the model near its start. Without LoRA, it takes the
+    memory of a second model."""
 
     def reward(self, example: Example, rollout: Rollout) -> float:
         """Return what a rollout earns: 1 for the exact answer, and otherwise 0."""

@@ -16,14 +16,24 @@ if TYPE_CHECKING:
 
 
 class Rows(RateSchedule, Step):
+    """It fits the subject's new input rows to a teacher's hidden states, with the body frozen."""
+
     arms, judged = ("subject",), False
 
     teacher: Model = Model("base")
+    """The model to learn from: a folder, a hub id, `base` or `comparator`."""
+
     learning_rates: Rates = (3e-3,)
+    """The peak learning rate. If there are several, validation data chooses one."""
+
     step_tokens: Count = Field(1024, ge=16)
-    # The states are compared after this share of the layers, counted from the lowest.
+    """The tokens of text in one update."""
+
     depth: float = Field(0.33, gt=0, le=1)
+    """Hidden states are compared after this share of the layers. No later layer is run."""
+
     snippet_words: Count = Field(8, ge=2)
+    """The length of the snippets that are read, in words."""
 
     _rates = field_validator("learning_rates", mode="wrap")(distinct_list)
 
