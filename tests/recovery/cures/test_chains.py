@@ -22,7 +22,7 @@ CHAINS = {
         "warm": {"sft": 0.4, "grpo": 0.6},
         "read": {"frequencies": 1, "text": 1, "sft": 1},
     },
-    "frequencies.sample_tokens": 300,
+    "frequencies": {"sample_tokens": 300, "counted_bytes": "10k"},
     "text.step_tokens": 512,
     "posttraining.methods": ["sft", "warm"],
     "posttraining.passage_bytes": 100,
@@ -163,6 +163,7 @@ def test_a_step_on_full_weights_goes_on_from_an_adapter_and_a_notation_may_come_
     overrides = {
         "cures": {"odd": {"sft": 2, "frequencies": 1}, "grafted": {"sft": 1, "fone": 1}},
         "exploratory": {"methods": "fone", "problems_per_step": 2, "shots": 0},
+        "frequencies.counted_bytes": "10k",
         "posttraining": {"methods": "odd", "lora": {}, "seeds": 1, "budget_tokens": 1500},
         "posttraining.checkpoints": 1,
         "sft.learning_rates": 1e-2,
