@@ -1,8 +1,8 @@
 """Bits per byte and probe accuracy straight after each transplant method, beside mergekit's.
 
 Each text is JSON Lines with `text` and `work`. Works are split by the first hex digit of their
-SHA-256: 0-b are FOCUS's text, and the only ones that the donor may have seen; c-d choose among a
-method's settings; e-f give the figures. Results are kept in --work, so a run can be resumed.
+SHA-256: 0-b are the methods' text, and the only ones that the donor may have seen; c-d choose
+among a method's settings; e-f give the figures. Results are kept in --work, so a run can resume.
 """
 
 import argparse
@@ -20,20 +20,16 @@ import recovery
 from data_gen.base.files import read_json, write_json
 from data_gen.items import probe_prompts
 from evals.probe import score_prompts
+from recovery.arms.transplant import methods
 from recovery.inference.engines import load_language_model
 from recovery.models import hub
 from recovery.recipe.loader import load_recipe
 from recovery.tokens.vocabulary import Vocabulary
 
 SPLITS = {"training": "0123456789ab", "tuning": "cd", "test": "ef"}
-# The settings that are tried for each row of the table.
-OURS = {
-    "fvt": [{}],
-    "focus": [{}],
-    "omp": [{"anchors": 8}, {"anchors": 32}],
-    "mean": [{}],
-    "random": [{}],
-}
+OURS = methods.by_name()
+# The best of these settings gives a method's row of the table. The others run with their defaults.
+SWEEPS = {"omp": [{"anchors": 8}, {"anchors": 32}]}
 MERGEKIT = {
     "without a donor's weights": [
         "-a subword",
@@ -68,7 +64,7 @@ def documents(path, split):
 
 
 def passages(path, split, count, characters):
-    """The start of each work's first document, in the file's order."""
+    """Return the start of each work's first document, in the file's order."""
     first = {}
     for row in documents(path, split):
         first.setdefault(row["work"], row["text"][:characters])
@@ -110,7 +106,7 @@ class Bench:
         if not out.is_dir() and candidate.tool == "mergekit":
             self.run_mergekit(candidate, out)
         elif not out.is_dir():
-            text = self.text if candidate.tool == "focus" else None
+            text = self.text if OURS[candidate.tool].reads_text else None
             options = json.loads(candidate.options or "{}") | {"donor": candidate.donor}
             recovery.transplant(
                 self.base, self.tokenizer, out, method=candidate.tool, text=text, **options
@@ -118,7 +114,7 @@ class Bench:
         return out
 
     def run_mergekit(self, candidate, out):
-        """It needs a donor even to read the tokenizer, and tells `▁` from `Ġ` by its class."""
+        """Run mergekit, which reads the tokenizer from a donor, and knows `▁` by its class."""
         donor, draft = out.with_suffix(".donor"), out.with_suffix(".draft")
         shutil.copytree(
             candidate.donor or self.folder(Candidate("mean")), donor, dirs_exist_ok=True
@@ -139,7 +135,7 @@ class Bench:
         draft.rename(out)
 
     def scores(self, candidate, split):
-        """Bits per byte of each passage and, for the test, the probe's rows."""
+        """Return the bits per byte of each passage and, for the test, the probe's rows."""
         probe = (self.recipe.problems, self.recipe.probe) if split == "test" else None
         saved = self.place(candidate, self.passages[split], probe).with_suffix(".json")
         if not saved.is_file():
@@ -174,23 +170,24 @@ def row(*cells):
 
 
 def groups(given):
-    """The candidates for each row of the table. Without a donor, those that need none."""
+    """List the candidates for each row of the table. Some are left out if there is no donor."""
     donor = given.donor and hub.fetch(given.donor, weights=True)
-    found = [
-        [
-            Candidate(method, json.dumps(one) if one else "", donor if method == "omp" else None)
-            for one in settings
-        ]
-        for method, settings in OURS.items()
-        if donor or method != "omp"
-    ]
+    found = [[Candidate("base")]]
+    if donor:
+        found.append([Candidate("donor", donor=donor)])
+    for name, method in OURS.items():
+        if donor or not method.needs_donor:
+            options = [json.dumps(one) for one in SWEEPS.get(name, ())] or [""]
+            found.append(
+                [Candidate(name, one, donor if method.needs_donor else None) for one in options]
+            )
     for settings in MERGEKIT.values() if given.mergekit else ():
         needs_donor = settings[0].split()[1] not in DONOR_FREE
         if donor or not needs_donor:
             found.append(
                 [Candidate("mergekit", one, donor if needs_donor else None) for one in settings]
             )
-    return [[Candidate("base")], *([[Candidate("donor", donor=donor)]] if donor else []), *found]
+    return found
 
 
 def language_and_file(argument):
@@ -237,7 +234,7 @@ def main():
 
 
 def compare(bench, chosen):
-    """Each side's best is chosen on the tuning passages too."""
+    """Print our best beside mergekit's. Both are chosen on the tuning passages."""
     ours, theirs = (
         bench.best([one for one in chosen if one.tool in tools], "tuning")
         for tools in (OURS, ["mergekit"])

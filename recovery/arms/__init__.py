@@ -1,1 +1,1 @@
-"""Building the arms: transplant and matched pretraining."""
+"""Building a study's two arms: the extension, the transplant, pretraining and the miniature."""

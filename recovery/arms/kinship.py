@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import dropwhile
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +22,7 @@ _REMEDY = "Give the model that it was transplanted from as the original."
 
 @dataclass(frozen=True, kw_only=True)
 class Kinship(Stage):
-    """It writes nothing."""
+    """It only checks its two inputs, the swapped model and the original, and writes nothing."""
 
     def checks(self, context: Context) -> Iterator[Check]:
         yield partial(self._check, context)
@@ -30,61 +31,62 @@ class Kinship(Stage):
         pass
 
     def _check(self, context: Context) -> None:
-        given = [one for one in self.inputs.values() if isinstance(one, Given)]
-        model, original = map(context.path, given)
-        is_swapped = [(one / files.TRANSPLANT).is_file() for one in (model, original)]
-        if is_swapped == [False, True]:
+        swapped, original = (one for one in self.inputs.values() if isinstance(one, Given))
+        folders = context.path(swapped), context.path(original)
+        if _is_transplant(folders[1]) and not _is_transplant(folders[0]):
             raise InputError(
-                f"{given[1].name} is a transplant, and {given[0].name} is none. Give the swapped "
+                f"{original.name} is a transplant, and {swapped.name} is none. Give the swapped "
                 "model first, and its source as the original."
             )
         # A plan downloads no weights.
-        has_weights = all(any(one.glob("*.safetensors")) for one in (model, original))
-        if has_weights and (fault := _difference(model, original)):
+        has_weights = all(any(folder.glob("*.safetensors")) for folder in folders)
+        if has_weights and (fault := _difference(*folders)):
             raise InputError(
-                f"{given[1].name} is not the source of {given[0].name}: {fault}. {_REMEDY}"
+                f"{original.name} is not the source of {swapped.name}: {fault}. {_REMEDY}"
             )
 
 
-def _difference(model: Path, original: Path) -> str | None:
-    own, theirs = map(_body, (model, original))
-    if not own or own != theirs:
+def _is_transplant(folder: Path) -> bool:
+    return (folder / files.TRANSPLANT).is_file()
+
+
+def _difference(swapped: Path, original: Path) -> str | None:
+    """Say why the two models cannot be related, or return None if they can."""
+    shapes = _layer_shapes(swapped)
+    if not shapes or shapes != _layer_shapes(original):
         return "their layers have other shapes"
-    names = sorted(own)[:: max(1, len(own) // _TENSORS_COMPARED)]
-    cosines = []
-    for name in names:
-        a, b = (_some_rows(folder, name) for folder in (model, original))
-        cosines.append(
-            1.0
-            if np.array_equal(a, b)
-            else a @ b / max(np.linalg.norm(a) * np.linalg.norm(b), 1e-30)
-        )
+    names = sorted(shapes)[:: max(1, len(shapes) // _TENSORS_COMPARED)]
+    cosines = [_cosine(_first_rows(swapped, name), _first_rows(original, name)) for name in names]
     if (cosine := float(np.median(cosines))) < _LEAST_COSINE:
         return f"the weights of their layers are unrelated (a cosine of {cosine:.2f})"
     return None
 
 
-def _body(folder: Path) -> dict[str, tuple[int, ...]]:
-    """The layers' matrices, by a name that does not depend on how the model was saved."""
-    skeleton, shapes = (
-        Skeleton(files.read_config(folder / files.CONFIG)),
-        files.tensor_shapes(folder),
-    )
-    tables = skeleton.stored_tables(shapes)
+def _cosine(a: np.ndarray, b: np.ndarray) -> float:
+    """Two tensors of zeros count as alike."""
+    if np.array_equal(a, b):
+        return 1.0
+    return float(a @ b / max(np.linalg.norm(a) * np.linalg.norm(b), 1e-30))
+
+
+def _layer_shapes(folder: Path) -> dict[str, tuple[int, ...]]:
+    """Return the shape of each matrix in the layers, by its name from the layer's number on."""
+    shapes = files.tensor_shapes(folder)
+    tables = Skeleton(files.read_config(folder / files.CONFIG)).stored_tables(shapes)
     return {
-        _bare(name): shape
+        bare: shape
         for name, shape in shapes.items()
-        if len(shape) == 2 and name not in tables and _bare(name)
+        if len(shape) == 2 and name not in tables and (bare := _from_layer_number(name))
     }
 
 
-def _bare(name: str) -> str:
-    """From the layer's number on. A tensor outside the layers gets nothing."""
-    parts = name.split(".")
-    return ".".join(parts[next((n for n, one in enumerate(parts) if one.isdigit()), len(parts)) :])
+def _from_layer_number(name: str) -> str:
+    """Drop the prefix, which depends on how a model was saved. Outside the layers, none is left."""
+    return ".".join(dropwhile(lambda part: not part.isdigit(), name.split(".")))
 
 
-def _some_rows(folder: Path, bare: str) -> np.ndarray:
-    name, shard = next(one for one in files.tensor_shards(folder).items() if _bare(one[0]) == bare)
-    with safe_open(shard, framework="pt") as tensors:
-        return tensors.get_slice(name)[:_ROWS_COMPARED].float().flatten().numpy()
+def _first_rows(folder: Path, bare: str) -> np.ndarray:
+    shards = files.tensor_shards(folder)
+    name = next(name for name in shards if _from_layer_number(name) == bare)
+    with safe_open(shards[name], framework="pt") as tensors:
+        return tensors.get_slice(name)[:_ROWS_COMPARED].float().flatten().numpy()  # [rows * width]

@@ -18,6 +18,8 @@ from recovery.training.muon import FromScratch
 from recovery.training.run import derive_seed
 
 _PROSE_SHARE = 0.15
+# transformers computes no loss for this label.
+_NO_LOSS = -100
 
 
 def train_base(
@@ -28,27 +30,28 @@ def train_base(
     out: Path,
     progress: Callable[[int, int], None],
 ) -> None:
+    """Train the base and save it in `out`. `progress` takes the tokens done and those in all."""
     transformers.set_seed(derive_seed(seed, "base"))
-    model = transformers.Qwen2ForCausalLM(base_config(settings, vocabulary))
+    model = transformers.Qwen2ForCausalLM(_config(settings, vocabulary))
     optimiser = FromScratch(model, model.model.layers, settings.learning_rate, settings.steps)
     stream = _token_stream(settings, problems, vocabulary, random.Random(f"base/{seed}"))
-    for step in range(1, settings.steps + 1):
-        pairs = torch.tensor(list(islice(stream, settings.step_tokens)))
-        ids, labels = pairs.T.reshape(2, -1, MINIATURE_SEQUENCE)
+    for update in range(1, settings.steps + 1):
+        pairs = torch.tensor(list(islice(stream, settings.step_tokens)))  # [tokens, 2]
+        ids, labels = pairs.T.reshape(2, -1, MINIATURE_SEQUENCE)  # each [rows, sequence]
         loss = model(input_ids=ids, labels=labels, use_cache=False).loss
         if not loss.isfinite():
             raise StageFailed(
-                f"the loss is not finite at step {step}. Lower miniature.learning_rate."
+                f"the loss is not finite at step {update}. Lower miniature.learning_rate."
             )
         loss.backward()
         optimiser.step()
-        progress(step * settings.step_tokens, settings.tokens)
+        progress(update * settings.step_tokens, settings.tokens)
     transformers.logging.disable_progress_bar()
     model.save_pretrained(out)
     vocabulary.save(out)
 
 
-def base_config(settings: Miniature, vocabulary: Vocabulary) -> transformers.Qwen2Config:
+def _config(settings: Miniature, vocabulary: Vocabulary) -> transformers.Qwen2Config:
     ids = {"bos_token_id": vocabulary.eos_id, "eos_token_id": vocabulary.eos_id}
     return transformers.AutoConfig.for_model(
         **settings.architecture | ids | {"vocab_size": vocabulary.size}
@@ -58,12 +61,13 @@ def base_config(settings: Miniature, vocabulary: Vocabulary) -> transformers.Qwe
 def _token_stream(
     settings: Miniature, problems: ProblemSettings, vocabulary: Vocabulary, rng: random.Random
 ) -> Iterator[tuple[int, int]]:
-    """Ids with their labels. Questions carry no loss: their random operands would be mere noise."""
+    """Yield ids with their labels. Questions carry no loss, since their operands are noise."""
     languages = [prose(load_pack(n), rng) for n in (settings.base_language, settings.new_language)]
     sheets = worked_problems(load_packs(problems.formats), problems, rng)
     while True:
         is_prose = rng.random() < _PROSE_SHARE
-        for read, learnt in [("", next(rng.choice(languages)))] if is_prose else next(sheets):
-            yield from ((token, -100) for token in vocabulary.encode(read))
+        parts = [("", next(rng.choice(languages)))] if is_prose else next(sheets)
+        for read, learnt in parts:
+            yield from ((token, _NO_LOSS) for token in vocabulary.encode(read))
             yield from ((token, token) for token in vocabulary.encode(learnt))
-        yield vocabulary.eos_id, vocabulary.eos_id if is_prose else -100
+        yield vocabulary.eos_id, vocabulary.eos_id if is_prose else _NO_LOSS

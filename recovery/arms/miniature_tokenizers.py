@@ -17,18 +17,18 @@ from recovery.arms.settings import Miniature
 _DOCUMENTS = 1000
 _END = "<|endoftext|>"
 _SPECIALS = ["<unk>", "<s>", "</s>"]
-# Words with their leading space, single digits, runs of signs, single spaces and line breaks.
+# A piece is a word with its leading space, a digit, a run of signs, or one white space.
 _BASE_PIECES = r" ?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+|\s"
 
 
 def train_tokenizers(settings: Miniature, problems: ProblemSettings, out: Path) -> None:
-    """Writes out/base and out/new."""
+    """Write the two tokenizers to the folders `base` and `new` in `out`."""
     home, new = load_pack(settings.base_language), load_pack(settings.new_language)
     base_text = _text(home, new, settings.foreign_share, problems)
-    _save(byte_level(base_text, settings.base_vocabulary), out / "base", {"eos_token": _END})
+    _save(_byte_level(base_text, settings.base_vocabulary), out / "base", {"eos_token": _END})
     new_text = _text(new, home, settings.foreign_share, problems)
     roles = dict(zip(("unk_token", "bos_token", "eos_token"), _SPECIALS, strict=True))
-    _save(metaspace(new_text, settings.new_vocabulary), out / "new", roles)
+    _save(_metaspace(new_text, settings.new_vocabulary), out / "new", roles)
 
 
 def _text(
@@ -42,7 +42,8 @@ def _text(
         yield from islice(worksheets([pack, *neutral], problems, rng), count // 2)
 
 
-def byte_level(text: Iterator[str], size: int) -> Tokenizer:
+def _byte_level(text: Iterator[str], size: int) -> Tokenizer:
+    """Train a byte-level tokenizer with single digits and no BOS, as Qwen's is."""
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
         [
@@ -61,8 +62,8 @@ def byte_level(text: Iterator[str], size: int) -> Tokenizer:
     return tokenizer
 
 
-def metaspace(text: Iterator[str], size: int) -> Tokenizer:
-    """Metaspace, byte fallback and single digits. As in APT4, a newline is a fallback byte."""
+def _metaspace(text: Iterator[str], size: int) -> Tokenizer:
+    """Train one with byte fallback and single digits. As in APT4, a newline is a fallback byte."""
     normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
     learner = Tokenizer(models.BPE())
     learner.normalizer = normalizer

@@ -10,13 +10,23 @@ from recovery.cli.output import console, print_json, printable
 
 
 def extend(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help="A folder or a hub id.")],
-    text: Annotated[
-        list[str], typer.Option(metavar="PATH", help="A file, folder or glob of text. Repeatable.")
+    model: Annotated[
+        str,
+        typer.Argument(
+            metavar="MODEL", help="A folder or a hub id. Only its tokenizer, a BPE one, is read."
+        ),
     ],
-    tokens: Annotated[str, typer.Option(metavar="N", help="How many to add, such as 16k.")],
+    text: Annotated[
+        list[str],
+        typer.Option(
+            metavar="PATH", help="A file, folder or glob of text in the new language. Repeatable."
+        ),
+    ],
+    tokens: Annotated[str, typer.Option(metavar="N", help="How many tokens to add, such as 16k.")],
     out: Annotated[Path, typer.Option(help="A missing or empty folder for the tokenizer.")],
-    prune: Annotated[str, typer.Option(metavar="N", help="How many rare ones to remove.")] = "0",
+    prune: Annotated[
+        str, typer.Option(metavar="N", help="How many rare tokens to remove first.")
+    ] = "0",
     as_json: JsonFlag = False,
 ) -> None:
     """Teach a model's own tokenizer the words of your text."""

@@ -9,6 +9,8 @@ from recovery.tokens.vocabulary import Vocabulary
 
 
 class Draft:
+    """It starts as the source, and `vocabulary` builds the tokenizer that it has become."""
+
     def __init__(self, source: Vocabulary) -> None:
         self.source, self.spec = source, json.loads(source.backend.to_str())
         self.is_byte_level = is_byte_level(self.spec)
@@ -31,30 +33,36 @@ class Draft:
         self.merges = [(a, b) for a, b in self.merges if a + b not in tokens]
 
     def add(self, token: str) -> None:
-        if token not in self.ids:
-            self.ids[token] = self._free.pop() if self._free else self._end
-            self._end = max(self._end, self.ids[token] + 1)
-            self.added.append(token)
+        """Give a new token the lowest free id."""
+        if token in self.ids:
+            return
+        if self._free:
+            self.ids[token] = self._free.pop()
+        else:
+            self.ids[token] = self._end
+            self._end += 1
+        self.added.append(token)
 
     def join_all_halves(self, old_words: Iterable[str]) -> None:
-        """SentencePiece, and so llama.cpp, joins any two neighbours that spell a token."""
-        new = set(self.added)
-        self.merges += [
-            (left, right)
-            for token in (*old_words, *self.added)
-            for left, right in ((token[:cut], token[cut:]) for cut in range(1, len(token)))
-            if all(side in self.ids and side not in self.fixed for side in (left, right))
-            and not new.isdisjoint((token, left, right))
-        ]
+        """Add a merge for each way to cut a token in two where a new token takes part.
+
+        SentencePiece, and so llama.cpp, joins any two neighbours that spell a token.
+        """
+        new, mergeable = set(self.added), self.ids.keys() - self.fixed
+        for token in (*old_words, *self.added):
+            for cut in range(1, len(token)):
+                left, right = token[:cut], token[cut:]
+                if {left, right} <= mergeable and not new.isdisjoint((token, left, right)):
+                    self.merges.append((left, right))
 
     def vocabulary(self) -> Vocabulary:
+        """Build the tokenizer. Where more was removed than added, the ids close up."""
         vocab = {token: i for i, token in enumerate(sorted(self.ids, key=self.ids.__getitem__))}
-        moved = (one["content"] for one in self.spec["added_tokens"] if one["content"] not in vocab)
+        added = self.spec["added_tokens"]
+        moved = (token["content"] for token in added if token["content"] not in vocab)
         ids = vocab | {name: i for i, name in enumerate(moved, len(vocab))}
-        return self.source.rebuilt(
-            self.spec
-            | {
-                "model": self.spec["model"] | {"vocab": vocab, "merges": self.merges},
-                "added_tokens": [t | {"id": ids[t["content"]]} for t in self.spec["added_tokens"]],
-            }
-        )
+        changes = {
+            "model": self.spec["model"] | {"vocab": vocab, "merges": self.merges},
+            "added_tokens": [token | {"id": ids[token["content"]]} for token in added],
+        }
+        return self.source.rebuilt(self.spec | changes)

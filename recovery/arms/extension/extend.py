@@ -1,11 +1,11 @@
-"""The extension: a tokenizer and text in, a tokenizer folder out."""
+"""The extension, which takes a tokenizer and text, and writes a tokenizer folder."""
 
 import os
 from collections import Counter
 from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from tokenizers.models import BPE
 
@@ -25,23 +25,38 @@ from recovery.tokens.vocabulary import Vocabulary
 from recovery.tokens.writer import PORTABLE_CLASS, write_tokenizer
 
 SUMMARY = "extension.json"
-# As in SentencePiece: the rarest letters are left to their bytes.
+# As in SentencePiece, the rarest letters are left to their bytes.
 _LETTERS_COVERED = 0.9995
+
+
+class Summary(TypedDict):
+    """What extension.json holds. Words and tokens are counted on the text that was learnt from."""
+
+    format_version: int
+    source_vocabulary: int
+    vocabulary: int
+    added: int
+    pruned: int
+    words: int
+    distinct_words: int
+    tokens_per_word_before: float
+    tokens_per_word_after: float
 
 
 def extend(
     model: PathText, out: PathText, *, text: Texts, tokens: int | str, prune: int | str = 0
-) -> dict[str, Any]:
-    """Write `model`'s tokenizer to `out` with so many tokens learnt from the files `text`.
+) -> Summary:
+    """Write an extension of `model`'s tokenizer to `out`, and return what extension.json holds.
 
-    `prune` removes rare ones first. It returns what extension.json holds. `out` must be missing or
-    empty, and stays so on a failure.
+    `model` is a folder or a hub id. `text` is a file, folder or glob, or a list of them, from which
+    so many `tokens` are learnt. `prune` removes so many rare ones first. Either count may be
+    written as "16k". `out` must be missing or empty, and stays so on a failure.
     """
     plan, out = validate(Extension, {"tokens": tokens, "prune": prune}), user_path(out)
     check_free(out)
     if not (paths := text_paths(text)):
         raise InputError("There is no text to learn from. Give --text.")
-    # Opened now, so that a missing file does not show after the others are read.
+    # All are opened now, so that a missing file does not show after the others are read.
     documents = [text_documents(path) for path in paths]
     source = Vocabulary.load(hub.fetch(os.fspath(model), weights=False))
     with all_or_nothing(out, last=files.TOKENIZER) as draft:
@@ -49,6 +64,7 @@ def extend(
 
 
 def check_extendable(source: Vocabulary, prune: int = 0) -> None:
+    """Refuse a tokenizer that has no merges, or too few tokens that could be pruned."""
     if not isinstance(source.backend.model, BPE):
         raise InputError(
             f"{source.origin} is a Unigram tokenizer, which has no merges to continue. Train a new "
@@ -60,7 +76,7 @@ def check_extendable(source: Vocabulary, prune: int = 0) -> None:
 
 def write_extension(
     source: Vocabulary, documents: Iterable[str], plan: Extension, out: Path
-) -> dict[str, Any]:
+) -> Summary:
     check_extendable(source)
     if not (words := count_words(documents)):
         raise InputError("The text holds no words. Give documents in the new language.")
@@ -70,8 +86,7 @@ def write_extension(
     _grow(draft, words, plan.tokens)
     extended = draft.vocabulary()
     write_tokenizer(extended.backend, extended.roles, extended.chat, out, PORTABLE_CLASS)
-    counts = [_count_tokens(one, words) for one in (source, extended)]
-    summary = {
+    summary: Summary = {
         "format_version": OUTPUT_VERSION,
         "source_vocabulary": source.size,
         "vocabulary": extended.size,
@@ -79,8 +94,8 @@ def write_extension(
         "pruned": plan.prune,
         "words": words.total(),
         "distinct_words": len(words),
-        "tokens_per_word_before": counts[0] / words.total(),
-        "tokens_per_word_after": counts[1] / words.total(),
+        "tokens_per_word_before": _tokens_per_word(source, words),
+        "tokens_per_word_after": _tokens_per_word(extended, words),
     }
     write_json(out / SUMMARY, summary)
     return summary
@@ -91,7 +106,7 @@ def _runs(draft: Draft, vocabulary: Vocabulary, words: Counter[str]) -> Counter[
 
 
 def _word_tokens(draft: Draft) -> list[str]:
-    """The source's, but for single letters and bytes, on which every text rests."""
+    """List the source's word tokens, but not single letters or bytes, on which all text rests."""
     spellings, new = draft.source.token_bytes, set(draft.added)
     return [
         token
@@ -122,10 +137,9 @@ def _grow(draft: Draft, words: Counter[str], count: int) -> None:
         for letter in _missing_letters(draft, words)[:count]:
             draft.add(letter)
     split = draft.vocabulary()
-    name = split.name_of
-    # With room to spare, since two merges can spell one token.
+    # More merges are learnt than tokens are wanted, since two merges can spell one token.
     for sides in learn_merges(_runs(draft, split, words), count + count // 4 + 100):
-        left, right = ("".join(map(name, side)) for side in sides)
+        left, right = ("".join(map(split.name_of, side)) for side in sides)
         if len(draft.added) == count:
             break
         if left + right not in draft.fixed and left in draft.ids and right in draft.ids:
@@ -142,7 +156,7 @@ def _grow(draft: Draft, words: Counter[str], count: int) -> None:
 
 
 def _missing_letters(draft: Draft, words: Counter[str]) -> list[str]:
-    """SentencePiece cannot merge the bytes of a letter that it lacks. The commonest come first."""
+    """List the letters that SentencePiece lacks and so cannot merge, with the commonest first."""
     normalizer, letters = draft.source.mid_text.normalizer, Counter[str]()
     for word, times in words.items():
         for letter in normalizer.normalize_str(word.lstrip()):
@@ -155,5 +169,6 @@ def _missing_letters(draft: Draft, words: Counter[str]) -> list[str]:
     return missing
 
 
-def _count_tokens(vocabulary: Vocabulary, words: Counter[str]) -> int:
-    return sum(times * len(one.ids) for times, one in encoded_words(vocabulary, words))
+def _tokens_per_word(vocabulary: Vocabulary, words: Counter[str]) -> float:
+    tokens = sum(times * len(one.ids) for times, one in encoded_words(vocabulary, words))
+    return tokens / words.total()

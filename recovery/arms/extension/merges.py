@@ -17,7 +17,10 @@ _COPIES_AT_ONCE = 1000
 
 
 def learn_merges(runs: Counter[Run], most: int) -> Iterator[tuple[Run, Run]]:
-    """Each one's two sides, the commonest first. The trainer sees an old token as one letter."""
+    """Yield the two sides of up to `most` merges, with the commonest first.
+
+    The library's trainer starts from letters, so it is shown each old token as one letter.
+    """
     trainee = Tokenizer(models.BPE())
     trainee.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     longer = {run: count for run, count in runs.items() if len(run) > 1}

@@ -10,18 +10,24 @@ Merge = tuple[str, str]
 def rarest_leaves(
     merges: Sequence[Merge], uses: Mapping[str, int], allowed: Collection[str], count: int
 ) -> set[str]:
-    """Up to `count`. Of those that the text uses equally, the one that was learnt last goes."""
-    sides, rank, made_from = defaultdict[str, list[str]](list), dict[str, int](), Counter[str]()
+    """Return up to `count` of the `allowed` tokens, taking those with the fewest `uses` first.
+
+    Of tokens that are used equally, the one that was learnt last goes.
+    """
+    sides: defaultdict[str, list[str]] = defaultdict(list)
+    rank: dict[str, int] = {}
+    # A token is a leaf once no remaining merge has it as a side.
+    times_a_side: Counter[str] = Counter()
     for place, (left, right) in enumerate(merges):
         sides[left + right] += [left, right]
         rank.setdefault(left + right, place)
-        made_from.update((left, right))
+        times_a_side.update((left, right))
     used = Counter(uses)
 
     def entry(token: str) -> tuple[int, int, str]:
         return used[token], -rank.get(token, len(merges)), token
 
-    leaves = [entry(token) for token in allowed if not made_from[token]]
+    leaves = [entry(token) for token in allowed if not times_a_side[token]]
     heapq.heapify(leaves)
     pruned: set[str] = set()
     while leaves and len(pruned) < count:
@@ -31,7 +37,7 @@ def rarest_leaves(
         for side in sides[token][:2]:
             used[side] += used[token]
         for side in sides[token]:
-            made_from[side] -= 1
-            if not made_from[side] and side in allowed:
+            times_a_side[side] -= 1
+            if not times_a_side[side] and side in allowed:
                 heapq.heappush(leaves, entry(side))
     return pruned

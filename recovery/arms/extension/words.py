@@ -13,10 +13,11 @@ from tokenizers import Encoding
 
 from recovery.tokens.vocabulary import Vocabulary
 
+# A run holds the ids of neighbouring tokens within one word.
 Run = tuple[int, ...]
 
 WORD = regex.compile(r" ?[\p{L}\p{M}]+")
-# In a byte-level tokenizer, their bytes also occur within letters.
+# In a byte-level tokenizer, the bytes of these signs also occur within letters.
 _SIGNS = "×÷−–±·⋅√≤≥≠≈°²³\u00a0\u202f"
 _JOINABLE = regex.compile(rb" ?[A-Za-z\x80-\xff]*")
 _WORDS_AT_ONCE = 10_000
@@ -34,7 +35,7 @@ def is_word(spelling: bytes | None) -> bool:
 
 
 def count_runs(vocabulary: Vocabulary, words: Counter[str], fixed: set[int]) -> Counter[Run]:
-    """A run ends at a `fixed` token, and wherever the pre-tokenizer cuts."""
+    """Count the words' runs. One ends at a `fixed` token, and wherever the pre-tokenizer cuts."""
     joinable = {
         i for i, one in enumerate(vocabulary.token_bytes) if one and _JOINABLE.fullmatch(one)
     } - fixed
@@ -57,6 +58,7 @@ def count_runs(vocabulary: Vocabulary, words: Counter[str], fixed: set[int]) -> 
 
 
 def encoded_words(vocabulary: Vocabulary, words: Counter[str]) -> Iterator[tuple[int, Encoding]]:
+    """Yield how often each word occurs, with its encoding in the middle of a text."""
     waiting = iter(words)
     while some := list(islice(waiting, _WORDS_AT_ONCE)):
         encodings = vocabulary.mid_text.encode_batch(some, add_special_tokens=False)

@@ -1,1 +1,4 @@
-"""Giving a model another tokenizer. `swap.transplant` is the way in."""
+"""Giving a model another tokenizer.
+
+`swap.transplant` is the way in, and `method.py` says how to add a method.
+"""

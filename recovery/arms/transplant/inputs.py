@@ -1,10 +1,9 @@
-"""A transplant's model, text and donor, checked without any weights."""
+"""Checking a transplant's model, text and donor, without any weights."""
 
 from collections.abc import Iterator
-from importlib.util import find_spec
 from pathlib import Path
 
-from data_gen.base.errors import InputError, missing_extra
+from data_gen.base.errors import InputError
 from data_gen.base.files import PathText
 from data_gen.corpus.settings import Source
 from data_gen.corpus.text import text_documents
@@ -19,27 +18,23 @@ def check_family(folder: Path, name: PathText) -> None:
     config = check_config(folder, str(name))
     if config.get("quantization_config"):
         raise InputError(f"{name} is quantized. Transplant the unquantized model.")
-    if config["model_type"] not in FAMILIES and (
-        obstacle := next(Skeleton(config).transplant_obstacles(), None)
-    ):
+    if config["model_type"] in FAMILIES:
+        return
+    if obstacle := next(Skeleton(config).transplant_obstacles(), None):
         raise InputError(f"{name} cannot take another tokenizer, because {obstacle}.")
 
 
-def read_text(source: Source) -> Iterator[str]:
-    return text_documents(str(source.path), "The text for focus")
+def read_text(method: str, text: Source) -> Iterator[str]:
+    return text_documents(str(text.path), f"The text for {method}")
 
 
-def check_text(source: Source) -> None:
-    if not any(text.strip() for text in read_text(source)):
-        raise InputError(f"The text for focus, {source.path}, is empty. Give it some documents.")
-
-
-def check_focus_installed() -> None:
-    if find_spec("gensim") is None:
-        raise missing_extra("The method focus needs gensim", "focus")
+def check_text(method: str, text: Source) -> None:
+    if not any(document.strip() for document in read_text(method, text)):
+        raise InputError(f"The text for {method}, {text.path}, is empty. Give it some documents.")
 
 
 def check_donor(folder: Path, target: Vocabulary) -> None:
+    """Refuse a donor that lacks one of the new tokenizer's ordinary tokens, or has it elsewhere."""
     check_family(folder, f"The donor {folder}")
     donor = Vocabulary.load(folder)
     for i, spelling in enumerate(target.token_bytes):

@@ -1,25 +1,23 @@
-"""Where each token's row comes from. What is decided here holds for every method."""
+"""The routes that are the same under every method: those of shared and special tokens."""
 
-from typing import Literal, NamedTuple
-
-from recovery.arms.transplant.settings import TransplantSettings
+from recovery.arms.transplant.method import Route
 from recovery.tokens.counterparts import ids_by_bytes, special_ids
 from recovery.tokens.vocabulary import Vocabulary
 
-RouteName = Literal["copied", "special", "pieces", "focus", "omp", "random", "byte_twin", "mean"]
+MEANINGS = {
+    "copied": "the source has the same bytes",
+    "special": "a special token, matched by role or name",
+    "byte_twin": "repeats an ordinary token: the mean row",
+}
 
 
-class Route(NamedTuple):
-    name: RouteName
-    source_ids: tuple[int, ...] = ()
+def fixed_routes(source: Vocabulary, target: Vocabulary, *, copies_twins: bool) -> dict[int, Route]:
+    """Return the route of each target id that gets one source row, or else the mean row.
 
-
-def shared_routes(
-    source: Vocabulary, target: Vocabulary, settings: TransplantSettings
-) -> dict[int, Route]:
-    """Routes of one source row, or of the mean row. Ids left out are the method's to fill."""
+    The ids that are left out are the method's to fill.
+    """
     if source.is_same(target):
-        # Its own tokenizer: even a row without a token counts in the softmax.
+        # Every row is kept, since even one without a token counts in the softmax.
         specials = target.special_tokens
         return {
             i: Route("special" if i in specials else "copied", (i,)) for i in range(target.size)
@@ -29,24 +27,24 @@ def shared_routes(
     special = special_ids(source, target)
     routes = {}
     for i, spelling in enumerate(target.token_bytes):
-        if not spelling or i in special:
-            routes[i] = Route("special", (special[i],)) if i in special else Route("mean")
+        if i in special:
+            routes[i] = Route("special", (special[i],))
+        elif not spelling:
+            routes[i] = Route("mean")
         elif i in target.byte_twins and spelling in source_twin:
             # The source has already learnt not to write this twin.
             routes[i] = Route("copied", (source_twin[spelling],))
-        elif i in target.byte_twins and settings.byte_twins == "mean":
+        elif i in target.byte_twins and not copies_twins:
             routes[i] = Route("byte_twin")
         elif spelling in source_id:
             routes[i] = Route("copied", (source_id[spelling],))
     return routes
 
 
-def anchor_ids(
-    source: Vocabulary, target: Vocabulary, settings: TransplantSettings
-) -> dict[int, int]:
-    """The source id of each ordinary token that both vocabularies have, by its target id."""
+def shared_ids(fixed: dict[int, Route], target: Vocabulary) -> dict[int, int]:
+    """Return the source id of each ordinary token that both vocabularies have, by its target id."""
     return {
         i: route.source_ids[0]
-        for i, route in shared_routes(source, target, settings).items()
+        for i, route in fixed.items()
         if route.name == "copied" and i not in target.byte_twins
     }

@@ -1,4 +1,4 @@
-"""A stored model's vocabulary tables, and its copy with new ones. No other weight is loaded."""
+"""Reading a stored model's tables, and copying it with new ones. No other weight is loaded."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -10,17 +10,18 @@ from safetensors import safe_open
 from data_gen.base.errors import InputError
 from data_gen.base.files import PathText
 from recovery.arms.transplant.inputs import check_family
+from recovery.arms.transplant.rows import BLOCK_ROWS
 from recovery.models import files
 from recovery.models.contents import check_tensors
 from recovery.models.shards import copy_shard, write_index
 from recovery.models.skeleton import Skeleton
 
-# From a table's name and old rows to its new rows.
-Rebuild = Callable[[str, torch.Tensor], torch.Tensor]
+# It takes a table's old rows and whether they are the head's, and returns the new rows.
+Rebuild = Callable[[torch.Tensor, bool], torch.Tensor]
 
 
 class Tables:
-    """A folder that has passed `contents.check_model`."""
+    """The embeddings, the head and its bias, in a folder that passed `contents.check_model`."""
 
     def __init__(self, folder: Path) -> None:
         check_family(folder, folder)
@@ -29,12 +30,13 @@ class Tables:
         self.shards = files.tensor_shards(folder)
         check_tensors(folder)
         self.skeleton = Skeleton(self.config)
-        # The model's name for each of them, by its name in the files.
+        # This maps each table's name in the files to its name in the model.
         self.tables = self.skeleton.stored_tables(files.tensor_shapes(folder))
         self.tied = self.skeleton.is_tied
         found = set(self.tables.values())
         sides = {self.skeleton.embeddings, self.skeleton.head}
-        if not (found & sides if self.tied else found >= sides):
+        is_complete = bool(found & sides) if self.tied else found >= sides
+        if not is_complete:
             raise InputError(
                 f"{folder}: no stored tensor is clearly {min(sides - found)}. Load the model with "
                 "transformers and save it again."
@@ -66,18 +68,18 @@ class Tables:
                 "ids. Put the tokenizer that the model was trained with into its folder."
             )
 
-    def is_head(self, name: str) -> bool:
+    def _is_head(self, name: str) -> bool:
         return self.tables[name] != self.skeleton.embeddings
 
     def table_name(self, *, head: bool) -> str:
-        """Where the embeddings or the head are stored. A tied model may store either alone."""
+        """Name the stored embeddings or head. A tied model may store either of them alone."""
         stored = {model_name: name for name, model_name in reversed(self.tables.items())}
         if head and not self.tied:
             return stored[self.skeleton.head]
         return stored.get(self.skeleton.embeddings) or stored[self.skeleton.head]
 
     def write(self, out: Path, rebuild: Rebuild, size: int) -> None:
-        """Write the model with `size` tokens."""
+        """Copy the model to `out` with rebuilt tables, which have `size` tokens."""
         made: dict[str, torch.Tensor] = {}
         total_bytes = 0
         for shard in files.weight_shards(self.folder):
@@ -94,17 +96,24 @@ class Tables:
     def _rebuilt(self, name: str, rebuild: Rebuild, made: dict[str, torch.Tensor]) -> torch.Tensor:
         old = self.read(name)
         if not self.tied or old.ndim == 1:
-            return rebuild(name, old)
+            return rebuild(old, self._is_head(name))
         # A tied table that is stored twice must come out equal twice, under a random method too.
         for earlier, new in made.items():
             if torch.equal(old, self.read(earlier)):
                 return new
-        made[name] = rebuild(self.table_name(head=False), old)
+        made[name] = rebuild(old, self._is_head(self.table_name(head=False)))
         return made[name]
 
     def read(self, name: str) -> torch.Tensor:
         with safe_open(self.shards[name], framework="pt") as tensors:
             return tensors.get_tensor(name)
+
+    def finite_rows(self, name: str, count: int) -> torch.Tensor:
+        """Return the first rows of a donor's table, and refuse a donor that has diverged."""
+        rows = self.read(name)[:count]
+        if not all(block.isfinite().all() for block in rows.split(BLOCK_ROWS)):
+            raise InputError(f"{self.folder} has NaN or infinite embeddings. Use another donor.")
+        return rows
 
 
 def _without_stale_keys(config: dict[str, Any]) -> dict[str, Any]:

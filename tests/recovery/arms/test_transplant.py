@@ -10,7 +10,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import recovery
 from data_gen.base.errors import InputError
 from recovery.arms.transplant import swap
-from recovery.arms.transplant.faults import check_for_study, transplant_faults, transplant_warnings
+from recovery.arms.transplant.faults import refuse_faulty, transplant_warnings
+from recovery.arms.transplant.new_tokenizer import check_for_study
 from recovery.arms.transplant.swap import transplant
 from recovery.tokens.vocabulary import Vocabulary
 from tests.recovery import tiny
@@ -97,6 +98,7 @@ def test_fvt_equals_the_plain_definition(tmp_path, monkeypatch, old, new):
     assert len(taken) == sum(summary["routes"].values()) == target.size
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tied", [True, False])
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 def test_the_result_loads_in_plain_transformers(tmp_path, polish, family, tied):
@@ -249,7 +251,7 @@ def test_a_tokenizer_that_changes_arithmetic_is_refused_unless_the_models_own_di
         check_for_study(Vocabulary.load(base), Vocabulary.load(new))
     (warning,) = transplant(editable, new, tmp_path / "out")["warnings"]
     assert transplant_warnings(tmp_path / "out") == [warning]
-    assert not transplant_faults(tmp_path / "out")
+    refuse_faulty(tmp_path / "out")
 
 
 @pytest.mark.parametrize(
@@ -260,7 +262,7 @@ def test_a_tokenizer_that_changes_arithmetic_is_refused_unless_the_models_own_di
     ],
 )
 def test_a_stored_transplant_with_a_fault_is_not_exported(editable, tmp_path, warning):
-    (editable / swap.SUMMARY).write_text(json.dumps({"warnings": [warning]}))
+    (editable / "transplant.json").write_text(json.dumps({"warnings": [warning]}))
     assert transplant_warnings(editable) == [warning]
     with pytest.raises(InputError, match="Repeat `recovery transplant`"):
         recovery.export(editable, tmp_path / "out")
@@ -314,7 +316,7 @@ def test_the_command(cli, base, polish, tmp_path):
         ([tmp_path / "b"], "already holds"),
         ([tmp_path / "b" / "config.json"], "is a file"),
         ([tmp_path / "b" / "config.json" / "c"], "is a file"),
-        ([tmp_path / "c", "--method", "ftv"], "'omp', 'mean' or 'random'"),
+        ([tmp_path / "c", "--method", "ftv"], "'focus', 'fvt', 'mean'"),
     ]:
         refused = cli(*command, *arguments)
         assert (refused.code, refused.out) == (2, "")

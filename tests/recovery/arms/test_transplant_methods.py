@@ -9,7 +9,10 @@ from scipy.optimize import brentq
 
 import recovery
 from data_gen.base.errors import InputError
-from recovery.arms.transplant import focus, inputs, omp, swap
+from recovery.arms.transplant import methods, swap
+from recovery.arms.transplant.methods import focus
+from recovery.arms.transplant.methods.focus import mixtures
+from recovery.arms.transplant.methods.omp import pursuit
 from recovery.recipe.loader import load_recipe
 from recovery.running.runner import open_run
 from recovery.tokens.vocabulary import Vocabulary
@@ -77,7 +80,7 @@ def plain_omp(wanted, atoms, count):
 @pytest.mark.parametrize("tied", [False, True])
 def test_omp_equals_the_plain_definition(base, polish, tmp_path, monkeypatch, tied):
     monkeypatch.setattr(swap, "BLOCK_ROWS", 7)
-    monkeypatch.setattr(omp, "_BATCH", 5)
+    monkeypatch.setattr(pursuit, "_BATCH", 5)
     donor, out = save_donor(tmp_path / "donor", polish, tied=tied), tmp_path / "out"
     summary = recovery.transplant(base, polish, out, method="omp", donor=donor, anchors=6)
     anchors = anchors_of(out, Vocabulary.load(polish))
@@ -98,7 +101,7 @@ def test_the_pursuit_survives_repeated_atoms_and_an_exact_fit():
     atoms[5] = 0
     outside = torch.randn(12, generator=generator)
     wanted = torch.stack([atoms[0], 2 * atoms[1] - atoms[2], torch.zeros(12), outside])
-    chosen, weights = omp.pursue(wanted, atoms, 10)
+    chosen, weights = pursuit.pursue(wanted, atoms, 10)
     fitted = (weights[:, :, None] * atoms[chosen]).sum(1)
     torch.testing.assert_close(fitted, wanted @ torch.linalg.pinv(atoms[:4]) @ atoms[:4])
     assert weights.count_nonzero(1).max() <= 4
@@ -124,13 +127,13 @@ def plain_sparsemax(scores):
 
 def test_focus_equals_the_plain_definition(base, polish, text, tmp_path, monkeypatch):
     monkeypatch.setattr(swap, "BLOCK_ROWS", 7)
-    monkeypatch.setattr(focus, "BLOCK_ROWS", 5)
+    monkeypatch.setattr(mixtures, "BLOCK_ROWS", 5)
     recovery.transplant(base, polish, tmp_path / "fvt")
     recovery.transplant(base, polish, tmp_path / "out", method="focus", text=text)
     target = Vocabulary.load(polish)
     encoded = [target.encode(json.loads(line)["text"])[1:] for line in text.open()]
     common = np.bincount(np.concatenate(encoded), minlength=target.size) >= 10
-    vectors = focus.train_vectors(list(map(np.array, encoded)), target, 0).double().numpy()
+    vectors = mixtures.train_vectors(list(map(np.array, encoded)), target, 0).double().numpy()
     assert (vectors.any(1) == common).all()
     vectors[common] /= np.linalg.norm(vectors[common], axis=1, keepdims=True)
     anchors = {i: j for i, j in anchors_of(tmp_path / "out", target).items() if common[i]}
@@ -167,7 +170,7 @@ def test_the_command(cli, base, polish, donor, text, tmp_path, monkeypatch):
     command = ("transplant", base, "--tokenizer", polish, "--method")
     assert " focus " in cli(*command, "focus", "--text", text, "--out", tmp_path / "a").out
     fitted = cli(*command, "omp", "--donor", donor, "--out", tmp_path / "b", "--json")
-    assert json.loads(fitted.out)["anchors"] == swap.ANCHORS
+    assert json.loads(fitted.out)["anchors"] == 64
 
     (tmp_path / "empty.txt").write_text("\n")
     (tmp_path / "short.txt").write_text("Zażółć gęślą jaźń\n")
@@ -185,13 +188,14 @@ def test_the_command(cli, base, polish, donor, text, tmp_path, monkeypatch):
         (["omp", "--donor", diverged], "infinite"),
         (["omp", "--donor", donor, "--anchors", 0], "anchors is 0"),
         (["fvt", "--donor", donor], "only the method omp"),
+        (["fvt", "--anchors", 8], "only the method omp"),
         (["fvt", "--text", text], "only the method focus"),
     ]:
         refused = cli(*command, *arguments, "--out", tmp_path / "out")
         assert (refused.code, refused.out) == (2, "")
         assert reason in refused.err
         assert not (tmp_path / "out").exists()
-    monkeypatch.setattr(inputs, "find_spec", lambda name: None)
+    monkeypatch.setattr(methods, "find_spec", lambda name: None)
     assert (
         "tokenizer-recovery[focus]"
         in cli(*command, "focus", "--text", text, "--out", tmp_path / "out").err
@@ -245,13 +249,13 @@ def test_a_study_knows_its_text_by_content(study, text, tmp_path):
 
 @pytest.mark.parametrize("names_text", [False, True])
 def test_focus_never_reads_held_out_text(study, text, tmp_path, monkeypatch, names_text):
-    read, sentences = [], focus._sentences
+    read, sentences = [], mixtures.read_sentences
 
-    def spy(documents, target):
+    def spy(documents, *more):
         read.extend(documents)
-        return sentences(read, target)
+        return sentences(read, *more)
 
-    monkeypatch.setattr(focus, "_sentences", spy)
+    monkeypatch.setattr(mixtures, "read_sentences", spy)
     study(method="focus", **({"text": text} if names_text else {}))
     (file,) = (tmp_path / "run").glob("stages/corpus-*/held_out.json")
     (held_out,) = json.loads(file.read_text()).values()
