@@ -1,7 +1,7 @@
 """`recovery export`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.table import Table
@@ -11,19 +11,29 @@ from evals.report.phrases import percent
 from recovery.cli.options import JsonFlag
 from recovery.cli.output import console, plain_table, print_json, work_prints_to_stderr
 
+if TYPE_CHECKING:
+    from recovery.exports.folder import Export
+
 
 def export(
     folder: Annotated[
         Path, typer.Argument(metavar="DIR", help="A model folder, or a finished run folder.")
     ],
     out: Annotated[Path, typer.Option(help="A missing or empty folder for the model.")],
-    method: Annotated[str | None, typer.Option(help="Only this method, such as sft.")] = None,
-    seed: Annotated[int | None, typer.Option(help="Only this seed, counted from 0.")] = None,
+    method: Annotated[
+        str | None,
+        typer.Option(help="Choose only among a study's runs of this method, such as sft."),
+    ] = None,
+    seed: Annotated[
+        int | None,
+        typer.Option(help="Choose only among a study's runs with this seed, counted from 0."),
+    ] = None,
     gguf: Annotated[
         bool, typer.Option("--gguf", help="Add model.gguf, for llama.cpp and Ollama.")
     ] = False,
     language: Annotated[
-        list[str] | None, typer.Option(metavar="CODE", help="For the card, such as pl. Repeatable.")
+        list[str] | None,
+        typer.Option(metavar="CODE", help="A language for the model card, such as pl. Repeatable."),
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -39,16 +49,20 @@ def export(
         return
     if "candidates" in found:
         console().print(_candidates(found))
-    also = ", and model.gguf is for llama.cpp" * gguf
+    also = ", and model.gguf is for llama.cpp" if gguf else ""
     lines = [f"Wrote {out} as {found['model_type']}; its README.md is the model card{also}."]
     lines += [f"Warning: {warning}" for warning in found["warnings"]]
     console().print("\n".join(map(one_line, lines)), soft_wrap=True)
 
 
-def _candidates(found: dict[str, Any]) -> Table:
+def _candidates(found: "Export") -> Table:
     table = plain_table("Method", "Seed", "Accuracy", "", right=("Seed", "Accuracy"))
     for one in found["candidates"]:
-        is_chosen = (one["method"], one["seed"]) == (found["method"], found["seed"])
-        marks = ", ".join(["exported"] * is_chosen + ["invalid"] * (not one["valid"]))
-        table.add_row(one_line(one["method"]), str(one["seed"]), percent(one["accuracy"]), marks)
+        marks = []
+        if (one["method"], one["seed"]) == (found["method"], found["seed"]):
+            marks.append("exported")
+        if not one["valid"]:
+            marks.append("invalid")
+        cells = one_line(one["method"]), str(one["seed"]), percent(one["accuracy"])
+        table.add_row(*cells, ", ".join(marks))
     return table

@@ -18,23 +18,10 @@ _UNMEASURED = "This folder holds a model as it was given, with no figures on wha
 def model_card(
     run: RunFolder, report: dict[str, Any], choice: Choice, usage: list[Paragraph]
 ) -> str:
-    cautions = report["cautions"]
-    method = report["methods"][choice.model.method]
-    comparator = (
-        "not post-trained" if method["subject_only"] else "post-trained on the same problems"
-    )
-    scope = "That verdict is the study's, over all its runs. This folder holds one of them:"
-    if method["is_pretraining"]:
-        comparator = "pretrained on the same text"
-        scope = "That verdict is on post-training, which this model did not have. It is"
-    opening: list[Block] = [
-        Paragraph(
-            f"{scope} the model with the new tokenizer (the subject) after "
-            f"{_name(report, choice.model)}. "
-            f"The comparator kept the original tokenizer and was {comparator}."
-        ),
-        *([Cautions(cautions)] if cautions else []),
-    ]
+    """Return the card of a study's model as Markdown. `usage` says how to load the model."""
+    opening: list[Block] = [_what_it_is(report, choice.model)]
+    if report["cautions"]:
+        opening.append(Cautions(report["cautions"]))
     document = Document(
         f"{report['name']}: subject after {_name(report, choice.model)}",
         report["note"],
@@ -51,6 +38,7 @@ def model_card(
 
 
 def plain_card(name: str, usage: list[Paragraph]) -> str:
+    """Return the card of a model that no study has measured."""
     paragraphs = [f"# {markdown(name)}", _UNMEASURED, *(markdown(one.text) for one in usage)]
     return "\n\n".join(paragraphs) + "\n"
 
@@ -59,6 +47,22 @@ def selection_warning(best_of: int) -> str:
     return (
         f"This model was chosen as the best of {best_of} on the probe, so its probe accuracy is "
         "biased upward. Measure it on fresh problems, or quote its method's mean over seeds."
+    )
+
+
+def _what_it_is(report: dict[str, Any], model: Candidate) -> Paragraph:
+    method = report["methods"][model.method]
+    scope = "That verdict is the study's, over all its runs. This folder holds one of them:"
+    if method["is_pretraining"]:
+        scope = "That verdict is on post-training, which this model did not have. It is"
+        comparator = "pretrained on the same text"
+    elif method["subject_only"]:
+        comparator = "not post-trained"
+    else:
+        comparator = "post-trained on the same problems"
+    return Paragraph(
+        f"{scope} the model with the new tokenizer (the subject) after {_name(report, model)}. "
+        f"The comparator kept the original tokenizer and was {comparator}."
     )
 
 
@@ -76,9 +80,10 @@ def _results(report: dict[str, Any], choice: Choice) -> list[Block]:
     rows: list[Row] = [["Before post-training", *phrases.stage(before)]]
     for name, method in report["methods"].items():
         for run in method["runs"]:
-            is_this = (name, run["seed"]) == (model.method, model.seed)
             label = _run_name(report, name, run["seed"])
-            rows.append([label + " (this model)" * is_this, *phrases.stage(run["after"])])
+            if (name, run["seed"]) == (model.method, model.seed):
+                label += " (this model)"
+            rows.append([label, *phrases.stage(run["after"])])
         if len(method["runs"]) > 1:
             mean = f"{phrases.label(report, name)}, mean over seeds"
             rows.append([mean, *phrases.stage(method["after"])])
@@ -148,7 +153,8 @@ def _training(run: RunFolder, model: Candidate) -> Table:
     return Table("", ["Part", "Is"], rows, "A local input is named by its hash.", words=2)
 
 
-def use(portable: Portable, *, gguf: bool) -> list[Paragraph]:
+def usage_paragraphs(portable: Portable, *, gguf: bool) -> list[Paragraph]:
+    """Say how to load and ask the model, with whatever its users should be warned of."""
     vocabulary = portable.vocabulary
     versions = "4.57 and 5" if portable.suits_version_4 else "5"
     kind = "It is a base model, which continues text."

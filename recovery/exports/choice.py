@@ -8,10 +8,12 @@ from data_gen.base.errors import InputError
 
 @dataclass(frozen=True)
 class Candidate:
+    """A trained subject, with its accuracy on the probe."""
+
     method: str
     seed: int
     accuracy: float
-    # False where the method went over its budget or trained on probe problems.
+    # This is False where the method went over its budget or trained on probe problems.
     valid: bool
 
 
@@ -19,12 +21,12 @@ class Candidate:
 class Choice:
     model: Candidate
     candidates: list[Candidate]
-    # How many models it was the best of, by probe accuracy.
+    # The model had the highest probe accuracy of so many.
     best_of: int
 
 
 def choose(report: dict[str, Any], method: str | None, seed: int | None) -> Choice:
-    """The most accurate of those that fit `method` and `seed`. A tie goes to the first.
+    """Choose the most accurate subject that fits `method` and `seed`. A tie goes to the first.
 
     Recovery pretraining is what post-training is compared with, so it must be asked for by name.
     """
@@ -34,22 +36,23 @@ def choose(report: dict[str, Any], method: str | None, seed: int | None) -> Choi
         if name in report["plain_methods"]
         for run in found["runs"]
     ]
-    candidates = [
-        c for c in plain if c.method == method or not report["methods"][c.method]["is_pretraining"]
-    ]
+    pretraining = {name for name, found in report["methods"].items() if found["is_pretraining"]}
+    candidates = [one for one in plain if one.method == method or one.method not in pretraining]
     if not candidates:
         raise InputError("The study post-trained no model. Set posttraining.methods and run it.")
-    fitting = [c for c in candidates if method in (None, c.method) and seed in (None, c.seed)]
+    fitting = [
+        one for one in candidates if method in (None, one.method) and seed in (None, one.seed)
+    ]
     if not fitting:
         wanted = {"method": method, "seed": seed}
         named = " and ".join(f"{key} {one!r}" for key, one in wanted.items() if one is not None)
-        offered = ", ".join(f"{c.method} with seed {c.seed}" for c in plain)
+        offered = ", ".join(f"{one.method} with seed {one.seed}" for one in plain)
         raise InputError(f"The study has no model with {named}. It has: {offered}.")
     # A model that saw the probe's problems would win for that reason.
-    eligible = [c for c in fitting if c.valid or method is not None]
+    eligible = [one for one in fitting if one.valid or method is not None]
     if not eligible:
         raise InputError(
             "Every method went over its budget or trained on probe problems, so no score can "
             "choose a model. Name one with --method to export it all the same."
         )
-    return Choice(max(eligible, key=lambda c: c.accuracy), candidates, len(eligible))
+    return Choice(max(eligible, key=lambda one: one.accuracy), candidates, len(eligible))

@@ -1,11 +1,10 @@
-"""The export: a model or a finished run folder in, a portable folder with its card out."""
+"""The export, which turns a model or a finished run folder into a portable folder with a card."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import NotRequired, TypedDict
 
 from data_gen.base.destinations import all_or_nothing, check_free
 from data_gen.base.errors import InputError, missing_extra
@@ -15,9 +14,9 @@ from evals.report.content import gather
 from evals.report.document import Paragraph
 from evals.run_folder.reader import FinishedStage, RunFolder, read_run_folder
 from evals.run_folder.schema import INDEX
-from recovery.exports.card import model_card, plain_card, selection_warning, use
-from recovery.exports.choice import choose
-from recovery.exports.origins import language_codes, study_lineage
+from recovery.exports.card import model_card, plain_card, selection_warning, usage_paragraphs
+from recovery.exports.choice import Candidate, choose
+from recovery.exports.origins import given_subject, language_codes, study_lineage
 from recovery.exports.portable import write_portable
 from recovery.models import contents, files
 from recovery.models.adapted import plain_and_adapters
@@ -28,6 +27,28 @@ _PROMPTS_CHECKED = 1000
 _NO_LICENCE = "The source's licence was not found. Add it to README.md before you publish."
 
 
+class ScoredModel(TypedDict):
+    method: str
+    seed: int
+    accuracy: float
+    valid: bool
+
+
+class Export(TypedDict):
+    """What was exported. The keys that are not required describe the choice among a study's."""
+
+    method: NotRequired[str]
+    seed: NotRequired[int]
+    accuracy: NotRequired[float]
+    valid: NotRequired[bool]
+    best_of: NotRequired[int]
+    candidates: NotRequired[list[ScoredModel]]
+    model_type: str
+    chat: bool
+    gguf: bool
+    warnings: list[str]
+
+
 def export(
     folder: PathText,
     out: PathText,
@@ -36,11 +57,13 @@ def export(
     seed: int | None = None,
     gguf: bool = False,
     language: str | Sequence[str] = (),
-) -> dict[str, Any]:
-    """Write a model folder, or a run's best post-trained subject, to `out`, and say what that is.
+) -> Export:
+    """Write a portable model with its card to `out`, and return what was written.
 
-    `method` and `seed` narrow a run's choice. `gguf` adds model.gguf. `language` gives the card
-    codes such as "pl". `out` must be missing or empty; a failure leaves it so.
+    `folder` holds a model, or a finished study, whose most accurate post-trained subject is taken.
+    `method` and `seed` narrow that choice. `gguf` adds model.gguf, for llama.cpp and Ollama.
+    `language` is a code for the card, such as "pl", or a list of them. `out` must be missing or
+    empty, and stays so on a failure.
     """
     folder, out, languages = user_path(folder), user_path(out), language_codes(language)
     if gguf and find_spec("gguf") is None:
@@ -74,24 +97,25 @@ def write_export(
     gguf: bool,
     texts: Sequence[str] = (),
     transplant: Path | None = None,
-) -> dict[str, Any]:
-    """`card` takes the paragraphs on use. The ids of `texts` are checked in the new folder.
+) -> Export:
+    """Write `model` to `out`, with the text that `card` makes of the paragraphs on its use.
 
-    `transplant` is the model that this one was trained from, whose warnings and faults it has too.
+    The ids of `texts` are checked in the new folder. `transplant` is the model that this one was
+    trained from, whose warnings and faults it has too.
     """
     warnings = [] if lineage.licence or lineage.licence_files else [_NO_LICENCE]
     with all_or_nothing(out, last=files.CONFIG) as draft, PlainFolder(model, draft) as plain:
         if gguf:
             from recovery.exports.gguf.file import Gguf
 
-            # First, since it refuses a model that it cannot convert.
+            # It is made first, since it refuses a model that it cannot convert.
             converter = Gguf(plain)
         portable = write_portable(plain, draft, texts, transplant)
         warnings += portable.warnings
         if gguf:
             warnings += converter.write(draft, out.resolve().name, lineage)
         front = {"library_name": "transformers", "pipeline_tag": "text-generation"}
-        lineage.write(draft, card(use(portable, gguf=gguf)), front)
+        lineage.write(draft, card(usage_paragraphs(portable, gguf=gguf)), front)
     if not portable.suits_version_4:
         warnings.append("transformers 4 may misread this model's config.json. Use version 5.")
     return {
@@ -104,12 +128,12 @@ def write_export(
 
 def _export_best(
     folder: Path, out: Path, method: str | None, seed: int | None, gguf: bool, languages: list[str]
-) -> dict[str, Any]:
+) -> Export:
     run = read_run_folder(folder)
     if run.study.is_repair:
         raise InputError(f"{folder} holds a repair. Its model is {folder / 'model'}: export that.")
     check_free(out)
-    # What report.json holds, made afresh: the file may be missing, or older than the study.
+    # The report is made afresh, since report.json may be missing, or older than the study.
     report = gather(run)
     choice = choose(report, method, seed)
     entry = run.model("after", arm="subject", method=choice.model.method, seed=choice.model.seed)
@@ -124,27 +148,32 @@ def _export_best(
     )
     warnings = [selection_warning(choice.best_of)] if choice.best_of > 1 else []
     warnings += report["methods"][choice.model.method]["faults"]
-    # A miniature has no source.
-    waived = _NO_LICENCE if run.study.recipe.get("miniature") else None
-    warnings += [one for one in written["warnings"] if one != waived]
+    warnings += written["warnings"]
+    if run.study.recipe.get("miniature") and _NO_LICENCE in warnings:
+        # A miniature has no source whose licence could be missing.
+        warnings.remove(_NO_LICENCE)
     return {
-        **asdict(choice.model),
+        **_scored(choice.model),
         "best_of": choice.best_of,
-        "candidates": [asdict(candidate) for candidate in choice.candidates],
+        "candidates": [_scored(candidate) for candidate in choice.candidates],
         **written,
         "warnings": warnings,
     }
 
 
+def _scored(one: Candidate) -> ScoredModel:
+    return ScoredModel(method=one.method, seed=one.seed, accuracy=one.accuracy, valid=one.valid)
+
+
 def _transplant_of(run: RunFolder) -> Path | None:
     if "transplant" in run.stages:
         return run.stages["transplant"].folder / "model"
-    given = run.study.recipe["arms"]["subject"]["checkpoint"]
+    given = given_subject(run)
     return user_path(given) if given else None
 
 
 def unchanged_model(stage: FinishedStage) -> Path:
-    """The card's figures are true only of the very files that were probed."""
+    """Return the stage's model, if it has the very files that were probed for the card."""
     model = stage.folder / "model"
     if not model.is_dir():
         raise InputError(
@@ -159,7 +188,8 @@ def unchanged_model(stage: FinishedStage) -> Path:
     contents.check_model(plain_and_adapters(model)[0])
     recorded = {stage.folder / name: file.sha256 for name, file in stage.manifest.outputs.items()}
     read = contents.model_files(model, weights=True)
-    for path in sorted({*read, *(path for path in recorded if path.is_relative_to(model))}):
+    written = [path for path in recorded if path.is_relative_to(model)]
+    for path in sorted({*read, *written}):
         if not path.is_file() or hash_file(path) != recorded.get(path):
             raise InputError(
                 f"{path} is not the file that was probed. Restore it from a copy, or delete "

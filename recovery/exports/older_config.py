@@ -14,7 +14,7 @@ _NEOX_NAMES = {"rope_theta": "rotary_emb_base", "partial_rotary_factor": "rotary
 
 
 def for_both_versions(config: Config) -> Config | None:
-    """None where the older keys cannot say the same."""
+    """Return the config in the older keys, or None where those cannot say the same."""
     older = {key: value for key, value in config.items() if key != "rope_parameters"}
     if rope := config.get("rope_parameters"):
         older |= _older_rotation(config, rope)

@@ -12,25 +12,26 @@ from recovery.exports.choice import Candidate
 from recovery.models import hub
 from recovery.models.lineage import Lineage, read_lineage
 
-# How a manifest names a hub model. A local one is named by its hash, so no path is published.
+# A manifest names a hub model like this, and a local one by its hash, so no path is published.
 _PINNED = re.compile(r"([\w.-]+(?:/[\w.-]+)?)@([0-9a-f]{40})", re.ASCII)
 _CODE = re.compile(r"[a-z]{2,3}(-\w+)*")
-# Of the shipped language packs.
+# These are the languages of the shipped packs.
 PACK_CODES = {"english": "en", "polish": "pl", "czech": "cs", "german": "de"}
 
 
 def language_codes(given: str | Sequence[str]) -> list[str]:
-    codes = [
-        PACK_CODES.get(one.lower(), one) for one in ([given] if isinstance(given, str) else given)
-    ]
+    """Check the user's codes. The name of a shipped pack stands for its code."""
+    names = [given] if isinstance(given, str) else given
+    codes = [PACK_CODES.get(name.lower(), name) for name in names]
     if wrong := [code for code in codes if not _CODE.fullmatch(code)]:
         raise InputError(f"--language takes a code such as pl, not {wrong[0]!r}.")
     return codes
 
 
 def study_lineage(run: RunFolder, model: Candidate) -> Lineage:
+    """Return the licence and origin of the study's starting model, and the study's languages."""
     recipe = run.study.recipe
-    given = recipe.get("arms", {}).get("subject", {}).get("checkpoint") or recipe.get("base")
+    given = given_subject(run) or recipe.get("base")
     pinned = _PINNED.fullmatch(origins(run, model).get("Starting model", ""))
     name, revision = pinned.groups() if pinned else (given, None)
     lineage = Lineage()
@@ -43,7 +44,13 @@ def study_lineage(run: RunFolder, model: Candidate) -> Lineage:
     return lineage.in_languages(named_languages(recipe))
 
 
+def given_subject(run: RunFolder) -> str | None:
+    """Return the checkpoint that the user gave as the subject, or None if the study built it."""
+    return run.study.recipe.get("arms", {}).get("subject", {}).get("checkpoint")
+
+
 def named_languages(recipe: dict[str, Any]) -> list[str]:
+    """Return the codes of the languages that a stored recipe's sources name."""
     sources = recipe.get("corpus", {}).get("sources", {})
     named = [(source.get("language") or key).lower() for key, source in sources.items()]
     # A source's name may be any word, so only two letters pass for a code.
@@ -51,9 +58,9 @@ def named_languages(recipe: dict[str, Any]) -> list[str]:
 
 
 def origins(run: RunFolder, model: Candidate) -> dict[str, str]:
-    """What the user gave, as a pinned hub id or as the hash of its files."""
+    """Name what the user gave, by its label on the card, as a pinned hub id or a hash of files."""
     after = run.model("after", arm="subject", method=model.method, seed=model.seed)
-    if run.study.recipe.get("arms", {}).get("subject", {}).get("checkpoint"):
+    if given_subject(run):
         return {"Starting model": run.trainings(after)[0].manifest.inputs["model"]}
     if "transplant" not in run.stages:
         return {}

@@ -36,12 +36,14 @@ _QWEN2_ONLY = ("use_sliding_window", "sliding_window", "max_window_layers", "lay
 
 @dataclass(frozen=True)
 class Portable:
+    """What was written, as far as the card and the command's output tell of it."""
+
     model_type: str
     as_llama: bool
-    # Whether transformers 4.57 is known to read it as 5 does.
+    # This is set where transformers 4.57 is known to read the folder as 5 does.
     suits_version_4: bool
     vocabulary: Vocabulary
-    # What its transplant has to tell its users, for the command's output and for the card.
+    # These are the warnings of the transplant that it was trained from.
     warnings: list[str]
 
 
@@ -67,17 +69,21 @@ def write_portable(
     _write_tokenizer(vocabulary, out, texts)
     if not vocabulary.chat:
         _keep_ends(vocabulary, out)
+    _copy_weights(model, out, as_llama=as_llama)
+    kind = config["model_type"]
+    suits_version_4 = bool(older) and kind in FAMILIES
+    return Portable(
+        kind, as_llama, suits_version_4, vocabulary, transplant_warnings(transplant or model)
+    )
+
+
+def _copy_weights(model: Path, out: Path, *, as_llama: bool) -> None:
     shards, total_bytes = files.tensor_shards(model), 0
     for shard in files.weight_shards(model):
         biases = _zero_biases(shard) if as_llama else {}
         total_bytes += copy_shard(shard, out / shard.name, biases)
         shards |= dict.fromkeys(biases, shard)
     write_index(out, shards, total_bytes)
-    kind = config["model_type"]
-    suits_version_4 = bool(older) and kind in FAMILIES
-    return Portable(
-        kind, as_llama, suits_version_4, vocabulary, transplant_warnings(transplant or model)
-    )
 
 
 def _write_tokenizer(vocabulary: Vocabulary, out: Path, texts: Sequence[str]) -> None:
@@ -95,30 +101,33 @@ def _write_tokenizer(vocabulary: Vocabulary, out: Path, texts: Sequence[str]) ->
 
 
 def _keep_ends(vocabulary: Vocabulary, out: Path) -> None:
-    """No id changes, so even what is taken for a base model keeps any template, and its stops."""
-    names = (files.CONFIG, files.GENERATION_CONFIG, files.TOKENIZER_CONFIG, files.SPECIAL_TOKENS)
+    """Keep the template and the stops of what is taken for a base model, since no id changes."""
+    of_model = (files.CONFIG, files.GENERATION_CONFIG)
+    names = (*of_model, files.TOKENIZER_CONFIG, files.SPECIAL_TOKENS)
     configs = {name: files.read_config(vocabulary.origin / name) for name in names}
-    kept: dict[str, dict[str, Any]] = {name: {} for name in names[:3]}
-    for name in names[:2]:
+
+    def keep(name: str, values: dict[str, Any]) -> None:
+        files.write_config(out / name, files.read_config(out / name) | values)
+
+    for name in of_model:
         stops = configured_ids({name: configs[name]}, "eos")
         if stops and vocabulary.special_tokens.keys() >= set(stops):
-            kept[name]["eos_token_id"] = configs[name]["eos_token_id"]
+            keep(name, {"eos_token_id": configs[name]["eos_token_id"]})
     if templates := templates_in(vocabulary.origin):
-        kept[files.TOKENIZER_CONFIG]["chat_template"] = as_saved(templates)
-    if (own := declared_id(vocabulary.backend, configs, "eos")) not in (None, vocabulary.eos_id):
-        ends = {"eos_token": own or 0, DOCUMENT_END: vocabulary.eos_id}
-        kept[files.TOKENIZER_CONFIG] |= {key: vocabulary.name_of(i) for key, i in ends.items()}
-    for name, values in kept.items():
-        files.write_config(out / name, files.read_config(out / name) | values)
+        keep(files.TOKENIZER_CONFIG, {"chat_template": as_saved(templates)})
+    declared = declared_id(vocabulary.backend, configs, "eos")
+    if declared is not None and declared != vocabulary.eos_id:
+        ends = {"eos_token": declared, DOCUMENT_END: vocabulary.eos_id}
+        keep(files.TOKENIZER_CONFIG, {key: vocabulary.name_of(i) for key, i in ends.items()})
 
 
 def _has_window(config: dict[str, Any]) -> bool:
-    """Llama has none."""
+    """Say whether some layer has a sliding window, which Llama lacks."""
     return "sliding_attention" in files.as_config(config).layer_types
 
 
 def _as_llama(config: dict[str, Any]) -> dict[str, Any]:
-    # The two classes differ in some defaults.
+    # The two classes differ in these defaults, so Qwen2's are written out.
     read = files.as_config(config)
     explicit = {
         key: getattr(read, key) for key in ("max_position_embeddings", "num_key_value_heads")
@@ -136,6 +145,7 @@ def _as_llama(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def _zero_biases(shard: Path) -> dict[str, torch.Tensor]:
+    """Return a bias of zeros, as [width], for each of the shard's output projections."""
     with safe_open(shard, framework="pt") as tensors:
         names = [name for name in tensors.keys() if name.endswith(".o_proj.weight")]  # noqa: SIM118
         return {

@@ -16,7 +16,7 @@ _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
 
 def add_from_config(backend: Tokenizer, settings: dict[str, Any], origin: Path) -> None:
-    """transformers adds those that only tokenizer_config.json lists, so models have their rows."""
+    """Add the tokens that only tokenizer_config.json lists. Models have rows for them too."""
     known = {token.content for token in backend.get_added_tokens_decoder().values()}
     try:
         listed = sorted(
@@ -35,7 +35,7 @@ def add_from_config(backend: Tokenizer, settings: dict[str, Any], origin: Path) 
 
 
 def check_id(backend: Tokenizer, token: str, declared: int, place: object) -> None:
-    """The library numbers added tokens anew, and a model's rows would then belong to others."""
+    """Refuse an added token that the library has numbered anew, which would give it another row."""
     if (found := backend.token_to_id(token)) != declared:
         raise InputError(
             f"{place} gives the added token {token!r} the id {declared}, but it loads as {found}. "
@@ -57,7 +57,7 @@ def check_unique_ids(backend: Tokenizer, origin: Path) -> None:
 
 
 def tidied(backend: Tokenizer, spec: Spec) -> Tokenizer:
-    """With special tokens under their own names, and byte tokens as ordinary ones.
+    """Return the tokenizer with special tokens under their own names, and byte tokens ordinary.
 
     A normalizer would rename `<s>` to `▁<s>`. A trainer takes `<0xNN>` only as special tokens, and
     decoding would then skip their bytes.

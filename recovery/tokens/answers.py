@@ -13,33 +13,39 @@ from recovery.tokens.vocabulary import Vocabulary
 class Asked(NamedTuple):
     prompt: str
     completions: Sequence[str]
-    # If there are any, they are asked in the place of the prompt.
+    # Where there are turns, they are asked through the chat template in the place of the prompt.
     turns: Turns = None
 
 
 def encode_together(
     vocabulary: Vocabulary, prompt: str, completions: Sequence[str], turns: Turns = None
 ) -> tuple[list[int], list[list[int]]]:
-    """The prompt's ids, and each completion's ids as they come when it follows the prompt."""
+    """Return the prompt's ids, and each completion's ids as they come after the prompt."""
     return encode_all(vocabulary, [Asked(prompt, completions, turns)])[0]
 
 
 def encode_all(
     vocabulary: Vocabulary, asked: Sequence[Asked]
 ) -> list[tuple[list[int], list[list[int]]]]:
-    """`encode_together` for each, on all cores."""
+    """Do what `encode_together` does for many prompts, on all cores."""
     written = [_as_written(vocabulary, one) for one in asked]
-    texts = [[one.prompt + end for end in ("", *one.completions)] for one in written]
-    plain = (text for one, own in zip(asked, texts, strict=True) if not one.turns for text in own)
-    encoded, found = iter(vocabulary.encode_batch(plain)), []
-    for one, own in zip(written, texts, strict=True):
-        rows = map(vocabulary.encode_rendered, own) if one.turns else islice(encoded, len(own))
-        prompt_ids, *wholes = rows
+    plain_texts = (text for one in written if not one.turns for text in _texts(one))
+    plain_ids = iter(vocabulary.encode_batch(plain_texts))
+    found = []
+    for one in written:
+        if one.turns:
+            prompt_ids, *wholes = map(vocabulary.encode_rendered, _texts(one))
+        else:
+            prompt_ids, *wholes = islice(plain_ids, 1 + len(one.completions))
         for completion, ids in zip(one.completions, wholes, strict=True):
             if ids[: len(prompt_ids)] != prompt_ids or len(ids) == len(prompt_ids):
-                raise _joined(one, completion)
+                raise _joining_error(one, completion)
         found.append((prompt_ids, [ids[len(prompt_ids) :] for ids in wholes]))
     return found
+
+
+def _texts(asked: Asked) -> list[str]:
+    return [asked.prompt, *(asked.prompt + completion for completion in asked.completions)]
 
 
 def _as_written(vocabulary: Vocabulary, asked: Asked) -> Asked:
@@ -49,7 +55,7 @@ def _as_written(vocabulary: Vocabulary, asked: Asked) -> Asked:
     return Asked(render_prompt(vocabulary, asked.turns), completions, asked.turns)
 
 
-def _joined(asked: Asked, completion: str) -> InputError:
+def _joining_error(asked: Asked, completion: str) -> InputError:
     remedy = "End that wording differently in its language pack"
     return InputError(
         f"the tokenizer joins the end of the prompt {asked.prompt[-30:]!r} with the answer "
@@ -58,17 +64,17 @@ def _joined(asked: Asked, completion: str) -> InputError:
 
 
 def line_end_ids(vocabulary: Vocabulary) -> list[int]:
-    """The tokens that start with a newline."""
+    """List the tokens that start with a newline."""
     return [i for i, data in enumerate(vocabulary.token_bytes) if data and data.startswith(b"\n")]
 
 
 def textless_ids(vocabulary: Vocabulary, rows: int) -> list[int]:
-    """Special tokens and padded rows. They end a completion, or 4<unk>6 would read as 46."""
+    """List special tokens and padded rows. They end a completion, or 4<unk>6 would read as 46."""
     own = [i for i, data in enumerate(vocabulary.token_bytes) if not data]
     return own + list(range(len(vocabulary.token_bytes), rows))
 
 
 def stop_ids(vocabulary: Vocabulary, rows: int) -> list[int]:
-    """The tokens that end a one-line rollout."""
+    """List the tokens that end a one-line rollout."""
     newlines = [i for i, data in enumerate(vocabulary.token_bytes) if data and b"\n" in data]
     return newlines + textless_ids(vocabulary, rows)

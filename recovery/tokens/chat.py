@@ -14,17 +14,17 @@ from recovery.models.contents import template_files
 from recovery.tokens.special_tokens import configured_ids, declared_id
 
 DEFAULT = "default"
-# What a template may call special tokens, with `_token` after it.
+# A template may call special tokens by these names, with `_token` after them.
 _VARIABLES = ("bos", "eos", "pad", "unk")
 
 
 @dataclass(frozen=True)
 class Chat:
-    # By name. Most models have only `DEFAULT`.
+    # Each template has a name. Most models have only `DEFAULT`.
     templates: Mapping[str, str]
-    # The ids that end generation, in the model's own order.
+    # These ids end generation, and stand in the model's own order.
     stops: tuple[int, ...]
-    # The id behind each of `_VARIABLES` that the tokenizer names.
+    # This holds the id behind each of `_VARIABLES` that the tokenizer names.
     variables: Mapping[str, int]
 
     def spells(self, token: str) -> bool:
@@ -39,7 +39,7 @@ class Chat:
 
 
 def as_saved(templates: Mapping[str, str]) -> str | list[dict[str, str]]:
-    """As in tokenizer_config.json, where transformers 4 and 5 and vLLM all look."""
+    """Return the value for tokenizer_config.json, where transformers 4 and 5 and vLLM all look."""
     if templates.keys() == {DEFAULT}:
         return templates[DEFAULT]
     return [{"name": name, "template": text} for name, text in templates.items()]
@@ -48,7 +48,7 @@ def as_saved(templates: Mapping[str, str]) -> str | list[dict[str, str]]:
 def read_chat(
     backend: Tokenizer, configs: Mapping[str, dict[str, Any]], origin: Path
 ) -> Chat | None:
-    """None for a base model, which may well have a template that it was never trained on."""
+    """Return None for a base model, which may well have a template that it was never trained on."""
     if not (templates := _read_templates(configs.get(files.TOKENIZER_CONFIG, {}), origin)):
         return None
     named = {name: declared_id(backend, configs, name) for name in _VARIABLES}
@@ -57,9 +57,12 @@ def read_chat(
     own = [i for i in configured_ids(configs, "eos") if i in added]
     # Serving programs stop at the tokenizer's EOS as well as at the model's.
     stops = tuple(dict.fromkeys(i for i in (*own, variables.get("eos")) if i is not None))
-    chat, telling = Chat(templates, stops, variables), own or stops
-    ends_turns = any(chat.spells(added[i].content) for i in telling if i in added)
-    return chat if ends_turns or (chat.uses("eos") and named["eos"] in telling) else None
+    chat = Chat(templates, stops, variables)
+    # A base model's tokenizer may name a turn's end as EOS, so the model's own stops decide.
+    deciding = own or stops
+    spells_stop = any(chat.spells(added[i].content) for i in deciding if i in added)
+    ends_with_eos = chat.uses("eos") and named["eos"] in deciding
+    return chat if spells_stop or ends_with_eos else None
 
 
 def templates_in(folder: Path) -> dict[str, str]:

@@ -21,7 +21,7 @@ _SAMPLE_QUESTION, _SAMPLE_ANSWER = "5946017?", "8302751"
 
 
 def render(vocabulary: Vocabulary, turns: Sequence[str], *, thinks: bool = False) -> str:
-    """The user speaks first. After a user's last turn, the assistant's is opened."""
+    """Write turns that begin with the user's. If the user spoke last, a reply is opened."""
     roles = cycle(("user", "assistant"))
     messages = [{"role": role, "content": text} for role, text in zip(roles, turns, strict=False)]
     return render_messages(vocabulary, messages, thinks=thinks)
@@ -30,6 +30,7 @@ def render(vocabulary: Vocabulary, turns: Sequence[str], *, thinks: bool = False
 def render_messages(
     vocabulary: Vocabulary, messages: Sequence[dict[str, str]], *, thinks: bool = False
 ) -> str:
+    """Write messages with the model's own template. `thinks` is its switch `enable_thinking`."""
     from transformers.utils.chat_template_utils import render_jinja_template
 
     chat = vocabulary.chat
@@ -65,18 +66,18 @@ def render_messages(
 class Reply:
     """What stands round the assistant's answer."""
 
-    # What the template writes after a question when it asks for a reply.
+    # The template writes this after a question when it asks for a reply.
     generation_prompt: str
-    # What a prompt has in its place, so that the answer comes next.
+    # Our prompts have this in its place, so that the answer comes next.
     header: str
-    # White space between the header and the answer, which is encoded with the answer.
+    # This white space follows the header, and is encoded with the answer.
     lead: str
-    # The stop that follows the answer.
+    # This stop token follows the answer.
     end: int
 
 
 def render_prompt(vocabulary: Vocabulary, turns: Sequence[str]) -> str:
-    """The conversation up to the place of the answer, for training and for asking alike."""
+    """Write the conversation up to the place of the answer, for training and for asking alike."""
     text, reply = render(vocabulary, turns), reply_form(vocabulary)
     if reply.header == reply.generation_prompt:
         return text
@@ -90,7 +91,7 @@ def render_prompt(vocabulary: Vocabulary, turns: Sequence[str]) -> str:
 
 @lru_cache(maxsize=4)
 def reply_form(vocabulary: Vocabulary) -> Reply:
-    """Found by comparing how the template asks for a reply with how it writes a finished one."""
+    """Compare how the template asks for a reply with how it writes a finished one."""
     asked = _after_question(vocabulary)
     written, found, after = _after_question(vocabulary, _SAMPLE_ANSWER).partition(_SAMPLE_ANSWER)
     if not found:
@@ -104,11 +105,14 @@ def reply_form(vocabulary: Vocabulary) -> Reply:
     assert vocabulary.chat
     ends = [i for i in vocabulary.encode_rendered(after) if i in vocabulary.chat.stops]
     header, lead = _header_and_lead(vocabulary, asked, written)
-    return Reply(asked, header, lead, (*ends, *vocabulary.chat.stops)[0])
+    return Reply(asked, header, lead, ends[0] if ends else vocabulary.chat.stops[0])
 
 
 def _header_and_lead(vocabulary: Vocabulary, asked: str, written: str) -> tuple[str, str]:
-    """Both texts follow a question: `asked` asks for a reply, and `written` comes before one."""
+    """Find where an answer goes. After a question, the template asks for a reply with `asked`.
+
+    Before a finished reply it has `written`.
+    """
     if written.startswith(asked) and not written.removeprefix(asked).strip():
         return asked, written.removeprefix(asked)
     # Users are served the generation prompt, so it stays if it holds all that a reply begins with.
@@ -136,7 +140,7 @@ def _after_question(vocabulary: Vocabulary, *answer: str, thinks: bool = False) 
 
 
 def _last_tag_of_reply(vocabulary: Vocabulary, text: str) -> str:
-    """A tag before the end of the user's turn is only part of an instruction."""
+    """Return the last tag after the user's turn. An earlier one is only part of an instruction."""
     assert vocabulary.chat
     for stop in vocabulary.chat.stops:
         text = text.rpartition(vocabulary.name_of(stop))[2]

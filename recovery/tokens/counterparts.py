@@ -5,19 +5,19 @@ from recovery.tokens.vocabulary import Vocabulary
 
 
 def ids_by_bytes(vocabulary: Vocabulary) -> dict[bytes, int]:
-    """Of the tokens that it can produce."""
+    """Return the id of each token that the tokenizer can produce, by its bytes."""
     spellings = enumerate(vocabulary.token_bytes)
     return {one: i for i, one in spellings if one and i not in vocabulary.byte_twins}
 
 
 def new_ids(source: Vocabulary, target: Vocabulary) -> list[int]:
-    """The target's tokens whose bytes no token of the source has."""
+    """List the target's tokens whose bytes no token of the source has."""
     known = ids_by_bytes(source)
     return [i for spelling, i in ids_by_bytes(target).items() if spelling not in known]
 
 
 def special_ids(source: Vocabulary, target: Vocabulary) -> dict[int, int]:
-    """The source id for each special target id that has one: by role, or else by name."""
+    """Return the source id for each special target id that has one, by role or else by name."""
     old, new = source.roles, target.roles
     by_name = {name: i for i, name in source.special_tokens.items()}
     found = {i: by_name[name] for i, name in target.special_tokens.items() if name in by_name}

@@ -19,7 +19,7 @@ _MARK = "\ufdd0"
 def right_decoder(
     backend: Tokenizer, spec: Spec, spellings: Sequence[bytes | None], *, adds_space: bool
 ) -> decoders.Decoder:
-    """The decoder for this kind of tokenizer. `spellings` holds the bytes of each id."""
+    """Build the decoder for this kind of tokenizer. `spellings` holds the bytes of each id."""
     steps: list[decoders.Decoder]
     if token_bytes.is_byte_level(spec):
         steps = _byte_level_steps(backend, spellings)
@@ -36,10 +36,10 @@ def right_decoder(
 def _byte_level_steps(
     backend: Tokenizer, spellings: Sequence[bytes | None]
 ) -> list[decoders.Decoder]:
-    """`ByteLevel` takes the `ó` of an added word for the byte F3, and so writes `g�ra`.
+    """Return `ByteLevel`, with steps round it that protect the added words that it would misread.
 
-    It leaves alone a token with a character outside its alphabet. Such words therefore get a mark
-    before that step, and lose it afterwards.
+    It takes the `ó` of an added word for the byte F3, and so writes `g�ra`. But it leaves alone a
+    token with a character outside its alphabet, so such words carry a mark through that step.
     """
     plain = decoders.ByteLevel()
     misread = [

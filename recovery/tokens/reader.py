@@ -1,4 +1,4 @@
-"""From a tokenizer's files to a backend that prepends at most BOS, or to the reason against it."""
+"""Reading a tokenizer's files into a backend that prepends at most BOS, or refusing them."""
 
 import json
 import re
@@ -24,14 +24,13 @@ _SENTENCEPIECE_SAMPLES = ("the cat is 12, or 3.5 in a box", "Ala ma 1 234 koty."
 def read_tokenizer(path: Path) -> tuple[Tokenizer, Roles, Chat | None]:
     tokens, *others = tokenizer_files(path)
     configs = {file.name: files.read_config(file) for file in others if file.suffix == ".json"}
-    whole = path.is_file() or tokens.name == files.TOKENIZER
-    if whole:
+    if path.is_file() or tokens.name == files.TOKENIZER:
         backend = _parse(tokens)
         added_tokens.add_from_config(backend, configs.get(files.TOKENIZER_CONFIG, {}), path)
     elif tokens.name == files.SENTENCEPIECE:
         backend = _convert_sentencepiece(tokens, configs)
     else:
-        backend = _convert(path, configs)
+        backend = _convert_merges(path, configs)
     added_tokens.check_unique_ids(backend, path)
     spec = json.loads(backend.to_str())
     _check_family(backend, spec, path)
@@ -42,16 +41,15 @@ def read_tokenizer(path: Path) -> tuple[Tokenizer, Roles, Chat | None]:
         backend.model.dropout = None
     roles = read_roles(backend, unknown_id(spec, backend), configs, path)
     chat = read_chat(backend, configs, path)
-    _mark_special(
-        backend, (roles.bos, roles.eos, roles.pad, roles.unk, *(chat.stops if chat else ()))
-    )
+    stops = chat.stops if chat else ()
+    _mark_special(backend, (roles.bos, roles.eos, roles.pad, roles.unk, *stops))
     _keep_spelled_specials_apart(backend, spec)
     backend.post_processor = bos_only(backend, roles)
     return backend, roles, chat
 
 
 def unknown_id(spec: Spec, backend: Tokenizer) -> int | None:
-    """The id that the tokenizer gives to what it cannot write."""
+    """Return the id that the tokenizer gives to what it cannot write."""
     token = spec["model"].get("unk_token")
     return spec["model"].get("unk_id") if token is None else backend.token_to_id(token)
 
@@ -68,8 +66,8 @@ def _parse(path: Path) -> Tokenizer:
     return backend
 
 
-def _convert(folder: Path, configs: dict[str, dict[str, Any]]) -> Tokenizer:
-    """vocab.json and merges.txt do not say how to split text; only the tokenizer's class does."""
+def _convert_merges(folder: Path, configs: dict[str, dict[str, Any]]) -> Tokenizer:
+    """Read vocab.json and merges.txt with the tokenizer's class, which alone says how to split."""
     import transformers
 
     settings = configs.setdefault(files.TOKENIZER_CONFIG, {})
@@ -93,7 +91,7 @@ def _convert(folder: Path, configs: dict[str, dict[str, Any]]) -> Tokenizer:
 
 
 def _convert_sentencepiece(path: Path, configs: dict[str, dict[str, Any]]) -> Tokenizer:
-    """By the class that reads the file's own settings. A family's class would impose its own."""
+    """Convert by the file's own settings. A family's class would impose its own."""
     import sentencepiece
     from transformers import TokenizersBackend
 
@@ -151,7 +149,7 @@ def _check_family(backend: Tokenizer, spec: Spec, path: Path) -> None:
 
 
 def _mark_special(backend: Tokenizer, ids: Iterable[int | None]) -> None:
-    """A token with a role is special even where tokenizer.json does not say so."""
+    """Make each token with a role special, even where tokenizer.json does not say so."""
     added = backend.get_added_tokens_decoder()
     for token_id in ids:
         if token_id is not None and not (token_id in added and added[token_id].special):
@@ -160,7 +158,7 @@ def _mark_special(backend: Tokenizer, ids: Iterable[int | None]) -> None:
 
 
 def _keep_spelled_specials_apart(backend: Tokenizer, spec: Spec) -> None:
-    """A Unigram model holds `</s>` as a piece, and would find it in text; so cut it after `<`."""
+    """Cut the text `</s>` after its `<`, or a Unigram model would read it as the special token."""
     backend.encode_special_tokens = True
     found = [
         token.content
@@ -173,9 +171,9 @@ def _keep_spelled_specials_apart(backend: Tokenizer, spec: Spec) -> None:
     if not found:
         return
     pattern = "|".join(f"{re.escape(name[0])}(?={re.escape(name[1:])})" for name in found)
-    if any(
-        s.get("pattern") == {"Regex": pattern} for s in token_bytes.steps(spec["pre_tokenizer"])
-    ):
+    splitters = token_bytes.steps(spec["pre_tokenizer"])
+    if any(step.get("pattern") == {"Regex": pattern} for step in splitters):
+        # A tokenizer that was saved here has the cut already.
         return
     cut = pre_tokenizers.Split(Regex(pattern), "merged_with_previous")
     before = backend.pre_tokenizer
@@ -183,7 +181,7 @@ def _keep_spelled_specials_apart(backend: Tokenizer, spec: Spec) -> None:
 
 
 def bos_only(backend: Tokenizer, roles: Roles) -> processors.TemplateProcessing:
-    """A prompt must not end in EOS, whatever the tokenizer appended before."""
+    """Return a post-processor that adds at most BOS, since a prompt must never end in EOS."""
     if roles.bos is None or not roles.prepends_bos:
         return processors.TemplateProcessing(single="$A", pair="$A $B:1")
     name = str(backend.id_to_token(roles.bos))

@@ -17,10 +17,10 @@ _USUAL_NAMES = {
     "pad": ("<pad>", "<|pad|>", "[PAD]"),
     "unk": ("<unk>", "[UNK]"),
 }
-# Often named as EOS, though a base model never saw one end a document.
+# These are often named as EOS, though a base model never saw one end a document.
 _TURN_ENDS = ("<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<end_of_turn>", "<|end|>")
 
-# Our key in a chat model's tokenizer_config.json, whose eos_token ends a turn.
+# We add this key to a chat model's tokenizer_config.json, whose eos_token ends a turn.
 DOCUMENT_END = "document_end"
 
 
@@ -38,7 +38,7 @@ class Roles:
 def read_roles(
     backend: Tokenizer, unk_id: int | None, configs: dict[str, dict[str, Any]], origin: Path
 ) -> Roles:
-    """`configs` holds the JSON files beside the tokenizer, by name."""
+    """Find the token in each role. `configs` holds the JSON files beside the tokenizer, by name."""
     declared = partial(declared_id, backend, configs)
     special = {i for i, token in backend.get_added_tokens_decoder().items() if token.special}
     special |= {i for role in _USUAL_NAMES if (i := declared(role)) is not None}
@@ -47,7 +47,7 @@ def read_roles(
         return [i for name in _USUAL_NAMES[role] if (i := backend.token_to_id(name)) in special]
 
     def configured(role: str) -> list[int]:
-        """An id that points at an ordinary token is left over from another tokenizer."""
+        """Pass over the id of an ordinary token, which is left over from another tokenizer."""
         return [i for i in configured_ids(configs, role) if i in special]
 
     def first(*candidates: int | None) -> int | None:
@@ -82,7 +82,7 @@ def read_roles(
 
 
 def declared_id(backend: Tokenizer, configs: Mapping[str, dict[str, Any]], role: str) -> int | None:
-    """The token that the tokenizer's own settings name for the role."""
+    """Return the token that the tokenizer's own settings name for the role."""
     named = configs.get(files.SPECIAL_TOKENS, {}) | configs.get(files.TOKENIZER_CONFIG, {})
     token = named.get(f"{role}_token")
     token = token.get("content") if isinstance(token, dict) else token
@@ -90,8 +90,8 @@ def declared_id(backend: Tokenizer, configs: Mapping[str, dict[str, Any]], role:
 
 
 def configured_ids(configs: Mapping[str, dict[str, Any]], role: str) -> list[int]:
-    """The ids that the model's settings give the role."""
-    ids: list[Any] = []
+    """Return the ids that the model's settings give the role."""
+    ids: list[object] = []
     for name in (files.CONFIG, files.GENERATION_CONFIG):
         value = configs.get(name, {}).get(f"{role}_token_id")
         ids += value if isinstance(value, list) else [value]
@@ -99,7 +99,7 @@ def configured_ids(configs: Mapping[str, dict[str, Any]], role: str) -> list[int
 
 
 def _prepended(backend: Tokenizer, origin: Path) -> int | None:
-    """What the tokenizer's own post-processor puts before a text."""
+    """Return the token that the tokenizer's own post-processor puts before a text, if any."""
     encoding = backend.encode("a 1")
     before = []
     for token_id, added in zip(encoding.ids, encoding.special_tokens_mask, strict=True):
@@ -125,7 +125,11 @@ def write_roles(roles: Roles, folder: Path, stops: Sequence[int] = ()) -> None:
         if not (folder / name).is_file():
             continue
         config = files.read_config(folder / name)
-        ids: dict[str, Any] = {f"{r}_token_id": getattr(roles, r) for r in ("bos", "eos", "pad")}
+        ids: dict[str, int | list[int] | None] = {
+            "bos_token_id": roles.bos,
+            "eos_token_id": roles.eos,
+            "pad_token_id": roles.pad,
+        }
         if stops:
             # Not every family's config.json takes a list.
             is_list = len(stops) > 1 and name == files.GENERATION_CONFIG

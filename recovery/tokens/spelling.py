@@ -20,9 +20,10 @@ MARKUP = re.compile(r"[\s▁]*[<\[].*[>\]]\s*", re.DOTALL)
 
 
 def check_spelling(backend: Tokenizer, decode: Decode, origin: Path) -> None:
+    """Refuse a tokenizer whose tokens do not spell a plain text, or one with an added word."""
     bare = _without_added_tokens(backend)
-    writable = {letter for letter in _PLAIN if letter in decode(bare.encode(letter).ids)}
-    text = " ".join("".join(letter for letter in _PLAIN if letter in {*writable, " "}).split())
+    writable = (one for one in _PLAIN if one == " " or one in decode(bare.encode(one).ids))
+    text = " ".join("".join(writable).split())
     if (written := decode(bare.encode(text).ids)).removeprefix(" ") != text:
         raise InputError(
             f"{origin} turns {text!r} into {written!r}. Its normalizer or pre-tokenizer adds or "
@@ -38,7 +39,7 @@ def check_spelling(backend: Tokenizer, decode: Decode, origin: Path) -> None:
 
 
 def added_token_warnings(backend: Tokenizer, decode: Decode) -> list[str]:
-    """Markup may change the spaces round it, in training and in use alike."""
+    """Warn of the first markup that changes the spaces round it, in training and in use alike."""
     return [
         f"The added token {word!r} turns {text!r} into {written!r}."
         for word, text, written in islice(misspelled_words(backend, decode), 1)
@@ -46,15 +47,17 @@ def added_token_warnings(backend: Tokenizer, decode: Decode) -> list[str]:
 
 
 def check_decoder(backend: Tokenizer, decode: Decode, origin: Path) -> None:
+    """Refuse a tokenizer that its users would decode wrongly."""
     if fault := misdecoded(backend, decode):
+        text, written = fault
         raise InputError(
-            f"transformers would decode {fault[0]!r} as {fault[1]!r} with {origin}, and the usual "
+            f"transformers would decode {text!r} as {written!r} with {origin}, and the usual "
             "decoder for its kind is wrong too. Correct its decoder, or remove the added token."
         )
 
 
 def misdecoded(backend: Tokenizer, decode: Decode) -> tuple[str, str] | None:
-    """A text that the tokenizer's own decoder gets wrong, and what it writes for that."""
+    """Return a text that the tokenizer's own decoder gets wrong, and what it writes, or None."""
 
     def encode(text: str) -> list[int]:
         return backend.encode(text, add_special_tokens=False).ids
@@ -62,13 +65,14 @@ def misdecoded(backend: Tokenizer, decode: Decode) -> tuple[str, str] | None:
     words = [word for word in (*_PLAIN.split(), *_RARE) if decode(encode(word)).strip() == word]
     for text in (" ".join(words), *(text for _, text in _texts(backend, decode))):
         ids = encode(text)
-        if (theirs := backend.decode(ids)).split() != (ours := decode(ids)).split():
+        ours, theirs = decode(ids), backend.decode(ids)
+        if ours.split() != theirs.split():
             return ours, theirs
     return None
 
 
 def misspelled_words(backend: Tokenizer, decode: Decode) -> Iterator[tuple[str, str, str]]:
-    """Each added token that changes a text round it: the token, the text, and what it becomes."""
+    """Yield each added token that changes a text round it, with the text and what it becomes."""
     bare = _without_added_tokens(backend)
     for word, text in _texts(backend, decode):
         written = decode(backend.encode(text, add_special_tokens=False).ids)
@@ -78,11 +82,12 @@ def misspelled_words(backend: Tokenizer, decode: Decode) -> Iterator[tuple[str, 
 
 
 def _texts(backend: Tokenizer, decode: Decode) -> Iterator[tuple[str, str]]:
-    """Each added token among spaces, letters and commas, as far as the tokenizer has those."""
+    """Yield each added token with texts that put it among spaces, letters and commas."""
     added = [token for _, token in sorted(backend.get_added_tokens_decoder().items())]
     taken, bare = {token.content.strip() for token in added}, _without_added_tokens(backend)
     free = [one for one in "aeiost," if one not in taken and one in decode(bare.encode(one).ids)]
-    letter, comma = "".join(free[:1]), "," if "," in free else ""
+    letter = free[0] if free else ""
+    comma = "," if "," in free else ""
     for word in (token.content for token in added if not token.special):
         for before, after in ((" ", " "), ("", ""), (" ", comma)):
             yield word, f"{letter}{before}{word}{after}{letter}"

@@ -13,7 +13,7 @@ _START = re.compile("start|begin", re.IGNORECASE)
 
 
 def closing_tag(tag: str) -> str | None:
-    """The tag that ends the thoughts which this one opens, or None if it opens none."""
+    """Return the tag that ends the thoughts which this one opens, or None if it opens none."""
     found = _TAG.fullmatch(tag)
     if not found or found["slash"] or "end" in found["name"].lower():
         return None
@@ -23,6 +23,6 @@ def closing_tag(tag: str) -> str | None:
 
 
 def last_tag(text: str) -> str:
-    """The last tag that opens or closes thoughts. It is empty if the text has none."""
+    """Return the last tag that opens or closes thoughts, or an empty text if there is none."""
     tags = [found[0] for found in _TAG.finditer(text)]
     return tags[-1] if tags else ""

@@ -27,7 +27,7 @@ _BYTE_OF_LETTER = {letter: byte for byte, letter in _LETTER_OF_BYTE.items()}
 
 
 def steps(component: Spec | None) -> Iterator[Spec]:
-    """The steps of a normalizer, pre-tokenizer or decoder, with sequences flattened."""
+    """Yield the steps of a normalizer, pre-tokenizer or decoder, with sequences flattened."""
     if component and component["type"] == "Sequence":
         for part in next(component[key] for key in _PARTS if key in component):
             yield from steps(part)
@@ -44,7 +44,7 @@ def is_byte_level(spec: Spec) -> bool:
 
 
 def space_marker(spec: Spec) -> str:
-    """What a space is written as inside the tokens; nothing, if it is discarded."""
+    """Return what a space is written as inside the tokens. It is empty if spaces are discarded."""
     shell = _shell(spec["normalizer"], spec["pre_tokenizer"])
     text = shell.normalizer.normalize_str("a b") if shell.normalizer else "a b"
     if shell.pre_tokenizer:
@@ -55,6 +55,7 @@ def space_marker(spec: Spec) -> str:
 
 
 def _shell(normalizer: Spec | None, pre_tokenizer: Spec | None) -> Tokenizer:
+    """Return a tokenizer with these two parts and no tokens."""
     model = {"type": "BPE", "vocab": {}, "merges": []}
     parts = {"model": model, "normalizer": normalizer, "pre_tokenizer": pre_tokenizer}
     return Tokenizer.from_str(json.dumps(parts))
@@ -68,7 +69,7 @@ def model_tokens(spec: Spec) -> dict[int, str]:
 
 
 def fallback_ids(spec: Spec) -> dict[int, int]:
-    """For each byte, the id of its token `<0xNN>`."""
+    """Return the id of each byte's token `<0xNN>`, by the byte."""
     if not spec["model"].get("byte_fallback"):
         return {}
     matches = ((_FALLBACK.fullmatch(token), i) for i, token in model_tokens(spec).items())
@@ -76,7 +77,7 @@ def fallback_ids(spec: Spec) -> dict[int, int]:
 
 
 def read_token_bytes(spec: Spec, special_ids: frozenset[int]) -> list[bytes | None]:
-    """The bytes of each id; None for special tokens and gaps."""
+    """Return the bytes of each id, or None for a special token or a gap."""
     byte_level, marker = is_byte_level(spec), space_marker(spec)
 
     def spelled(token: str) -> bytes:
@@ -108,7 +109,7 @@ def find_pieces(
     unk_id: int | None,
     table: Sequence[bytes | None] | None,
 ) -> list[list[int]]:
-    """The ids that a tokenizer without a prefix space gives each spelling; none where it cannot.
+    """Return the ids that a tokenizer without a prefix space gives each spelling, or else none.
 
     With the `table` of its tokens' bytes, they spell exactly that: where its pipeline would change
     the spelling, in whatever way, its bare model splits it.
@@ -119,11 +120,11 @@ def find_pieces(
 
     def pieces(spelling: bytes, is_bare: bool) -> list[int | None]:
         text = spelling.decode(errors="surrogateescape")
-        written = (
-            spelling.decode("latin-1").translate(_LETTER_OF_BYTE)
-            if byte_level
-            else text.replace(" ", marker)
-        )
+        if byte_level:
+            written = spelling.decode("latin-1").translate(_LETTER_OF_BYTE)
+        else:
+            written = text.replace(" ", marker)
+        # Runs of text alternate with bytes that are no part of a whole character.
         runs = _STRAY_BYTE.split(text)
         if (byte_level or drops_unknown) and not letters.issuperset(written):
             return []
@@ -154,7 +155,8 @@ def find_pieces(
 
 
 def without_prefix_space(backend: Tokenizer, spec: Spec) -> Tokenizer:
-    """The same tokenizer, but neither adding nor removing space at the ends of a text."""
+    """Return the same tokenizer, which neither adds nor removes space at the ends of a text."""
+    # A step that lengthens a lone letter adds a prefix, whatever its type.
     normalizers = [
         step
         for step in steps(spec["normalizer"])

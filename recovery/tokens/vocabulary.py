@@ -33,7 +33,10 @@ from recovery.tokens.token_bytes import (
 
 
 class Vocabulary:
-    """Text that spells a special token is ordinary text; nothing is truncated or padded."""
+    """A tokenizer with the roles of its special tokens, and with its chat if it has one.
+
+    Text that spells a special token is ordinary text. Nothing is truncated or padded.
+    """
 
     def __init__(self, backend: Tokenizer, roles: Roles, chat: Chat | None, origin: Path) -> None:
         backend.encode_special_tokens = True
@@ -47,7 +50,7 @@ class Vocabulary:
 
     @classmethod
     def load(cls, folder: PathText, *, checks_spelling: bool = True) -> Self:
-        """From a model's or tokenizer's folder, or from a lone tokenizer.json."""
+        """Read a model's or a tokenizer's folder, or a lone tokenizer.json."""
         try:
             loaded = cls(*reader.read_tokenizer(Path(folder)), Path(folder))
             if checks_spelling:
@@ -64,11 +67,11 @@ class Vocabulary:
         return loaded
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """The backend's own pickle forgets how to treat text that spells a special token."""
+        """Unpickle through `__init__`, since the backend forgets `encode_special_tokens`."""
         return type(self), (self.backend, self.roles, self.chat, self.origin)
 
     def rebuilt(self, spec: Spec) -> Self:
-        """From an edited description, in which the special tokens may have other ids."""
+        """Return the tokenizer of an edited `spec`, in which special tokens may have other ids."""
         backend = Tokenizer.from_str(json.dumps(spec))
 
         def moved(old: int | None) -> Any:
@@ -87,30 +90,32 @@ class Vocabulary:
         return changed
 
     def _mend_decoder(self) -> None:
-        """A decoder that is right stays as it is, so that the saved files do too."""
+        """Replace a wrong decoder. A right one stays as it is, so that the saved files do too."""
         if misdecoded(self.backend, self.decode):
             self.backend.decoder = right_decoder(
                 self.backend, self._spec, self.token_bytes, adds_space=self.prefix_space != "never"
             )
 
     def with_bos(self, token: int) -> Self:
-        """The same tokenizer, which puts this special token before every text."""
+        """Return the same tokenizer, which puts this special token before every text."""
         roles = replace(self.roles, bos=token, prepends_bos=True)
         backend = Tokenizer.from_str(self.backend.to_str())
         backend.post_processor = reader.bos_only(backend, roles)
         return type(self)(backend, roles, self.chat, self.origin)
 
     def is_same(self, other: "Vocabulary") -> bool:
+        """Say whether every id has the same bytes and the same role in both."""
         kept = ("token_bytes", "special_tokens", "roles")
         return all(getattr(self, key) == getattr(other, key) for key in kept)
 
     def with_chat(self, chat: Chat | None) -> Self:
-        (changed := copy.copy(self)).chat = chat
+        changed = copy.copy(self)
+        changed.chat = chat
         return changed
 
     @property
     def size(self) -> int:
-        """One more than the largest id."""
+        """Return one more than the largest id."""
         return len(self.token_bytes)
 
     @cached_property
@@ -120,12 +125,12 @@ class Vocabulary:
 
     @cached_property
     def token_bytes(self) -> list[bytes | None]:
-        """What each id stands for; None for special tokens and gaps."""
+        """Return the bytes that each id stands for, or None for a special token or a gap."""
         return read_token_bytes(self._spec, frozenset(self.special_tokens))
 
     @cached_property
     def byte_twins(self) -> dict[int, int]:
-        """Each token that is never produced, and the one with its bytes that is.
+        """Map each token that is never produced to the one with the same bytes that is.
 
         `<0x31>` repeats `1`, and an added word can take the place of an ordinary token.
         """
@@ -139,6 +144,7 @@ class Vocabulary:
         repeated = {spelling: ids for spelling, ids in alike.items() if len(ids) > 1}
         twins: dict[int, int] = {}
         for ids, made in zip(repeated.values(), self.pieces(list(repeated)), strict=True):
+            # An ordinary token wins over a fallback byte, and an added word over both.
             used = max(ids, key=lambda i: (i not in fallback, i in added, [i] == made))
             twins |= {i: used for i in ids if i != used}
         return dict(sorted(twins.items()))
@@ -151,7 +157,7 @@ class Vocabulary:
         return "always" if spaced.startswith("  ") else "unless there is one"
 
     def name_of(self, token: int) -> str:
-        """As in tokenizer.json. An id without a token has an empty name."""
+        """Return the token as tokenizer.json writes it. An id without one has an empty name."""
         return self.backend.id_to_token(token) or ""
 
     def id_of(self, name: str) -> int:
@@ -160,14 +166,14 @@ class Vocabulary:
         return token
 
     def encode(self, text: str) -> list[int]:
-        """The ids, after BOS where the tokenizer prepends it. Never EOS."""
+        """Return the text's ids, after BOS where the tokenizer prepends it. EOS is never added."""
         return self.backend.encode(text).ids
 
     def encode_batch(self, texts: Iterable[str]) -> list[list[int]]:
         return [encoding.ids for encoding in self.backend.encode_batch_fast(list(texts))]
 
     def encode_rendered(self, text: str) -> list[int]:
-        """What a chat template wrote: its special tokens are read as such, and no BOS is added."""
+        """Encode what a chat template wrote. Special tokens are read as such, without a new BOS."""
         return self._reading_specials.encode(text, add_special_tokens=False).ids
 
     @cached_property
@@ -176,19 +182,20 @@ class Vocabulary:
 
     @cached_property
     def mid_text(self) -> Tokenizer:
-        """It neither adds nor removes space at the ends of a text."""
+        """Return a backend that neither adds nor removes space at the ends of a text."""
         return without_prefix_space(self.backend, self._spec)
 
     def decode(self, ids: Iterable[int]) -> str:
-        """The tokens' bytes as text, with any leading space. Ids without bytes give nothing."""
+        """Return the tokens' bytes as text, with any leading space. Ids without bytes give none."""
         table = self.token_bytes
         joined = b"".join(table[i] or b"" for i in ids if 0 <= i < len(table))
         return joined.decode(errors="replace")
 
     def pieces(self, spellings: Sequence[bytes], *, exact: bool = True) -> list[list[int]]:
-        """The ids for exactly these bytes, without BOS or prefix space; none if it lacks some.
+        """Return the ids that spell each of the `spellings`, without BOS or a prefix space.
 
-        Without `exact`, its normalizer may change them as it would any text.
+        A spelling that cannot be wholly written gets no ids. Without `exact`, the normalizer may
+        change the bytes as it would any text.
         """
         unk_id = reader.unknown_id(self._spec, self.backend)
         return find_pieces(
@@ -205,7 +212,7 @@ class Vocabulary:
             )
 
     def for_transformers(self) -> Any:
-        """A transformers tokenizer with the ids of `encode`, as TRL's `processing_class`."""
+        """Return a transformers tokenizer with the ids of `encode`, as TRL's `processing_class`."""
         from transformers import TokenizersBackend
 
         settings = writer.transformers_settings(self.backend, self.roles)
@@ -220,5 +227,5 @@ class Vocabulary:
     @cached_property
     def _spec(self) -> Spec:
         spec = json.loads(self.backend.to_str())
-        spec["model"].pop("merges", None)  # The bulk of it, and only the backend reads them.
+        spec["model"].pop("merges", None)  # They are large, and only the backend reads them.
         return spec

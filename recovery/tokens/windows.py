@@ -2,5 +2,5 @@
 
 
 def windows(count: int, length: int) -> list[slice]:
-    """They overlap by one id, so that every id but the first is predicted exactly once."""
+    """Return slices that overlap by one id, so that every id but the first is predicted once."""
     return [slice(start, start + length) for start in range(0, count - 1, length - 1)]

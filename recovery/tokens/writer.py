@@ -37,6 +37,7 @@ _SAMPLES = (
 
 
 def transformers_settings(backend: Tokenizer, roles: Roles) -> dict[str, Any]:
+    """Return the keys of tokenizer_config.json that name special tokens and keep text whole."""
     ids = {"bos": roles.bos, "eos": roles.eos, "pad": roles.pad, "unk": roles.unk}
     return {
         **{f"{role}_token": backend.id_to_token(i) for role, i in ids.items() if i is not None},
@@ -46,6 +47,7 @@ def transformers_settings(backend: Tokenizer, roles: Roles) -> dict[str, Any]:
 
 
 def save_tokenizer(backend: Tokenizer, roles: Roles, chat: Chat | None, folder: Path) -> None:
+    """Write the tokenizer beside any model in `folder`, and check that it loads the same."""
     kind = files.read_config(folder / files.CONFIG).get("model_type")
     write_tokenizer(backend, roles, chat, folder, "TokenizersBackend")
     if not family_of(kind).keeps_tokenizer:
@@ -56,6 +58,7 @@ def save_tokenizer(backend: Tokenizer, roles: Roles, chat: Chat | None, folder: 
 def write_tokenizer(
     backend: Tokenizer, roles: Roles, chat: Chat | None, folder: Path, class_name: str
 ) -> None:
+    """Write the tokenizer's files, and its special ids into any model's configs in `folder`."""
     folder.mkdir(parents=True, exist_ok=True)
     # transformers would lay these, from an earlier tokenizer, over the new one.
     stale = [folder / files.SPECIAL_TOKENS, folder / files.ADDED_TOKENS, *template_files(folder)]
@@ -65,16 +68,16 @@ def write_tokenizer(
     if chat:
         settings |= {f"{name}_token": backend.id_to_token(i) for name, i in chat.variables.items()}
         settings |= {DOCUMENT_END: backend.id_to_token(roles.eos), "chat_template": chat.saved}
-    if chat and not (folder / files.GENERATION_CONFIG).is_file():
-        # No other file holds several stops.
-        files.write_config(folder / files.GENERATION_CONFIG, {})
+        if not (folder / files.GENERATION_CONFIG).is_file():
+            # No other file holds several stops.
+            files.write_config(folder / files.GENERATION_CONFIG, {})
     write_atomically(folder / files.TOKENIZER, backend.to_str())
     files.write_config(folder / files.TOKENIZER_CONFIG, settings)
     write_roles(roles, folder, chat.stops if chat else ())
 
 
 def keeps_class(folder: Path) -> bool:
-    """Whether AutoTokenizer reads its tokenizer.json as it is."""
+    """Say whether AutoTokenizer reads the folder's tokenizer.json as it is."""
     from transformers import AutoTokenizer, TokenizersBackend
 
     loaded = AutoTokenizer.from_pretrained(str(folder), trust_remote_code=False)
@@ -82,6 +85,7 @@ def keeps_class(folder: Path) -> bool:
 
 
 def insist_on_class(folder: Path, class_name: str) -> None:
+    """Add the `auto_map` entry that stops AutoTokenizer from choosing a class by the model."""
     write_atomically(folder / f"{_MODULE}.py", _MODULE_TEXT.format(class_name))
     settings = files.read_config(folder / files.TOKENIZER_CONFIG)
     settings["auto_map"] = {"AutoTokenizer": [None, f"{_MODULE}.PlainTokenizer"]}

@@ -62,7 +62,7 @@ _SPECIALS = ["<unk>", "<s>", "</s>"]
 
 
 def _byte_level(texts, size):
-    """Of Qwen's kind: single digits, `<|endoftext|>` last, no BOS."""
+    """Train one of Qwen's kind: single digits, `<|endoftext|>` last, no BOS."""
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
         [pre_tokenizers.Digits(True), pre_tokenizers.ByteLevel(add_prefix_space=False)]
@@ -99,7 +99,7 @@ def _with_byte_fallback(tokenizer, trainer, texts):
 
 
 def _sentencepiece(texts, size):
-    """Of APT4's kind: a prefix space always, byte fallback, single digits, BOS."""
+    """Train one of APT4's kind: a prefix space always, byte fallback, single digits, BOS."""
     trainer = trainers.BpeTrainer(
         vocab_size=size, special_tokens=_SPECIALS + _BYTE_TOKENS, show_progress=False
     )
@@ -113,7 +113,7 @@ def _sentencepiece(texts, size):
 
 
 def _unigram(texts, size):
-    """Of T5's kind, with byte fallback: a prefix space unless there is one, and EOS appended."""
+    """Train one of T5's kind: a prefix space unless there is one, byte fallback, EOS appended."""
     trainer = trainers.UnigramTrainer(
         vocab_size=size,
         special_tokens=_SPECIALS + _BYTE_TOKENS,
@@ -139,19 +139,19 @@ def _trained(kind, texts, size):
 
 
 def tokenizer(kind, texts=ENGLISH, size=400):
-    """A `tokenizers.Tokenizer` of at most `size` tokens, which the caller may change."""
+    """Return a `tokenizers.Tokenizer` of at most `size` tokens, which the caller may change."""
     return Tokenizer.from_str(_trained(kind, tuple(texts), size))
 
 
 def save_tokenizer(folder, kind, texts=ENGLISH, size=400):
-    """A folder with only a tokenizer.json."""
+    """Write a folder with only a tokenizer.json."""
     folder.mkdir(parents=True, exist_ok=True)
     tokenizer(kind, texts, size).save(str(folder / "tokenizer.json"))
     return folder
 
 
 def model(family, vocab_size, *, tied=True, width=16, layers=2, seed=0, **options):
-    """A randomly initialised model in evaluation mode, without special ids."""
+    """Return a randomly initialised model in evaluation mode, without special ids."""
     import torch
     from transformers import AutoConfig, AutoModelForCausalLM
 
@@ -181,7 +181,7 @@ def model(family, vocab_size, *, tied=True, width=16, layers=2, seed=0, **option
 def save_model(
     folder, family="qwen2", kind="byte_level", *, padding=0, dtype=None, shard_size="1GB", **shape
 ):
-    """A whole model folder. `padding` counts rows without a token; `shape` goes to `model`."""
+    """Write a model folder. `padding` counts rows without a token; `shape` goes to `model`."""
     from recovery.tokens.vocabulary import Vocabulary
 
     vocabulary = Vocabulary.load(save_tokenizer(folder, kind))
@@ -203,7 +203,7 @@ def save_chat_model(
     named=None,
     **shape,
 ):
-    """As transformers saves one. `named` holds keys of tokenizer_config.json."""
+    """Write a chat model as transformers does. `named` holds keys of tokenizer_config.json."""
     backend = tokenizer(kind)
     backend.add_special_tokens(list(specials))
     backend.add_tokens([AddedToken(word, normalized=False) for word in words])
@@ -219,7 +219,7 @@ def save_chat_model(
 
 
 def shake(folder):
-    """A fresh model's biases are zero and its norms all alike, which would hide their loss."""
+    """Add noise to the biases and norms, whose first values would hide their loss."""
     import torch
     from safetensors.torch import load_file, save_file
 

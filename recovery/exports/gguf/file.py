@@ -25,20 +25,17 @@ _IN_FP32 = ("position_embd.weight", "ffn_gate_inp.weight")
 
 
 class Gguf:
-    """Making one refuses a model that cannot be converted, before anything is written."""
+    """A model on its way to GGUF. One that cannot be converted is refused before any writing."""
 
     def __init__(self, model: Path) -> None:
         self.model = model
         self.config = AutoConfig.from_pretrained(model, trust_remote_code=False)
-        is_quantized = bool(getattr(self.config, "quantization_config", None))
-        if obstacle := "it is quantized" * is_quantized or next(
-            network.obstacles(self.config), None
-        ):
+        if obstacle := next(network.obstacles(self.config), None):
             raise InputError(f"{model} cannot become GGUF: {obstacle}. Export it without --gguf.")
         self.tokenizer = GgufTokenizer(Vocabulary.load(model))
 
     def write(self, out: Path, name: str, lineage: Lineage) -> list[str]:
-        """Returns warnings."""
+        """Write model.gguf into `out`, and return warnings of where llama.cpp will differ."""
         architecture = gguf.MODEL_ARCH_NAMES[network.ARCHITECTURES[self.config.model_type]]
         writer = gguf.GGUFWriter(out / NAME, architecture)
         dtype = stored_type(self.model)

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator
-from typing import Any
 
 from gguf import GGUFWriter, TokenType
 
@@ -26,7 +25,7 @@ def _by_case(ending: str, digits: str) -> str:
     return rf"{words}|{digits}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{_SPACES}"
 
 
-# llama.cpp's names, by how the text is cut and by whether a whole word skips the merges.
+# llama.cpp names a pre-tokenizer by how it cuts text, and by whether a whole word skips the merges.
 PRE_TOKENIZERS = {
     ((_GPT2,), False): "gpt-2",
     (("digits", _GPT2), False): "smollm",
@@ -39,7 +38,7 @@ PRE_TOKENIZERS = {
 
 
 class GgufTokenizer:
-    """Making one refuses what llama.cpp would split otherwise."""
+    """A tokenizer on its way to GGUF. One that llama.cpp would split otherwise is refused."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.vocabulary, self.spec = vocabulary, json.loads(vocabulary.backend.to_str())
@@ -72,9 +71,8 @@ class GgufTokenizer:
         """llama.cpp has no merges and no words here. It joins any neighbours that spell a token."""
         if len(fallback_ids(self.spec)) < 256 or space_marker(self.spec) != "▁":
             raise self._refusal("SentencePiece without byte fallback, or without ▁ for a space")
-        ordinary = self.spec["model"]["vocab"].keys() - {
-            token["content"] for token in self.spec["added_tokens"]
-        }
+        added = {token["content"] for token in self.spec["added_tokens"]}
+        ordinary = self.spec["model"]["vocab"].keys() - added
         merges = set(map(tuple, self.spec["model"]["merges"]))
         halves = ((token[:cut], token[cut:]) for token in ordinary for cut in range(1, len(token)))
         more = {a + b for a, b in halves if {a, b} <= ordinary and (a, b) not in merges}
@@ -90,6 +88,7 @@ class GgufTokenizer:
             )
 
     def write(self, writer: GGUFWriter, rows: int) -> None:
+        """Write a token for each of the model's `rows`. A padding row gets a name of its own."""
         vocabulary, roles = self.vocabulary, self.vocabulary.roles
         names = [vocabulary.backend.id_to_token(i) for i in range(rows)]
         writer.add_tokenizer_model("gpt2" if self.is_byte_level else "llama")
@@ -112,9 +111,15 @@ class GgufTokenizer:
             writer.add_add_space_prefix(vocabulary.prefix_space != "never")
         writer.add_add_bos_token(roles.prepends_bos)
         writer.add_add_eos_token(False)
-        ids = {"bos": roles.eos if roles.bos is None else roles.bos, "eos": roles.eos}
-        ids |= {"pad": roles.pad} | ({} if roles.unk is None else {"unk": roles.unk})
-        if chat := vocabulary.chat:
+        self._write_roles_and_chat(writer)
+
+    def _write_roles_and_chat(self, writer: GGUFWriter) -> None:
+        roles = self.vocabulary.roles
+        bos = roles.eos if roles.bos is None else roles.bos
+        ids = {"bos": bos, "eos": roles.eos, "pad": roles.pad}
+        if roles.unk is not None:
+            ids["unk"] = roles.unk
+        if chat := self.vocabulary.chat:
             ids |= chat.variables
             others = [i for i in chat.stops if i != ids["eos"]]
             ids |= dict(zip(("eot", "eom"), others, strict=False))
@@ -137,13 +142,15 @@ def _only_marks_spaces(step: Spec) -> bool:
     return step in (replaces, {"type": "Prepend", "prepend": "▁"})
 
 
-def _cuts(spec: Spec) -> Iterator[Any]:
+def _cuts(spec: Spec) -> Iterator[str]:
+    """Describe each way in which the pre-tokenizer cuts text, as `PRE_TOKENIZERS` does."""
     for step in steps(spec["pre_tokenizer"]):
         if step["type"] == "ByteLevel" and not step["add_prefix_space"]:
-            yield from [_GPT2] * step["use_regex"]
+            if step["use_regex"]:
+                yield _GPT2
         elif step == {"type": "Digits", "individual_digits": True}:
             yield "digits"
         elif (step.get("behavior"), step.get("invert")) in (("Isolated", False), ("Removed", True)):
-            yield step["pattern"].get("Regex")
+            yield step["pattern"].get("Regex", step["type"])
         else:
             yield step["type"]

@@ -125,8 +125,9 @@ def test_llama_cpp_computes_every_family_as_transformers_does(tmp_path, family, 
 @pytest.mark.parametrize(("cuts", "whole_words"), PRE_TOKENIZERS, ids=PRE_TOKENIZERS.values())
 def test_llama_cpp_cuts_text_as_each_named_pre_tokenizer_does(tmp_path, cuts, whole_words):
     has_pattern = "ByteLevel" not in cuts[-1]
-    parts = [pre_tokenizers.Digits(True)] * (cuts[0] == "digits")
-    parts += [pre_tokenizers.Split(Regex(cuts[0]), "isolated")] * has_pattern
+    parts = [pre_tokenizers.Digits(True)] if cuts[0] == "digits" else []
+    if has_pattern:
+        parts.append(pre_tokenizers.Split(Regex(cuts[0]), "isolated"))
     parts.append(pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=not has_pattern))
     # Trained without any cuts, it has merges across every place where one may fall.
     backend = Tokenizer(models.BPE(ignore_merges=whole_words))

@@ -50,6 +50,7 @@ def assert_same_model(trained, out):
     assert not any("auto_map" in file.read_text() for file in out.glob("*config.json"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "shape"),
     [
@@ -187,6 +188,7 @@ def test_what_cannot_be_exported_is_refused(cli, run, tmp_path):
     assert "unfinished" in refusal(run.root)
 
 
+@pytest.mark.slow
 def test_the_licence_and_languages_pass_through_a_transplant_to_the_card(tmp_path, cli):
     source = tiny.save_model(tmp_path / "source", "llama")
     new = tiny.save_tokenizer(tmp_path / "new", "sentencepiece")

@@ -85,6 +85,7 @@ def as_users_see(folder):
     return rows[[i for i in ids if i in added]], rows[ends], text, rows
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["byte_level", "sentencepiece"])
 @pytest.mark.parametrize("style", STYLES)
 def test_the_template_its_tokens_and_every_stop_keep_their_rows(tmp_path, style, kind):
@@ -106,6 +107,7 @@ def test_the_template_its_tokens_and_every_stop_keep_their_rows(tmp_path, style,
     assert {key: audited[key] for key in summary["chat"]} == summary["chat"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("style", STYLES)
 def test_a_chat_model_is_unchanged_by_its_own_tokenizer_and_keeps_its_chat_when_extended(
     tmp_path, style

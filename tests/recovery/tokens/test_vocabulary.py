@@ -36,6 +36,7 @@ def load(folder, tokenizer, **configs):
     return Vocabulary.load(folder)
 
 
+@pytest.mark.slow
 @each_kind
 @given(text=texts)
 @example(text="<s></s><unk><|endoftext|> x</s>")
@@ -273,6 +274,7 @@ def test_saving_does_not_write_through_a_link(vocabularies, tmp_path):
     assert (tmp_path / "blob").read_text() == "kept"
 
 
+@pytest.mark.slow
 def test_reading_a_tokenizer_imports_neither_torch_nor_transformers(tmp_path):
     program = (
         "import sys; from recovery.tokens.vocabulary import Vocabulary;"
