@@ -1,131 +1,166 @@
-"""A check's outcome, and running checks in a process of their own. Light to import."""
+"""The table of a machine's checks, and going through it.
 
-import json
-import subprocess
-import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, Literal
+`doctor` makes every check, and a run on a GPU first makes those that are marked `before_run`. To
+add a check, write a function that returns a `Finding` or raises `Failed`, and give it a row.
+"""
 
-from data_gen.base.credentials import redacted
-from data_gen.base.errors import Explained
-from data_gen.base.files import write_json
-from data_gen.base.settings import Settings
-from data_gen.items import ProbeSettings
-from data_gen.problems import ProblemSettings
-from recovery.compute.children import child_environment, module_command
-from recovery.compute.devices import visible_gpus
-from recovery.steps.grpo import Grpo
-from recovery.steps.sft import Sft
-from recovery.training.settings import Compute, Engine, Lora
+import pkgutil
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import partial
+from itertools import groupby
+from typing import Literal, get_args
 
-WORKLOAD, RESULTS = "workload.json", "results.jsonl"
-_PATIENCE_SECONDS = 900
-_UNKNOWN_CAUSE = (
-    "Install the tested versions (pip install -c constraints.txt). If it still fails, report it "
-    "with the file that `recovery doctor` writes."
-)
+from recovery.machine import hardware
+from recovery.machine.examination import Examination
+from recovery.machine.outcomes import Check, Finding, Skipped, Status, attempt
+from recovery.machine.separate_process import run_apart
+from recovery.machine.workload import Workload
+from recovery.stages.stage import Work
+from recovery.training.settings import Compute, FastPath, GpuPath
+
+# A run can do without any of these, since each has a plain path beside it.
+Speedup = FastPath | GpuPath | Literal["kernels"]
 
 
-class Workload(Settings):
-    """What a study would ask of the machine."""
+class Place(Enum):
+    """Where a check runs. Here it gets the `Examination`, and anywhere else `SmallRuns`."""
 
-    # The model's config.json.
-    config: dict[str, Any]
-    compute: Compute
-    engine: Engine = "transformers"
-    lora: Lora | None = None
-    pretraining_lora: Lora | None = None
-    sequence_length: int = 2048
-    problems: ProblemSettings = ProblemSettings()
-    probe: ProbeSettings = ProbeSettings()
-    sft: Sft = Sft()
-    grpo: Grpo = Grpo()
+    HERE = auto()
+    # Neighbours in the table share one process, so that its imports are paid for once.
+    SHARED_PROCESS = auto()
+    OWN_PROCESS = auto()
+    # This process is the only one that sees more than the first GPU.
+    ALL_GPUS = auto()
+    TWO_RANKS = auto()
 
 
 @dataclass(frozen=True)
-class Check:
-    name: str
-    status: Literal["passed", "failed", "skipped"]
-    detail: str
-    remedy: str = ""
-    seconds: float = 0.0
-    figures: dict[str, float] = field(default_factory=dict)
+class Procedure:
+    """When and how one check is made, and what a run does if it fails."""
+
+    # It is named as MODULE:FUNCTION within this folder, since most such modules import trainers.
+    function: str
+    place: Place
+    # It gives the reason to skip the check. The function may raise `Skipped` for more reasons.
+    why_not: Callable[[Examination], str | None] | None = None
+    needs_device: bool = True
+    before_run: bool = False
+    # A run does without this if the check fails. A failure that switches nothing off stops the run.
+    switches_off: Speedup | None = None
+    # `plan` takes the check's figures as the speed of this kind of work.
+    measures: Work | None = None
 
 
-class Skipped(Exception):
-    """The check does not apply here, for the reason given."""
+def _agreement(function: str, switches_off: Speedup | None) -> Procedure:
+    return Procedure(
+        f"fast_paths:{function}", Place.SHARED_PROCESS, before_run=True, switches_off=switches_off
+    )
 
 
-class Failed(Exception):
-    def __init__(self, detail: str, remedy: str) -> None:
-        super().__init__(detail)
-        self.remedy = remedy
+def _speed(work: Work) -> Procedure:
+    # In a shared process, it would inherit the peak memory of the check before it.
+    return Procedure(f"speeds:{work}", Place.OWN_PROCESS, Examination.why_not_speeds, measures=work)
 
 
-# What was found, in a sentence, with or without figures.
-Finding = str | tuple[str, dict[str, float]]
+CHECKS = {
+    "device": Procedure("host:device", Place.HERE, needs_device=False),
+    "driver": Procedure("host:driver", Place.HERE, needs_device=False),
+    "locks": Procedure("host:locks", Place.HERE, needs_device=False),
+    "disk": Procedure("host:disk", Place.HERE, needs_device=False),
+    "compiler": Procedure("host:compiler", Place.HERE),
+    "gpu": Procedure("each_gpu:check", Place.ALL_GPUS, Examination.why_not_gpus, before_run=True),
+    "plain paths": _agreement("plain", switches_off=None),
+    "fast probe": _agreement("probe", switches_off="probe"),
+    "fast supervised": _agreement("supervised", switches_off="supervised"),
+    "fast grpo": _agreement("grpo", switches_off="grpo"),
+    "steady shapes": _agreement("steady_shapes", switches_off="steady_shapes"),
+    "static decoding": _agreement("static_decoding", switches_off="static_decoding"),
+    "varlen attention": _agreement("varlen_attention", switches_off="varlen_attention"),
+    # It must come last in its process, since Liger replaces functions within transformers.
+    "kernels": _agreement("kernels", switches_off="kernels"),
+    "two ranks": Procedure("two_ranks:check", Place.TWO_RANKS, Examination.why_not_ranks),
+    "vllm": Procedure(
+        "vllm_agreement:check", Place.OWN_PROCESS, Examination.why_not_vllm, before_run=True
+    ),
+    "speed of pretrain": _speed("pretrain"),
+    "speed of sft": _speed("sft"),
+    "speed of grpo": _speed("grpo"),
+    "speed of probe": _speed("probe"),
+}
 
 
-def attempt(name: str, work: Callable[[], Finding]) -> Check:
-    started = time.monotonic()
+def examine(examination: Examination, names: Iterable[str] = CHECKS) -> Iterator[Check]:
+    """Make the named checks, which come in the table's order, and yield their records.
 
-    def ended(status: Any, detail: str, remedy: str = "", **more: Any) -> Check:
-        seconds = round(time.monotonic() - started, 1)
-        return Check(name, status, redacted(detail), redacted(remedy), seconds, **more)
-
-    try:
-        found = work()
-    except Skipped as reason:
-        return ended("skipped", str(reason))
-    except Failed as failure:
-        return ended("failed", str(failure), failure.remedy)
-    except Explained as error:
-        # Our messages give the cause in their first sentence, and then what to do.
-        cause, _, remedy = str(error).partition(". ")
-        return ended("failed", cause.removesuffix(".") + ".", remedy or _UNKNOWN_CAUSE)
-    except Exception as error:  # Whatever a library raises here is the finding.
-        return ended("failed", f"{type(error).__name__}: {error!s:.600}", _UNKNOWN_CAUSE)
-    detail, figures = (found, {}) if isinstance(found, str) else found
-    return ended("passed", detail, figures=figures)
-
-
-def run_apart(
-    names: Sequence[str], workload: Workload, folder: Path, ranks: tuple[int, Path] | None = None
-) -> list[Check]:
-    """A kernel can kill its process, and a GPU is given back only when the process ends.
-
-    `ranks` is their number and their accelerate config.
+    The speed of a kind of work that no stage does is left out.
     """
-    # A trainer takes one GPU a process, and only the check `gpu` looks at all of them.
-    gpus = () if ranks or list(names) == ["gpu"] else visible_gpus()
-    if len(gpus) > 1 and "gpu" in names:
-        parts = ["gpu"], [name for name in names if name != "gpu"]
-        return [check for part in parts for check in run_apart(part, workload, folder)]
-    write_json(folder / WORKLOAD, workload.model_dump(mode="json"))
-    (folder / RESULTS).write_bytes(b"")
-    command = [*module_command("recovery.machine", *ranks or ()), str(folder.resolve()), *names]
-    with (folder / "output.log").open("w+", encoding="utf-8", errors="replace") as log:
-        environment = child_environment(1 if ranks else None) | {"HF_HUB_OFFLINE": "1"}
-        environment |= {"CUDA_VISIBLE_DEVICES": gpus[0]} if gpus else {}
-        streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
-        with subprocess.Popen(command, env=environment, **streams) as process:
-            try:
-                ending = f"ended with status {process.wait(_PATIENCE_SECONDS)}"
-            except subprocess.TimeoutExpired:
-                ending = f"did not end within {_PATIENCE_SECONDS // 60} minutes"
-            finally:
-                # Unlike a kill, this lets a launcher end its ranks.
-                process.terminate()
-        log.seek(0)
-        last_words = redacted(log.read())[-1500:].strip()
-    found = [Check(**json.loads(line)) for line in (folder / RESULTS).read_bytes().splitlines()]
-    if len(found) < len(names):
-        detail = f"Its process {ending}. It last wrote: {last_words}"
-        remedy = "If memory ran out, lower compute.micro_batch_tokens. " + _UNKNOWN_CAUSE
-        if ranks:
-            remedy = "See why the ranks cannot meet with NCCL_DEBUG=INFO. " + _UNKNOWN_CAUSE
-        found.append(Check(names[len(found)], "failed", detail, remedy))
-    rest = names[len(found) :]
-    return found + (run_apart(rest, workload, folder, ranks) if rest else [])
+    kinds = {stage.work for stage in examination.graph.stages.values()}
+    wanted = [name for name in names if CHECKS[name].measures in (None, *kinds)]
+    made: list[Check] = []
+    for place, batch in _batches(wanted):
+        checks = {name: attempt(name, partial(_begin, name, examination, made)) for name in batch}
+        # A check that belongs in another process has so far only been found to apply.
+        due = [name for name in batch if checks[name].status == "passed"]
+        if due and place is not Place.HERE:
+            checks |= {check.name: check for check in _run_in(place, due, examination, made)}
+        made += checks.values()
+        yield from checks.values()
+
+
+def with_passed_gpu_paths(compute: Compute, checks: Sequence[Check]) -> Compute:
+    """Switch on the paths for a GPU whose checks passed, and no others."""
+    passed = _speedups(checks, "passed")
+    paths = tuple(path for path in get_args(GpuPath) if path in passed)
+    return compute.model_copy(update={"gpu_paths": paths})
+
+
+def without_failed_paths(compute: Compute, checks: Sequence[Check]) -> Compute:
+    """Switch off the fast paths and the kernels whose checks failed."""
+    failed = _speedups(checks, "failed")
+    plain = (*compute.plain_paths, *(path for path in get_args(FastPath) if path in failed))
+    kernels = "eager" if "kernels" in failed else compute.kernels
+    return compute.model_copy(update={"plain_paths": plain, "kernels": kernels})
+
+
+def _speedups(checks: Sequence[Check], status: Status) -> set[Speedup | None]:
+    return {CHECKS[check.name].switches_off for check in checks if check.status == status}
+
+
+def _batches(names: Sequence[str]) -> Iterator[tuple[Place, list[str]]]:
+    """Yield the names of the checks that are made together, with their place."""
+    for place, neighbours in groupby(names, key=lambda name: CHECKS[name].place):
+        if place is Place.SHARED_PROCESS:
+            yield place, list(neighbours)
+        else:
+            yield from ((place, [name]) for name in neighbours)
+
+
+def _begin(name: str, examination: Examination, made: Sequence[Check]) -> Finding:
+    """Do this process's part of a check: skip it if it does not apply, or make it if it is here."""
+    procedure = CHECKS[name]
+    lacks_device = any(check.name == "device" and check.status == "failed" for check in made)
+    if procedure.needs_device and lacks_device:
+        raise Skipped("It needs a usable device.")
+    if procedure.why_not and (reason := procedure.why_not(examination)):
+        raise Skipped(reason)
+    if procedure.place is Place.HERE:
+        return pkgutil.resolve_name(f"recovery.machine.{procedure.function}")(examination)
+    return "It applies."
+
+
+def _run_in(
+    place: Place, names: Sequence[str], examination: Examination, made: Sequence[Check]
+) -> list[Check]:
+    workload = _workload_in(place, examination.workload, made)
+    ranks = (2, hardware.accelerate_config(workload.compute)) if place is Place.TWO_RANKS else None
+    folder = examination.scratch
+    return run_apart(names, workload, folder, ranks, sees_all_gpus=place is Place.ALL_GPUS)
+
+
+def _workload_in(place: Place, asked: Workload, made: Sequence[Check]) -> Workload:
+    """Once the paths for a GPU are checked, later checks take those that passed, as a run does."""
+    if place in (Place.ALL_GPUS, Place.SHARED_PROCESS):
+        return asked
+    return asked.model_copy(update={"compute": with_passed_gpu_paths(asked.compute, made)})

@@ -1,24 +1,19 @@
 """The checks that need no model: the device, the driver, the compilers, locks and the disk."""
 
-import platform
 import shutil
 import subprocess
 import sys
 import sysconfig
 import tempfile
 from pathlib import Path
-from typing import Any
-
-import psutil
 
 from data_gen.base.leases import Leases
 from recovery.compute import devices
 from recovery.compute.children import child_environment
 from recovery.compute.compilers import check_compiler
-from recovery.machine.checks import Failed, Finding, Skipped
+from recovery.machine.examination import Examination
 from recovery.machine.hardware import all_processes, compilers_needed
-from recovery.stages.outputs import package_versions
-from recovery.training.settings import Compute
+from recovery.machine.outcomes import Failed, Finding, Skipped
 
 _TRY_LOCK = (
     "import pathlib, sys; from data_gen.base.leases import Leases; "
@@ -26,27 +21,19 @@ _TRY_LOCK = (
 )
 
 
-def describe() -> dict[str, Any]:
-    """For a bug report. It names no host or user, and no variable's value but the GPUs'."""
-    return {
-        "system": platform.platform(),
-        "cores": devices.cores(),
-        "memory_bytes": psutil.virtual_memory().total,
-        "gpus": devices.driver_gpus(),
-        "packages": package_versions(),
-    }
-
-
-def device(compute: Compute) -> Finding:
+def device(examination: Examination) -> Finding:
+    """Check that torch can use the machine's GPUs, and that there are enough of them."""
     if not devices.on_gpu():
         return f"The CPU, with {devices.cores()} cores."
-    if (count := len(devices.visible_gpus())) < all_processes(compute):
+    compute, count = examination.compute, len(devices.visible_gpus())
+    if count < all_processes(compute):
         detail = f"compute.processes is {compute.processes}, but {count} GPU(s) are visible."
         raise Failed(detail, "Lower it, or ask for more GPUs.")
     return f"{count} GPU(s)."
 
 
-def driver() -> Finding:
+def driver(examination: Examination) -> Finding:
+    """Check that the driver runs torch's version of CUDA. If it does not, `on_gpu` raises."""
     import torch
 
     if not (gpus := devices.driver_gpus()):
@@ -56,9 +43,10 @@ def driver() -> Finding:
     return f"Driver {gpus[0]['driver']} runs torch's CUDA {torch.version.cuda}."
 
 
-def compiler(compute: Compute, uses_deepspeed: bool) -> Finding:
-    """A compiler that is on the path may still lack its linker or its headers."""
-    if not (needs := dict(compilers_needed(compute, uses_deepspeed))):
+def compiler(examination: Examination) -> Finding:
+    """Build an extension, since a compiler that is on the path may lack its linker or headers."""
+    needs = compilers_needed(examination.compute, examination.tries_deepspeed)
+    if not needs:
         raise Skipped("Nothing here compiles code.")
     for language, needed_by in needs.items():
         program = check_compiler(language, needed_by)
@@ -76,13 +64,16 @@ def compiler(compute: Compute, uses_deepspeed: bool) -> Finding:
     return f"The {' and '.join(needs)} compiler builds a Python extension."
 
 
-def locks(scratch: Path) -> Finding:
+def locks(examination: Examination) -> Finding:
+    """Check that a lock keeps a second process out, which some network file systems do not."""
+    path = examination.scratch / "trial.lock"
+
     def another_takes() -> bool:
-        command = [sys.executable, "-c", _TRY_LOCK, str(scratch / "trial.lock")]
+        command = [sys.executable, "-c", _TRY_LOCK, str(path)]
         return subprocess.check_output(command, env=child_environment(), text=True) == "True\n"
 
     remedy = "Put the run folder on another file system, or never run two jobs in it."
-    if not (lock := Leases().try_take(scratch / "trial.lock")):
+    if not (lock := Leases().try_take(path)):
         raise Failed("A free lock could not be taken.", remedy)
     try:
         if another_takes():
@@ -94,14 +85,14 @@ def locks(scratch: Path) -> Finding:
     return "A lock in the run folder keeps a second process out. Other nodes were not tried."
 
 
-def disk(scratch: Path, peaks: dict[str, int], keep: str) -> Finding:
-    """`peaks` has what the study would take with each value of compute.keep_weights, if known."""
-    free = shutil.disk_usage(scratch).free
-    if not peaks:
+def disk(examination: Examination) -> Finding:
+    """Check that the run fits on the disk, if its size is known."""
+    free = shutil.disk_usage(examination.scratch).free
+    if not (examination.disk_peaks and examination.estimator.shape):
         return f"{free / 1e9:,.0f} GB are free.", {"free_bytes": free}
-    detail = (
-        f"The study needs about {peaks[keep] / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB are free."
-    )
+    peaks = examination.disk_peaks(examination.graph, examination.estimator)
+    keep = examination.compute.keep_weights
+    detail = f"The run needs about {peaks[keep] / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB are free."
     if peaks[keep] > free:
         remedy = "Choose an --out with more room"
         if keep == "all":

@@ -1,66 +1,72 @@
-"""What a study asks of a machine, and the speeds that `doctor` measured for that."""
+"""The speeds that `doctor` measured, as doctor.json keeps them for `plan`."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from data_gen.base.files import read_json
 from data_gen.base.format_version import refuse_newer
 from data_gen.base.hashing import hash_value
-from recovery.arms.settings import Pretraining
-from recovery.cures.sweep import combinations
 from recovery.graphs.graph import Graph
-from recovery.machine.checks import Workload
+from recovery.machine.checks import CHECKS
 from recovery.machine.estimates import Measured
-from recovery.recipe.study import StudyRecipe
+from recovery.machine.outcomes import Check
+from recovery.machine.workload import Workload
 
 DOCTOR_FILE = "doctor.json"
-_SPEED_KEYS = {
-    "precision",
-    "micro_batch_tokens",
-    "kernels",
-    "activation_checkpointing",
-    "plain_paths",
-    "gpu_paths",
+
+_STEP_SIZES = {"problems_per_step", "shots", "group_size"}
+# The speeds depend on these parts of a workload, and on the model.
+_SPEED_KEYS: dict[str, Any] = {
+    "engine": True,
+    "lora": True,
+    "pretraining_lora": True,
+    "sequence_length": True,
+    "problems": True,
+    "compute": {
+        "precision",
+        "micro_batch_tokens",
+        "kernels",
+        "activation_checkpointing",
+        "plain_paths",
+        "gpu_paths",
+    },
+    "probe": {"shots", "fixed_shots"},
+    "sft": _STEP_SIZES,
+    "grpo": _STEP_SIZES,
 }
 
 
-def workload(graph: Graph, config: dict[str, Any]) -> Workload:
-    """Where settings are swept, the first combination stands for all."""
-    recipe = graph.recipe
-    pretraining = recipe.pretraining if isinstance(recipe, StudyRecipe) else Pretraining()
-    steps = {
-        name: step.varied(combinations(step.sweep)[0])
-        for name, step in recipe
-        if name in ("sft", "grpo") and step
-    }
-    return Workload(
-        config=config,
-        compute=recipe.compute,
-        engine=graph.engines.writing,
-        lora=recipe.posttraining.lora,
-        pretraining_lora=pretraining.lora,
-        sequence_length=pretraining.sequence_length,
-        problems=recipe.problems,
-        probe=recipe.probe,
-        **steps,
-    )
+class Speeds(TypedDict):
+    """The entry `measured` of doctor.json."""
+
+    # This hash keeps a changed recipe from inheriting the speeds.
+    settings: str
+    device: str
+    # Each kind of work has its tokens_per_second and its peak_bytes.
+    work: dict[str, dict[str, float]]
 
 
-def speed_settings(graph: Graph) -> str:
-    """A hash of what the speeds depend on, so that a changed recipe does not inherit them."""
-    sizes = {"problems_per_step", "shots", "group_size"}
-    keys: dict[str, Any] = dict.fromkeys(("engine", "lora", "sequence_length", "problems"), True)
-    keys["pretraining_lora"] = True
-    keys |= {"compute": _SPEED_KEYS, "probe": {"shots", "fixed_shots"}, "sft": sizes, "grpo": sizes}
-    recipe = graph.recipe
-    model = recipe.built_architecture or recipe.shaping_model
-    return hash_value([model, workload(graph, {}).model_dump(mode="json", include=keys)])
+def speeds_among(checks: Sequence[Check], graph: Graph, device: str) -> Speeds:
+    work: dict[str, dict[str, float]] = {}
+    for check in checks:
+        if (kind := CHECKS[check.name].measures) and check.figures:
+            work[kind] = check.figures
+    return {"settings": _settings_hash(graph), "device": device, "work": work}
 
 
 def read_measured(root: Path, graph: Graph) -> Measured:
-    saved = read_json(root / DOCTOR_FILE) if (root / DOCTOR_FILE).is_file() else None
-    refuse_newer(saved, root / DOCTOR_FILE)
-    found = saved.get("measured") if isinstance(saved, dict) else None
-    if not found or found.get("settings") != speed_settings(graph):
+    """Return the speeds in the run folder `root`, if they were measured for these settings."""
+    path = root / DOCTOR_FILE
+    saved = read_json(path) if path.is_file() else None
+    refuse_newer(saved, path)
+    speeds: Speeds | None = saved.get("measured") if isinstance(saved, dict) else None
+    if not speeds or speeds.get("settings") != _settings_hash(graph):
         return Measured()
-    return Measured(found["device"], found["work"])
+    return Measured(speeds["device"], speeds["work"])
+
+
+def _settings_hash(graph: Graph) -> str:
+    model = graph.recipe.built_architecture or graph.recipe.shaping_model
+    settings = Workload.of(graph, config={}).model_dump(mode="json", include=_SPEED_KEYS)
+    return hash_value([model, settings])

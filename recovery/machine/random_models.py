@@ -15,12 +15,15 @@ from recovery.compute.devices import device
 from recovery.models.files import TOKENIZER
 from recovery.tokens.vocabulary import Vocabulary
 
-# They describe a checkpoint, and not an architecture.
+# These keys of a config describe a checkpoint, and not an architecture.
 _DROPPED = ("architectures", "auto_map", "quantization_config", "torch_dtype", "dtype")
 
 
 def write_small_model(folder: Path, config: dict[str, Any]) -> Path:
-    """Of the same family and head size, which picks the attention kernel. A token is one byte."""
+    """Write a model of two layers, whose tokens are single bytes.
+
+    It keeps the config's family and head size, since those pick the attention kernel.
+    """
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
     tokenizer = Tokenizer(models.BPE({one: i for i, one in enumerate(alphabet)}, []))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
@@ -31,6 +34,9 @@ def write_small_model(folder: Path, config: dict[str, Any]) -> Path:
     real = _config(config)
     # vLLM has no kernel for a smaller head.
     head = max(32, getattr(real, "head_dim", None) or real.hidden_size // real.num_attention_heads)
+    layer_types = (getattr(real, "layer_types", None) or [])[:2]
+    if len(layer_types) == 1:
+        layer_types *= 2
     shape = {
         "vocab_size": len(alphabet) + 8,
         "hidden_size": 2 * head,
@@ -41,19 +47,18 @@ def write_small_model(folder: Path, config: dict[str, Any]) -> Path:
         "moe_intermediate_size": head,
         "num_hidden_layers": 2,
         "max_position_embeddings": 1024,
-        "layer_types": (getattr(real, "layer_types", None) or [])[:2] or None,
-        # Sharp attention, so that a token which sees what it should not changes the outcome.
+        "layer_types": layer_types or None,
+        # This makes attention sharp, so that a token which sees too much changes the outcome.
         "initializer_range": (2 * head) ** -0.5,
     }
+    # A family may lack some of these keys, or have its own names for them.
     changes = {real.attribute_map.get(k, k): v for k, v in shape.items() if hasattr(real, k)}
-    if changes.get("layer_types") and len(changes["layer_types"]) == 1:
-        changes["layer_types"] *= 2
     no_dropout = {key: 0.0 for key in real.to_dict() if key.endswith(("dropout", "pdrop"))}
     return _write(folder, _config(config | changes | no_dropout), "cpu")
 
 
 def write_full_model(folder: Path, config: dict[str, Any]) -> Path:
-    """Of the very shape, with a tokenizer that gives prompts about their real lengths."""
+    """Write a model of the config's own shape, whose prompts have about their real lengths."""
     train_tokenizers(Miniature(), ProblemSettings(), folder)
     spec = json.loads((folder / "base" / TOKENIZER).read_text(encoding="utf-8"))
     known = spec["model"]["vocab"]
@@ -65,10 +70,10 @@ def write_full_model(folder: Path, config: dict[str, Any]) -> Path:
 
 
 def _config(values: dict[str, Any]) -> Any:
+    """Return transformers' config for these values, without the real tokenizer's special ids."""
     kept = {key: value for key, value in values.items() if key not in _DROPPED}
-    return transformers.AutoConfig.for_model(
-        **kept | dict.fromkeys(("bos_token_id", "eos_token_id", "pad_token_id"))
-    )
+    no_ids = {"bos_token_id": None, "eos_token_id": None, "pad_token_id": None}
+    return transformers.AutoConfig.for_model(**kept | no_ids)
 
 
 def _write(folder: Path, config: Any, where: str) -> Path:

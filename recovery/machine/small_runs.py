@@ -1,4 +1,4 @@
-"""The product's own training and probing, for a few steps on a small random model."""
+"""The product's own training and probing, for a few updates on a small random model."""
 
 import random
 from collections.abc import Iterator
@@ -18,8 +18,8 @@ from recovery.cures.parts import RolloutUse
 from recovery.cures.schedule import Rollouts, Schedule
 from recovery.cures.stages import posttrain, prepared
 from recovery.inference.engines import load_language_model
-from recovery.machine.checks import Workload
 from recovery.machine.random_models import write_small_model
+from recovery.machine.workload import Workload
 from recovery.packing.reader import Reader
 from recovery.packing.tree import TokenTree
 from recovery.steps.grpo import Grpo
@@ -27,22 +27,26 @@ from recovery.steps.grpo.trainer import make_trainer, train_grpo
 from recovery.steps.sft import Sft
 from recovery.training.models import DTYPES, load_model
 from recovery.training.run import TrainingRun
-from recovery.training.settings import Compute, Engine, Optimiser
+from recovery.training.settings import Compute, Engine, Optimiser, Precision
 
-# Around the sizes at which attention kernels change their tiling, and 64 modulo 128.
+# These lengths lie around those at which attention kernels change their tiling. Some are 64 modulo
+# 128, and so end in half a tile.
 _LENGTHS = (1, 7, 59, 63, 64, 65, 128, 187, 192)
 _GROUP_SIZE = 4
 
 
 def arbitrary_rewards(step: Grpo) -> RolloutUse:
-    """Random weights solve nothing, and groups of equal rewards would skip the update."""
+    """Return the step's rollouts with rewards that differ by chance.
+
+    Random weights solve nothing, and groups of equal rewards would skip the update.
+    """
     assert step.parts.rollouts
     return replace(step.parts.rollouts, reward=lambda _, rollout: sum(rollout.ids) % 2)
 
 
 @contextmanager
 def first_gradient() -> Iterator[list[torch.Tensor]]:
-    """The list gets the gradient of the first optimiser step within."""
+    """Yield a list that gets the gradient of the first update within, as one flat tensor."""
     found: list[torch.Tensor] = []
 
     def keep(optimiser: Any, *_: Any) -> None:
@@ -59,35 +63,56 @@ def first_gradient() -> Iterator[list[torch.Tensor]]:
 
 @dataclass
 class SmallRuns:
+    """It makes a small model of the workload's family in `folder`, and probes and trains it."""
+
     workload: Workload
     folder: Path
 
+    @property
+    def family(self) -> str:
+        return self.workload.config["model_type"]
+
+    @property
+    def precision(self) -> Precision:
+        return self.workload.compute.precision
+
     @cached_property
     def model(self) -> Path:
-        """Made once for the folder, so that ranks find what an earlier check wrote."""
+        """The model is written once for the folder, so that ranks find an earlier check's."""
         folder = self.folder / "small"
         is_made = (folder / "tokenizer_config.json").is_file()
         return folder if is_made else write_small_model(folder, self.workload.config)
 
     @cached_property
     def examples(self) -> list[Example]:
-        """Some begin alike, as prompts with the same shots do."""
+        """The examples of odd lengths begin alike, as prompts with the same shots do."""
         rng = random.Random(0)
-        start = "".join(rng.choices("abcdefgh 0123456789", k=40))
-        texts = [start * (n % 2) + "".join(rng.choices("abc 0123456789", k=n)) for n in _LENGTHS]
-        prompts = [text[:n] for text, n in zip(texts, _LENGTHS, strict=True)]
-        return [Example(text, f" {len(text)}", [str(len(text))], []) for text in prompts]
+        shared_start = "".join(rng.choices("abcdefgh 0123456789", k=40))
+        examples = []
+        for length in _LENGTHS:
+            text = "".join(rng.choices("abc 0123456789", k=length))
+            if length % 2:
+                text = shared_start + text
+            examples.append(Example(text[:length], f" {length}", [str(length)], []))
+        return examples
 
     def compute(self, **changes: Any) -> Compute:
-        """Passes are small, so that a step takes several."""
-        small = {"micro_batch_tokens": 600, "trackers": (), "vllm_servers": (), "kernels": "eager"}
-        return self.workload.compute.model_copy(
-            update=small | {"plain_paths": (), "gpu_paths": ()} | changes
-        )
+        """Return the recipe's `compute` with the fast paths alone, and then with the changes."""
+        usual = {
+            # Passes are small, so that an update takes several.
+            "micro_batch_tokens": 600,
+            "trackers": (),
+            "vllm_servers": (),
+            "kernels": "eager",
+            "plain_paths": (),
+            "gpu_paths": (),
+        }
+        return self.workload.compute.model_copy(update=usual | changes)
 
     def run(
         self, name: str, compute: Compute, model: Path | None = None, **changes: Any
     ) -> TrainingRun:
+        """Describe a training run in the subfolder `name`, by default of the small model."""
         (self.folder / name).mkdir(exist_ok=True)
         run = TrainingRun(
             name=name,
@@ -107,14 +132,18 @@ class SmallRuns:
         return replace(run, **changes)
 
     def probe(self, compute: Compute, engine: Engine = "transformers") -> list[Response]:
+        """Complete each example's prompt, and score three candidates for it."""
         model = load_language_model(self.model, compute.precision, engine, compute)
         requests = [Request(one.prompt, [one.completion, " 12", " 13"]) for one in self.examples]
         return model.respond(requests, 6, lambda _: None)
 
     @torch.no_grad()
     def decoded(self, *, is_training: bool) -> tuple[list[Response], list[Response]]:
-        """The scores of given tokens, decoded on static buffers and in plain passes."""
-        dtype = DTYPES[self.compute().precision]
+        """Return the scores of given tokens, as decoded on static buffers and in plain passes.
+
+        In training the weights are fp32, and only the passes have the recipe's precision.
+        """
+        dtype = DTYPES[self.precision]
         model = load_model(
             self.model, torch.float32 if is_training else dtype, gpu_paths=["static_decoding"]
         ).to(device())
@@ -126,27 +155,29 @@ class SmallRuns:
 
         def choose(paths: dict[int, list[int]]) -> dict[int, int]:
             token, tips = given[len(scores)], [path[-1] for path in paths.values()]
-            logits = torch.cat([some for _, some in reader.logits(tips)])
+            logits = torch.cat([some for _, some in reader.logits(tips)])  # [prompts, vocabulary]
             scores.append(logits.log_softmax(-1)[:, token])
             return dict.fromkeys(paths, token)
 
         def plain(ids: list[int]) -> torch.Tensor:
-            logits = model(input_ids=torch.tensor([ids + given[:-1]], device=device())).logits[0]
-            return logits[-len(given) :].float().log_softmax(-1)[range(len(given)), given]
+            row = torch.tensor([ids + given[:-1]], device=device())
+            logits = model(input_ids=row).logits[0, -len(given) :]  # [given, vocabulary]
+            return logits.float().log_softmax(-1)[range(len(given)), given]
 
         with torch.autocast(device(), dtype, enabled=is_training and dtype != torch.float32):
             reader.write_on(starts, choose, lambda _, ids: len(ids) == len(given))
-            sides = torch.stack(scores, 1), torch.stack(list(map(plain, prompts)))
-        fast, slow = ([Response("", False, tuple(row)) for row in one.tolist()] for one in sides)
-        return fast, slow
+            fast = torch.stack(scores, 1)  # [prompts, given]
+            slow = torch.stack([plain(ids) for ids in prompts])  # [prompts, given]
+        return _as_responses(fast), _as_responses(slow)
 
     def sft(self, run: TrainingRun, steps: int = 1) -> None:
+        """Train by SFT for `steps` updates, each on all of the examples."""
         posttrain(run, Schedule(10**9, None, [self.examples] * steps), Sft())
 
     def grpo(
         self, run: TrainingRun, steps: int = 1, replayed: list[Any] | None = None
     ) -> list[Any]:
-        """Each step's rollouts. They are drawn, unless an earlier run's are `replayed`."""
+        """Train by GRPO, and return each update's rollouts, for a later run to have `replayed`."""
         schedule = Schedule(10**9, Rollouts(_GROUP_SIZE, 1), [self.examples[1:]] * steps)
         training = prepared(run, schedule, Grpo())
         trainer = make_trainer(training, arbitrary_rewards(Grpo()))
@@ -161,3 +192,7 @@ class SmallRuns:
         trainer._generate_single_turn = noted
         train_grpo(trainer, training)
         return drawn
+
+
+def _as_responses(logprobs: torch.Tensor) -> list[Response]:
+    return [Response("", False, tuple(row)) for row in logprobs.tolist()]

@@ -1,24 +1,33 @@
 """`doctor`, and its short form before a study's first GPU stage. Checks are broken on purpose."""
 
 import json
+import pkgutil
 import shutil
-from dataclasses import asdict
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
 
 import recovery
 from data_gen.base.leases import Leases
-from recovery.diagnosis import doctor as examination
-from recovery.machine import fast_paths, preflight
-from recovery.machine.checks import Check, Workload, attempt, run_apart
+from recovery.graphs import build_graph
+from recovery.graphs.graph import Engines
+from recovery.machine import checks, fast_paths, preflight, separate_process
+from recovery.machine.__main__ import main as make_checks
+from recovery.machine.examination import Examination
+from recovery.machine.outcomes import Check, attempt
+from recovery.machine.separate_process import run_apart
 from recovery.machine.small_runs import SmallRuns
+from recovery.machine.workload import Workload
 from recovery.models.known_shapes import QWEN_1_5B
 from recovery.packing import attention
 from recovery.packing.reader import Reader
+from recovery.recipe.loader import load_recipe
 from recovery.training.settings import Compute
 from tests.recovery import tiny
 from tests.recovery.conftest import SMALL
+from tests.recovery.repair_kit import QUICK, swap, write_texts
 
 pytestmark = pytest.mark.slow
 
@@ -29,12 +38,35 @@ def by_name(result):
     return {check["name"]: check for check in result["checks"]}
 
 
-def test_it_passes_here_and_plan_then_uses_its_speeds(tmp_path, cli, monkeypatch):
+@pytest.fixture
+def in_this_process(monkeypatch):
+    """Spares the checks their imports. Those named in the returned set keep their own process."""
+    start_process, kept_apart = separate_process._run, set()
+
+    def run(command, environment, log):
+        folder, *names = command[command.index("recovery.machine") + 1 :]
+        if kept_apart.intersection(names):
+            return start_process(command, environment, log)
+        make_checks(Path(folder), names)
+        return ""
+
+    monkeypatch.setattr(separate_process, "_run", run)
+    return kept_apart
+
+
+def test_every_row_of_the_table_names_a_function():
+    for procedure in checks.CHECKS.values():
+        assert callable(pkgutil.resolve_name(f"recovery.machine.{procedure.function}"))
+
+
+def test_it_passes_here_and_plan_then_uses_its_speeds(in_this_process, tmp_path, cli):
+    in_this_process.add("speed of sft")
     overrides = ["posttraining.methods=sft"]
     outcome = cli("doctor", SMALL, "--out", tmp_path, "--json", f"--set={overrides[0]}")
-    checks = by_name(json.loads(outcome.out))
+    found = by_name(json.loads(outcome.out))
     assert outcome.code == 0
-    skipped = {name for name, check in checks.items() if check["status"] == "skipped"}
+    assert list(found) == [name for name in checks.CHECKS if name != "speed of grpo"]
+    skipped = {name for name, check in found.items() if check["status"] == "skipped"}
     assert skipped == {
         "driver",
         "gpu",
@@ -42,12 +74,14 @@ def test_it_passes_here_and_plan_then_uses_its_speeds(tmp_path, cli, monkeypatch
         "kernels",
         "two ranks",
         "vllm",
-        *preflight.GPU_PATH_CHECKS,
+        "steady shapes",
+        "static decoding",
+        "varlen attention",
     }
     assert [path.name for path in tmp_path.iterdir()] == ["doctor.json"]
     stages = recovery.plan(SMALL, out=tmp_path, overrides=overrides)["stages"]
     (sft,) = (stage for stage in stages if stage["name"] == "sft.subject.0")
-    figures = checks["speed of sft"]["figures"]
+    figures = found["speed of sft"]["figures"]
     assert sft["seconds"] == pytest.approx(3 + 6000 / figures["tokens_per_second"])
     assert sft["memory_bytes"] == figures["peak_bytes"]
     other = recovery.plan(SMALL, out=tmp_path, overrides=["compute.micro_batch_tokens=99"])
@@ -57,8 +91,37 @@ def test_it_passes_here_and_plan_then_uses_its_speeds(tmp_path, cli, monkeypatch
 @pytest.fixture
 def no_models(monkeypatch):
     """Leaves out the checks that run a model, which have tests of their own."""
-    skip = lambda names, **_: [Check(name, "skipped", "") for name in names]  # noqa: E731
-    monkeypatch.setattr(examination, "run_apart", skip)
+    skip = lambda names, *_, **__: [Check(name, "skipped", "") for name in names]  # noqa: E731
+    monkeypatch.setattr(checks, "run_apart", skip)
+
+
+def test_a_repair_is_checked_and_planned_without_a_word_of_a_study(in_this_process, tmp_path, cli):
+    original, swapped = swap(tmp_path, layers=1)
+    sources = {
+        name: {"path": str(path), "share": 1} for name, path in write_texts(tmp_path).items()
+    }
+    recipe, out = tmp_path / "mend.yaml", tmp_path / "out"
+    values = {
+        "base": str(original),
+        "repair": {"model": str(swapped), "phases": {"text": 0.7, "sft": 0.3}},
+        "corpus": {"sources": sources},
+        "problems": QUICK["problems"],
+        "probe": QUICK["probe"],
+        "posttraining": {"budget_tokens": 5000, "passage_bytes": 100},
+        "sft": {"problems_per_step": 4, "shots": 1},
+        # No stage of this repair would use the second process, so it needs no DeepSpeed.
+        "compute": {"processes": 2, "plain_paths": FAST},
+    }
+    recipe.write_text(json.dumps(values))
+    examined = recovery.doctor(recipe, out=out)
+    assert examined["passed"], examined["checks"]
+    assert examined["measured"]["work"].keys() == {"sft", "probe"}
+    assert by_name(examined)["two ranks"]["status"] == "skipped"
+    planned = recovery.plan(recipe, out=out)
+    assert (planned["power"], planned["warnings"], planned["errors"]) == (None, [], [])
+    assert "doctor" in planned["time_assumption"]
+    said = json.dumps(examined["checks"]) + cli("plan", recipe, "--out", out).out
+    assert "study" not in said.lower() and "seed" not in said
 
 
 def failure(cli, tmp_path, *arguments):
@@ -106,6 +169,11 @@ def test_h51_is_examined_without_a_download(no_models, tmp_path, monkeypatch):
     found = recovery.doctor("h51", out=tmp_path)
     assert found["model_type"] == "qwen2"
     assert "1,543,714,304 parameters" in by_name(found)["speed of grpo"]["detail"]
+
+
+def test_an_accelerate_config_that_is_not_there_is_bad_input(tmp_path):
+    with pytest.raises(recovery.InputError, match="accelerate_config is 'zero9'"):
+        recovery.doctor(SMALL, out=tmp_path, overrides=["compute.accelerate_config=zero9"])
 
 
 def test_a_users_file_of_that_name_is_not_replaced(tmp_path, cli):
@@ -170,11 +238,41 @@ def test_on_a_node_a_check_sees_one_gpu_and_only_the_check_of_the_gpus_sees_all(
     tmp_path, monkeypatch
 ):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,6")
-    monkeypatch.setattr("recovery.machine.checks.visible_gpus", lambda: ("4", "5", "6"))
+    monkeypatch.setattr(separate_process, "visible_gpus", lambda: ("4", "5", "6"))
+    monkeypatch.setattr("recovery.compute.devices.on_gpu", lambda: True)
     code = "import os; print(os.environ['CUDA_VISIBLE_DEVICES'], flush=True); os._exit(9)"
     break_children(tmp_path, monkeypatch, code)
-    found = run_apart(["gpu", "plain paths"], small_runs(tmp_path).workload, tmp_path)
+    examination = Examination(build_graph(load_recipe(SMALL)), None, tmp_path)
+    found = checks.examine(examination, ["gpu", "plain paths"])
     assert [one.detail.split()[-1] for one in found] == ["4,5,6", "4"]
+
+
+def test_checks_after_those_of_the_gpu_paths_take_the_ones_that_passed(tmp_path, monkeypatch):
+    launches = []
+
+    def launch(names, workload, *_, **__):
+        launches.append((names, workload.compute.gpu_paths))
+        return [Check(n, "failed" if n == "static decoding" else "passed", "") for n in names]
+
+    monkeypatch.setattr(checks, "run_apart", launch)
+    monkeypatch.setattr("recovery.compute.devices.on_gpu", lambda: True)
+    graph = build_graph(load_recipe(SMALL), Engines("vllm"))
+    names = [name for name, procedure in checks.CHECKS.items() if procedure.before_run]
+    list(checks.examine(Examination(graph, None, tmp_path), names))
+    assert launches == [
+        (["gpu"], None),
+        (names[1:-1], None),
+        (["vllm"], ("steady_shapes", "varlen_attention")),
+    ]
+    assert names[-2] == "kernels"
+
+
+def test_a_failure_switches_off_only_its_own_path():
+    compute = Compute(kernels="compile", plain_paths=["grpo"])
+    found = [Check("fast probe", "failed", ""), Check("fast supervised", "passed", "")]
+    left = checks.without_failed_paths(compute, found)
+    assert (left.plain_paths, left.kernels) == (("grpo", "probe"), "compile")
+    assert checks.without_failed_paths(compute, [Check("kernels", "failed", "")]).kernels == "eager"
 
 
 def test_a_wrong_decoder_fails_grpo_too(tmp_path, monkeypatch):
@@ -200,14 +298,14 @@ def test_a_gradient_of_the_wrong_scale_fails(tmp_path, monkeypatch):
     assert "by 1 of its length" in attempt("", lambda: fast_paths.supervised(runs)).detail
 
 
-def test_a_study_on_a_gpu_does_without_a_fast_path_that_disagrees(copy, tmp_path, monkeypatch, cli):
-    code = "from recovery.packing import reader; reader.Reader.logits = None"
-    break_children(tmp_path, monkeypatch, code)
+def test_a_study_on_a_gpu_does_without_a_fast_path_that_disagrees(
+    in_this_process, copy, monkeypatch, cli
+):
     monkeypatch.setattr(preflight, "on_gpu", lambda: True)
     monkeypatch.setattr("recovery.packing.reader.Reader.logits", None)
     before = copy.read("probe.subject", "results.jsonl")
     shutil.rmtree(copy.stage("probe.subject"))
-    outcome = cli("run", SMALL, "--out", copy.root)
+    outcome = cli("run", SMALL, "--out", copy.root, "--only", "probe.subject")
     assert outcome.code == 0, outcome.err
     assert "`fast probe` is not used" in outcome.err
     assert "`fast supervised` is not used" not in outcome.err
@@ -220,12 +318,12 @@ def test_the_short_checks_run_once_and_a_broken_plain_path_stops_the_study(copy,
     outcomes = [Check("plain paths", "failed", "No kernel image.", "Get another torch.")]
     asked = []
     monkeypatch.setattr(preflight, "on_gpu", lambda: True)
-    monkeypatch.setattr(preflight, "run_apart", lambda *given: asked.append(given) or outcomes)
+    monkeypatch.setattr(preflight, "examine", lambda *given: asked.append(given) or outcomes)
     shutil.rmtree(copy.stage("probe.subject"))
     with pytest.raises(recovery.StageFailed, match=r"No kernel image\. Get another torch"):
-        recovery.run(SMALL, out=copy.root)
-    outcomes[0] = Check(**asdict(outcomes[0]) | {"status": "passed"})
+        recovery.run(SMALL, out=copy.root, only="probe.subject")
+    outcomes[0] = replace(outcomes[0], status="passed")
     for _ in range(2):
-        recovery.run(SMALL, out=copy.root)
+        recovery.run(SMALL, out=copy.root, only="probe.subject")
         shutil.rmtree(copy.stage("probe.subject"))
     assert len(asked) == 2
