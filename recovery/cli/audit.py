@@ -1,7 +1,7 @@
 """recovery audit"""
 
-from collections.abc import Callable, Iterator
-from typing import Annotated, Any
+from collections.abc import Iterable, Iterator
+from typing import Annotated
 
 import typer
 from rich.console import RenderableType
@@ -16,9 +16,7 @@ from recovery.cli.output import (
     printable,
     work_prints_to_stderr,
 )
-
-_SIDES = ("original", "new")
-_SHARES = {"saved": "tokens saved", "crossing": "cross old boundaries", "cutting": "cut old tokens"}
+from recovery.diagnosis.audit.records import Candidate
 
 
 def audit(
@@ -26,11 +24,16 @@ def audit(
         str, typer.Argument(metavar="ORIGINAL", help="The model's tokenizer: a path or a hub id.")
     ],
     new: Annotated[
-        list[str], typer.Argument(metavar="NEW...", help="One or more tokenizers to swap in.")
+        list[str],
+        typer.Argument(metavar="NEW...", help="One or more tokenizers that might take its place."),
     ],
     text: Annotated[
         list[str] | None,
-        typer.Option(metavar="[LABEL=]FILE", help="Text, JSONL or Parquet. Repeatable."),
+        typer.Option(
+            metavar="[LABEL=]FILE",
+            help="Compare the tokenizers on the first 500,000 characters of this text, JSON Lines "
+            "or Parquet file. Repeat it for each language.",
+        ),
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -48,41 +51,55 @@ def audit(
     console().print(_choice(found["candidates"]))
 
 
-def _choice(candidates: list[dict[str, Any]]) -> Table:
+def _add_row(table: Table, label: str, cells: Iterable[str]) -> None:
+    table.add_row(printable(label), *map(printable, cells))
+
+
+def _choice(candidates: list[Candidate]) -> Table:
+    """Return the last table, which has the candidates side by side."""
     table = plain_table("", *(printable(one["new"]["name"]) for one in candidates))
-
-    def row(label: str, cell: Callable[[dict[str, Any]], str]) -> None:
-        table.add_row(printable(label), *(printable(cell(one)) for one in candidates))
-
-    for key, title in _SHARES.items():
-        for label in candidates[0]["languages"]:
-            shares = (percent(one["languages"][label][key]) for one in candidates)
-            table.add_row(printable(f"{title}: {label}"), *shares)
-    if len(candidates[0]["languages"]) > 1:
-        row("breaks even", _break_even)
-    if candidates[0]["parameters"]:
-        row("parameters", lambda one: f"{one['parameters']['change']:+,}")
-    row("chat", _chat)
-    row("high risks", lambda one: str(sum(risk["severity"] == "high" for risk in one["risks"])))
+    savings = {
+        label: [one["languages"][label] for one in candidates]
+        for label in candidates[0]["languages"]
+    }
+    for label, row in savings.items():
+        _add_row(table, f"tokens saved: {label}", (percent(one["saved"]) for one in row))
+    for label, row in savings.items():
+        _add_row(table, f"cross old boundaries: {label}", (percent(one["crossing"]) for one in row))
+    for label, row in savings.items():
+        _add_row(table, f"cut old tokens: {label}", (percent(one["cutting"]) for one in row))
+    if len(savings) > 1:
+        _add_row(table, "breaks even", map(_break_even, candidates))
+    # The original's config.json gives them for every candidate, or for none.
+    if changes := [one["parameters"]["change"] for one in candidates if one["parameters"]]:
+        _add_row(table, "parameters", (f"{change:+,}" for change in changes))
+    _add_row(table, "chat", map(_chat, candidates))
+    _add_row(table, "high risks", map(_high_risks, candidates))
     return table
 
 
-def _break_even(found: dict[str, Any]) -> str:
-    mixes = [
-        f"at {m['share']:.1%} {m['gains']}, the rest {m['loses']}" for m in found["break_even"]
-    ]
+def _break_even(found: Candidate) -> str:
+    if mixes := found["break_even"]:
+        return "; ".join(f"at {m['share']:.1%} {m['gains']}, the rest {m['loses']}" for m in mixes)
     loses = any(one["saved"] < 0 for one in found["languages"].values())
-    return "; ".join(mixes) or ("never" if loses else "no language loses")
+    return "never" if loses else "no language loses"
 
 
-def _chat(found: dict[str, Any]) -> str:
+def _chat(found: Candidate) -> str:
     if not (chat := found["chat"]):
         return "none: a base model"
-    added = f"; adds {' '.join(chat['added_tokens'])}" * bool(chat["added_tokens"])
-    return f"kept; stops at {' '.join(chat['stops'])}{added}"
+    text = f"kept; stops at {' '.join(chat['stops'])}"
+    if chat["added_tokens"]:
+        text += f"; adds {' '.join(chat['added_tokens'])}"
+    return text
 
 
-def _blocks(found: dict[str, Any]) -> Iterator[RenderableType]:
+def _high_risks(found: Candidate) -> str:
+    return str(sum(risk["severity"] == "high" for risk in found["risks"]))
+
+
+def _blocks(found: Candidate) -> Iterator[RenderableType]:
+    """Yield all that is printed about one candidate."""
     yield from (_tokenizers(found), "", _samples(found), "", _lengths(found), "")
     if not found["risks"]:
         yield "No risk found: the tokenizers treat numbers alike."
@@ -94,54 +111,60 @@ def _blocks(found: dict[str, Any]) -> Iterator[RenderableType]:
     yield risks
 
 
-def _tokenizers(found: dict[str, Any]) -> Table:
-    table = plain_table("", *_SIDES)
-
-    def row(label: str, cells: Iterator[str]) -> None:
-        table.add_row(label, *map(printable, cells))
-
-    sides, overlap = [found[side] for side in _SIDES], found["overlap"]
-    row("name", (side["name"] for side in sides))
-    row("tokens", (f"{side['size']:,}" for side in sides))
-    row("shared", (f"{overlap['shared']:,} ({overlap[f'share_of_{s}']:.0%})" for s in _SIDES))
-    row("digits", (side["digit_scheme"] for side in sides))
-    row("space joins digits", ("yes" if side["space_joins_digits"] else "no" for side in sides))
-    row("byte twins", (f"{side['byte_twins']:,}" for side in sides))
-    row("BOS", (side["bos"] or "none" for side in sides))
-    row("EOS", (side["eos"] for side in sides))
-    row("prefix space", (side["prefix_space"] for side in sides))
+def _tokenizers(found: Candidate) -> Table:
+    table = plain_table("", "original", "new")
+    sides, overlap = (found["original"], found["new"]), found["overlap"]
+    shares = overlap["share_of_original"], overlap["share_of_new"]
+    rows = {
+        "name": [side["name"] for side in sides],
+        "tokens": [f"{side['size']:,}" for side in sides],
+        "shared": [f"{overlap['shared']:,} ({share:.0%})" for share in shares],
+        "digits": [side["digit_scheme"] for side in sides],
+        "space joins digits": ["yes" if side["space_joins_digits"] else "no" for side in sides],
+        "byte twins": [f"{side['byte_twins']:,}" for side in sides],
+        "BOS": [side["bos"] or "none" for side in sides],
+        "EOS": [side["eos"] for side in sides],
+        "prefix space": [side["prefix_space"] for side in sides],
+    }
+    for label, cells in rows.items():
+        _add_row(table, label, cells)
     if text := found["text"]:
+        costs = text["original"], text["new"]
         table.add_section()
-        row("words read", (f"{text['words']:,}" for _ in _SIDES))
-        row("tokens per word", (f"{text[side]['tokens_per_word']:.2f}" for side in _SIDES))
-        row("bytes per token", (f"{text[side]['bytes_per_token']:.2f}" for side in _SIDES))
+        table.add_row("words read", f"{text['words']:,}", f"{text['words']:,}")
+        table.add_row("tokens per word", *(f"{cost['tokens_per_word']:.2f}" for cost in costs))
+        table.add_row("bytes per token", *(f"{cost['bytes_per_token']:.2f}" for cost in costs))
         table.add_row("text in shared tokens", "", f"{text['shared_share']:.0%}")
     return table
 
 
-def _samples(found: dict[str, Any]) -> Table:
-    table = plain_table("", *_SIDES, "")
+def _samples(found: Candidate) -> Table:
+    table = plain_table("", "original", "new", "")
     table.caption, table.caption_justify = "Spaces separate tokens; ␣ is a space in one.", "left"
-    kind = None
+    last_kind = None
     for sample in found["samples"]:
-        label = sample["kind"].replace("_", " ") * (sample["kind"] != kind)
-        kind = sample["kind"]
-        splits = (
-            " ".join(printable(token).replace(" ", "␣") for token in sample[side])
-            or f"cannot write {sample['text']!r}"
-            for side in _SIDES
+        table.add_row(
+            "" if sample["kind"] == last_kind else sample["kind"].replace("_", " "),
+            _tokens(sample["original"], sample["text"]),
+            _tokens(sample["new"], sample["text"]),
+            "" if sample["alike"] else "differs",
         )
-        table.add_row(label, *splits, "" if sample["alike"] else "differs")
+        last_kind = sample["kind"]
     return table
 
 
-def _lengths(found: dict[str, Any]) -> RenderableType:
+def _tokens(tokens: list[str], text: str) -> str:
+    shown = " ".join(printable(token).replace(" ", "␣") for token in tokens)
+    return shown or f"cannot write {text!r}"
+
+
+def _lengths(found: Candidate) -> RenderableType:
     lengths = found["lengths"]
     if all(row["alike"] == 1 for row in lengths):
         return f"Random numbers of 1 to {lengths[-1]['digits']} digits are all grouped alike."
     headers = ("digits", "original tokens", "new tokens", "grouped alike")
     table = plain_table(*headers, right=headers)
     for row in lengths:
-        tokens = (f"{row[f'{side}_tokens']:.1f}" for side in _SIDES)
+        tokens = f"{row['original_tokens']:.1f}", f"{row['new_tokens']:.1f}"
         table.add_row(str(row["digits"]), *tokens, f"{row['alike']:.0%}")
     return table

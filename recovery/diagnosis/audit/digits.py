@@ -3,22 +3,25 @@
 import random
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Any, Self
+from typing import Self
 
+from recovery.diagnosis.audit.records import NumberLength
 from recovery.tokens.vocabulary import Vocabulary
 
-LENGTHS = range(1, 13)
+_LENGTHS = range(1, 13)
 _PER_LENGTH = 200
 
 
 def _numbers() -> list[str]:
     rng = random.Random("audit")
-    return [str(rng.randrange(10 ** (n - 1), 10**n)) for n in LENGTHS for _ in range(_PER_LENGTH)]
+    return [str(rng.randrange(10 ** (n - 1), 10**n)) for n in _LENGTHS for _ in range(_PER_LENGTH)]
 
 
 @dataclass(frozen=True)
 class Grouping:
-    # For each number, the digits in each of its tokens; empty if it cannot be written.
+    """How one tokenizer cuts the random numbers."""
+
+    # Each number has the count of digits in each of its tokens, or none if it cannot be written.
     groups: list[tuple[int, ...]]
     space_joins_digits: bool
 
@@ -27,7 +30,7 @@ class Grouping:
         pieces = vocabulary.pieces([f" {number}".encode() for number in _numbers()], exact=False)
         split = [[vocabulary.token_bytes[i] or b"" for i in ids] for ids in pieces]
         groups = [tuple(len(part.strip()) for part in parts if part.strip()) for parts in split]
-        return cls(groups, any(parts and parts[0] != b" " for parts in split))
+        return cls(groups, space_joins_digits=any(parts and parts[0] != b" " for parts in split))
 
     @property
     def scheme(self) -> str:
@@ -36,15 +39,17 @@ class Grouping:
         size = max(map(max, self.groups))
         if size == 1:
             return "single digits"
-        for side, full in (("left", slice(None, -1)), ("right", slice(1, None))):
-            if all(group == size for groups in self.groups for group in groups[full]):
-                return f"groups of {size} from the {side}"
+        # Only the group at the far end may be shorter than the others.
+        if all(group == size for groups in self.groups for group in groups[:-1]):
+            return f"groups of {size} from the left"
+        if all(group == size for groups in self.groups for group in groups[1:]):
+            return f"groups of {size} from the right"
         return "irregular groups"
 
 
-def compare_lengths(original: Grouping, new: Grouping) -> list[dict[str, Any]]:
-    rows = []
-    for index, length in enumerate(LENGTHS):
+def compare_lengths(original: Grouping, new: Grouping) -> list[NumberLength]:
+    rows: list[NumberLength] = []
+    for index, length in enumerate(_LENGTHS):
         part = slice(index * _PER_LENGTH, (index + 1) * _PER_LENGTH)
         before, after = original.groups[part], new.groups[part]
         rows.append(

@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any
 
 from data_gen.base.errors import InputError
 from data_gen.base.files import PathText
 from data_gen.corpus.text import text_paths
 from recovery.diagnosis.audit.digits import Grouping, compare_lengths
+from recovery.diagnosis.audit.records import Audit, Candidate, ChatFacts, Comparison, TokenizerFacts
 from recovery.diagnosis.audit.risks import find_risks
 from recovery.diagnosis.audit.samples import compare_samples
 from recovery.diagnosis.audit.savings import break_even, compare_cost, compare_parameters
@@ -21,11 +21,15 @@ from recovery.tokens.vocabulary import Vocabulary
 
 def audit(
     original: PathText, new: PathText | Sequence[PathText], *, text: Labelled | None = None
-) -> dict[str, Any]:
-    """How tokenizers differ on numbers and on the files `text`, and what each swap gains and risks.
+) -> Audit:
+    """Show how tokenizers differ on numbers and on text, and what each swap would gain and risk.
 
-    `text` may give each file a label. `candidates` has an entry for each new tokenizer, and the
-    first one's findings also stand at the top.
+    `original` is the model's tokenizer, and `new` one candidate for its place or a list of them.
+    Each is a path or a hub id, and no weights are read. `text` is a file, a list of files or a
+    mapping of labels to files, on which the tokenizers' costs are compared.
+
+    The result's `candidates` has an entry for each new tokenizer. The first one's findings also
+    stand at the top.
     """
     if not (names := text_paths(new)):
         raise InputError("Give at least one new tokenizer.")
@@ -38,7 +42,7 @@ def audit(
         _compare(original, before, name, after, samples)
         for name, after in zip(names, candidates, strict=True)
     ]
-    return found[0] | {"candidates": found}
+    return {**found[0], "candidates": found}
 
 
 def _compare(
@@ -47,8 +51,8 @@ def _compare(
     new: PathText,
     after: Vocabulary,
     samples: dict[str, list[str]],
-) -> dict[str, Any]:
-    documents = [document for sample in samples.values() for document in sample] or None
+) -> Candidate:
+    documents = [document for sample in samples.values() for document in sample]
     groupings = Grouping.of(before), Grouping.of(after)
     known = set(_ordinary(before).values())
     new_tokens = _ordinary(after)
@@ -57,7 +61,7 @@ def _compare(
     old_twins = {before.token_bytes[i] for i in before.byte_twins}
     savings = {label: compare_cost(before, after, texts) for label, texts in samples.items()}
     with_chat = with_chat_of(before, after)
-    found: dict[str, Any] = {
+    found: Comparison = {
         "original": _describe(original, before, groupings[0]),
         "new": _describe(new, after, groupings[1]),
         "overlap": {
@@ -68,17 +72,17 @@ def _compare(
         },
         "lengths": compare_lengths(*groupings),
         "samples": compare_samples(before, after, shared_ids),
-        "text": documents and compare_text(before, after, shared_ids, documents),
+        "text": compare_text(before, after, shared_ids, documents) if documents else None,
         "languages": savings,
         "break_even": break_even(savings),
         "parameters": compare_parameters(before, with_chat),
         "chat": _chat(before, after, with_chat),
     }
-    return found | {"risks": find_risks(found)}
+    return {**found, "risks": find_risks(found)}
 
 
-def _chat(before: Vocabulary, after: Vocabulary, with_chat: Vocabulary) -> dict[str, Any] | None:
-    """None for a base model."""
+def _chat(before: Vocabulary, after: Vocabulary, with_chat: Vocabulary) -> ChatFacts | None:
+    """`with_chat` is the new tokenizer once it has been given the original's chat template."""
     if not with_chat.chat:
         return None
     name = with_chat.name_of
@@ -90,11 +94,12 @@ def _chat(before: Vocabulary, after: Vocabulary, with_chat: Vocabulary) -> dict[
 
 
 def _ordinary(vocabulary: Vocabulary) -> dict[int, bytes]:
+    """Return the spelling of each token that is neither special nor a byte twin, by its id."""
     tokens = enumerate(vocabulary.token_bytes)
     return {i: spelling for i, spelling in tokens if spelling and i not in vocabulary.byte_twins}
 
 
-def _describe(name: PathText, vocabulary: Vocabulary, grouping: Grouping) -> dict[str, Any]:
+def _describe(name: PathText, vocabulary: Vocabulary, grouping: Grouping) -> TokenizerFacts:
     special = vocabulary.special_tokens
     return {
         "name": os.fspath(name),

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any, Literal, NamedTuple, get_args
+from typing import get_args
 
-Severity = Literal["high", "medium", "low"]
+from recovery.diagnosis.audit.records import Comparison, Risk, Sample, Severity
 
 _LONGER_TEXT = 1.1
 _LITTLE_OVERLAP = 0.5
@@ -18,28 +18,26 @@ _KINDS: dict[str, tuple[Severity, str]] = {
 }
 
 
-class Risk(NamedTuple):
-    severity: Severity
-    name: str
-    message: str
-
-
-def find_risks(found: dict[str, Any]) -> list[dict[str, str]]:
+def find_risks(found: Comparison) -> list[Risk]:
     risks = [*_losses(found), *_digits(found), *_splits(found), *_rows(found), *_framing(found)]
-    risks.sort(key=lambda risk: get_args(Severity).index(risk.severity))
-    return [risk._asdict() for risk in risks]
+    return sorted(risks, key=lambda risk: get_args(Severity).index(risk["severity"]))
 
 
-def _losses(found: dict[str, Any]) -> Iterator[Risk]:
+def _risk(severity: Severity, name: str, message: str) -> Risk:
+    return {"severity": severity, "name": name, "message": message}
+
+
+def _losses(found: Comparison) -> Iterator[Risk]:
+    """Yield the risks that text is refused, changed or made longer."""
     for side in (found["original"], found["new"]):
         if side["refusal"]:
-            yield Risk(
+            yield _risk(
                 "high", "refused", f"A transplant or a study would refuse: {side['refusal']}"
             )
-    yield from (Risk("medium", "added_tokens", text) for text in found["new"]["warnings"])
+    yield from (_risk("medium", "added_tokens", text) for text in found["new"]["warnings"])
     lost = [s for s in found["samples"] if s["original_keeps_text"] and not s["new_keeps_text"]]
     if lost:
-        yield Risk(
+        yield _risk(
             # Folding an unusual space or line end into a plain one keeps the meaning.
             "high" if any(_loses_meaning(sample) for sample in lost) else "low",
             "lost_characters",
@@ -49,14 +47,14 @@ def _losses(found: dict[str, Any]) -> Iterator[Risk]:
     if not (text := found["text"]):
         return
     if text["new"]["altered_documents"] > text["original"]["altered_documents"]:
-        yield Risk(
+        yield _risk(
             "medium",
             "altered_text",
             f"The new tokenizer alters {text['new']['altered_documents']:,} of your "
             f"{text['documents']:,} documents: their tokens do not spell the same text.",
         )
     if (ratio := text["new"]["tokens"] / text["original"]["tokens"]) > _LONGER_TEXT:
-        yield Risk(
+        yield _risk(
             "medium",
             "longer_text",
             f"Your text takes {ratio - 1:.0%} more tokens after the swap, so it costs more to "
@@ -64,17 +62,18 @@ def _losses(found: dict[str, Any]) -> Iterator[Risk]:
         )
 
 
-def _loses_meaning(sample: dict[str, Any]) -> bool:
+def _loses_meaning(sample: Sample) -> bool:
     written = "".join(sample["new"])
     loses_line_end = "\n" in sample["text"] and "\n" not in written
     return loses_line_end or written.split() != sample["text"].split()
 
 
-def _digits(found: dict[str, Any]) -> Iterator[Risk]:
+def _digits(found: Comparison) -> Iterator[Risk]:
+    """Yield the risks that come from how numbers are cut."""
     original, new = found["original"], found["new"]
     if changed := [row for row in found["lengths"] if row["alike"] < 1]:
         first = changed[0]
-        yield Risk(
+        yield _risk(
             "high",
             "digit_grouping",
             f"Digits are grouped differently: {original['digit_scheme']} before, "
@@ -85,7 +84,7 @@ def _digits(found: dict[str, Any]) -> Iterator[Risk]:
         )
     if original["space_joins_digits"] != new["space_joins_digits"]:
         which = "new" if new["space_joins_digits"] else "original"
-        yield Risk(
+        yield _risk(
             "medium",
             "space_before_number",
             f"Only the {which} tokenizer joins a space to the digits after it, so a number in a "
@@ -93,39 +92,42 @@ def _digits(found: dict[str, Any]) -> Iterator[Risk]:
         )
 
 
-def _splits(found: dict[str, Any]) -> Iterator[Risk]:
-    for kind, (severity, subject) in _KINDS.items():
+def _splits(found: Comparison) -> Iterator[Risk]:
+    """Yield a risk for each kind of sample that the tokenizers cut in other places."""
+    for kind, (severity, title) in _KINDS.items():
         samples = [sample for sample in found["samples"] if sample["kind"] == kind]
         differing = [s["text"] for s in samples if _marks(s["original"]) != _marks(s["new"])]
         if differing:
-            yield Risk(
+            yield _risk(
                 severity,
                 kind,
-                f"{subject} are split differently in {len(differing)} of {len(samples)} samples: "
+                f"{title} are split differently in {len(differing)} of {len(samples)} samples: "
                 f"{_quoted(differing)}. The model has to learn the new sequences.",
             )
 
 
 def _marks(tokens: list[str]) -> str:
-    """Where the tokens end, but for ends between digits and after the space before a number.
+    """Return the text with a mark between its tokens, except within a number or at its start.
 
-    Those differ in every sample or in none, and have risks of their own.
+    The cuts there differ in every sample or in none, and have risks of their own.
     """
     return re.sub(r"(?<=[ 0-9])\0(?=[0-9])", "", "\0".join(tokens))
 
 
-def _rows(found: dict[str, Any]) -> Iterator[Risk]:
+def _rows(found: Comparison) -> Iterator[Risk]:
+    """Yield the risks in the rows of the embeddings that a transplant would have to fill."""
     overlap, text = found["overlap"], found["text"]
     if unshared := dict.fromkeys(token for s in found["samples"] for token in s["unshared"]):
-        yield Risk(
+        yield _risk(
             "medium",
             "new_arithmetic_tokens",
             "The samples use tokens that the original lacks, so their rows can only be "
             f"estimated: {_quoted(unshared)}.",
         )
-    if (text["shared_share"] if text else overlap["share_of_new"]) < _LITTLE_OVERLAP:
-        running = f" They make up {text['shared_share']:.0%} of your text's tokens." if text else ""
-        yield Risk(
+    shared = text["shared_share"] if text else overlap["share_of_new"]
+    if shared < _LITTLE_OVERLAP:
+        running = f" They make up {shared:.0%} of your text's tokens." if text else ""
+        yield _risk(
             "medium",
             "little_overlap",
             f"Only {overlap['share_of_new']:.0%} of the new tokens have a trained row to copy."
@@ -133,7 +135,7 @@ def _rows(found: dict[str, Any]) -> Iterator[Risk]:
             "can itself cost arithmetic.",
         )
     if twins := overlap["new_byte_twins"]:
-        yield Risk(
+        yield _risk(
             "low",
             "byte_twins",
             f"{twins:,} byte-fallback tokens repeat an ordinary token, as <0x31> repeats 1. Given "
@@ -142,18 +144,19 @@ def _rows(found: dict[str, Any]) -> Iterator[Risk]:
         )
 
 
-def _framing(found: dict[str, Any]) -> Iterator[Risk]:
+def _framing(found: Comparison) -> Iterator[Risk]:
+    """Yield the risks in what each tokenizer puts before a text."""
     original, new = found["original"], found["new"]
     if (original["bos"] is None) != (new["bos"] is None):
         which = "new" if new["bos"] else "original"
-        yield Risk(
+        yield _risk(
             "low" if new["bos"] else "medium",
             "bos",
             f"Only the {which} tokenizer begins a text with BOS. Models lean on their first "
             "token, so follow the new tokenizer's rule in training, evaluation and serving alike.",
         )
     if new["prefix_space"] not in ("never", original["prefix_space"]):
-        yield Risk(
+        yield _risk(
             "low",
             "prefix_space",
             "The new tokenizer puts a space before a text. An answer that is tokenized apart from "

@@ -1,8 +1,8 @@
 """Short texts of the kinds that arithmetic is made of, as each tokenizer splits them."""
 
 from collections.abc import Collection
-from typing import Any
 
+from recovery.diagnosis.audit.records import Sample
 from recovery.tokens.vocabulary import Vocabulary
 
 # A number begins with a space, as it does in a sentence or an answer.
@@ -14,18 +14,19 @@ _SAMPLES = {
     "thousands": [" 1,234,567", " 1 234 567", " 1\u00a0234", " 1\u202f234"],
     "line_ends": ["5\n", "5\n\n", "5.\n", "5?\n7", "5\r\n"],
 }
+# Python's surrogateescape gives each byte that is no whole character one of these code points.
 _STRAY_BYTES = {0xDC00 + byte: f"<0x{byte:02X}>" for byte in range(0x80, 0x100)}
 
 
 def compare_samples(
     original: Vocabulary, new: Vocabulary, shared_ids: Collection[int]
-) -> list[dict[str, Any]]:
+) -> list[Sample]:
     listed = [(kind, text) for kind, texts in _SAMPLES.items() for text in texts]
     spellings = [text.encode() for _, text in listed]
-    rows = []
-    for (kind, text), old_ids, new_ids in zip(
-        listed, *(one.pieces(spellings, exact=False) for one in (original, new)), strict=True
-    ):
+    old_pieces = original.pieces(spellings, exact=False)
+    new_pieces = new.pieces(spellings, exact=False)
+    rows: list[Sample] = []
+    for (kind, text), old_ids, new_ids in zip(listed, old_pieces, new_pieces, strict=True):
         before, after = _spelled(original, old_ids), _spelled(new, new_ids)
         rows.append(
             {
@@ -43,6 +44,6 @@ def compare_samples(
 
 
 def _spelled(vocabulary: Vocabulary, ids: list[int]) -> list[str]:
-    """A byte that is only part of a character is written as <0xC5>."""
+    """Return each token's text. A byte that is only part of a character is written as <0xC5>."""
     texts = ((vocabulary.token_bytes[i] or b"").decode(errors="surrogateescape") for i in ids)
     return [text.translate(_STRAY_BYTES) for text in texts]

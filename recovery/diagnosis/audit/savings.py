@@ -1,50 +1,53 @@
 """What a swap saves or costs: in each language's tokens, and in parameters."""
 
 from itertools import accumulate, pairwise, product
-from typing import Any
 
+from recovery.diagnosis.audit.records import BreakEven, Parameters, Saving
+from recovery.diagnosis.audit.text import count_bytes, count_words, without_bos
 from recovery.models import files
 from recovery.tokens.vocabulary import Vocabulary
 
 
-def compare_cost(original: Vocabulary, new: Vocabulary, documents: list[str]) -> dict[str, Any]:
-    old_ends, new_ends = ([_ends(one, text) for text in documents] for one in (original, new))
-    before, after = (
-        sum(len(ids) - (one.bos_id is not None) for ids in one.encode_batch(documents))
-        for one in (original, new)
-    )
+def compare_cost(original: Vocabulary, new: Vocabulary, documents: list[str]) -> Saving:
+    before = sum(len(ids) for ids in without_bos(original, documents))
+    after = sum(len(ids) for ids in without_bos(new, documents))
     counted = crossing = cutting = 0
-    for old, ends in zip(old_ends, new_ends, strict=True):
-        if old and ends:
-            boundaries = set(old)
-            for start, end in pairwise(ends):
-                counted += 1
-                crossing += not boundaries.isdisjoint(range(start + 1, end))
-                cutting += not boundaries >= {start, end}
+    for text in documents:
+        old_ends, new_ends = _ends(original, text), _ends(new, text)
+        if not (old_ends and new_ends):
+            continue
+        boundaries = set(old_ends)
+        for start, end in pairwise(new_ends):
+            counted += 1
+            if not boundaries.isdisjoint(range(start + 1, end)):
+                crossing += 1
+            if start not in boundaries or end not in boundaries:
+                cutting += 1
     return {
-        "words": sum(len(text.split()) for text in documents),
-        "bytes": sum(len(text.encode()) for text in documents),
+        "words": count_words(documents),
+        "bytes": count_bytes(documents),
         "original_tokens": before,
         "new_tokens": after,
         "saved": 1 - after / before,
         "crossing": crossing / counted if counted else None,
-        # Such a token is no run of whole old ones, so the model has never read the like.
         "cutting": cutting / counted if counted else None,
     }
 
 
 def _ends(vocabulary: Vocabulary, text: str) -> list[int] | None:
-    """From 0 on, the byte at which each token ends. None where the tokens spell another text."""
+    """Return 0 and the byte at which each token ends, or None if the tokens spell another text."""
     parts = [vocabulary.token_bytes[i] or b"" for i in vocabulary.encode(text)]
     spelled, data = b"".join(parts), text.encode()
     if spelled not in (data, b" " + data):
         return None
+    # A prefix space lies before the text's first byte.
     ends = accumulate(map(len, parts), initial=len(data) - len(spelled))
     return sorted({max(0, end) for end in ends})
 
 
-def break_even(languages: dict[str, dict[str, Any]]) -> list[dict[str, Any]]:
-    """For a language that gains and one that loses, the first's share of the bytes at no change."""
+def break_even(languages: dict[str, Saving]) -> list[BreakEven]:
+    """Pair each language that gains with each that loses, and find the mix that saves nothing."""
+    # These are the tokens saved for each byte.
     saved = {
         label: (one["original_tokens"] - one["new_tokens"]) / one["bytes"]
         for label, one in languages.items()
@@ -56,13 +59,13 @@ def break_even(languages: dict[str, dict[str, Any]]) -> list[dict[str, Any]]:
     ]
 
 
-def compare_parameters(original: Vocabulary, new: Vocabulary) -> dict[str, int] | None:
-    """Of the embeddings and the head. None without the model's config.json."""
+def compare_parameters(original: Vocabulary, new: Vocabulary) -> Parameters | None:
+    """Count those of the embeddings and the head, if the model's config.json tells enough."""
     folder = original.origin if original.origin.is_dir() else original.origin.parent
     config = files.read_config(folder / files.CONFIG)
     keys = ("vocab_size", "hidden_size", "tie_word_embeddings")
     if "model_type" in config and not config.keys() >= set(keys):
-        # It knows each family's names and defaults, but takes seconds to import.
+        # transformers knows each family's names and defaults, but takes seconds to import.
         from transformers import CONFIG_MAPPING
 
         if config["model_type"] in CONFIG_MAPPING:

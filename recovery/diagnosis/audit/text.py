@@ -1,33 +1,54 @@
 """What the user's own text costs in each tokenizer."""
 
 from collections.abc import Collection
-from typing import Any
 
 from data_gen.base.errors import InputError
+from recovery.diagnosis.audit.records import TextComparison, TextCost
 from recovery.tokens.vocabulary import Vocabulary
 
-# Enough to compare tokenizers, and read in a second however large the corpus is.
+# So much of a text is enough to compare tokenizers, and is read in a second.
 MOST_CHARACTERS = 500_000
 
 
 def compare_text(
     original: Vocabulary, new: Vocabulary, shared_ids: Collection[int], documents: list[str]
-) -> dict[str, Any]:
-    words = sum(len(text.split()) for text in documents)
-    size = sum(len(text.encode()) for text in documents)
-    found: dict[str, Any] = {"documents": len(documents), "words": words, "bytes": size}
-    for name, vocabulary in (("original", original), ("new", new)):
-        skipped = int(vocabulary.bos_id is not None)
-        encoded = [ids[skipped:] for ids in vocabulary.encode_batch(documents)]
-        tokens = sum(map(len, encoded))
-        if not tokens:
-            raise InputError(f"{vocabulary.origin} drops all of the text. Use another tokenizer.")
-        written = zip(map(vocabulary.decode, encoded), documents, strict=True)
-        found[name] = {
-            "tokens": tokens,
-            "tokens_per_word": tokens / words,
-            "bytes_per_token": size / tokens,
-            "altered_documents": sum(back not in (text, f" {text}") for back, text in written),
-        }
-    # Of the new tokenizer's running text, which is what its model will read.
-    return found | {"shared_share": sum(i in shared_ids for ids in encoded for i in ids) / tokens}
+) -> TextComparison:
+    old_ids, new_ids = without_bos(original, documents), without_bos(new, documents)
+    before, after = _cost(original, old_ids, documents), _cost(new, new_ids, documents)
+    shared = sum(token in shared_ids for ids in new_ids for token in ids)
+    return {
+        "documents": len(documents),
+        "words": count_words(documents),
+        "bytes": count_bytes(documents),
+        "original": before,
+        "new": after,
+        "shared_share": shared / after["tokens"],
+    }
+
+
+def without_bos(vocabulary: Vocabulary, documents: list[str]) -> list[list[int]]:
+    """Return each document's ids. BOS is left out, since it is no cost of the text."""
+    encoded = vocabulary.encode_batch(documents)
+    return encoded if vocabulary.bos_id is None else [ids[1:] for ids in encoded]
+
+
+def count_words(documents: list[str]) -> int:
+    return sum(len(text.split()) for text in documents)
+
+
+def count_bytes(documents: list[str]) -> int:
+    return sum(len(text.encode()) for text in documents)
+
+
+def _cost(vocabulary: Vocabulary, encoded: list[list[int]], documents: list[str]) -> TextCost:
+    tokens = sum(len(ids) for ids in encoded)
+    if not tokens:
+        raise InputError(f"{vocabulary.origin} drops all of the text. Use another tokenizer.")
+    decoded = zip(map(vocabulary.decode, encoded), documents, strict=True)
+    return {
+        "tokens": tokens,
+        "tokens_per_word": tokens / count_words(documents),
+        "bytes_per_token": count_bytes(documents) / tokens,
+        # A prefix space does not count as a change.
+        "altered_documents": sum(back not in (text, f" {text}") for back, text in decoded),
+    }

@@ -113,6 +113,7 @@ def test_qwen_and_apt4_split_digits_alike_and_need_no_torch(real_data):
     assert (line_ends["original"], line_ends["new"]) == (["5", "\n\n"], ["5", "\n", "\n"])
 
 
+@pytest.mark.slow
 def test_several_candidates_are_weighed_in_each_language(tmp_path, cli):
     original = tiny.save_model(tmp_path / "original", "llama", tied=False, padding=5)
     polish = tiny.save_tokenizer(tmp_path / "polish", "sentencepiece", tiny.POLISH)
