@@ -1,7 +1,7 @@
 """recovery diagnose"""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from rich.table import Table
@@ -15,30 +15,42 @@ from recovery.cli.output import (
     work_prints_to_stderr,
 )
 from recovery.cli.tables import print_table
+from recovery.diagnosis.records import Diagnosis, Interval
 
 _FIGURES = ("original", "swapped", "deficit", "95% interval")
 
 
 def diagnose(
     original: Annotated[
-        str, typer.Argument(metavar="ORIGINAL", help="The model before: a folder or a hub id.")
+        str,
+        typer.Argument(metavar="ORIGINAL", help="The model before the swap: a folder or a hub id."),
     ],
     swapped: Annotated[
-        str, typer.Argument(metavar="SWAPPED", help="The model with the new tokenizer.")
+        str,
+        typer.Argument(
+            metavar="SWAPPED", help="The model with the new tokenizer: a folder or a hub id."
+        ),
     ],
     items: ItemsOption = None,
     recipe: ProbeRecipeOption = None,
     overrides: SetOption = None,
     out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Keep both models' results here.")
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="Keep both models' results, and diagnosis.json, in this folder."
+        ),
     ] = None,
     text: Annotated[
         list[str] | None,
-        typer.Option(metavar="FILE", help="Also compare bits per byte on this text. Repeatable."),
+        typer.Option(
+            metavar="[LABEL=]FILE",
+            help="Also compare the models' bits per byte on the first 20,000 characters of this "
+            "text. It can be repeated.",
+        ),
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Probe a model before and after a swap, and break down what it lost."""
+    """Score a model before and after a tokenizer swap, and break down what it lost."""
     from recovery.diagnosis import comparison
 
     with work_prints_to_stderr():
@@ -70,7 +82,7 @@ def diagnose(
         screen.print(f"Results: {printable(str(out))}", soft_wrap=True)
 
 
-def _summary(found: dict[str, Any]) -> str:
+def _summary(found: Diagnosis) -> str:
     from evals.stats.guards import FLOOR
 
     overall = found["overall"]
@@ -105,34 +117,36 @@ def _summary(found: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def _breakdowns(found: dict[str, Any]) -> Table:
+def _breakdowns(found: Diagnosis) -> Table:
     table = plain_table("", "items", *_FIGURES, right=("items", *_FIGURES))
     for name, parts in found["breakdowns"].items():
         table.add_row(name.replace("_", " "))
         for part in parts:
             level = printable(str(part["level"]))
-            table.add_row(f"  {level}", f"{part['items']:,}", *_figures(part, "accuracy"))
+            shares = part["original_accuracy"], part["swapped_accuracy"]
+            figures = _figures(*shares, part["deficit"], part["ci"])
+            table.add_row(f"  {level}", f"{part['items']:,}", *figures)
     return table
 
 
-def _mistakes(found: dict[str, Any]) -> Table | str:
+def _mistakes(found: Diagnosis) -> Table | str:
     if not found["mistakes"]:
         return "Neither model made a mistake. Raise problems.digits."
     table = plain_table("mistake, of all prompts", *_FIGURES, right=_FIGURES)
     for part in found["mistakes"]:
-        table.add_row(part["kind"].replace("_", " "), *_figures(part, "rate"))
+        figures = _figures(part["original_rate"], part["swapped_rate"], part["deficit"], part["ci"])
+        table.add_row(part["kind"].replace("_", " "), *figures)
     return table
 
 
-def _figures(part: dict[str, Any], measure: str) -> list[str]:
-    shares = (f"{part[f'{role}_{measure}']:.1%}" for role in ("original", "swapped"))
-    return [*shares, _points(part["deficit"]), _interval(part["ci"])]
+def _figures(original: float, swapped: float, deficit: float, ci: Interval) -> list[str]:
+    return [f"{original:.1%}", f"{swapped:.1%}", _points(deficit), _interval(ci)]
 
 
 def _points(value: float) -> str:
     return f"{100 * value:+.1f}"
 
 
-def _interval(ends: list[float | None]) -> str:
+def _interval(ends: Interval) -> str:
     low, high = ends
     return "unbounded" if low is None or high is None else f"{_points(low)} to {_points(high)}"

@@ -10,17 +10,27 @@ from recovery.cli.output import console, print_json, work_prints_to_stderr
 
 
 def probe(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help="A folder or a hub id.")],
-    out: Annotated[Path, typer.Option(metavar="FILE", help="JSON Lines, one row a prompt.")],
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="The model: a folder or a hub id.")],
+    out: Annotated[
+        Path,
+        typer.Option(
+            metavar="FILE",
+            help="The file for the results, as JSON Lines with one row a prompt. It is replaced.",
+        ),
+    ],
     items: ItemsOption = None,
     recipe: ProbeRecipeOption = None,
     overrides: SetOption = None,
     validation: Annotated[
-        bool, typer.Option("--validation", help="Ask validation problems, to choose settings by.")
+        bool,
+        typer.Option(
+            "--validation",
+            help="Ask the validation problems, to choose settings without a look at the probe.",
+        ),
     ] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Score a model on the digit probe."""
+    """Score one model on the probe, a set of generated arithmetic problems."""
     from recovery.diagnosis import lone_probe
 
     with work_prints_to_stderr():
@@ -30,9 +40,10 @@ def probe(
     if as_json:
         print_json(scores)
         return
-    choice = "not measured: formulas have no fair distractors"
     if "choice_accuracy" in scores:
         choice = f"{scores['choice_accuracy']:.1%} (chance is 25%)"
+    else:
+        choice = "not measured: formulas have no fair distractors"
     console().print(
         f"{scores['items']:,} {scores['split']} items, {scores['prompts']:,} prompts "
         f"({scores['engine']}, {scores['precision']})\n"

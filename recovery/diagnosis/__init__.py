@@ -1,1 +1,1 @@
-"""Scoring models outside a study: one alone, or one before and after its swap."""
+"""The commands that examine something outside a study: audit, diagnose, probe and doctor."""

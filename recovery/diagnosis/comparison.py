@@ -1,9 +1,11 @@
-"""Both models on one probe, and the deficit broken down."""
+"""The command `diagnose`: both models on one probe, and the deficit broken down."""
 
 import os
 import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import pyarrow as pa
 
@@ -17,7 +19,16 @@ from evals.stats import breakdowns
 from evals.stats.analysis import deficit
 from evals.stats.mistake_rates import mistake_rates
 from recovery.compute.devices import release_memory
-from recovery.diagnosis.lone_probe import ProbeSections, run_probe, with_endpoints
+from recovery.diagnosis.lone_probe import measure, runner_for
+from recovery.diagnosis.probe_settings import ProbeSections, read_with_endpoints
+from recovery.diagnosis.records import (
+    BitsPerByte,
+    Breakdown,
+    Deficit,
+    Diagnosis,
+    MistakeDeficit,
+    PartDeficit,
+)
 from recovery.diagnosis.text_samples import Labelled, read_samples
 from recovery.diagnosis.token_splits import compare_splitting
 from recovery.inference.loaded_model import LoadedModel
@@ -25,15 +36,15 @@ from recovery.models import hub
 from recovery.models.context import check_context
 from recovery.recipe.loader import Overrides
 from recovery.scoring.endpoint import score_endpoint
+from recovery.scoring.runner import Measurement, ProbeRunner
 from recovery.tokens.answers import encode_together
 from recovery.tokens.vocabulary import Vocabulary
 
-CAVEAT = (
+_CAVEAT = (
     "Any training since the swap is mixed into this comparison: it measures the two models, not "
     "the tokenizer alone. To tell the two apart, `recovery run` trains a matched comparator."
 )
-_FILES = {"original": "original.jsonl", "swapped": "swapped.jsonl"}
-# Of each text, for bits per byte.
+# Bits per byte are measured on so much of each text.
 _MOST_CHARACTERS = 20_000
 _SUMMARY = "diagnosis.json"
 _STRATA = (*breakdowns.STRATA, "number_splitting", "operator_splitting")
@@ -48,90 +59,125 @@ def diagnose(
     overrides: Overrides = (),
     out: PathText | None = None,
     text: Labelled | None = None,
-) -> dict[str, Any]:
-    """The swapped model's accuracy minus the original's, by kind of prompt and of mistake.
+) -> Diagnosis:
+    """Return the swapped model's accuracy minus the original's, by kind of prompt and of mistake.
 
-    The folder `out` gets both models' results, one row a prompt, and what this returns. Each
-    file in `text` gives both models' bits per byte.
+    `original` and `swapped` are folders or hub ids. `items`, `recipe` and `overrides` choose the
+    problems, as for `probe`, and the last two may also add endpoints. `text` is a file, a list of
+    files or a mapping of labels to files, each of which gives both models' bits per byte. The
+    folder `out` keeps both models' results, one row a prompt, and what this returns.
     """
-    settings, endpoints = with_endpoints(items, recipe, overrides)
+    settings, endpoints = read_with_endpoints(items, recipe, overrides)
     questions = {name: endpoint.prepare() for name, endpoint in endpoints.items()}
-    rows: dict[str, dict[str, Any]] = {name: {} for name in endpoints}
-    samples, scores = read_samples(text, _MOST_CHARACTERS), {}
-    if kept := None if out is None else user_path(out):
-        more = (f"{role}.{name}.jsonl" for role in _FILES for name in endpoints)
-        check_free(kept, (*_FILES.values(), _SUMMARY, *more))
+    runner = runner_for(settings, "probe", read_samples(text, _MOST_CHARACTERS))
     models = {"original": os.fspath(original), "swapped": os.fspath(swapped)}
-    folders = {role: hub.fetch(name, weights=True) for role, name in models.items()}
-    splitting = _splitting(folders, settings)
-    with _scratch(kept) as scratch:
-        files = {role: Path(scratch) / name for role, name in _FILES.items()}
-        for role, folder in folders.items():
-            scores[role] = run_probe(
-                folder, files[role], settings, "probe", f"probe {role}", samples
-            )
-            for name, endpoint in endpoints.items():
-                release_memory()
-                loaded = LoadedModel(
-                    folder, settings.compute.precision, "transformers", settings.compute
-                )
-                path = Path(scratch) / f"{role}.{name}.jsonl"
-                rows[name][role] = score_endpoint(endpoint, name, loaded, questions[name], path)
-                del loaded
-            # The first model must have left the GPU before the second loads.
-            release_memory()
-        found = break_down(files["original"], files["swapped"], splitting)
-        for file in list(Path(scratch).iterdir()) if kept else ():
-            file.rename(file.parent.parent / file.name)
-    bits = {n: {role: scores[role]["bits_per_byte"][n] for role in models} for n in samples}
-    found["bits_per_byte"] = {n: b | {"gap": b["swapped"] - b["original"]} for n, b in bits.items()}
-    found["endpoints"] = [one for name in endpoints for one in measures(name, rows[name])]
-    used = {"engine": settings.compute.probe_engine, "precision": settings.compute.precision}
-    result = {"format_version": FORMAT_VERSION} | models | used | found | {"caveat": CAVEAT}
+    kept = None if out is None else user_path(out)
     if kept:
-        write_json(kept / _SUMMARY, result)
-    return result
+        check_free(kept, (*_result_files(models, endpoints), _SUMMARY))
+    folders = {role: hub.fetch(name, weights=True) for role, name in models.items()}
+    vocabularies = {role: Vocabulary.load(folder) for role, folder in folders.items()}
+    # What would stop the second model's probe should show before the first model's is run.
+    for role, folder in folders.items():
+        _check_prompts_fit(folder, vocabularies[role], runner)
+    splitting = _splitting(vocabularies["original"], vocabularies["swapped"], settings)
+
+    compute = settings.checked_compute
+    measured: dict[str, Measurement] = {}
+    rows: dict[str, dict[str, list[dict[str, Any]]]] = {name: {} for name in endpoints}
+    with _drafts(kept) as drafts:
+        for role, folder in folders.items():
+            results = drafts / f"{role}.jsonl"
+            measured[role] = measure(folder, runner, settings, results, label=f"probe {role}")
+            # One model must have left the GPU before the next is loaded.
+            release_memory()
+            for name, endpoint in endpoints.items():
+                model = LoadedModel(folder, compute.precision, "transformers", compute)
+                results = drafts / f"{role}.{name}.jsonl"
+                rows[name][role] = score_endpoint(endpoint, name, model, questions[name], results)
+                del model
+                release_memory()
+        breakdown = break_down(drafts / "original.jsonl", drafts / "swapped.jsonl", splitting)
+
+    diagnosis: Diagnosis = {
+        "format_version": FORMAT_VERSION,
+        "original": models["original"],
+        "swapped": models["swapped"],
+        "engine": compute.probe_engine,
+        "precision": compute.precision,
+        **breakdown,
+        "bits_per_byte": _bits_per_byte(measured["original"], measured["swapped"]),
+        "endpoints": [row for name in endpoints for row in measures(name, rows[name])],
+        "caveat": _CAVEAT,
+    }
+    if kept:
+        write_json(kept / _SUMMARY, diagnosis)
+    return diagnosis
 
 
-def break_down(original: Path, swapped: Path, splitting: list[dict[str, str]]) -> dict[str, Any]:
-    """From two result files of `probe`. `splitting` follows the order of their rows."""
-    subject = read_results(swapped)
-    table = subject.table
+def break_down(original: Path, swapped: Path, splitting: Sequence[dict[str, str]]) -> Breakdown:
+    """Compare two result files of the probe. `splitting` has further columns for their rows."""
+    results = read_results(swapped)
+    table = results.table
     for name in splitting[0]:
         table = table.append_column(name, pa.array([prompt[name] for prompt in splitting]))
-    pair = Pair(subject.with_table(table), read_results(original))
+    # The statistics know the swapped model as the subject, and the original as the comparator.
+    pair = Pair(results.with_table(table), read_results(original))
+    parts = breakdowns.break_down(pair, _STRATA, lambda cut: dict(_deficit(cut(pair))))
     return {
         "overall": _deficit(pair),
-        "breakdowns": breakdowns.break_down(pair, _STRATA, lambda cut: _deficit(cut(pair))),
+        "breakdowns": cast(dict[str, list[PartDeficit]], parts),
         "mistakes": _mistakes(pair),
     }
 
 
-def _scratch(kept: Path | None) -> tempfile.TemporaryDirectory[str]:
-    """Inside `--out`, which then gets both files or neither."""
+def _result_files(roles: Iterable[str], endpoints: Iterable[str]) -> Iterator[str]:
+    for role in roles:
+        yield f"{role}.jsonl"
+        yield from (f"{role}.{name}.jsonl" for name in endpoints)
+
+
+@contextmanager
+def _drafts(kept: Path | None) -> Iterator[Path]:
+    """Yield a folder whose files reach `kept` only if the work within succeeds."""
     with writing(kept or Path(tempfile.gettempdir())):
         if kept:
             kept.mkdir(parents=True, exist_ok=True)
-        return tempfile.TemporaryDirectory(prefix=".", suffix=".partial", dir=kept)
+        scratch = tempfile.TemporaryDirectory(prefix=".", suffix=".partial", dir=kept)
+    with scratch as folder:
+        yield Path(folder)
+        if kept:
+            for file in list(Path(folder).iterdir()):
+                file.rename(kept / file.name)
 
 
-def _splitting(folders: dict[str, Path], settings: ProbeSections) -> list[dict[str, str]]:
-    """It also finds what would stop the second model's probe, before the first one's is run."""
-    vocabularies = [Vocabulary.load(folder) for folder in folders.values()]
-    prompts = list(probe_prompts(settings.problems, settings.probe))
-    for folder, vocabulary in zip(folders.values(), vocabularies, strict=True):
-        encoded = (
-            encode_together(vocabulary, one.text, one.candidates[:1], one.turns) for one in prompts
-        )
-        longest = max(len(ids) for ids, _ in encoded) + settings.probe.completion_bytes
-        check_context(folder, longest, f"in {folder}, a probe prompt with its completion")
+def _check_prompts_fit(folder: Path, vocabulary: Vocabulary, runner: ProbeRunner) -> None:
+    encoded = (
+        encode_together(vocabulary, prompt.text, prompt.candidates[:1], prompt.turns)
+        for prompt in runner.prompts()
+    )
+    longest = max(len(ids) for ids, _ in encoded) + runner.completion_bytes
+    check_context(folder, longest, f"in {folder}, a probe prompt with its completion")
+
+
+def _splitting(
+    original: Vocabulary, swapped: Vocabulary, settings: ProbeSections
+) -> list[dict[str, str]]:
+    """Say for each prompt whether the tokenizers cut its problem and its answer alike."""
     # The shots are left out: among their many numbers, some would nearly always differ.
-    bare = probe_prompts(settings.problems, settings.probe.model_copy(update={"shots": 0}))
-    original, swapped = vocabularies
-    return [compare_splitting(original, swapped, f"{p.text}{p.candidates[0]}\n") for p in bare]
+    prompts = probe_prompts(settings.problems, settings.probe.model_copy(update={"shots": 0}))
+    solved = (f"{prompt.text}{prompt.candidates[0]}\n" for prompt in prompts)
+    return [compare_splitting(original, swapped, text) for text in solved]
 
 
-def _deficit(pair: Pair) -> dict[str, Any]:
+def _bits_per_byte(original: Measurement, swapped: Measurement) -> dict[str, BitsPerByte]:
+    before, after = original.bits_per_byte, swapped.bits_per_byte
+    return {
+        label: {"original": bits, "swapped": after[label], "gap": after[label] - bits}
+        for label, bits in before.items()
+    }
+
+
+def _deficit(pair: Pair) -> Deficit:
     found = deficit(pair).to_json()
     return {
         "items": found["items"],
@@ -144,7 +190,7 @@ def _deficit(pair: Pair) -> dict[str, Any]:
     }
 
 
-def _mistakes(pair: Pair) -> list[dict[str, Any]]:
+def _mistakes(pair: Pair) -> list[MistakeDeficit]:
     return [
         {
             "kind": one.kind,

@@ -1,76 +1,28 @@
-"""Probing one model, outside a study."""
+"""Probing a model outside a study: the command `probe`, and what `diagnose` shares with it."""
 
 import os
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from data_gen.base.destinations import writing
 from data_gen.base.errors import InputError
 from data_gen.base.files import PathText, replacing, user_path
-from data_gen.base.settings import Settings
-from data_gen.base.validation import validate
-from data_gen.items import ProbeSettings, probe_prompts
-from data_gen.problems import ProblemSettings, Split
-from evals.probe import probe_model
+from data_gen.items import probe_prompts
+from data_gen.problems import Split
 from recovery.compute.progress import Display
+from recovery.diagnosis.probe_settings import ProbeSections, read_sections
 from recovery.inference.engines import load_language_model
 from recovery.models.adapted import fetch_model
-from recovery.recipe import registry
-from recovery.recipe.loader import Overrides, apply_overrides, read_recipe
-from recovery.recipe.sections import kind_of, recipe_class
-from recovery.scoring.endpoint import Endpoint
+from recovery.recipe.loader import Overrides
+from recovery.scoring.runner import HeldOutText, Measurement, ProbeRunner
 from recovery.tokens.conversations import reply_form
 from recovery.tokens.vocabulary import Vocabulary
-from recovery.training.settings import Compute
 
-# For bits per byte. Any model has this much context.
-WINDOW = 256
-
-
-class ProbeSections(Settings):
-    """The parts of a recipe that a probe reads."""
-
-    problems: ProblemSettings = ProblemSettings()
-    probe: ProbeSettings = ProbeSettings()
-    compute: Compute = Compute()
-
-
-def probe_settings(
-    items: int | None, recipe: PathText | None, overrides: Overrides
-) -> ProbeSections:
-    return validate(ProbeSections, _values(items, recipe, overrides, ()), "probe")
-
-
-def with_endpoints(
-    items: int | None, recipe: PathText | None, overrides: Overrides
-) -> tuple[ProbeSections, dict[str, Endpoint]]:
-    """A recipe's `gsm8k` is slow and was never asked here, so only --set adds that one."""
-    known = registry.endpoint_names()
-    values = _values(items, recipe, overrides, [name for name in known if name != "gsm8k"])
-    sections = {name: one for name in known if (one := values.pop(name, None)) is not None}
-    endpoints: dict[str, Any] = {
-        name: validate(registry.section_class(name), one, name) for name, one in sections.items()
-    }
-    return validate(ProbeSections, values, "probe"), endpoints
-
-
-def _values(
-    items: int | None, recipe: PathText | None, overrides: Overrides, more: Sequence[str]
-) -> dict[str, Any]:
-    values = {}
-    if recipe:
-        # The rest need not make a whole study, so that settings can be tried before there is one.
-        written = read_recipe(recipe)
-        if unknown := written.keys() - recipe_class(kind_of(written), written).model_fields.keys():
-            raise InputError(f"recipe {recipe}: {min(map(str, unknown))} is not a recipe key")
-        values = {
-            key: written[key] for key in (*ProbeSections.model_fields, *more) if key in written
-        }
-    apply_overrides(values, overrides)
-    apply_overrides(values, {} if items is None else {"probe.items": items})
-    return values
+# Bits per byte are measured in windows that any model's context can hold.
+_WINDOW_TOKENS = 256
 
 
 def probe(
@@ -82,47 +34,51 @@ def probe(
     overrides: Overrides = (),
     validation: bool = False,
 ) -> dict[str, Any]:
-    """Write one row a prompt to `out`, and return the means. The default is the standard probe."""
-    settings = probe_settings(items, recipe, overrides)
-    return run_probe(model, out, settings, "validation" if validation else "probe")
+    """Score `model`, a folder or a hub id, on arithmetic. Return the means, such as `accuracy`.
 
-
-def run_probe(
-    model: PathText,
-    out: PathText,
-    settings: ProbeSections,
-    split: Split = "probe",
-    label: str = "probe",
-    samples: Mapping[str, list[str]] | None = None,
-) -> dict[str, Any]:
-    path = user_path(out)
+    `out` is a JSON Lines file that gets one row a prompt, and is replaced only once all are done.
+    The standard probe is asked, unless `recipe` has another. `overrides` changes the keys under
+    problems, probe and compute, and `items` is short for probe.items. With `validation`, the
+    validation problems are asked, so that settings can be chosen without a look at the probe.
+    """
+    settings, path = read_sections(items, recipe, overrides), user_path(out)
     if path.is_dir() or path.suffix.lower() in (".csv", ".tsv", ".parquet", ".gz"):
         raise InputError(f"--out {path}: results are JSON Lines, so name a file such as a.jsonl")
-    prompts = partial(probe_prompts, settings.problems, settings.probe, split)
-    # An operand range that is too small shows here, before any weights load.
-    for _ in prompts():
-        pass
-    folder = fetch_model(os.fspath(model))
-    if settings.problems.chat:
-        reply_form(Vocabulary.load(folder))
-    # Only a study checks the paths for a GPU.
-    compute = settings.compute.model_copy(update={"gpu_paths": ()})
-    engine = compute.probe_engine
-    with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=path.parent).close()
-    language_model = load_language_model(folder, compute.precision, engine, compute)
-    with Display() as display, writing(path), replacing(path) as draft:
-        display.start(label)
-        progress = partial(display.update, label)
-        scores = probe_model(
-            language_model, prompts, settings.probe.completion_bytes, draft, progress
-        )
-    bits = {n: language_model.bits_per_byte(d, WINDOW) for n, d in (samples or {}).items()}
-    return ({"bits_per_byte": bits} if bits else {}) | {
+    split: Split = "validation" if validation else "probe"
+    runner = runner_for(settings, split, texts={})
+    found = measure(fetch_model(os.fspath(model)), runner, settings, path, label="probe")
+    return {
         "split": split,
         "items": settings.probe.items,
-        **scores,
-        "precision": compute.precision,
-        "engine": engine,
+        **found.scores,
+        "precision": settings.compute.precision,
+        "engine": settings.compute.probe_engine,
     }
+
+
+def runner_for(
+    settings: ProbeSections, split: Split, texts: Mapping[str, list[str]]
+) -> ProbeRunner:
+    """Return the runner of this probe. `texts` has documents for bits per byte, by their label."""
+    prompts = partial(probe_prompts, settings.problems, settings.probe, split)
+    # An operand range that is too small shows here, before any weights are fetched.
+    for _ in prompts():
+        pass
+    return ProbeRunner(prompts, settings.probe.completion_bytes, HeldOutText(texts, _WINDOW_TOKENS))
+
+
+def measure(
+    folder: Path, runner: ProbeRunner, settings: ProbeSections, results: Path, label: str
+) -> Measurement:
+    """Load the model in `folder` and measure it, with a progress bar that shows `label`."""
+    # A missing chat template and a place that cannot be written both show before the weights load.
+    if settings.problems.chat:
+        reply_form(Vocabulary.load(folder))
+    with writing(results):
+        results.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=results.parent).close()
+    compute = settings.checked_compute
+    model = load_language_model(folder, compute.precision, compute.probe_engine, compute)
+    with Display() as display, writing(results), replacing(results) as draft:
+        display.start(label)
+        return runner.run(model, draft, partial(display.update, label))

@@ -6,11 +6,12 @@ from data_gen.base.errors import InputError
 from data_gen.base.files import PathText
 from data_gen.corpus.text import Texts, text_documents, text_paths
 
+# This is a path, a list of paths, or a mapping of labels to paths.
 Labelled = Texts | Mapping[str, PathText]
 
 
 def read_samples(text: Labelled | None, characters: int) -> dict[str, list[str]]:
-    """Up to so many characters of each, by its label or else its path."""
+    """Return each text's first documents, up to so many characters, by its label or its path."""
     paths = text if isinstance(text, Mapping) else {path: path for path in text_paths(text)}
     return {label: _documents(str(path), characters) for label, path in paths.items()}
 

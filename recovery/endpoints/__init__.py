@@ -1,1 +1,1 @@
-"""One module for each shipped endpoint. Its name is the endpoint's, and it holds ENDPOINT."""
+"""The shipped endpoints. Each module has its recipe section's name, and sets ENDPOINT."""

@@ -6,7 +6,7 @@ here too. Scores are therefore comparable between arms, but not with other harne
 
 import random
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, TypedDict
 
 from pydantic import Field
 
@@ -18,16 +18,23 @@ from data_gen.corpus.settings import Origin, Screen
 from data_gen.corpus.sources import screen_texts
 from evals.grader import GRADER
 from recovery.inference.loaded_model import LoadedModel
-from recovery.scoring.endpoint import Endpoint
+from recovery.scoring.endpoint import Endpoint, check_prompts_fit
 from recovery.stages.stage import Context
 
 _FINAL = "####"
-# The test split's size, and a generous length for one worked problem.
-_ITEMS, _TOKENS = 1319, 200
+_TEST_PROBLEMS = 1319
+# This is a generous length for one worked problem.
+_PROBLEM_TOKENS = 200
+
+
+class Asked(TypedDict):
+    item: str
+    prompt: str
+    answer: str
 
 
 class Gsm8k(Endpoint, Origin):
-    """`path` is a folder whose files begin with `train` and `test`."""
+    """GSM8K's word problems. An empty section, `gsm8k: {}`, asks all of its test split."""
 
     title = "GSM8K"
     note = (
@@ -35,30 +42,44 @@ class Gsm8k(Endpoint, Origin):
         "tools'."
     )
 
-    dataset: str | None = "openai/gsm8k"
-    config: str | None = "main"
-    items: Count | None = Field(None, ge=2)
-    shots: int = Field(4, ge=1, le=16)
-    completion_bytes: int = Field(1024, ge=16, le=8192)
+    path: str | None = Field(None, min_length=1)
+    """A folder with a copy of GSM8K, in files whose names begin with `train` and `test`. None
+    reads `dataset` from the hub."""
 
-    def prepare(self) -> list[dict[str, str]]:
-        """The first `items` of the test split, each with its own shots from the training split."""
-        examples, asked = (list(_solved(self._split(name))) for name in ("train", "test"))
+    dataset: str | None = "openai/gsm8k"
+    """The data set's id on the hub. It is not read, and may be None, where `path` is set."""
+
+    config: str | None = "main"
+    """The data set's configuration on the hub. None takes its default one."""
+
+    items: Count | None = Field(None, ge=2)
+    """How many problems are asked, from the start of the test split. None asks all of them."""
+
+    shots: int = Field(4, ge=1, le=16)
+    """How many worked problems from the training split stand before each question."""
+
+    completion_bytes: int = Field(1024, ge=16, le=8192)
+    """The most bytes that a model may write for a solution. One that is cut off there is wrong."""
+
+    def prepare(self) -> list[Asked]:
+        """Give each test problem its own shots from the training split."""
+        examples, asked = list(_solved(self._split("train"))), list(_solved(self._split("test")))
         if len(examples) < self.shots or len(asked) < (self.items or 0):
             raise InputError(
                 f"gsm8k has {len(examples):,} training and {len(asked):,} test problems. "
                 "Lower gsm8k.shots or gsm8k.items."
             )
-        questions = []
+        questions: list[Asked] = []
         for index, (question, solution) in enumerate(asked[: self.items]):
-            context = random.Random(f"gsm8k/{index}").sample(examples, self.shots)
-            worked = "".join(f"Question: {text}\nAnswer: {steps}\n\n" for text, steps in context)
+            shots = random.Random(f"gsm8k/{index}").sample(examples, self.shots)
+            worked = "".join(f"Question: {text}\nAnswer: {steps}\n\n" for text, steps in shots)
             answer = solution.rpartition(_FINAL)[2].strip().replace(",", "")
             prompt = f"{worked}Question: {question}\nAnswer:"
             questions.append({"item": f"gsm8k-{index:04d}", "prompt": prompt, "answer": answer})
         return questions
 
-    def score(self, model: LoadedModel, questions: Sequence[Any]) -> Iterator[dict[str, Any]]:
+    def score(self, model: LoadedModel, questions: Sequence[Asked]) -> Iterator[dict[str, Any]]:
+        # math-verify takes long to import, and every recipe loads this module.
         from evals.word_problems import grade_solution
 
         responses = model.complete([one["prompt"] for one in questions], self.completion_bytes)
@@ -66,43 +87,50 @@ class Gsm8k(Endpoint, Origin):
             found = grade_solution(
                 response.completion, question["answer"], cut_off=response.cut_off
             )
-            written = {"format": "gsm8k", "completion": response.completion}
-            yield question | written | {"extracted": found.extracted, "correct": found.correct}
-
-    def _split(self, *names: str) -> Screen:
-        pattern = f"{names[0]}*" if len(names) == 1 else "t[re]*"
-        path = self.path and str(user_path(self.path) / pattern)
-        origin = self.model_dump(include=set(Origin.model_fields))
-        return Screen.model_validate(origin | {"path": path, "splits": names})
-
-    @property
-    def screen(self) -> Screen:
-        return self._split("train", "test")
-
-    @property
-    def preparing(self) -> dict[str, Any]:
-        splits = {name: self._split(name) for name in ("train", "test")}
-        return splits | self.model_dump(include={"items", "shots"})
-
-    @property
-    def scoring(self) -> dict[str, Any]:
-        return {"completion_bytes": self.completion_bytes, "grader": GRADER}
-
-    @property
-    def tokens(self) -> int:
-        return (self.items or _ITEMS) * (self.shots + 1) * _TOKENS
+            yield {
+                **question,
+                "format": "gsm8k",
+                "completion": response.completion,
+                "extracted": found.extracted,
+                "correct": found.correct,
+            }
 
     def check(self, context: Context) -> None:
         prompts = [question["prompt"] for question in context.pinned(self).prepare()]
-        for vocabulary in context.arm_vocabularies().values():
-            longest = max(map(len, vocabulary.encode_batch(prompts))) + self.completion_bytes
-            context.check_context(longest, "a GSM8K prompt with gsm8k.completion_bytes")
+        what = "a GSM8K prompt with gsm8k.completion_bytes"
+        check_prompts_fit(context, prompts, self.completion_bytes, what)
+
+    def estimated_tokens(self) -> int:
+        return (self.items or _TEST_PROBLEMS) * (self.shots + 1) * _PROBLEM_TOKENS
+
+    def questions_depend_on(self) -> dict[str, Any]:
+        splits = {name: self._split(name) for name in ("train", "test")}
+        return splits | {"items": self.items, "shots": self.shots}
+
+    def scores_depend_on(self) -> dict[str, Any]:
+        return {"completion_bytes": self.completion_bytes, "grader": GRADER}
+
+    @property
+    def screen(self) -> Screen:
+        # The one pattern finds the files of both splits.
+        return self._texts(("train", "test"), "t[re]*")
+
+    def _split(self, name: str) -> Screen:
+        return self._texts((name,), f"{name}*")
+
+    def _texts(self, splits: tuple[str, ...], file_pattern: str) -> Screen:
+        """Name these splits on the hub, or the files of this pattern in a local copy."""
+        path = str(user_path(self.path) / file_pattern) if self.path else None
+        origin = self.model_dump(include=set(Origin.model_fields))
+        return Screen.model_validate(origin | {"path": path, "splits": splits})
 
 
 ENDPOINT = Gsm8k
 
 
 def _solved(split: Screen) -> Iterator[tuple[str, str]]:
+    """Yield each question with its solution, on one line each and without calculator notes."""
+    # The texts come in turns: a question, and then its solution.
     texts, seen = screen_texts(split, what="gsm8k"), set()
     for number, (question, solution) in enumerate(zip(texts, texts, strict=True), start=1):
         if _FINAL not in solution:

@@ -1,4 +1,4 @@
-"""A further test of every model in a study, and its two stages."""
+"""An endpoint, which is a further test of every model, and its two stages."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,53 +19,80 @@ from recovery.training.settings import Engine, Precision
 
 
 class Endpoint(Settings):
-    """A further test of every model, outside the verdict. Its fields are its recipe keys."""
+    """A further test of every model, outside the verdict.
 
-    # Raise it when the same settings come to give other questions or scores.
+    A subclass gives its recipe keys as fields, and defines `prepare` and `score`.
+    """
+
+    # Raise the version when the same settings come to give other questions or scores.
     version: ClassVar[int] = 1
-    # The heading and the note of its section in the report.
+    # These are the heading and the note of its section in the report.
     title: ClassVar[str] = ""
     note: ClassVar[str] = ""
 
     def prepare(self) -> Sequence[Any]:
-        """The questions, as anything that JSON can hold. Every model is asked the same ones."""
+        """Return the questions, as anything that JSON can hold. Every model gets the same ones."""
         raise NotImplementedError
 
     def score(self, model: LoadedModel, questions: Sequence[Any]) -> Iterable[Mapping[str, Any]]:
-        """One row a question, with `item` (its name) and `correct`, and any more to keep."""
+        """Ask `model` the `questions` that `prepare` gave, and yield one row for each.
+
+        A row has `item`, which names the question, and `correct`. Further columns are kept.
+        """
         raise NotImplementedError
 
-    # What follows is for shipped endpoints.
+    # The rest is internal. Shipped endpoints override it, and each default is safe for a plug-in.
 
-    @property
-    def screen(self) -> Screen | None:
-        """A data set that is screened out of training whole, in the place of the questions."""
-        return None
+    def check(self, context: Context) -> None:
+        """Refuse, before any training, what would otherwise fail after it."""
+
+    def estimated_tokens(self) -> int:
+        """Return roughly how many tokens it takes to score one model, for `plan`."""
+        return 0
+
+    def questions_depend_on(self) -> dict[str, Any]:
+        """Return the values whose change makes `prepare` run again."""
+        return {"endpoint": self}
+
+    def scores_depend_on(self) -> dict[str, Any]:
+        """Return the values whose change makes `score` run again, beside questions and model."""
+        return {"endpoint": self}
 
     def screened_texts(self, questions: Sequence[Any]) -> Iterable[str]:
-        """What no training text may quote. By default, every text within the questions."""
+        """Return what no training text may quote. By default it is every text in the questions."""
         return found_in(questions, str)
 
     @property
-    def preparing(self) -> dict[str, Any]:
-        """The settings that the questions depend on."""
-        return {"endpoint": self}
+    def screen(self) -> Screen | None:
+        """If a data set is named here, all of it is screened in the place of `screened_texts`."""
+        return None
 
-    @property
-    def scoring(self) -> dict[str, Any]:
-        return {"endpoint": self}
 
-    def check(self, context: Context) -> None:
-        """Refuse what would fail after training."""
+def check_prompts_fit(
+    context: Context, prompts: list[str], completion_bytes: int, what: str
+) -> None:
+    """Refuse prompts that leave no room for their completion in some model's context."""
+    for vocabulary in context.arm_vocabularies().values():
+        longest = max(len(ids) for ids in vocabulary.encode_batch(prompts))
+        # A completion takes at most one token a byte.
+        context.check_context(longest + completion_bytes, what)
 
-    @property
-    def tokens(self) -> int:
-        """Roughly what scoring one model reads."""
-        return 0
+
+def score_endpoint(
+    endpoint: Endpoint, name: str, model: LoadedModel, questions: Sequence[Any], path: Path
+) -> list[dict[str, Any]]:
+    """Score the model, write its rows to `path`, and return them. `name` is their usual format."""
+    rows = [{**row, "format": row.get("format", name)} for row in endpoint.score(model, questions)]
+    write_results(rows, path)
+    has_own_metric = bool(rows) and all("metric" in row and "score" in row for row in rows)
+    if not has_own_metric:
+        # Sorting the rows refuses now what the report could not read after the last model.
+        read_results(path).keys  # noqa: B018
+    return rows
 
 
 @dataclass(frozen=True, kw_only=True)
-class _OfEndpoint(Stage):
+class _EndpointStage(Stage):
     endpoint: Endpoint
 
     @property
@@ -73,14 +100,16 @@ class _OfEndpoint(Stage):
         return self.version + self.endpoint.version - 1
 
     def size(self, context: Context) -> Size:
-        return Size(tokens=self.endpoint.tokens)
+        return Size(tokens=self.endpoint.estimated_tokens())
 
 
 @dataclass(frozen=True, kw_only=True)
-class Questions(_OfEndpoint):
+class Questions(_EndpointStage):
+    """It writes the endpoint's questions, once for all models."""
+
     @property
     def settings(self) -> dict[str, Any]:
-        return self.endpoint.preparing
+        return self.endpoint.questions_depend_on()
 
     def checks(self, context: Context) -> Iterator[Check]:
         yield partial(self.endpoint.check, context)
@@ -94,7 +123,9 @@ class Questions(_OfEndpoint):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Scores(_OfEndpoint):
+class Scores(_EndpointStage):
+    """It puts the questions to one model. Its name begins with the endpoint's."""
+
     precision: Precision
     engine: Engine
 
@@ -102,7 +133,8 @@ class Scores(_OfEndpoint):
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {"precision": self.precision, "engine": self.engine} | self.endpoint.scoring
+        own = {"precision": self.precision, "engine": self.engine}
+        return own | self.endpoint.scores_depend_on()
 
     def run(self, job: Job) -> None:
         model = LoadedModel(
@@ -110,14 +142,3 @@ class Scores(_OfEndpoint):
         )
         questions, name = read_json(job.inputs["prompts"]), self.name.partition(".")[0]
         score_endpoint(self.endpoint, name, model, questions, job.out / "results.jsonl")
-
-
-def score_endpoint(
-    endpoint: Endpoint, name: str, model: LoadedModel, questions: Sequence[Any], path: Path
-) -> list[dict[str, Any]]:
-    rows = [{**row, "format": row.get("format", name)} for row in endpoint.score(model, questions)]
-    write_results(rows, path)
-    # What the report could not read is refused now, and not after the last model.
-    if not rows or any("metric" not in row or "score" not in row for row in rows):
-        read_results(path).keys  # noqa: B018
-    return rows

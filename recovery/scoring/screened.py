@@ -10,13 +10,15 @@ from recovery.scoring.endpoint import Endpoint
 from recovery.stages.stage import Job, Stage
 
 TEXTS = "texts.json"
-# It begins the names of these stages, and the keys of the inputs that come from them.
+# This begins the names of these stages, and the keys of the inputs that come from them.
 SCREENED = "screened."
 OWN_PROBLEMS = f"{SCREENED}probe"
 
 
 @dataclass(frozen=True, kw_only=True)
 class EndpointTexts(Stage):
+    """It writes the texts of an endpoint's questions."""
+
     endpoint: Endpoint
 
     def run(self, job: Job) -> None:
@@ -25,7 +27,7 @@ class EndpointTexts(Stage):
 
 @dataclass(frozen=True, kw_only=True)
 class ProblemTexts(Stage):
-    """Of the user's own problems, those that models are scored on."""
+    """It writes those of the user's own problems that models are scored on."""
 
     problems: ProblemSettings
 
@@ -40,6 +42,6 @@ def _write(job: Job, texts: Iterable[str]) -> None:
 
 
 def screened_questions(job: Job, but: str = "") -> tuple[str, ...]:
-    """All that the job's inputs hold, but for the input of this key."""
+    """Return the questions in the job's screened inputs, except the input whose key is `but`."""
     keys = (key for key in job.inputs if key.startswith(SCREENED) and key != but)
     return tuple(text for key in keys for text in read_json(job.inputs[key]))

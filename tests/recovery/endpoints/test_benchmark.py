@@ -127,6 +127,7 @@ def test_every_row_is_asked_and_graded_and_no_shot_shows_its_answer(tmp_path, mo
     ]
 
 
+@pytest.mark.slow
 def test_diagnose_takes_the_choice_that_is_likeliest_a_byte_and_pairs_the_models(tmp_path, cli):
     models = dict(zip(("original", "swapped"), swap(tmp_path), strict=True))
     choices = ["the fox", "żółć", "12 dogs", "a"]

@@ -1,6 +1,7 @@
 """The real harness, on tasks of local files."""
 
 import json
+from functools import partialmethod
 
 import pytest
 import torch
@@ -36,6 +37,16 @@ TASKS = {
         "metric_list": [{"metric": "chrf"}],
     },
 }
+
+
+@pytest.fixture(autouse=True)
+def _only_local_tasks(monkeypatch):
+    """Listing the harness's thousands of tasks takes many seconds, and none is asked here."""
+    from lm_eval.tasks import TaskManager
+
+    monkeypatch.setattr(
+        TaskManager, "__init__", partialmethod(TaskManager.__init__, include_defaults=False)
+    )
 
 
 @pytest.fixture(scope="module")
