@@ -13,12 +13,17 @@ _load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
 
 def __getattr__(name: str) -> Any:
-    # A script's own folder comes first on Python's path, and these names are common ones.
-    for sibling in ("evals", "data_gen") if name in __all__ else ():
+    if name in __all__:
+        _check_siblings()
+    return _load(name)
+
+
+def _check_siblings() -> None:
+    """A script's own folder comes first on Python's path, where it may hide our other packages."""
+    for sibling in ("evals", "data_gen"):
         spec, ours = find_spec(sibling), Path(__file__).resolve().parents[1] / sibling
         if spec and spec.origin and Path(spec.origin).resolve().parent != ours:
             raise ImportError(
                 f"{spec.origin} hides tokenizer-recovery's own package {sibling!r}. Rename it, run "
                 "Python with -P, or use the `recovery` command."
             )
-    return _load(name)

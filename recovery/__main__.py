@@ -1,10 +1,12 @@
+"""The entry point of the `recovery` command, and of `python -m recovery`."""
+
 import signal
 import sys
 
 
 def main() -> None:
     try:
-        # Within the try, since the imports take long enough for a Ctrl-C to land in them.
+        # The import takes long enough for a Ctrl-C to land in it, so it stands within the try.
         from recovery import cli
 
         cli.main()

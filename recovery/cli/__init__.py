@@ -14,7 +14,7 @@ from recovery.cli.doctor import doctor
 from recovery.cli.export import export
 from recovery.cli.extend import extend
 from recovery.cli.numbers import numbers
-from recovery.cli.output import tolerate_narrow_encodings
+from recovery.cli.output import write_utf_8
 from recovery.cli.plan import plan
 from recovery.cli.power import power
 from recovery.cli.probe import probe
@@ -53,7 +53,8 @@ app.add_typer(numbers, name="numbers")
 
 @forgiving_stderr()
 def main() -> None:
-    tolerate_narrow_encodings()
+    """Run the command. Bad input exits with 2 and a failed stage with 1, without a traceback."""
+    write_utf_8()
     try:
         # Typer would take an empty path for the working folder.
         if any(re.fullmatch(r"(--[\w-]+=)?", argument) for argument in sys.argv[1:]):

@@ -12,9 +12,14 @@ from recovery.recipe import shipped
 
 def copy(
     name: Annotated[
-        str, typer.Argument(metavar="NAME", help=f"One of: {', '.join(shipped.shipped_files())}.")
+        str,
+        typer.Argument(
+            metavar="NAME", help=f"The file to copy, one of: {', '.join(shipped.shipped_files())}."
+        ),
     ],
-    out: Annotated[Path, typer.Option(metavar="FILE", help="A file that does not exist yet.")],
+    out: Annotated[
+        Path, typer.Option(metavar="FILE", help="Where to write the copy. No file is overwritten.")
+    ],
     as_json: JsonFlag = False,
 ) -> None:
     """Copy out a shipped recipe, language pack or launch file, to edit it."""

@@ -11,7 +11,7 @@ from data_gen.base.errors import InputError
 
 
 def count(text: str) -> int:
-    """As in a recipe, so 3k and 3e3 will do."""
+    """Read a whole number as a recipe does, so that 3k and 3e3 will do."""
     from data_gen.base.settings import read_count
 
     try:
@@ -20,36 +20,73 @@ def count(text: str) -> int:
         raise typer.BadParameter(f"{text!r}: {error}") from None
 
 
-JsonFlag = Annotated[bool, typer.Option("--json", help="Write only JSON to standard output.")]
+JsonFlag = Annotated[
+    bool, typer.Option("--json", help="Write the result to standard output as JSON, and no more.")
+]
 RecipeArgument = Annotated[
-    str, typer.Argument(help="A YAML file, or a shipped recipe such as demo.", metavar="RECIPE")
+    str,
+    typer.Argument(
+        metavar="RECIPE", help="A YAML file, or the name of a shipped recipe such as demo."
+    ),
 ]
 OutOption = Annotated[
-    Path | None, typer.Option(metavar="DIR", help="The run folder.", show_default="runs/NAME")
+    Path | None,
+    typer.Option(
+        metavar="DIR",
+        help="The run folder, which holds all that is made from the recipe.",
+        show_default="runs/NAME",
+    ),
 ]
 SetOption = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a recipe key.")
+    list[str] | None,
+    typer.Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="Give a recipe key another value, such as probe.items=600. It can be repeated.",
+    ),
 ]
 ArmOption = Annotated[
-    str | None, typer.Option(metavar="MODEL", help="Start from this existing checkpoint.")
+    str | None,
+    typer.Option(
+        metavar="MODEL",
+        help="Use this folder or hub id as that model of the study, and do not make it.",
+    ),
 ]
 ItemsOption = Annotated[
-    int | None, typer.Option(metavar="N", parser=count, help="Probe items.", show_default="300")
+    int | None,
+    typer.Option(
+        metavar="N",
+        parser=count,
+        help="How many problems to ask. Each is asked in every format.",
+        show_default="300",
+    ),
 ]
 ProbeRecipeOption = Annotated[
-    str | None, typer.Option("--recipe", metavar="RECIPE", help="Use this study's probe.")
+    str | None,
+    typer.Option(
+        "--recipe",
+        metavar="RECIPE",
+        help="Ask this recipe's problems in the place of the standard probe. It needs no base.",
+    ),
 ]
 
 
 def labelled(texts: list[str] | None) -> dict[str, str]:
-    """From FILE or LABEL=FILE. A file's own name may hold an equals sign too."""
+    """Return the paths by label, from flags written as FILE or LABEL=FILE."""
     found: dict[str, str] = {}
     for text in texts or ():
-        match = re.fullmatch(r"([\w -]+)=(.+)", text)
-        is_labelled = match and not glob.glob(text) and not Path(text).exists()  # noqa: PTH207
-        label, path = match.groups() if match and is_labelled else (text, text)
+        label, path = _label_and_path(text)
         if found.setdefault(label, path) != path:
             raise InputError(
                 f"--text: two files are labelled {label}. Give their folder or a glob."
             )
     return found
+
+
+def _label_and_path(text: str) -> tuple[str, str]:
+    """A path without a label is its own label."""
+    match = re.fullmatch(r"([\w -]+)=(.+)", text)
+    # A file's own name may hold an equals sign too.
+    if not match or glob.glob(text) or Path(text).exists():  # noqa: PTH207
+        return text, text
+    return match[1], match[2]

@@ -165,14 +165,14 @@ def test_a_glob_may_lie_in_a_folder_with_brackets():
     assert find_files("dane [2026]/*/*.jsonl") == [path]
 
 
-def test_output_in_a_windows_code_page_keeps_its_minus_signs(cases):
+def test_output_in_a_windows_code_page_keeps_its_minus_signs():
     ran = command("plan", "--help", PYTHONIOENCODING="cp1252")
     assert ran.returncode == 0, ran.stderr
-    code = "from recovery.cli.output import *; tolerate_narrow_encodings()"
+    code = "from recovery.cli.output import *; write_utf_8()"
     code += "; console().print('\\u22124.1 \\u0142')"
     environment = os.environ | {"PYTHONIOENCODING": "cp1252"}
     printed = subprocess.check_output([sys.executable, "-c", code], env=environment)
-    assert printed.strip() == b"-4.1 \\u0142"
+    assert printed.decode().strip() == "−4.1 ł"
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere paths do not follow the locale")
