@@ -1,13 +1,15 @@
 """Reading the YAML that people write."""
 
+import copy
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from data_gen.base.byte_order import wide_encoding
+from data_gen.base.decoding import decoded
 from data_gen.base.errors import InputError
 from data_gen.base.files import BACKSLASH_REMEDY
 from data_gen.base.settings import READS_TWO_WAYS
@@ -54,6 +56,7 @@ _Loader.add_implicit_resolver(
 
 
 def parse_yaml(text: str, origin: str) -> Any:
+    """Return the value that the text holds. `origin` names the text in a refusal."""
     try:
         value = yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
@@ -81,6 +84,7 @@ def _depths(value: Any, depth: int) -> Iterator[int]:
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
+    """Return a file's keys, in a mapping that the caller may change."""
     try:
         with path.open("rb") as file:
             raw = file.read(MAX_BYTES + 1)
@@ -88,12 +92,20 @@ def read_yaml(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}: cannot be read: {error.strerror}") from None
     if len(raw) > MAX_BYTES:
         raise InputError(f"{path}: larger than the limit of {MAX_BYTES:,} bytes")
+    return copy.deepcopy(_parse_file(raw, str(path)))
+
+
+@lru_cache(maxsize=64)
+def _parse_file(raw: bytes, origin: str) -> dict[str, Any]:
+    """Parse the same bytes only once, since a study reads each language pack dozens of times."""
     try:
-        text = raw.decode(wide_encoding(raw) or "utf-8-sig")
+        text = decoded(raw)
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, line {line}: not UTF-8 text. Save the file as UTF-8.") from None
-    value = parse_yaml(text, str(path))
+        raise InputError(
+            f"{origin}, line {line}: not UTF-8 text. Save the file as UTF-8."
+        ) from None
+    value = parse_yaml(text, origin)
     if not isinstance(value, dict):
-        raise InputError(f"{path}: expected `key: value` lines at the top level")
+        raise InputError(f"{origin}: expected `key: value` lines at the top level")
     return value

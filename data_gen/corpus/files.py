@@ -6,7 +6,6 @@ import gzip
 import io
 import json
 import lzma
-import re
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -14,10 +13,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from data_gen.base.byte_order import wide_encoding
+from data_gen.base.decoding import has_surrogate, text_stream
 from data_gen.base.errors import InputError
 from data_gen.base.files import read_json, user_path
-from data_gen.corpus.retries import is_transient
+from data_gen.base.retries import is_transient
 
 MAX_LINE_CHARACTERS = 32_000_000
 
@@ -29,7 +28,6 @@ _FORMATS = {
     ".parquet": "Parquet",
 }
 _KNOWN = ".jsonl, .ndjson, .json or .txt (plain, or .gz, .zst, .bz2 or .xz), or .parquet"
-_UNDECODED = re.compile("[\0\ud800-\udfff]")
 
 
 def _open_zstd(path: Path) -> io.BufferedReader:
@@ -55,13 +53,13 @@ def _format(path: Path) -> str | None:
 
 
 def visible_files(folder: Path) -> list[Path]:
-    """Every file under a folder but the hidden ones, following links as a hub cache needs."""
+    """Return every file under a folder but the hidden ones, following a hub cache's links."""
     names = glob.glob("**", root_dir=folder, recursive=True)  # noqa: PTH207
     return [folder / name for name in sorted(names) if not (folder / name).is_dir()]
 
 
 def find_files(pattern: str) -> list[Path]:
-    """The files that a file name, folder or glob stands for, in name order."""
+    """Return the files that a file name, folder or glob stands for, in name order."""
     path = user_path(pattern)
     if saved_splits(path):
         raise InputError(f"{path} was written by save_to_disk. Name it as `dataset`, not `path`.")
@@ -87,7 +85,7 @@ def find_files(pattern: str) -> list[Path]:
 
 
 def saved_splits(folder: Path) -> dict[str, list[Path]]:
-    """Each split's files, if save_to_disk wrote the folder. Any others there are caches."""
+    """Return each split's files, if save_to_disk wrote the folder. Any others are caches."""
     is_whole = (folder / "dataset_dict.json").is_file()
     places = {one.name: one for one in folder.iterdir()} if is_whole else {"train": folder}
     found = {}
@@ -101,7 +99,7 @@ def saved_splits(folder: Path) -> dict[str, list[Path]]:
 
 
 def is_misnamed(path: Path) -> bool:
-    """Whether its start cannot be read in the way that its ending says."""
+    """Return whether a file's start cannot be read in the way that its ending says."""
     try:
         next(FilePart(path, ["text"]).rows(0), None)
     except InputError:
@@ -110,20 +108,20 @@ def is_misnamed(path: Path) -> bool:
 
 
 def _matches(pattern: Path) -> list[Path]:
-    """The folders that exist are taken as they are, so their names may hold brackets."""
+    """Expand a glob. Folders that exist are taken as they are, so they may hold brackets."""
     root = next((folder for folder in pattern.parents if folder.is_dir()), Path())
     names = glob.glob(str(pattern.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207
     return [root / name for name in sorted(names)]
 
 
 def plain_bytes(files: Sequence[Path]) -> int | None:
-    """Their size, unless one is compressed or Parquet, and so holds more text than that."""
-    is_plain = all(_FORMATS.get(file.suffix.lower(), "Parquet") != "Parquet" for file in files)
+    """Return the files' size, or None if one is compressed or Parquet, and so holds more."""
+    is_plain = all(_FORMATS.get(file.suffix.lower()) in ("JSON Lines", "text") for file in files)
     return sum(file.stat().st_size for file in files) if is_plain else None
 
 
 def _distinct(files: list[Path]) -> list[Path]:
-    """Each file once, however many links lead to it, since text is never repeated."""
+    """Return each file once, however many links lead to it, since text is never repeated."""
     listed = set(files)
     for file in files:
         if file.suffix.lower() in _DECOMPRESSORS and file.with_suffix("") in listed:
@@ -197,21 +195,20 @@ class FilePart:
     def _holds_json(self) -> bool:
         first = list(islice(((n, line) for n, line in self._lines(0) if line.strip()), 2))
         try:
-            return bool([self._parse(line, number) for number, line in first])
+            for number, line in first:
+                self._parse(line, number)
         except InputError:
             return False
+        return bool(first)
 
     def _lines(self, after: int) -> Iterator[tuple[int, str]]:
         decompress = _DECOMPRESSORS.get(self.path.suffix.lower())
-        with decompress(self.path) if decompress else self.path.open("rb") as raw:
-            wide = wide_encoding(raw.peek(4))
-            # Bad bytes pass as surrogates, so that the message can name their line.
-            errors = "surrogatepass" if wide else "surrogateescape"
-            with io.TextIOWrapper(raw, encoding=wide or "utf-8", errors=errors) as text:
-                lines = iter(lambda: text.readline(MAX_LINE_CHARACTERS + 1), "")
-                for number, line in enumerate(lines, 1):
-                    if number > after:
-                        yield number, self._checked(line.removesuffix("\n"), number)
+        raw = decompress(self.path) if decompress else self.path.open("rb")
+        with raw, text_stream(raw) as text:
+            lines = iter(lambda: text.readline(MAX_LINE_CHARACTERS + 1), "")
+            for number, line in enumerate(lines, 1):
+                if number > after:
+                    yield number, self._checked(line.removesuffix("\n"), number)
 
     def _checked(self, line: str, number: int) -> str:
         if len(line) > MAX_LINE_CHARACTERS:
@@ -219,7 +216,7 @@ class FilePart:
                 f"{self.place(number)} is longer than {MAX_LINE_CHARACTERS:,} characters. "
                 "Put one document on each line, and split longer ones."
             )
-        if _UNDECODED.search(line):
+        if "\0" in line or has_surrogate(line):
             raise InputError(
                 f"{self.place(number)} is not UTF-8 text, or holds a NUL. Save the file as UTF-8."
             )
@@ -244,9 +241,9 @@ class FilePart:
 
 
 def needed_columns(fields: Sequence[str], columns: Sequence[str]) -> list[str] | None:
-    """The columns that hold these dotted fields.
+    """Return the columns that hold these dotted fields.
 
-    None (all of them) if one is missing, so that the refusal can list the fields there are.
+    If one is missing it returns None, for all columns, so that the refusal can list them.
     """
     needed = [field if field in columns else field.partition(".")[0] for field in fields]
     return list(dict.fromkeys(needed)) if set(needed) <= set(columns) else None

@@ -10,6 +10,7 @@ from pathlib import Path
 from string import ascii_uppercase
 from typing import Any
 
+from data_gen.base.decoding import has_surrogate
 from data_gen.base.errors import InputError
 from data_gen.base.tables import Table, TableFile
 from data_gen.own.answers import read_answer
@@ -21,27 +22,35 @@ _ANSWERS = ("answer_number", "answerkey", "answer")
 _LETTERS = tuple(ascii_uppercase[:10])
 _LISTS = ("choices", "options")
 _COLUMNS = [[f"{start}{letter}" for letter in _LETTERS] for start in ("", "option_", "choice_")]
-_MGSM = re.compile(rb'([^\t]+)\t"?(-?[0-9][0-9,.]*)"?\s*')
+_MGSM = re.compile(r'([^\t]+)\t"?(-?[0-9][0-9,.]*)"?\s*')
 _THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}(,[0-9]{3})+")
 _NUMBERS = re.compile(r"[-+−–]?[.,]?[0-9][-+−–0-9.,;'’\s]*")
-# Or a range. It is matched as text.
-_DATE = re.compile(r"[0-9]\s*[-−–]\s*[0-9]|^[0-9]{1,4}\.[0-9]{1,2}\.[0-9]+$")
+# An answer of this form is matched as text.
+_DATE_OR_RANGE = re.compile(r"[0-9]\s*[-−–]\s*[0-9]|^[0-9]{1,4}\.[0-9]{1,2}\.[0-9]+$")
+
+# Each way to name a choice gives the name for its index and its text.
+_NAMINGS: dict[str, Callable[[int, str], str]] = {
+    "the choice's text": lambda _, choice: choice,
+    "a letter": lambda index, _: chr(ord("A") + index),
+    "a number from 0": lambda index, _: str(index),
+    "a number from 1": lambda index, _: str(index + 1),
+}
 
 
 @dataclass(frozen=True)
 class Question:
-    # Such as "row 12".
+    # It reads like "row 12".
     place: str
     text: str
-    # As the model should write it.
+    # The answer stands as the model should write it.
     answer: str
-    # For the grader, where the answer is numbers or a formula.
+    # The grader gets these, where the answer is numbers or a formula.
     values: tuple[str, ...] = ()
     choices: tuple[str, ...] = ()
 
 
 def read_benchmark(path: Path) -> list[Question]:
-    """Every row, in the file's order."""
+    """Return every row as a question, in the file's order."""
     file = TableFile(path)
     if questions := _mgsm(file):
         return _each(path, questions, _with_values)
@@ -72,6 +81,7 @@ def _tidy(text: str) -> str:
 def _each(
     path: Path, questions: list[Question], read: Callable[[Question], Question]
 ) -> list[Question]:
+    """Apply `read` to every question, and refuse together all those that it refuses."""
     found, faults = [], []
     for question in questions:
         try:
@@ -83,7 +93,7 @@ def _each(
 
 
 def _mgsm(file: TableFile) -> list[Question]:
-    """No header, and a tab before each answer."""
+    """Read a file with no header and a tab before each answer. Any other gives no questions."""
     lines = [(row, line) for row, line in enumerate(file.lines(), start=1) if line.strip()]
     if not (lines and _MGSM.fullmatch(lines[0][1])):
         return []
@@ -92,10 +102,9 @@ def _mgsm(file: TableFile) -> list[Question]:
         place, match = f"{file.source}, row {row}", _MGSM.fullmatch(line)
         if not match:
             raise InputError(f"{place}: unlike the first row, this is no question, tab and number.")
-        try:
-            text, answer = (cell.decode() for cell in match.groups())
-        except UnicodeDecodeError:
-            raise InputError(f"{place} is not UTF-8 text. Save the file as UTF-8.") from None
+        if has_surrogate(line):
+            raise InputError(f"{place} is not UTF-8 text. Save the file as UTF-8.")
+        text, answer = match.groups()
         if re.fullmatch(r'"([^"]|"")*"', text):
             text = text[1:-1].replace('""', '"')
         questions.append(Question(f"row {row}", _tidy(text), _without_thousands(answer)))
@@ -110,7 +119,8 @@ def _with_values(question: Question) -> Question:
     # GSM8K's worked solutions end in their result.
     _, is_worked, result = question.answer.rpartition("####")
     answer = _without_thousands(result.strip()) if is_worked else result
-    if not ((_NUMBERS.fullmatch(answer) and not _DATE.search(answer)) or is_formula(answer)):
+    is_numeric = _NUMBERS.fullmatch(answer) and not _DATE_OR_RANGE.search(answer)
+    if not (is_numeric or is_formula(answer)):
         return replace(question, answer=" ".join(answer.split()))
     read = read_answer(answer)
     return replace(question, answer=read.completion.strip(), values=read.values)
@@ -119,14 +129,17 @@ def _with_values(question: Question) -> Question:
 def _stored_choices(file: TableFile, table: Table) -> list[Any] | None:
     if listed := next((name for name in _LISTS if table.has_values(name)), None):
         return file.nested(table, listed)
-    if not (letters := max((list(filter(table.has_values, one)) for one in _COLUMNS), key=len))[1:]:
+    columns = max((list(filter(table.has_values, names)) for names in _COLUMNS), key=len)
+    if len(columns) < 2:
         return None
-    rows = zip(*(table.text(name).to_pylist() for name in letters), strict=True)
-    # A question may have fewer choices than there are columns.
-    return [
-        list(row[: max((n for n, one in enumerate(row, 1) if one.strip()), default=0)])
-        for row in rows
+    rows = [
+        list(row) for row in zip(*(table.text(name).to_pylist() for name in columns), strict=True)
     ]
+    # A question may have fewer choices than there are columns.
+    for row in rows:
+        while row and not row[-1].strip():
+            row.pop()
+    return rows
 
 
 def _choices(stored: Any) -> tuple[str, ...]:
@@ -136,7 +149,7 @@ def _choices(stored: Any) -> tuple[str, ...]:
         except (ValueError, SyntaxError, MemoryError, RecursionError):
             stored = None
     if isinstance(stored, dict):
-        stored = stored.get("text")  # As in ARC.
+        stored = stored.get("text")  # ARC stores them so.
     is_list = isinstance(stored, list) and all(isinstance(one, str | int | float) for one in stored)
     choices = tuple(" ".join(_tidy(str(one)).split()) for one in stored) if is_list else ()
     if len(choices) < 2 or not all(choices):
@@ -148,32 +161,40 @@ def _choices(stored: Any) -> tuple[str, ...]:
 
 
 def _with_right_choices(path: Path, questions: list[Question]) -> list[Question]:
-    """One way of naming the right choice must fit every row, and no other may fit too."""
-    namings: dict[str, Callable[[int, str], str]] = {
-        "the choice's text": lambda _, choice: choice,
-        "a letter": lambda number, _: chr(ord("A") + number),
-        "a number from 0": lambda number, _: str(number),
-        "a number from 1": lambda number, _: str(number + 1),
-    }
-
-    def right(question: Question, *names: str) -> str | None:
-        answer = " ".join(question.answer.split())
-        named = [(namings[n](*one), one[1]) for n in names for one in enumerate(question.choices)]
-        exact = (choice for label, choice in named if label == answer)
-        alike = (choice for label, choice in named if label.casefold() == answer.casefold())
-        return next(exact, next(alike, None))
-
-    readings = {name: [right(one, name) for one in questions] for name in namings}
+    """Put each right choice in its answer's place. Exactly one way to name it must fit all rows."""
+    readings = {naming: [_named_choice(one, naming) for one in questions] for naming in _NAMINGS}
     if not any(map(all, readings.values())) and any(readings["a letter"]):
         # ARC labels some questions' choices from 1.
-        readings["a letter"] = [right(one, "a letter", "a number from 1") for one in questions]
-    fitting = {name: tuple(found) for name, found in readings.items() if all(found)}
+        readings["a letter"] = [
+            _named_choice(one, "a letter", "a number from 1") for one in questions
+        ]
+    fitting = {naming: tuple(found) for naming, found in readings.items() if all(found)}
     if len(set(fitting.values())) > 1:
         raise InputError(
             f"{path}: the answers could be {' or '.join(fitting)}. Write them as letters."
         )
-    best = max(readings, key=lambda name: sum(map(bool, readings[name])))
-    pairs = list(zip(questions, readings[best], strict=True))
-    fault = "{}: the answer {!r} names no choice. Most rows give " + f"{best}."
-    refuse_rows(str(path), [fault.format(q.place, q.answer[:60]) for q, one in pairs if not one])
-    return [replace(question, answer=one or "") for question, one in pairs]
+    best = max(readings, key=lambda naming: sum(map(bool, readings[naming])))
+    found, faults = [], []
+    for question, choice in zip(questions, readings[best], strict=True):
+        if choice:
+            found.append(replace(question, answer=choice))
+        else:
+            faults.append(
+                f"{question.place}: the answer {question.answer[:60]!r} names no choice. "
+                f"Most rows give {best}."
+            )
+    refuse_rows(str(path), faults)
+    return found
+
+
+def _named_choice(question: Question, *namings: str) -> str | None:
+    """Return the choice that the answer names. Letter case counts only to break a tie."""
+    answer = " ".join(question.answer.split())
+    named = [
+        (_NAMINGS[naming](index, choice), choice)
+        for naming in namings
+        for index, choice in enumerate(question.choices)
+    ]
+    exact = [choice for name, choice in named if name == answer]
+    alike = [choice for name, choice in named if name.casefold() == answer.casefold()]
+    return next(iter(exact or alike), None)

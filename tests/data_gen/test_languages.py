@@ -53,6 +53,16 @@ def test_a_faulty_wording_is_refused(tmp_path, section, task, wording, message):
         load_pack(edited(tmp_path, section, task, wording))
 
 
+def test_a_pack_is_parsed_again_only_when_its_bytes_change(tmp_path, monkeypatch):
+    path = edited(tmp_path, "probe", "addition", "{a} & {b}:")
+    load_pack(path).probe["addition"] = "spoilt by a caller"
+    with monkeypatch.context() as patch:
+        patch.delattr(yaml, "load")
+        assert load_pack(path).probe["addition"] == "{a} & {b}:"
+    edited(tmp_path, "probe", "addition", "{a} % {b}:")
+    assert load_pack(path).probe["addition"] == "{a} % {b}:"
+
+
 def test_unknown_and_repeated_packs_are_refused():
     with pytest.raises(InputError, match="english, german, polish"):
         load_pack("klingon")

@@ -1,7 +1,7 @@
 """Tables as people, spreadsheets and other tools save them: CSV, TSV, JSON Lines and Parquet.
 
-How a file was saved never changes what is read. The only rows passed over are empty ones and a
-title above the header; anything else that does not fit is refused with its file and row.
+How a file was saved never changes what is read. The only rows passed over are empty ones, a title
+and a repeated header. Anything else that does not fit is refused with its file and row.
 """
 
 from data_gen.base.tables.files import TableFile

@@ -1,92 +1,93 @@
-"""Opening a table: its kind and its encoding come from its bytes, never from its name."""
+"""Opening a table. Its kind comes from its first bytes, never from its name."""
 
-import codecs
+import gzip
+import io
 import re
-from collections.abc import Sequence
+import zlib
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from data_gen.base.byte_order import wide_encoding
+from data_gen.base.decoding import text_stream
 from data_gen.base.errors import InputError
 from data_gen.base.files import PathText, user_path
 from data_gen.base.tables.delimited import read_delimited
-from data_gen.base.tables.records import first_record, is_array, read_records, stored_values
+from data_gen.base.tables.records import Records
 from data_gen.base.tables.table import Table, locate, missing_columns
 
 MAX_LINE_BYTES = 32_000_000
 
-_OTHER_KINDS = {
-    b"PK\x03\x04": "a workbook or zip archive. Save the sheet as CSV",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook. Save the sheet as CSV",
-    b"\x1f\x8b": "compressed. Unpack it with gunzip",
-}
-_JSON_START = re.compile(rb'\s*(\{\s*["}]|\[\s*[{\]])')
-# Records under a stray first line should be refused as JSON. CSV would double this quote.
-_JSON_LINE = re.compile(rb'^\{"[^"]', re.MULTILINE)
+_GZIP, _PARQUET, _WORKBOOKS = b"\x1f\x8b", b"PAR1", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_JSON_LINES, _JSON_ARRAY = re.compile(r'\{\s*("|\}|$)'), re.compile(r"\[\s*(\{|\]|$)")
 
 
 class TableFile:
+    """A file of rows, held in memory and not yet parsed."""
+
     def __init__(self, path: PathText) -> None:
         self.source = str(path)
-        try:
-            data = user_path(path).read_bytes()
-        except OSError as error:
-            raise InputError(
-                f"{path}: {error.strerror}. Give a CSV, TSV, JSON Lines or Parquet file."
-            ) from None
-        for start, kind in _OTHER_KINDS.items():
-            if data.startswith(start):
-                raise InputError(f"{path}: this is {kind}.")
-        self._is_parquet = data.startswith(b"PAR1")
-        self._data = data if self._is_parquet else self._as_utf8(data)
-        self._is_json = not self._is_parquet and bool(
-            _JSON_START.match(self._data) or _JSON_LINE.search(self._data, endpos=300)
-        )
-        if self._is_json and b"\n" not in self._data:
-            self._data = self._data.replace(b"\r", b"\n")
-        if not (self._is_parquet or is_array(self._data)):
+        self._data = _read_bytes(path)
+        self._is_parquet = self._data.startswith(_PARQUET)
+        self._records: Records | None = None
+        if self._is_parquet:
+            return
+        first_line = next(filter(None, map(str.strip, self._lines())), "")
+        if not first_line:
+            raise InputError(f"{path}: the file is empty. Check how it was written.")
+        is_array = bool(_JSON_ARRAY.match(first_line))
+        if not is_array:
             self._refuse_long_line()
-
-    def first_record(self) -> dict[str, Any]:
-        """For telling kinds of JSON file apart; empty for any other file."""
-        return first_record(self.source, self._data) if self._is_json else {}
-
-    def lines(self) -> list[bytes]:
-        """Of delimited text, for a layout that has no header; none for any other file."""
-        return [] if self._is_json or self._is_parquet else self._data.splitlines()
-
-    def nested(self, table: Table, name: str) -> list[Any]:
-        """A column of what `read` gave, with lists and objects as they are stored."""
-        if self._is_json:
-            return stored_values(self.source, self._data, name)
-        return table.columns[name].to_pylist() if self._is_parquet else table.text(name).to_pylist()
+        if is_array or _JSON_LINES.match(first_line):
+            self._records = Records(self.source, self._lines, is_array)
 
     def read(self, required: Sequence[str], optional: Sequence[str] = ()) -> Table:
-        if not self._data or self._data.isspace():
-            raise InputError(f"{self.source}: the file is empty. Check how it was written.")
+        """Return the `required` columns, and those `optional` ones that the file has."""
         if self._is_parquet:
             table = self._read_parquet(required, optional)
+        elif self._records:
+            table = self._records.read(required, optional)
         else:
-            read = read_records if self._is_json else read_delimited
-            table = read(self.source, self._data, required, optional)
+            table = read_delimited(self.source, self._lines(), required, optional)
         if not len(table):
             raise InputError(f"{self.source}: the table has no rows. Check how it was written.")
         return table
 
+    def first_record(self) -> dict[str, Any]:
+        """Return the first object of a JSON file, and an empty one for any other file."""
+        return self._records.first() if self._records else {}
+
+    def lines(self) -> list[str]:
+        """Return the lines of delimited text, and none for any other file."""
+        return [] if self._records or self._is_parquet else list(self._lines())
+
+    def nested(self, table: Table, name: str) -> list[Any]:
+        """Return a column of what `read` gave, with its lists and objects as they are stored."""
+        if self._records:
+            return self._records.stored_values(name)
+        return table.columns[name].to_pylist() if self._is_parquet else table.text(name).to_pylist()
+
+    def _lines(self) -> Iterator[str]:
+        try:
+            for line in text_stream(io.BufferedReader(io.BytesIO(self._data))):
+                # Files that were joined leave their byte-order marks at the start of a line.
+                yield line.lstrip("\ufeff")
+        except UnicodeDecodeError as error:
+            raise InputError(
+                f"{self.source}: not whole {error.encoding.upper()} text. Save it again as UTF-8."
+            ) from None
+
     def _refuse_long_line(self) -> None:
-        data, start = self._data, 0
-        while (end := start + MAX_LINE_BYTES + 1) <= len(data):
-            last = max(data.rfind(mark, start, end) for mark in (b"\n", b"\r"))
-            if last < 0:
-                line = data.count(b"\n", 0, start) + 1
+        if len(self._data) <= MAX_LINE_BYTES:
+            return
+        for number, line in enumerate(self._lines(), start=1):
+            if len(line.rstrip("\n").encode(errors="replace")) > MAX_LINE_BYTES:
                 raise InputError(
-                    f"{self.source}, line {line} is longer than {MAX_LINE_BYTES:,} bytes. "
+                    f"{self.source}, line {number} is longer than {MAX_LINE_BYTES:,} bytes. "
                     "Put one row on each line."
                 )
-            start = last + 1
 
     def _read_parquet(self, required: Sequence[str], optional: Sequence[str]) -> Table:
         try:
@@ -103,19 +104,18 @@ class TableFile:
         columns = {name: cells[header[position]] for name, position in positions.items()}
         return Table(self.source, columns, np.arange(1, cells.num_rows + 1), "row")
 
-    def _as_utf8(self, data: bytes) -> bytes:
-        encoding = wide_encoding(data)
-        # Without a mark, UTF-16 shows in the zero byte beside every Latin letter.
-        even, odd = data[0:200:2].count(0), data[1:200:2].count(0)
-        if encoding is None and max(even, odd) > len(data[:200]) / 4:
-            encoding = "utf-16-le" if odd > even else "utf-16-be"
-        if encoding:
-            try:
-                data = data.decode(encoding).encode()
-            except UnicodeError:
-                raise InputError(
-                    f"{self.source}: not whole {encoding.upper()} text. Save it again as UTF-8."
-                ) from None
-        while data.startswith(codecs.BOM_UTF8):
-            data = data.removeprefix(codecs.BOM_UTF8)
-        return data
+
+def _read_bytes(path: PathText) -> bytes:
+    try:
+        data = user_path(path).read_bytes()
+        if data.startswith(_GZIP):
+            data = gzip.decompress(data)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"{path}: not a whole gzip file ({error}). Copy it again.") from None
+    except OSError as error:
+        raise InputError(
+            f"{path}: {error.strerror}. Give a CSV, TSV, JSON Lines or Parquet file."
+        ) from None
+    if data.startswith(_WORKBOOKS):
+        raise InputError(f"{path}: this is a workbook or zip archive. Save the sheet as CSV.")
+    return data

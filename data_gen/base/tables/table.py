@@ -13,9 +13,14 @@ import pyarrow.compute as pc
 from data_gen.base.errors import InputError
 
 # Spreadsheets write TRUE and FALSE in the language of their menus.
-_TRUE = {"true", "t", "yes", "y", "right", "correct", "prawda", "wahr", "vrai", "verdadero", "vero"}
-_FALSE = {"false", "f", "no", "n", "wrong", "incorrect", "fałsz", "falsch", "faux", "falso"}
-_TRUTH = dict.fromkeys(_TRUE | {"waar"}, True) | dict.fromkeys(_FALSE | {"onwaar"}, False)
+_TRUE = {
+    *("true", "t", "yes", "y", "right", "correct"),
+    *("prawda", "wahr", "vrai", "verdadero", "vero", "waar"),
+}
+_FALSE = {
+    *("false", "f", "no", "n", "wrong", "incorrect"),
+    *("fałsz", "falsch", "faux", "falso", "onwaar"),
+}
 # "1,000" could be a thousand, so a comma is not accepted before exactly three zeros.
 _ZERO_OR_ONE = re.compile(r"\+?([01])(?:\.0*|,(?!000$)0+)?(?:e[+-]?0+)?")
 _NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
@@ -24,9 +29,9 @@ _NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
 @dataclass(frozen=True, eq=False)
 class Table:
     source: str
-    # Only the columns that were asked for and found, under the names that were asked for.
+    # It holds the columns that were asked for and found, under the names that were asked for.
     columns: dict[str, pa.ChunkedArray]
-    # Where each row stands in its file, and what the file calls that place.
+    # These give each row's number in its file, and whether that counts rows, lines or records.
     rows: np.ndarray
     row_word: str
 
@@ -44,7 +49,7 @@ class Table:
         return Table(self.source, columns, self.rows[mask], self.row_word)
 
     def text(self, name: str) -> pa.ChunkedArray:
-        """As written, but with one kind of line end. A list is joined by "; "; null is empty."""
+        """Return a column as text with one kind of line end. Lists are joined; null is empty."""
         column = self.columns[name]
         try:
             if pa.types.is_list(column.type) or pa.types.is_large_list(column.type):
@@ -58,7 +63,7 @@ class Table:
         return column
 
     def labels(self, name: str) -> pa.ChunkedArray:
-        """Text that names something: without surrounding spaces, and never empty."""
+        """Return text that names something: without surrounding spaces, and never empty."""
         column = pc.utf8_trim_whitespace(self.text(name))
         empty = pc.equal(column, "")
         if pa.types.is_floating(self.columns[name].type):
@@ -72,7 +77,7 @@ class Table:
             return column.to_numpy()
         column = self.text(name)
         spellings = pc.unique(column)
-        meanings = pa.array([truth(word) for word in spellings.to_pylist()], pa.bool_())
+        meanings = pa.array([_truth(word) for word in spellings.to_pylist()], pa.bool_())
         values = meanings.take(pc.index_in(column, value_set=spellings))
         self._refuse_first(
             values.is_null(), name, "It must be right or wrong: write 1 or 0, or true or false"
@@ -80,7 +85,7 @@ class Table:
         return values.to_numpy()
 
     def numbers(self, name: str) -> np.ndarray:
-        """Floats, with a decimal point or a decimal comma and no thousands separators."""
+        """Return floats. Text may have a decimal point or comma, but no thousands separator."""
         column = self.columns[name]
         if not (pa.types.is_floating(column.type) or pa.types.is_integer(column.type)):
             column = pc.utf8_lower(pc.utf8_trim_whitespace(self.text(name)))
@@ -121,14 +126,22 @@ class Table:
         raise InputError(f"{self.source}: {name} holds {column.type}; store one value a row.")
 
 
+def text_column(texts: Sequence[str | None]) -> pa.ChunkedArray:
+    """Store texts as bytes, so that one that is not UTF-8 is refused only if it is used."""
+    return pa.chunked_array(
+        [[None if text is None else text.encode(errors="surrogatepass") for text in texts]],
+        pa.binary(),
+    )
+
+
 @lru_cache(maxsize=4096)
 def spelling(name: str) -> str:
-    """Column names match whatever their letter case and spacing."""
+    """Return the form in which column names match, whatever their letter case and spacing."""
     return re.sub(r"[\s_-]+", "_", name.replace("\ufeff", "").strip().casefold())
 
 
 def locate(header: Iterable[str], wanted: Sequence[str], place: str) -> dict[str, int]:
-    """The position of each wanted name that the header has."""
+    """Return the position of each wanted name that the header has."""
     names = {spelling(name): name for name in wanted}
     positions: dict[str, int] = {}
     for position, written in enumerate(header):
@@ -150,10 +163,11 @@ def missing_columns(place: str, required: Sequence[str], header: Iterable[str]) 
     )
 
 
-def truth(word: str) -> bool | None:
+def _truth(word: str) -> bool | None:
     word = word.strip().casefold()
-    number = _ZERO_OR_ONE.fullmatch(word)
-    return number[1] == "1" if number else _TRUTH.get(word)
+    if number := _ZERO_OR_ONE.fullmatch(word):
+        return number[1] == "1"
+    return word in _TRUE if word in _TRUE or word in _FALSE else None
 
 
 def _is_text(column: pa.ChunkedArray) -> bool:

@@ -1,4 +1,5 @@
 import csv
+import gzip
 import io
 import json
 
@@ -44,7 +45,9 @@ SAVED = {
     **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32")},
     **{repr(mark): CLEAN.replace(",", mark) for mark in (";", "\t", "|", ", ")},
     **{repr(end): CLEAN.replace("\n", end) for end in ("\r\n", "\r", "\n\n", ",,\n", "\n,,\n \n")},
-    "title": 'Results, "final\n\n' + CLEAN,
+    "title": 'Results "final\n\n' + CLEAN,
+    "title with a comma": '"Results, final",,\n' + CLEAN,
+    "gzip": gzip.compress(CLEAN.encode("utf-8-sig")),
     "title in a code page": "Wyniki są tu;;\n".encode("cp1250") + CLEAN.replace(",", ";").encode(),
     "sep line": "sep=;\n" + CLEAN.replace(",", ";"),
     "no last line end": CLEAN.rstrip(),
@@ -93,6 +96,8 @@ def test_how_a_table_was_saved_changes_nothing(read, name):
         (LINES + '{"item": "c", "correct": true, "correct": false}', "line 3: .* appears twice"),
         (LINES.replace("true", 'true, "Correct": false'), "correct appears twice"),
         ("# run 7\n" + LINES, "line 1: not valid JSON"),
+        ("b,maybe\n" + CLEAN, "row 1: this looks like data"),
+        (gzip.compress(CLEAN.encode())[:-9], "not a whole gzip file"),
         (LINES + "[1]", "line 3: this is not a JSON object"),
         (LINES + "null", "line 3: this is not a JSON object"),
         (LINES.replace("correct", "score"), "no column correct"),
@@ -141,3 +146,4 @@ def test_what_the_csv_and_json_libraries_write_is_read_back(tmp_path_factory, ro
 def test_a_fault_in_a_field_that_is_not_read_does_no_harm(read):
     lines = LINES.encode().replace(b"}", b', "x": "\xff", "y": 1, "y": {"z": 1, "z": 2}}')
     assert read(lines) == read(LINES)
+    assert read(CLEAN.encode().replace(b"\n", b",\xff\n")) == read(CLEAN)
