@@ -8,8 +8,8 @@ from itertools import islice
 from pathlib import Path
 
 from data_gen.base.errors import InputError
+from data_gen.corpus.data_sets import commit_of, dataset_folder
 from data_gen.corpus.files import find_files, plain_bytes, saved_splits, visible_files
-from data_gen.corpus.hub import commit_of, dataset_folder
 from data_gen.corpus.rows import Part, Row, open_parts, read_rows
 from data_gen.corpus.settings import Origin, Screen, Source
 
@@ -27,7 +27,7 @@ def blaming(what: str) -> Iterator[None]:
 
 
 def source_files(source: Origin) -> list[Path]:
-    """The local files behind a source or a screen; none for the hub."""
+    """Return the local files behind a source or a screen. One on the hub has none."""
     if source.path:
         return find_files(source.path)
     folder = dataset_folder(source)
@@ -35,6 +35,7 @@ def source_files(source: Origin) -> list[Path]:
         return []
     listed = {file for files in saved_splits(folder).values() for file in files}
     files = visible_files(folder)
+    # Any other Arrow file in a saved data set is a cache.
     return [one for one in files if not listed or one in listed or one.suffix != ".arrow"]
 
 
@@ -45,10 +46,10 @@ def on_hub(source: Origin) -> bool:
 
 
 def resolve_revision(source: Origin) -> str:
-    """The hub commit to read, or "local" where the files' contents stand in for one."""
+    """Return the hub commit to read, or "local" where the files' contents stand in for one."""
     if not on_hub(source):
         return "local"
-    return commit_of(str(source.dataset), source.revision, patient=False)
+    return commit_of(source)
 
 
 def source_parts(source: Source, *, patient: bool = True) -> list[Part]:
@@ -57,13 +58,13 @@ def source_parts(source: Source, *, patient: bool = True) -> list[Part]:
 
 
 def exclusions(source: Source) -> list[tuple[str, str]]:
-    """The filter's fields and values. As text, so that 2019 in a recipe matches "2019"."""
+    """Return the filter's fields and values, as text, so that 2019 in a recipe matches "2019"."""
     listed = (source.exclude or {}).items()
     return list(dict.fromkeys((field, str(value)) for field, values in listed for value in values))
 
 
 def row_text(source: Source, row: Row) -> str | int:
-    """A row's document, or the index of the exclusion that drops it."""
+    """Return a row's document, or the index of the exclusion that drops it."""
     text = row.text(source.text_field, "Set the source's `text_field` to the field with the text.")
     for field, values in (source.exclude or {}).items():
         remedy = (
@@ -118,7 +119,7 @@ def check_source(name: str, source: Source) -> None:
 
 
 def refuse_unmet_exclusions(source: Source, dropped: Sequence[int]) -> None:
-    """Once a corpus is read. `dropped` counts the rows that each exclusion took out of it."""
+    """Check each exclusion that took no row out of a corpus. `dropped` has their counts."""
     pairs = zip(exclusions(source), dropped, strict=False)
     if unmet := [exclusion for exclusion, count in pairs if not count]:
         _check_exclusions(source, unmet, is_read=True)
@@ -132,7 +133,8 @@ def _check_exclusions(source: Source, unmet: list[tuple[str, str]], *, is_read: 
         row_text(source, row)
         for field in source.exclude or ():
             met[field].add(str(row.field(field, "")))
-        if not (unmet := [(field, value) for field, value in unmet if value not in met[field]]):
+        unmet = [(field, value) for field, value in unmet if value not in met[field]]
+        if not unmet:
             return
     for field, value in unmet:
         by_folded = {one.casefold(): one for one in sorted(met[field])}
@@ -146,7 +148,7 @@ def _check_exclusions(source: Source, unmet: list[tuple[str, str]], *, is_read: 
 
 
 def check_enough(name: str, source: Source, tokens: float) -> None:
-    """A token takes at least a byte, so this refuses only what is sure to run out."""
+    """Refuse a source that is sure to run out, since a token takes at least a byte."""
     size = plain_bytes(find_files(source.path)) if source.path else None
     if size is not None and size < tokens:
         raise InputError(
@@ -156,6 +158,6 @@ def check_enough(name: str, source: Source, tokens: float) -> None:
 
 
 def check_screen(screen: Screen) -> None:
-    """The same check for the screening texts."""
+    """Refuse a screen that is missing, empty or lacks a field, judging by its first rows."""
     for _ in islice(screen_texts(screen, patient=False), _CHECKED_ROWS):
         pass

@@ -16,6 +16,7 @@ TOKENIZER_CONFIG = "tokenizer_config.json"
 CHAT_TEMPLATE = "chat_template.jinja"
 MORE_CHAT_TEMPLATES = "additional_chat_templates"
 CARD = "README.md"
+LICENCES = ("LICEN[SC]E*", "NOTICE*", "USE_POLICY*")
 TRANSPLANT = "transplant.json"
 SPECIAL_TOKENS = "special_tokens_map.json"
 ADDED_TOKENS = "added_tokens.json"
@@ -23,13 +24,13 @@ SENTENCEPIECE = "tokenizer.model"
 VOCAB_AND_MERGES = ("vocab.json", "merges.txt")
 WEIGHTS = "model.safetensors"
 WEIGHTS_INDEX = "model.safetensors.index.json"
-# Of an adapted model: the hash of the model beneath it, and the folder with PEFT's two files.
+# An adapted model has the hash of the model beneath it, and a folder with PEFT's two files.
 BENEATH, ADAPTER = "beneath.json", "adapter"
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 
 
 def read_config(path: Path) -> dict[str, Any]:
-    """The file's object, or an empty one where there is no such file."""
+    """Return the file's object, or an empty one where there is no such file."""
     if not path.is_file():
         return {}
     try:
@@ -42,23 +43,23 @@ def read_config(path: Path) -> dict[str, Any]:
 
 
 def as_config(values: dict[str, Any]) -> Any:
-    """What transformers makes of a config.json's object."""
+    """Return the config that transformers makes of a config.json's object."""
     from transformers import AutoConfig
 
-    # It writes infinity as such an object, and may change the values that it is given.
-    text = json.dumps(values)
-    return AutoConfig.for_model(
-        **json.loads(text, object_hook=lambda o: float(o["__float__"]) if "__float__" in o else o)
-    )
+    def decode(entry: dict[str, Any]) -> Any:
+        return float(entry["__float__"]) if "__float__" in entry else entry
+
+    # transformers writes infinity as such an object, and may change the values that it is given.
+    return AutoConfig.for_model(**json.loads(json.dumps(values), object_hook=decode))
 
 
 def write_config(path: Path, content: dict[str, Any]) -> None:
-    """The file is replaced and never written through: it may be a link into the hub's cache."""
+    """Replace the file and never write through it, since it may be a link into the hub's cache."""
     write_atomically(path, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
 
 
 def indexed_tensors(folder: Path) -> dict[str, str]:
-    """The shard that the index names for each tensor."""
+    """Return the shard that the index names for each tensor."""
     index = folder / WEIGHTS_INDEX
     shards = read_config(index).get("weight_map")
     if not shards or not isinstance(shards, dict):
@@ -70,7 +71,7 @@ def indexed_tensors(folder: Path) -> dict[str, str]:
 
 
 def weight_shards(folder: Path) -> list[Path]:
-    """The safetensors files that transformers would load."""
+    """Return the safetensors files that transformers would load."""
     if (folder / WEIGHTS).is_file():
         return [folder / WEIGHTS]
     if (folder / WEIGHTS_INDEX).is_file():
@@ -79,7 +80,7 @@ def weight_shards(folder: Path) -> list[Path]:
 
 
 def tensor_shards(folder: Path) -> dict[str, Path]:
-    """Where each tensor lies, once every shard has proved whole."""
+    """Return the shard in which each tensor lies, once every shard has proved whole."""
     found = {}
     for shard in weight_shards(folder):
         try:

@@ -13,7 +13,6 @@ from huggingface_hub import metadata_load
 
 from data_gen.base.files import write_atomically
 from recovery.models import files
-from recovery.models.hub import LICENCES
 
 _SNAPSHOT = re.compile(r"models--([\w.-]+?)--([\w.-]+)/snapshots/([0-9a-f]{40})$")
 _HUB_ID = re.compile(r"[\w-][\w.-]*/[\w.-]+", re.ASCII)
@@ -24,22 +23,22 @@ _UNREADABLE = (
 )
 
 
-class Snapshot(NamedTuple):
+class HubModel(NamedTuple):
     name: str
     revision: str
 
 
-def snapshot_of(folder: Path) -> Snapshot | None:
-    """The hub model that a folder of the hub's cache holds."""
+def snapshot_of(folder: Path) -> HubModel | None:
+    """Return the hub model that a folder of the hub's cache holds, or None for another folder."""
     found = _SNAPSHOT.search(folder.as_posix())
-    return Snapshot(f"{found[1]}/{found[2]}", found[3]) if found else None
+    return HubModel(f"{found[1]}/{found[2]}", found[3]) if found else None
 
 
 @dataclass(frozen=True)
 class Lineage:
-    # Hub ids only, so that no path is published.
+    # These are hub ids only, so that no path is published.
     base_models: tuple[str, ...] = ()
-    # `license`, and for one that the hub does not list, `license_name` and `license_link`.
+    # It has `license` and, for one that the hub does not list, `license_name` and `license_link`.
     licence: dict[str, Any] = field(default_factory=dict)
     licence_files: tuple[Path, ...] = ()
     languages: tuple[str, ...] = ()
@@ -51,10 +50,11 @@ class Lineage:
         return self.in_languages(read_lineage(folder).languages)
 
     def write(self, out: Path, text: str, front: dict[str, str] | None = None) -> None:
-        """The card and the licence's files, unless there is nothing to put at the card's head."""
+        """Copy the licence's files, and write the card if there is anything to put at its head."""
         bases = self.base_models[0] if len(self.base_models) == 1 else list(self.base_models)
-        known = {**self.licence, "language": list(self.languages), "base_model": bases}
-        if known := (front or {}) | {key: value for key, value in known.items() if value}:
+        inherited = {**self.licence, "language": list(self.languages), "base_model": bases}
+        known = (front or {}) | {key: value for key, value in inherited.items() if value}
+        if known:
             head = yaml.safe_dump({"tags": [_MARK]} | known, sort_keys=False, allow_unicode=True)
             write_atomically(out / files.CARD, f"---\n{head}---\n\n{text}")
         for path in self.licence_files:
@@ -71,11 +71,11 @@ def read_lineage(folder: Path) -> Lineage:
     snapshot = snapshot_of(folder)
     # Another's card names what its model was made from, and not that model.
     is_ours = _MARK in _texts(front.get("tags"))
-    named = filter(_HUB_ID.fullmatch, _texts(front.get("base_model")) * is_ours)
+    named = filter(_HUB_ID.fullmatch, _texts(front.get("base_model")) if is_ours else ())
     return Lineage(
         (snapshot.name,) if snapshot else tuple(named),
         {key: front[key] for key in ("license", "license_name", "license_link") if key in front},
-        tuple(one for name in LICENCES for one in sorted(folder.glob(name)) if one.is_file()),
+        tuple(one for name in files.LICENCES for one in sorted(folder.glob(name)) if one.is_file()),
         _texts(front.get("language")),
     )
 

@@ -11,8 +11,9 @@ import pyarrow.parquet
 import pytest
 from pydantic import ValidationError
 
-from data_gen.base.errors import InputError
-from data_gen.corpus import files, retries
+from data_gen.base import retries
+from data_gen.base.errors import InputError, Unreachable
+from data_gen.corpus import files
 from data_gen.corpus.rows import read_rows
 from data_gen.corpus.settings import Screen, Source
 from data_gen.corpus.sources import (
@@ -47,6 +48,7 @@ SAVED = {
     "powershell.jsonl": LINES.replace("\n", "\r\n").encode("utf-16"),
     "big-endian.json": ("\ufeff" + LINES).encode("utf-16-be"),
     "joined.ndjson": LINES.replace("\n", "\n\n\ufeff").encode(),
+    "unmarked.jsonl": LINES.encode("utf-16-le"),
     "plain.txt": PLAIN.encode(),
     "notepad.txt": PLAIN.replace("\n", "\r\n\r\n").encode("utf-16"),
     "decomposed.txt": PLAIN.replace("ż", "z\u0307").encode(),
@@ -76,7 +78,7 @@ BAD = {
     "number.jsonl": (b'{"text": 5}', "line 1: `text` holds int"),
     "half.jsonl": (b'{"text": "\\ud83d"}', "line 1: .* surrogate"),
     "cp1250.txt": ("a\nżółć".encode("cp1250"), "line 2 is not UTF-8"),
-    "unmarked.txt": ("abc".encode("utf-16-le"), "line 1 is not UTF-8"),
+    "zeros.txt": (b"abc\n\0\0\0", "line 2 is not UTF-8 text, or holds a NUL"),
     "long.txt": (b"a\n" + b"b" * 6001, "line 2 is longer than 6,000 characters"),
     "cut.jsonl.gz": (SAVED["a.jsonl.gz"][:-12], "complete"),
     "cut.jsonl.zst": (SAVED["a.jsonl.zst"][:-4], "complete"),
@@ -171,8 +173,9 @@ def test_a_flaky_disk_loses_and_repeats_nothing(tmp_path, monkeypatch):
     assert read(path) == TEXTS
     assert waits == [1, 2, 1]
     failing_lines += [2] * 9
-    with pytest.raises(InputError, match=r"a\.jsonl after 9 tries"):
+    with pytest.raises(Unreachable, match=r"a\.jsonl \(Stale file handle"):
         read(path)
+    assert waits[3:] == list(retries.WAITS_SECONDS)
 
 
 def test_the_settings_import_nothing_heavy():

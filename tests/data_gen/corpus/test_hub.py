@@ -15,12 +15,15 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
+from data_gen.base import retries
 from data_gen.base.errors import InputError
-from data_gen.corpus import documents, mixture, retries
+from data_gen.corpus import documents, mixture
 from data_gen.corpus.settings import Screen, Source
 from data_gen.corpus.shards import read_held_out, read_steps
 from data_gen.corpus.sources import check_source, resolve_revision, screen_texts, source_files
 from tests.data_gen.corpus.kit import ENGLISH, build, contents, texts, write_rows
+
+pytestmark = pytest.mark.slow
 
 COMMIT = "c0ffee" + "0" * 34
 CARD = """---
@@ -124,6 +127,7 @@ def nothing_leaves_this_machine(tmp_path, monkeypatch):
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_TELEMETRY", True)
     monkeypatch.setattr(retries.time, "sleep", lambda seconds: None)
+    monkeypatch.setattr("data_gen.hub.repository._outages_by_endpoint", {})
 
 
 @pytest.fixture
@@ -195,7 +199,7 @@ def test_an_outage_stops_the_stage_and_the_next_run_ends_the_same(hub, tmp_path,
         if (tmp_path / "out" / "cursor.json").exists():
             hub.fault = lambda path: (503,)
 
-    with pytest.raises(InputError, match=r"`web`: Cannot reach org/web, .* after 2 tries"):
+    with pytest.raises(InputError, match=r"`web`: Cannot reach org/web, .*HTTP 503"):
         build(sources, tmp_path / "out", progress=go_down)
     failures = iter([(503,)])
     hub.fault = lambda path: next(failures, None)

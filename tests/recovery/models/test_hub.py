@@ -3,15 +3,22 @@ import json
 import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import pytest
 from huggingface_hub import constants
 from safetensors.torch import load_file, save_file
 
-from data_gen.base.errors import InputError
+from data_gen.base import retries
+from data_gen.base.errors import InputError, Unreachable
+from data_gen.corpus.settings import Source
+from data_gen.corpus.sources import resolve_revision
+from data_gen.hub import repository, snapshots
 from recovery.arms.transplant.swap import transplant
 from recovery.models import contents, hub
 from tests.recovery import tiny
+
+pytestmark = pytest.mark.slow
 
 COMMIT = "ab" * 20
 TOKEN = "hf_notARealToken"
@@ -22,7 +29,10 @@ class LocalHub(BaseHTTPRequestHandler):
 
     def do_GET(self):
         server, path = self.server, self.path.split("?")[0]
-        if server.down:
+        server.paths.append(path)
+        if len(server.paths) <= server.failing_requests:
+            self.refuse(503, "")
+        elif server.down:
             self.close_connection = True
         elif "/lab/tiny" not in path:
             self.refuse(404, "RepoNotFound")
@@ -81,6 +91,9 @@ def model(sharded, tmp_path):
 def server(sharded, tmp_path, monkeypatch):
     server = ThreadingHTTPServer(("127.0.0.1", 0), LocalHub)
     server.down = server.gated = False
+    server.failing_requests, server.paths, server.waits = 0, [], []
+    monkeypatch.setattr(retries, "time", SimpleNamespace(sleep=server.waits.append))
+    monkeypatch.setattr(repository, "_outages_by_endpoint", {})
     server.files = {file.name: file.read_bytes() for file in sharded.iterdir()}
     unwanted = ("pytorch_model.bin", "modeling.py", "consolidated.safetensors", "onnx/config.json")
     server.files |= {name: name.encode() for name in unwanted}
@@ -120,7 +133,7 @@ def test_the_cache_serves_without_the_hub(server, monkeypatch, offline):
 def test_a_cached_tokenizer_is_not_a_cached_model(server):
     hub.fetch("lab/tiny", weights=False)
     server.down = True
-    with pytest.raises(InputError, match="not all in the cache"):
+    with pytest.raises(Unreachable):
         hub.fetch("lab/tiny", weights=True)
 
 
@@ -130,7 +143,7 @@ def test_a_cached_tokenizer_is_not_a_cached_model(server):
         ("lab/tony", None, None, "neither a folder nor on the hub"),
         ("lab/tiny", "v9", None, "has no revision of that name"),
         ("lab/tiny", None, "gated", "is gated"),
-        ("lab/tiny", None, "down", "cannot be reached"),
+        ("lab/tiny", None, "down", "Cannot reach the model"),
         ("./models/tiny", None, None, "Check the path"),
         ("lab/tokenizer.json", None, None, "Check the path"),
         ("", None, None, "Check the path"),
@@ -144,6 +157,45 @@ def test_a_model_that_cannot_be_had_gets_one_message(server, name, revision, sta
         hub.fetch(name, weights=True, revision=revision)
     assert TOKEN not in str(refusal.value)
     assert refusal.value.__cause__ is None
+
+
+def test_a_model_is_fetched_through_failures_that_pass(server, sharded, monkeypatch):
+    download, breaks = snapshots.snapshot_download, [ConnectionResetError()] * 3
+
+    def breaking_off(name, **options):
+        if breaks and options["allow_patterns"][0].endswith(".safetensors"):
+            raise breaks.pop()
+        return download(name, **options)
+
+    monkeypatch.setattr(snapshots, "snapshot_download", breaking_off)
+    server.failing_requests = 1
+    assert names(hub.fetch("lab/tiny", weights=True).iterdir()) == names(sharded.iterdir())
+    assert server.waits == [1, 1, 2, 4]
+
+
+def test_an_offline_machine_waits_once_for_all_models_and_data_sets(server):
+    server.down = True
+    for _ in range(3):
+        with pytest.raises(Unreachable, match="the model lab/tiny"):
+            hub.resolve_revision("lab/tiny")
+        with pytest.raises(Unreachable, match="the data set org/web"):
+            resolve_revision(Source(share=1, dataset="org/web"))
+    assert (len(server.paths), server.waits) == (2, [1])
+
+
+def test_the_hub_is_asked_again_after_an_outage(server, monkeypatch):
+    monkeypatch.setattr(repository, "OUTAGE_SECONDS", 0)
+    server.down = True
+    with pytest.raises(Unreachable):
+        hub.resolve_revision("lab/tiny")
+    server.down = False
+    assert hub.resolve_revision("lab/tiny") == COMMIT
+
+
+def test_a_cache_that_cannot_be_written_is_named(tmp_path):
+    (tmp_path / "cache").touch()
+    with pytest.raises(InputError, match="Set HF_HOME"):
+        hub.fetch("lab/tiny", weights=False)
 
 
 def test_pickled_weights_are_not_downloaded(server, tmp_path):

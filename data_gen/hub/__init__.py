@@ -1,0 +1,1 @@
+"""The Hugging Face hub. Models and data sets share its retries and its messages."""
