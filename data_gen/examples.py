@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from data_gen.base.errors import InputError
-from data_gen.drawing import Drawer
+from data_gen.drawing import draw_problem
 from data_gen.languages import LanguagePack, Turns, Wordings, load_packs
 from data_gen.own.problem_file import ProblemFile, prompt_text, prompt_turns
 from data_gen.problems import (
@@ -22,25 +22,27 @@ from data_gen.stem import draw_stem
 
 @dataclass(frozen=True)
 class Example:
+    """A prompt to train on, with its right completion and the answer that the grader expects."""
+
     prompt: str
     completion: str
     answer: list[str]
-    # The identities of the problem and of its shots.
+    # These are the identities of the shots and, last, of the problem.
     problems: list[str]
-    # Its kind, such as "addition, polish, 3 digits". A saved schedule does not keep it.
+    # It names the kind, such as "addition, polish, 3 digits". A saved schedule does not keep it.
     stratum: str = field(default="", compare=False)
     turns: Turns = None
 
 
 def draw_training_problems(
-    task: str, drawer: Drawer, count: int, rng: random.Random, last: Split = "training"
+    task: str, settings: ProblemSettings, count: int, rng: random.Random, last: Split = "training"
 ) -> list[Problem]:
-    """Different problems, so that no shot shows the answer. `last` is the last one's split."""
+    """Return different problems, so that no shot shows the answer. The last is of split `last`."""
     drawn: dict[str, Problem] = {}
     for number in range(1, count + 1):
         split = last if number == count else "training"
         if task in TASKS:
-            problem = drawer.draw(task, rng, split, drawn)
+            problem = draw_problem(task, settings, rng, split, drawn)
         else:
             problem = draw_from_split(partial(draw_stem, task, rng), split, task, drawn)
         drawn[problem.identity] = problem
@@ -57,9 +59,11 @@ def training_examples(
     split: Split = "training",
     left_out: Collection[str] = (),
 ) -> Iterator[Example]:
-    """An endless seeded stream, without the strata that are `left_out`. Problems may recur in it.
+    """Return an endless seeded stream of examples, in which problems may recur.
 
-    The problems that are asked come from `split`, and their shots from the training split.
+    Each asks a problem of `split`, after so many `shots` from the training split, in the packs'
+    `wordings`. A `stem_share` of them are word problems. The strata that are `left_out` are
+    skipped.
     """
     rng = random.Random(f"{split}/{seed}")
     if problems.file:
@@ -92,7 +96,7 @@ def _generated_examples(
     split: Split,
     rng: random.Random,
 ) -> Iterator[Example]:
-    packs, drawer = load_packs(problems.formats), Drawer(problems)
+    packs = load_packs(problems.formats)
     stem_packs: Sequence[LanguagePack] = [pack for pack in packs if pack.stem]
     if stem_share and not stem_packs:
         raise InputError(
@@ -104,13 +108,16 @@ def _generated_examples(
         pack = rng.choice(stem_packs if is_stem else packs)
         task = rng.choice(sorted(pack.stem) if is_stem else TASKS)
         wording = rng.choice(pack.wordings(task, wordings))
-        *context, problem = drawn = draw_training_problems(task, drawer, shots + 1, rng, split)
-        size = "" if is_stem else f", {problem.digits} digit{'s' * (problem.digits > 1)}"
+        drawn = draw_training_problems(task, problems, shots + 1, rng, split)
+        *context, problem = drawn
+        stratum = f"{task}, {pack.name}"
+        if not is_stem:
+            stratum += ", 1 digit" if problem.digits == 1 else f", {problem.digits} digits"
         yield Example(
             prompt=pack.prompt(context, problem, wording),
             completion=pack.completion(problem.answer),
             answer=[decimal_text(number) for number in problem.answer],
             problems=[each.identity for each in drawn],
-            stratum=f"{task}, {pack.name}{size}",
+            stratum=stratum,
             turns=pack.turns(context, problem, wording) if problems.chat else None,
         )

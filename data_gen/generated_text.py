@@ -4,7 +4,6 @@ import random
 from collections.abc import Iterator, Sequence
 
 from data_gen.base.errors import InputError
-from data_gen.drawing import Drawer
 from data_gen.examples import draw_training_problems
 from data_gen.languages import EXAMPLE_END, SLOT, LanguagePack, load_pack, load_packs
 from data_gen.problems import TASKS, ProblemSettings
@@ -13,7 +12,7 @@ WORKSHEETS = "worksheets"
 
 
 def generated_documents(name: str, settings: ProblemSettings) -> Iterator[str]:
-    """The text behind a corpus source's `generated`: worksheets, or a language pack's prose."""
+    """Return the text behind a source's `generated`: worksheets, or a language pack's prose."""
     rng = random.Random("corpus")
     if name == WORKSHEETS:
         return worksheets(load_packs(settings.formats), settings, rng)
@@ -49,13 +48,12 @@ def worksheets(
 def worked_problems(
     packs: Sequence[LanguagePack], settings: ProblemSettings, rng: random.Random
 ) -> Iterator[list[tuple[str, str]]]:
-    """Training-split problems in the probe's wordings: a model this small reads no others."""
-    drawer = Drawer(settings)
+    """Yield sheets of training problems in the probe's wordings: a tiny model reads no others."""
     while True:
         pack = rng.choice(packs)
-        # In proportion to how long each task takes to learn.
+        # The weights follow how long each task takes to learn.
         (task,) = rng.choices(TASKS, weights=(4, 4, 1, 1))
         yield [
             (pack.question(one, pack.probe[task]), pack.completion(one.answer) + EXAMPLE_END)
-            for one in draw_training_problems(task, drawer, rng.randint(3, 7), rng)
+            for one in draw_training_problems(task, settings, rng.randint(3, 7), rng)
         ]

@@ -13,7 +13,7 @@ from data_gen.base.errors import InputError
 from data_gen.base.files import write_lines
 from data_gen.base.settings import Count, Settings
 from data_gen.distractors import draw_distractors
-from data_gen.drawing import Drawer
+from data_gen.drawing import draw_problem
 from data_gen.languages import LanguagePack, Turns, load_packs
 from data_gen.own.problem_file import ProblemFile, prompt_text, prompt_turns
 from data_gen.problems import (
@@ -27,11 +27,22 @@ from data_gen.problems import (
 
 
 class ProbeSettings(Settings):
+    """The size and the form of the probe, which is the test that every model takes."""
+
     items: Count = Field(300, ge=len(TASKS), le=1_000_000)
+    """How many problems the probe has, from 4 to a million. Each is asked in every format, and a
+    larger probe begins with the smaller one."""
+
     shots: int = Field(4, ge=0, le=64)
+    """How many worked problems stand before the question, up to 64."""
+
     fixed_shots: bool = False
-    # In bytes, because a limit in tokens would give the arms different room.
+    """Whether all items of a task and format share one set of shots. Intervals then come out too
+    narrow."""
+
     completion_bytes: int = Field(64, ge=4, le=4096)
+    """How much a model may write. No answer is taken from a line that is not finished by then. It
+    counts bytes, because a limit in tokens would give two tokenizers different room."""
 
 
 @dataclass(frozen=True)
@@ -41,23 +52,27 @@ class Prompt:
     item: str
     format: str
     task: str
-    # None for the user's own problems.
+    # These two are None for the user's own problems.
     digits: int | None
     carries: int | None
-    # The identities of the problem and of its shots.
+    # These are the identities of the problem and of its shots.
     problem: str
     shots: list[str]
     text: str
     answer: str | list[str]
-    # The right completion first, then its distractors, if it has any.
+    # The right completion comes first, and then its distractors, if it has any.
     candidates: list[str]
     turns: Turns = None
 
 
 def write_prompts(prompts: Iterable[Prompt], path: Path) -> None:
-    rows = map(vars, prompts)
-    # Only the prompts of a chat have turns.
-    write_lines(path, ({k: v for k, v in row.items() if v or k != "turns"} for row in rows))
+    def stored(prompt: Prompt) -> dict[str, object]:
+        row = dict(vars(prompt))
+        if not prompt.turns:
+            del row["turns"]
+        return row
+
+    write_lines(path, map(stored, prompts))
 
 
 def read_prompts(path: Path) -> Iterator[Prompt]:
@@ -68,7 +83,7 @@ def read_prompts(path: Path) -> Iterator[Prompt]:
 def probe_prompts(
     problems: ProblemSettings, probe: ProbeSettings, split: Split = "probe"
 ) -> Iterator[Prompt]:
-    """Nothing about an item depends on the probe's size, so a larger one extends a smaller."""
+    """Yield each item of a split in every format. A larger probe extends a smaller one."""
     if problems.file:
         prompts = _own_prompts(ProblemFile(problems.file), probe, split, problems.chat)
     else:
@@ -90,7 +105,8 @@ def _own_prompts(
             context = "fixed" if probe.fixed_shots else problem.identity
             rng = random.Random(f"shots/{context}/{problem.task}/{problem.format}")
             shots = file.shots(problem, "shots", probe.shots, rng)
-            answer, rng = problem.answer, random.Random(f"distractors/{problem.identity}")
+            answer = problem.answer
+            rng = random.Random(f"distractors/{problem.identity}")
             distractors = answer.distractors(rng) if file.has_distractors else []
             yield Prompt(
                 item=_item_name(split, index),
@@ -110,24 +126,24 @@ def _own_prompts(
 def _generated_prompts(
     problems: ProblemSettings, probe: ProbeSettings, split: Split
 ) -> Iterator[Prompt]:
-    packs, drawer = load_packs(problems.formats), Drawer(problems)
-    for index, problem in enumerate(_item_problems(drawer, probe.items, split)):
+    packs = load_packs(problems.formats)
+    for index, problem in enumerate(_item_problems(problems, probe.items, split)):
         item = _item_name(split, index)
         distractors = draw_distractors(problem, random.Random(f"distractors/{problem.identity}"))
         for pack in packs:
             context = "fixed" if probe.fixed_shots else item
             rng = random.Random(f"shots/{context}/{problem.task}/{pack.name}")
-            shots = _draw_shots(problem.task, drawer, probe.shots, rng)
+            shots = _draw_shots(problem.task, problems, probe.shots, rng)
             yield _prompt(item, pack, problem, shots, distractors, problems.chat)
 
 
-def _item_problems(drawer: Drawer, items: int, split: Split) -> Iterator[Problem]:
+def _item_problems(settings: ProblemSettings, items: int, split: Split) -> Iterator[Problem]:
     rngs = {task: random.Random(f"{split}/{task}") for task in TASKS}
     taken: dict[str, set[str]] = {task: set() for task in TASKS}
     for index in range(items):
         turn, position = divmod(index, len(TASKS))
         task = TASKS[position]
-        problem = drawer.draw(task, rngs[task], split, taken[task])
+        problem = draw_problem(task, settings, rngs[task], split, taken[task])
         taken[task].add(problem.identity)
         if task == "comparison":
             # The larger number stands first in every second item.
@@ -135,10 +151,12 @@ def _item_problems(drawer: Drawer, items: int, split: Split) -> Iterator[Problem
         yield problem
 
 
-def _draw_shots(task: str, drawer: Drawer, count: int, rng: random.Random) -> tuple[Problem, ...]:
+def _draw_shots(
+    task: str, settings: ProblemSettings, count: int, rng: random.Random
+) -> tuple[Problem, ...]:
     shots: dict[str, Problem] = {}
     for _ in range(count):
-        shot = drawer.draw(task, rng, "shots", shots)
+        shot = draw_problem(task, settings, rng, "shots", shots)
         shots[shot.identity] = shot
     return tuple(shots.values())
 
