@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
+from pydantic_core import ErrorDetails
 
 from data_gen.base.credentials import redacted
 from data_gen.base.errors import InputError
@@ -21,17 +22,18 @@ _PLAINER = {
 
 
 def validate(model: type[Model], values: dict[str, Any], origin: str = "") -> Model:
-    """`origin` is the file that the values came from; a function's arguments have none."""
+    """Return the values as `model`, or refuse them. `origin` names their file, if any."""
     try:
         return model.model_validate(values)
     except ValidationError as error:
         # A list whose entry failed is also reported as too short, which would only confuse.
         faults = [fault for fault in error.errors() if fault["type"] != "too_short"]
         lines = [_describe(model, fault) for fault in faults or error.errors()]
-        raise InputError(f"{origin}: " * bool(origin) + "\n  ".join(lines[:10])) from None
+        message = "\n  ".join(lines[:10])
+        raise InputError(f"{origin}: {message}" if origin else message) from None
 
 
-def _describe(model: type[BaseModel], fault: Any) -> str:
+def _describe(model: type[BaseModel], fault: ErrorDetails) -> str:
     place = ".".join(map(str, fault["loc"]))
     if fault["type"] == "extra_forbidden":
         return f"unknown key {place}. {_suggestion(model, fault['loc'])}"
@@ -46,31 +48,36 @@ def _describe(model: type[BaseModel], fault: Any) -> str:
 
 
 def _suggestion(model: type[BaseModel], place: tuple[Any, ...]) -> str:
-    """The very name in another section comes first: `seed` for `seeds` would run another study."""
+    """Name the keys that may have been meant, each by its full dotted path."""
     name, known = str(place[-1]), _keys_at(model, place[:-1])
+    # The very name in another section comes first: `seed` for `seeds` would run another study.
     elsewhere = [key for key in dotted_keys(model) if key.rpartition(".")[2] == name]
     # `extends` is taken out before the check, so the class does not know it.
-    spellings = known + ["extends"] * (len(place) == 1 and "seed" in known)
-    if close := elsewhere[:4] + difflib.get_close_matches(name, spellings, n=1):
-        return f"Did you mean {' or '.join(close)}?"
+    is_recipe = len(place) == 1 and "seed" in known
+    close = difflib.get_close_matches(name, [*known, "extends"] if is_recipe else known, n=1)
+    section = "".join(f"{key}." for key in place[:-1])
+    if suggestions := elsewhere[:4] + [section + key for key in close]:
+        return f"Did you mean {' or '.join(suggestions)}?"
     return f"The keys here are: {', '.join(known)}."
 
 
 def dotted_keys(model: type[BaseModel], prefix: str = "") -> dict[str, FieldInfo]:
-    """Every key and section. The entries that a user names, such as sources, stand as NAME."""
+    """Return every key and section. Entries that a user names, such as sources, stand as NAME."""
     found = {}
     for name, field in model.model_fields.items():
         found[prefix + name] = field
         if inner := _model_within(field.annotation):
             is_named = typing.get_origin(field.annotation) is dict
-            found |= dotted_keys(inner, f"{prefix}{name}.{'NAME.' * is_named}")
+            section = f"{name}.NAME" if is_named else name
+            found |= dotted_keys(inner, f"{prefix}{section}.")
     return found
 
 
 def _keys_at(model: type[BaseModel], place: tuple[Any, ...]) -> list[str]:
     for key in place:
         field = model.model_fields.get(key)
-        model = (field and _model_within(field.annotation)) or model
+        if field and (inner := _model_within(field.annotation)):
+            model = inner
     return list(model.model_fields)
 
 
