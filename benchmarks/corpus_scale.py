@@ -15,6 +15,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -31,8 +32,22 @@ ALPHABETS = {"polish": "aąbcćdeęiklłmnoóprsśtwyzż", "english": "abcdefghi
 SHARES = {"polish": 0.8, "english": 0.2}
 
 
+@dataclass(frozen=True)
+class Measurement:
+    tokens: int
+    mix_seconds: float
+    ids_seconds: float
+    # This is the time that the tokenizer alone takes for the same pieces.
+    bare_seconds: float
+    peak_mb: float
+
+    @property
+    def seconds(self) -> float:
+        return self.mix_seconds + self.ids_seconds
+
+
 def generate(folder: Path, tokens: int) -> None:
-    """Words of Zipfian frequency. A word is at least a token, so there is enough for any size."""
+    """Write words of Zipfian frequency. A word is at least a token, so there are enough."""
     rng = np.random.default_rng(0)
     for name, alphabet in ALPHABETS.items():
         letters = list(alphabet)
@@ -64,7 +79,7 @@ def train_tokenizer(folder: Path) -> Path:
 
 def measure(
     folder: Path, tokenizer_file: Path, steps: int, clock: Callable[[], float]
-) -> dict[str, float]:
+) -> Measurement:
     tokenizer = Tokenizer.from_file(str(tokenizer_file))
     sources = {
         name: Source(
@@ -98,13 +113,8 @@ def measure(
         before = clock()
         tokenizer.encode_batch_fast(texts, add_special_tokens=False)
         bare += clock() - before
-    return {
-        "tokens": summary["tokens"],
-        "mix": mixed - start,
-        "ids": tokenized - mixed,
-        "bare": bare,
-        "peak_mb": peak / (2**20 if sys.platform == "darwin" else 2**10),
-    }
+    peak_mb = peak / (2**20 if sys.platform == "darwin" else 2**10)
+    return Measurement(summary["tokens"], mixed - start, tokenized - mixed, bare, peak_mb)
 
 
 def main() -> int:
@@ -123,15 +133,19 @@ def main() -> int:
         for steps in options.steps, 10 * options.steps:
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
                 run = process.submit(measure, folder, tokenizer_file, steps, clock).result()
-            print("{tokens:12,} {mix:7.1f} {ids:7.1f} {bare:7.1f} {peak_mb:8.0f}".format(**run))
+            print(
+                f"{run.tokens:12,} {run.mix_seconds:7.1f} {run.ids_seconds:7.1f} "
+                f"{run.bare_seconds:7.1f} {run.peak_mb:8.0f}"
+            )
             runs.append(run)
     small, large = runs
-    time_ratio = (large["mix"] + large["ids"]) / (small["mix"] + small["ids"])
-    speed = large["bare"] / large["ids"]
+    time_ratio = large.seconds / small.seconds
+    speed = large.bare_seconds / large.ids_seconds
     print(f"Ten times the corpus takes {time_ratio:.1f} times as long (target: at most 11)")
-    print(f"and {large['peak_mb'] / small['peak_mb']:.2f} times the memory (target: under 2 GB).")
+    print(f"and {large.peak_mb / small.peak_mb:.2f} times the memory (target: under 2 GB).")
     print(f"Ids are written at {speed:.0%} of bare batch encoding's speed (target: 70%).")
-    return int(time_ratio > 11 or large["peak_mb"] > 2000 or speed < 0.7)
+    is_missed = time_ratio > 11 or large.peak_mb > 2000 or speed < 0.7
+    return 1 if is_missed else 0
 
 
 if __name__ == "__main__":

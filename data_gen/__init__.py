@@ -1,1 +1,1 @@
-"""Problems, language packs and corpora. Imports no torch."""
+"""Problems, language packs, corpora and the hub. Nothing here imports torch."""

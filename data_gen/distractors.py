@@ -9,6 +9,7 @@ DISTRACTORS = 3
 
 
 def draw_distractors(problem: Problem, rng: random.Random) -> list[tuple[Decimal, ...]]:
+    """Return wrong answers that have one digit changed or, for a list, two numbers swapped."""
     if len(problem.answer) > 1:
         return _misordered(problem.answer, rng)
     (answer,) = problem.answer

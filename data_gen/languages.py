@@ -19,11 +19,11 @@ from data_gen.problems import COLUMN_TASKS, TASKS, Problem, decimal_text
 from data_gen.stem import STEM_KINDS, STEM_OPERANDS
 
 SLOT = re.compile(r"\{(\w+)\}")
-# What follows an answer, in shots and in training.
+# This follows an answer, in shots and in training.
 EXAMPLE_END = "\n\n"
 
 Wordings = Literal["training", "probe", "both"]
-# A prompt as a chat: questions and their answers in turn, and the open question. None for text.
+# A chat has questions and their answers in turn, and then the open question. Plain text has None.
 Turns = list[str] | None
 
 
@@ -31,7 +31,10 @@ class Prose(Settings):
     """A small grammar, for the miniature's generated text."""
 
     sentences: tuple[str, ...] = Field(min_length=1)
+    """Sentences with slots in braces. `{number}` takes a number, and any other slot a word."""
+
     words: dict[str, tuple[str, ...]]
+    """The words that may fill each slot."""
 
     @model_validator(mode="after")
     def _check_slots(self) -> Self:
@@ -43,12 +46,29 @@ class Prose(Settings):
 
 
 class LanguagePack(Settings):
+    """The words and the notation in which one format asks its problems."""
+
     name: str = Field(pattern=r"^\w[\w-]*$")
+    """The format's name in results and reports: letters, digits, `_` and `-`."""
+
     decimal_mark: Literal[".", ","]
+    """The mark before a number's decimals. Thousands get no separator."""
+
     probe: dict[str, str]
+    """The probe's wording for each of addition, subtraction, comparison and sorting. It uses `{a}`
+    and `{b}` once each, or `{list}` for sorting, and ends without a space. Subtraction means `{a}`
+    minus `{b}`."""
+
     training: dict[str, tuple[str, ...]]
+    """One or more training wordings for each of the same tasks. They must differ from the probe's
+    wordings in all of a study's packs."""
+
     stem: dict[str, tuple[str, ...]] = Field(default_factory=dict)
+    """Training wordings for science word problems, of any of the kinds in the English pack."""
+
     prose: Prose | None = None
+    """A small grammar, from which the miniature's text is generated. A pack with None cannot be a
+    `generated` source."""
 
     @model_validator(mode="after")
     def _check_wordings(self) -> Self:
@@ -68,8 +88,8 @@ class LanguagePack(Settings):
     def wordings(self, task: str, which: Wordings) -> tuple[str, ...]:
         if task in self.stem:
             return self.stem[task]
-        probe = () if which == "training" else (self.probe[task],)
-        return probe + (() if which == "probe" else self.training[task])
+        probe, training = (self.probe[task],), self.training[task]
+        return {"probe": probe, "training": training, "both": probe + training}[which]
 
     def write(self, numbers: Sequence[Decimal]) -> str:
         return "; ".join(map(decimal_text, numbers)).replace(".", self.decimal_mark)
@@ -83,7 +103,7 @@ class LanguagePack(Settings):
         return wording.replace("{a}", first).replace("{b}", "".join(rest))
 
     def completion(self, answer: Sequence[Decimal]) -> str:
-        """The space belongs to the answer: at a prompt's end it would merge with a sign."""
+        # The space belongs to the answer: at a prompt's end it would merge with a sign.
         return " " + self.write(answer)
 
     def worked(self, problems: Sequence[Problem], wording: str) -> str:
@@ -110,7 +130,7 @@ def _check_wording(task: str, wording: str) -> None:
 
 
 def load_pack(name: str) -> LanguagePack:
-    """A shipped pack by its name, or a YAML file by its path."""
+    """Return a shipped pack by its name, or a YAML file's by its path."""
     shipped = {path.stem: path for path in PACKS.glob("*.yaml")}
     path = shipped.get(name, user_path(name))
     if not path.is_file():
@@ -125,12 +145,13 @@ def load_pack(name: str) -> LanguagePack:
 
 
 def load_packs(names: Sequence[str]) -> list[LanguagePack]:
+    """Return a study's packs, unless one would train on a wording in which another probes."""
     packs = [load_pack(name) for name in names]
     if len({pack.name.lower() for pack in packs}) < len(packs):
         raise InputError(f"problems.formats: two of {', '.join(names)} have the same name")
     asked = {wording: pack.name for pack in packs for wording in pack.probe.values()}
     for pack in packs:
-        for wording in (one for wordings in pack.training.values() for one in wordings):
+        for wording in chain.from_iterable(pack.training.values()):
             if wording in asked:
                 raise InputError(
                     f"problems.formats: {pack.name} trains on the wording {wording!r}, in which "

@@ -20,7 +20,8 @@ from data_gen.corpus.text import Text
 from data_gen.generated_text import generated_documents
 from data_gen.problems import ProblemSettings
 
-Messages = list[dict[str, str]]
+# It has a `role` and a `content`, as a chat template takes them.
+Message = dict[str, str]
 
 CHATS = "posttraining.chats"
 # A conversation may be so many passages long.
@@ -34,7 +35,7 @@ class Passage:
     text: str
     ends_document: bool = False
     # If given, they are written by the model's chat template, in the text's place.
-    messages: Messages | None = None
+    messages: list[Message] | None = None
 
 
 class Reading(Settings):
@@ -42,12 +43,12 @@ class Reading(Settings):
 
     sources: Mapping[str, Source]
     screens: tuple[Screen, ...] = ()
-    # Those of the study's tests. A stage reads them from its inputs, which count in their place.
+    # A stage reads the questions of the study's tests from its inputs, which count in their place.
     questions: tuple[str, ...] = Field((), exclude=True)
     passage_bytes: int
     chats: Text | None = None
     chat_share: float = 0
-    # Only where a source is generated.
+    # This is set only where a source is generated.
     problems: ProblemSettings | None = None
     seed: int = 0
 
@@ -69,7 +70,7 @@ class Reading(Settings):
             yield from (text for text, _ in found.training(Bookmark(), self.seed, set(), overlap))
 
     def by_source(self, held_out: Sequence[str]) -> dict[str, Iterator[Passage]]:
-        """Each source's passages, once. No document is held out or is screened out."""
+        """Return each source's passages, once, without documents that are held out or screened."""
         reserved = HeldOut(held_out)
 
         def passages(name: str) -> Iterator[Passage]:
@@ -80,17 +81,11 @@ class Reading(Settings):
         return {name: _shuffled(passages(name), f"{name}/{self.seed}") for name in self.shares}
 
     def passages(self, held_out: Sequence[str]) -> Iterator[Passage]:
-        """In the sources' shares. It ends with an error, since text is never repeated."""
+        """Yield passages in the sources' shares, and raise when one runs out. None is repeated."""
         streams, shares = self.by_source(held_out), self.shares
         if self.chats:
-            reserved, overlap = HeldOut(held_out), self._overlap
-            chats = (
-                one
-                for one in conversations(self.chats, CHAT_PASSAGES * self.passage_bytes)
-                if not any(turn["content"] in reserved for turn in one.messages or ())
-                and not (one.text in reserved or overlap.found_in(one.text))
-            )
-            streams[CHATS], shares[CHATS] = _shuffled(chats, str(self.seed)), self.chat_share
+            streams[CHATS] = _shuffled(self._chats(self.chats, held_out), str(self.seed))
+            shares[CHATS] = self.chat_share
         given = dict.fromkeys(streams, 0)
         while True:
             name = min(given, key=lambda one: given[one] / shares[one])
@@ -104,31 +99,34 @@ class Reading(Settings):
             given[name] += len(passage.text.encode())
             yield passage
 
+    def _chats(self, path: str, held_out: Sequence[str]) -> Iterator[Passage]:
+        reserved = HeldOut(held_out)
+        for chat in conversations(path, CHAT_PASSAGES * self.passage_bytes):
+            texts = [chat.text, *(message["content"] for message in chat.messages or ())]
+            if not (any(text in reserved for text in texts) or self._overlap.found_in(chat.text)):
+                yield chat
+
 
 def cut(document: str, most_bytes: int) -> Iterator[Passage]:
-    """Before a space where there is one, so that words keep their tokens."""
+    """Yield a document's passages, cut before a space if possible, so words keep their tokens."""
     start = 0
     while start < len(document):
         text = document[start : start + most_bytes].encode()[:most_bytes].decode(errors="ignore")
-        if start + len(text) < len(document) and (space := text.rfind(" ")) > len(text) // 2:
+        space = text.rfind(" ")
+        if start + len(text) < len(document) and space > len(text) // 2:
             text = text[:space]
         start += len(text)
         yield Passage(text, start == len(document))
 
 
 def conversations(path: str, most_bytes: int) -> Iterator[Passage]:
-    """Each up to the last of the assistant's turns that fits."""
+    """Yield each conversation up to the last of the assistant's turns that fits."""
     with blaming(CHATS):
         for row in read_rows(open_parts(Origin(path=path), [], ["messages"]), patient=False):
             found = row.field("messages", _CHAT_FORM)
-            keys = ("role", "content")
-            if not isinstance(found, list) or not all(
-                isinstance(one, dict) and isinstance(one.get(key), str)
-                for one in found
-                for key in keys
-            ):
+            if not (isinstance(found, list) and all(map(_is_message, found))):
                 raise InputError(f"{row.place} holds no conversation. {_CHAT_FORM}")
-            messages = [{key: one[key] for key in keys} for one in found]
+            messages = [{"role": one["role"], "content": one["content"]} for one in found]
             while messages and (
                 messages[-1]["role"] != "assistant" or len(_said(messages).encode()) > most_bytes
             ):
@@ -137,12 +135,17 @@ def conversations(path: str, most_bytes: int) -> Iterator[Passage]:
                 yield Passage(_said(messages), messages=messages)
 
 
-def _said(messages: Messages) -> str:
+def _is_message(value: object) -> bool:
+    keys = ("role", "content")
+    return isinstance(value, dict) and all(isinstance(value.get(key), str) for key in keys)
+
+
+def _said(messages: Sequence[Message]) -> str:
     return "\n".join(one["content"] for one in messages)
 
 
 def _shuffled(passages: Iterator[Passage], seed: str) -> Iterator[Passage]:
-    """So that a short run reads a little of many documents."""
+    """Shuffle passages in lots, so that a short run reads a little of many documents."""
     rng = random.Random(seed)
     while some := list(islice(passages, _SHUFFLED_TOGETHER)):
         yield from sorted(some, key=lambda _: rng.random())

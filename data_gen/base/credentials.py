@@ -17,6 +17,7 @@ _SECRET = re.compile(
 
 
 def redacted(text: str) -> str:
+    """Return the text with `***` in the place of every credential."""
     for value in map(os.environ.get, _VARIABLES):
         if value and len(value) >= _SHORTEST_SECRET:
             text = text.replace(value, "***")

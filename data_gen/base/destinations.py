@@ -20,14 +20,17 @@ def check_free(out: Path, names: Iterable[str] | None = None) -> None:
         raise InputError(f"{nearest} is a file, not a folder. Choose another place to write.")
     with writing(out):
         held = sorted(entry.name for entry in out.iterdir()) if out.is_dir() else []
-    if taken := held if names is None else [name for name in names if name in held]:
-        remedy = "Give a missing or empty folder" if names is None else "Choose another folder"
+    if names is None:
+        taken, remedy = held, "Give a missing or empty folder"
+    else:
+        taken, remedy = [name for name in names if name in held], "Choose another folder"
+    if taken:
         raise InputError(f"{out} already holds {taken[0]}. {remedy}.")
 
 
 @contextmanager
 def writing(out: Path) -> Iterator[None]:
-    """Within this, a full disk or a missing permission gets a message."""
+    """Turn a full disk or a missing permission into a message about `out`."""
     try:
         yield
     except OSError as error:
@@ -41,7 +44,7 @@ def writing(out: Path) -> Iterator[None]:
 
 @contextmanager
 def all_or_nothing(out: Path, last: str) -> Iterator[Path]:
-    """A draft folder whose files reach `out` once all are written, the one named `last` last."""
+    """Yield a draft folder whose files reach `out` once all are written, `last` at the end."""
     # An existing folder is kept, since it may be a mount point or somebody's working directory.
     exists = out.is_dir()
     draft = (out if exists else out.parent) / f".{out.name}.{uuid.uuid4().hex[:8]}.partial"

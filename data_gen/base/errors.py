@@ -4,14 +4,14 @@ from data_gen.base.credentials import redacted
 
 
 class Explained(Exception):
-    """A message may quote a library's error or the user's input, and so a credential."""
+    """An error with a message for the user, from which any credential has been removed."""
 
     def __init__(self, *parts: object) -> None:
         super().__init__(*(redacted(str(part)) for part in parts))
 
 
 class InputError(Explained, ValueError):
-    """Bad input. The message names the file, the field or line, and the remedy."""
+    """The input is bad. The message names the file, the field or line, and the remedy."""
 
 
 class Unreachable(InputError):

@@ -1,4 +1,4 @@
-"""Our own files, which are whole or absent whenever the process dies."""
+"""Checking a user's paths, and writing files that are whole or absent whenever the process dies."""
 
 import filecmp
 import json
@@ -19,7 +19,8 @@ _NAME_BYTES = 255
 
 
 def user_path(path: PathText) -> Path:
-    """With `~` expanded. Path's own method raises on a name such as ~draft.csv."""
+    """Return a path with `~` expanded, or refuse one that no file could have."""
+    # Path's own method raises on a name such as ~draft.csv.
     expanded = Path(os.path.expanduser(path))  # noqa: PTH111
     if not os.fspath(path):
         raise InputError("a path is empty, as after an unset variable. Check the path.")
@@ -38,7 +39,7 @@ def user_path(path: PathText) -> Path:
 
 
 def refuse_edited_copy(own: Path, shipped: Path, what: str) -> None:
-    """Using the shipped file by its bare name would silently skip the edits in `own`."""
+    """Refuse a shipped file's bare name where it would silently skip the edits in `own`."""
     if own.is_file() and not filecmp.cmp(own, shipped, shallow=False):
         raise InputError(
             f"{shipped.stem!r} names the shipped {what}, but there is also {own}. "
@@ -47,14 +48,14 @@ def refuse_edited_copy(own: Path, shipped: Path, what: str) -> None:
 
 
 def flush_to_disk(paths: Iterable[Path]) -> None:
-    """Call it before marking files as whole, or a power cut can leave the mark without them."""
+    """Flush files before marking them as whole, or a power cut can leave only the mark."""
     for path in filter(Path.is_file, paths):
         with path.open("rb+") as file:
             os.fsync(file.fileno())
 
 
 def give_usual_mode(folder: Path) -> None:
-    """safetensors writes files that only their owner can read. These follow the folder instead."""
+    """Give weights their folder's mode, since safetensors lets only the owner read them."""
     for path in folder.rglob("*.safetensors"):
         # Some file systems have no modes.
         with suppress(OSError):
@@ -63,8 +64,8 @@ def give_usual_mode(folder: Path) -> None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A draft to write to, which takes the path's place if no error comes."""
-    # Unique, because jobs on several machines may share the folder.
+    """Yield a draft to write to, which takes the path's place if no error comes."""
+    # The name is unique, because jobs on several machines may share the folder.
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
         yield draft
@@ -84,7 +85,7 @@ def write_json(path: Path, value: Any) -> None:
 
 
 def write_lines(path: Path, rows: Iterable[Any]) -> None:
-    """As JSON Lines."""
+    """Write the rows as JSON Lines."""
     with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="\n") as file:
         file.writelines(json.dumps(row) + "\n" for row in rows)
 

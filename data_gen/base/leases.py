@@ -10,7 +10,7 @@ LEASE_SECONDS = 120.0
 
 
 def lease(path: Path) -> SoftFileLease:
-    """As a context, it waits for its turn."""
+    """Return a lock that waits for its turn when it is entered as a context."""
     return SoftFileLease(path, lease_duration=LEASE_SECONDS)
 
 
@@ -21,6 +21,7 @@ class Leases:
         self._leases: dict[Path, SoftFileLease] = {}
 
     def try_take(self, path: Path) -> SoftFileLease | None:
+        """Return the lock on a path, now held, or None if anybody holds it already."""
         lock = self._leases.setdefault(path, lease(path))
         if lock.is_locked:
             return None

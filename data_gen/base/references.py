@@ -29,7 +29,7 @@ class Model(Reference):
 
 
 class Contents(Protocol):
-    """What settings may ask in order to describe themselves."""
+    """Gives the hashes that stand for files, packs and problems in a fingerprint."""
 
     def of_files(self, files: Sequence[Path]) -> str: ...
 
@@ -39,7 +39,7 @@ class Contents(Protocol):
 
 
 def replaced(value: Value, kind: type, change: Callable[[Any], Any]) -> Value:
-    """A copy with every value of that kind changed, within mappings, lists and settings."""
+    """Return a copy with every value of that kind changed, in mappings, lists and settings."""
 
     def within(entry: Any) -> Any:
         if isinstance(entry, kind):
@@ -50,16 +50,15 @@ def replaced(value: Value, kind: type, change: Callable[[Any], Any]) -> Value:
             return replace(entry, **{f.name: within(getattr(entry, f.name)) for f in fields(entry)})
         if isinstance(entry, Mapping):
             return {key: within(one) for key, one in entry.items()}
-        return (
-            type(entry)(map(within, entry))
-            if type(entry) in (list, tuple, set, frozenset)
-            else entry
-        )
+        if type(entry) in (list, tuple, set, frozenset):
+            return type(entry)(map(within, entry))
+        return entry
 
     return within(value)
 
 
 def found_in(value: object, kind: type[Value]) -> list[Value]:
+    """Return every value of that kind, at any depth."""
     found: list[Value] = []
 
     def note(entry: Value) -> Value:

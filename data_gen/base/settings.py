@@ -26,12 +26,12 @@ _SCALES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9}
 
 
 class Settings(BaseModel):
-    """Frozen, and strict about unknown keys."""
+    """A section of a recipe. It is frozen, and refuses unknown keys."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     def described(self, plain: dict[str, Any], contents: Contents) -> dict[str, Any]:
-        """The keys for a fingerprint, with the contents of whatever a key of its own names."""
+        """Return the keys for a fingerprint, with contents in the place of the files they name."""
         return plain
 
     @field_validator("*", mode="before")
@@ -62,7 +62,7 @@ class Settings(BaseModel):
 
 
 def refuse_truth(value: Any) -> Any:
-    """pydantic would read `true`, or YAML's `yes`, as 1."""
+    """Refuse `true` and `false` as values, which pydantic would read as 1 and 0."""
     entries = value if isinstance(value, list | tuple) else [value]
     if any(isinstance(entry, bool) for entry in entries):
         raise ValueError("takes a value, not true or false")
@@ -70,13 +70,13 @@ def refuse_truth(value: Any) -> Any:
 
 
 def _texts(value: Any) -> list[str]:
-    """Those of a value or a list. A section's are checked by its own class."""
+    """Return the strings of a value or a list. A section's are checked by its own class."""
     entries = value if isinstance(value, list | tuple) else [value]
     return [entry for entry in entries if isinstance(entry, str)]
 
 
 def distinct_list(value: object, convert: Callable[[object], tuple[object, ...]]) -> object:
-    """A validator that also takes one value for a list of it."""
+    """Convert a list, or one value as a list of it, and refuse a value that is listed twice."""
     values = convert(value if isinstance(value, list | tuple) else [value])
     if len(set(values)) < len(values):
         raise ValueError("lists a value twice")
@@ -84,6 +84,7 @@ def distinct_list(value: object, convert: Callable[[object], tuple[object, ...]]
 
 
 def read_count(value: Any) -> Any:
+    """Read a whole number that may be written as 5_000_000, 5e6 or 5M."""
     if not isinstance(value, str):
         return value
     match = _COUNT.fullmatch(value.strip())

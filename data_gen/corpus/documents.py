@@ -20,7 +20,7 @@ BLOCK_CHARACTERS = 16_000_000
 BLOCK_DOCUMENTS = 50_000
 
 # Fewer bytes would also begin other documents.
-_TELLING = 40
+_TELLING_BYTES = 40
 # Documents of one kind share shorter runs, such as a statute's formulas, without being copies.
 _COPIED_WORDS = 32
 
@@ -28,7 +28,7 @@ _Thing = TypeVar("_Thing")
 
 
 def shuffled(things: Sequence[_Thing], *seed: object) -> list[_Thing]:
-    """An order that no version of Python or NumPy can change."""
+    """Return the things in a seeded order that no version of Python or NumPy can change."""
     keys = hashlib.shake_128(repr(seed).encode()).digest(8 * len(things))
     order = sorted(range(len(things)), key=lambda index: keys[8 * index : 8 * index + 8])
     return [things[index] for index in order]
@@ -45,9 +45,9 @@ class HeldOut:
         self._whole = set(map(identity, texts))
         # A source's last text is cut short, maybe within a word.
         self._starts = tuple(
-            text.strip() for text in texts if len(text.strip().encode()) >= _TELLING
+            text.strip() for text in texts if len(text.strip().encode()) >= _TELLING_BYTES
         )
-        self.overlap = Overlap(texts, _COPIED_WORDS, whole_from_bytes=2 * _TELLING)
+        self.overlap = Overlap(texts, _COPIED_WORDS, whole_from_bytes=2 * _TELLING_BYTES)
 
     def __contains__(self, document: str) -> bool:
         is_itself = identity(document) in self._whole or document.lstrip().startswith(self._starts)
@@ -63,7 +63,7 @@ class Bookmark(NamedTuple):
     empty: int = 0
     held_out: int = 0
     screened: int = 0
-    # One count for each exclusion, once a document has been found.
+    # It has one count for each exclusion, once a document has been found.
     filtered: Sequence[int] = ()
 
 
@@ -75,6 +75,7 @@ class Documents:
     def _blocks(
         self, start: Bookmark, seed: int | None
     ) -> Iterator[tuple[int, int, list[str | int]]]:
+        """Yield each block's part and row, and its shuffled rows as `row_text` gives them."""
         part, row_number = start.part, start.row
         block: list[str | int] = []
         characters = 0
@@ -85,11 +86,12 @@ class Documents:
             characters += len(text) if isinstance(text, str) else 0
             if characters >= BLOCK_CHARACTERS or len(block) == BLOCK_DOCUMENTS:
                 yield part, row_number, shuffled(block, seed, part, row_number)
-                (part, row_number), block, characters = row.position, [], 0
+                part, row_number = row.position
+                block, characters = [], 0
         yield part, row_number, shuffled(block, seed, part, row_number)
 
     def held_out(self, size_bytes: int) -> list[str]:
-        """Whole, distinct documents that reach this size.
+        """Return whole, distinct documents that reach this size.
 
         They depend on the source alone, not even on the seed, so no corpus made from a source
         trains on what another holds out of it.
@@ -113,8 +115,12 @@ class Documents:
     def training(
         self, start: Bookmark, seed: int, reserved: Set[bytes], overlap: Overlap | None
     ) -> Iterator[tuple[str, Bookmark]]:
-        """The documents to train on, beginning with the one at `start`."""
-        _, _, first, empty, held_out, screened, _ = start
+        """Yield the documents to train on, beginning with the one at `start`.
+
+        Those whose identity is `reserved`, or in which `overlap` is found, are passed over.
+        """
+        first = start.index_in_block
+        empty, held_out, screened = start.empty, start.held_out, start.screened
         filtered = list(start.filtered) or [0] * len(exclusions(self.source))
         for part, row, block in self._blocks(start, seed):
             texts = [text if isinstance(text, str) else "" for text in block[first:]]

@@ -7,7 +7,7 @@ document. Without BOS the step opens with one EOS. Either way its first id is co
 from array import array
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +24,14 @@ _LENGTHS = "lengths.npy"
 _DTYPE = np.dtype("<i4")
 # Small steps are encoded together, to keep every core busy.
 _BATCH_TOKENS = 250_000
+
+
+class IdsSummary(TypedDict):
+    format_version: int
+    steps: int
+    tokens: int
+    bos_id: int | None
+    eos_id: int
 
 
 def _batches(corpus: Path) -> Iterator[list[shards.Step]]:
@@ -46,7 +54,7 @@ def tokenize_corpus(
     eos_id: int,
     out: Path,
     progress: Callable[[int], None],
-) -> dict[str, Any]:
+) -> IdsSummary:
     """Write every step's ids to `out`, and return a summary.
 
     Its `tokens` counts the ids that are predicted: all but the first of each step. `progress` is
@@ -73,7 +81,7 @@ def tokenize_corpus(
             progress(sum(step.base_tokens for step in batch))
     with replacing(out / _LENGTHS) as draft, draft.open("wb") as file:
         np.save(file, np.array(lengths, "<i8"))
-    summary = {
+    summary: IdsSummary = {
         "format_version": OUTPUT_VERSION,
         "steps": len(lengths),
         "tokens": sum(lengths) - len(lengths),
@@ -94,7 +102,7 @@ class StepIds:
             self.lengths: NDArray[np.int64] = np.load(self._folder / _LENGTHS)
         except (FileNotFoundError, ValueError, EOFError) as error:
             raise shards.damaged(self._folder / _LENGTHS) from error
-        self._ends = np.cumsum(self.lengths)
+        self._ends = np.cumsum(self.lengths)  # [steps]
         path = self._folder / _IDS
         if not path.is_file() or path.stat().st_size != self.lengths.sum() * _DTYPE.itemsize:
             raise shards.damaged(path)

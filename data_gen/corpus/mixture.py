@@ -38,7 +38,7 @@ _Origin = TypeVar("_Origin", bound=Origin)
 
 
 @dataclass
-class _Done:
+class _Checkpoint:
     """The finished shards of one job, and where they leave each source."""
 
     job: str
@@ -64,7 +64,7 @@ def build_corpus(
     questions: Sequence[str] = (),
     held_out_elsewhere: Sequence[str] = (),
     documents_read: Mapping[str, int] = {},
-) -> dict[str, Any]:
+) -> shards.CorpusSummary:
     """Write a corpus to `out`, going on from an interrupted run's work, and return its summary.
 
     `progress` is told of base tokens as they are added, those of the earlier run first. A source
@@ -74,7 +74,7 @@ def build_corpus(
     if not sources:
         raise InputError("The corpus has no source. Add one with a `path` or a `dataset`.")
     documents, reserves = {}, {}
-    # In name order, so the order of a recipe's keys changes nothing.
+    # They go in name order, so the order of a recipe's keys changes nothing.
     for name in sorted(sources):
         with blaming(f"Corpus source `{name}`"):
             source = _pinned(sources[name])
@@ -91,7 +91,7 @@ def build_corpus(
     tokenizer = plain_tokenizer(tokenizer)
 
     job = _job(sources, screens, tokenizer, [steps, step_tokens, held_out_bytes, seed])
-    done = _resume(out, job) or _start(out, _Done(job, dict.fromkeys(sources, Cursor())))
+    done = _resume(out, job) or _start(out, _Checkpoint(job, dict.fromkeys(sources, Cursor())))
     if done.tokens:
         progress(done.tokens)
 
@@ -111,30 +111,18 @@ def build_corpus(
         )
         for name, cursor in done.cursors.items()
     }
-    step = sum(done.shard_steps)
-    while step < steps:
-        path = shards.shard_path(out, len(done.shard_steps))
-        with replacing(path) as draft, draft.open("wb") as shard:
-            while step < steps and shard.tell() < SHARD_BYTES:
-                step += 1
-                pieces = next_step(feeds, shares, step * step_tokens, seed)
-                if not pieces:
-                    raise InputError(
-                        f"A step of {step_tokens} tokens cannot hold the next character. "
-                        "Raise `step_tokens`."
-                    )
-                before = done.tokens
-                done.cursors = {name: feed.cursor for name, feed in feeds.items()}
-                shard.write(shards.Step(done.tokens - before, pieces).line())
-                progress(done.tokens - before)
-        done.shard_steps.append(step - sum(done.shard_steps))
+    cut_steps = _steps(feeds, shares, range(sum(done.shard_steps), steps), step_tokens, seed)
+    while sum(done.shard_steps) < steps:
+        written = _write_shard(shards.shard_path(out, len(done.shard_steps)), cut_steps, progress)
+        done.shard_steps.append(written)
+        done.cursors = {name: feed.cursor for name, feed in feeds.items()}
         write_json(out / _CURSOR, vars(done))
 
     for name, source in sources.items():
         with blaming(f"Corpus source `{name}`"):
             if steps and source.exclude:
                 refuse_unmet_exclusions(source, done.cursors[name].bookmark.filtered)
-    summary = {
+    summary: shards.CorpusSummary = {
         "format_version": OUTPUT_VERSION,
         "steps": steps,
         "step_tokens": step_tokens,
@@ -144,7 +132,7 @@ def build_corpus(
             name: _source_summary(name, source, shares[name], done.cursors[name])
             for name, source in sources.items()
         },
-        # Only the first, so that a further screen which drops nothing leaves these bytes alone.
+        # Only the first is named, so that a further screen which drops nothing changes no byte.
         "screen": {"revision": resolve_revision(screens[0])} if screens else None,
         "held_out": {
             language: {"documents": len(texts), "bytes": sum(len(text.encode()) for text in texts)}
@@ -156,6 +144,37 @@ def build_corpus(
     write_json(out / shards.SUMMARY, summary)
     (out / _CURSOR).unlink(missing_ok=True)
     return summary
+
+
+def _steps(
+    feeds: Mapping[str, Feed],
+    shares: Mapping[str, Fraction],
+    indices: range,
+    step_tokens: int,
+    seed: int,
+) -> Iterator[shards.Step]:
+    for index in indices:
+        before = sum(feed.cursor.tokens for feed in feeds.values())
+        pieces = next_step(feeds, shares, (index + 1) * step_tokens, seed)
+        if not pieces:
+            raise InputError(
+                f"A step of {step_tokens} tokens cannot hold the next character. "
+                "Raise `step_tokens`."
+            )
+        yield shards.Step(sum(feed.cursor.tokens for feed in feeds.values()) - before, pieces)
+
+
+def _write_shard(path: Path, steps: Iterator[shards.Step], progress: Callable[[int], None]) -> int:
+    """Write steps until the shard is full or they end, and return how many it took."""
+    written = 0
+    with replacing(path) as draft, draft.open("wb") as shard:
+        for step in steps:
+            shard.write(step.line())
+            progress(step.base_tokens)
+            written += 1
+            if shard.tell() >= SHARD_BYTES:
+                break
+    return written
 
 
 def _pinned(origin: _Origin) -> _Origin:
@@ -172,7 +191,7 @@ def _shares(sources: Mapping[str, Source]) -> dict[str, Fraction]:
 def _job(
     sources: Mapping[str, Source], screens: Sequence[Screen], tokenizer: Tokenizer, sizes: list[int]
 ) -> str:
-    """A digest of all that decides the output, so that no cursor is applied to other text."""
+    """Return a digest of what decides the output, so that no cursor is applied to other text."""
 
     def describe(origin: Origin) -> list[Any]:
         stats = [file.stat() for file in source_files(origin)]
@@ -183,7 +202,7 @@ def _job(
     return hashlib.sha256(json.dumps(job).encode()).hexdigest()
 
 
-def _resume(out: Path, job: str) -> _Done | None:
+def _resume(out: Path, job: str) -> _Checkpoint | None:
     try:
         saved = json.loads((out / _CURSOR).read_bytes())
     except (FileNotFoundError, ValueError):
@@ -196,10 +215,10 @@ def _resume(out: Path, job: str) -> _Done | None:
         for name, (bookmark, *counts) in saved["cursors"].items()
     }
     shards.remove(out)
-    return _Done(job, cursors, saved["shard_steps"])
+    return _Checkpoint(job, cursors, saved["shard_steps"])
 
 
-def _start(out: Path, done: _Done) -> _Done:
+def _start(out: Path, done: _Checkpoint) -> _Checkpoint:
     out.mkdir(parents=True, exist_ok=True)
     shards.remove(out, _CURSOR, shards.SUMMARY, "steps-[0-9]*.jsonl")
     return done
@@ -208,7 +227,7 @@ def _start(out: Path, done: _Done) -> _Done:
 def _held_out(
     sources: Mapping[str, Source], reserves: Mapping[str, list[str]], size_bytes: int
 ) -> dict[str, list[str]]:
-    """Each language's text, in equal parts from its sources and cut to size."""
+    """Return each language's text, in equal parts from its sources and cut to size."""
     languages = {name: source.language or name for name, source in sources.items()}
     held_out: dict[str, list[str]] = {}
     for name, language in languages.items():
@@ -220,7 +239,9 @@ def _held_out(
     return held_out
 
 
-def _source_summary(name: str, source: Source, share: Fraction, cursor: Cursor) -> dict[str, Any]:
+def _source_summary(
+    name: str, source: Source, share: Fraction, cursor: Cursor
+) -> shards.SourceSummary:
     filtered_by: dict[str, dict[str, int]] = {}
     for (dotted, value), count in zip(exclusions(source), cursor.bookmark.filtered, strict=False):
         filtered_by.setdefault(dotted, {})[value] = count

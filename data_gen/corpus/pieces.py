@@ -4,12 +4,12 @@ import json
 
 from tokenizers import Tokenizer
 
-# How far from a token boundary to look for a cut of the right count. Long tokens fit inside.
+# A cut of the right count is sought this far from a token boundary. Long tokens fit inside.
 _SEARCH_CHARACTERS = 24
 
 
 def plain_tokenizer(tokenizer: Tokenizer) -> Tokenizer:
-    """A copy that encodes all of a text, adds nothing, and reads `</s>` as four characters."""
+    """Return a copy that encodes all of a text, adds nothing, and reads `</s>` as plain text."""
     state = json.loads(tokenizer.to_str())
     state.update(truncation=None, padding=None, post_processor=None)
     if state["model"].get("dropout"):
@@ -24,10 +24,11 @@ def count_tokens(tokenizer: Tokenizer, texts: list[str]) -> list[int]:
 
 
 def longest_piece(tokenizer: Tokenizer, text: str, start: int, room: int) -> tuple[int, int]:
-    """Where to end a piece of `text` that begins at `start`, and its count of at most `room`.
+    """Return where to end a piece of `text` that begins at `start`, and its count of tokens.
 
-    The count is of the piece encoded on its own, plus one if it ends the text. Only about as
-    much text as fits is encoded, so a long document costs no more than many short ones.
+    The count is at most `room`. It is of the piece encoded on its own, plus one if it ends the
+    text. Only about as much text as fits is encoded, so a long document costs no more than many
+    short ones.
     """
     width = 5 * room + _SEARCH_CHARACTERS
     while True:
@@ -46,7 +47,10 @@ def longest_piece(tokenizer: Tokenizer, text: str, start: int, room: int) -> tup
     # A character may span several tokens, and the last word may split differently once cut.
     for shift in sorted(range(-_SEARCH_CHARACTERS, _SEARCH_CHARACTERS + 1), key=abs):
         end = boundary + shift
-        if start < end < len(text) and best_count < (tokens := count(end)) <= room:
+        if not start < end < len(text):
+            continue
+        tokens = count(end)
+        if best_count < tokens <= room:
             best_end, best_count = end, tokens
             if tokens == room:
                 break

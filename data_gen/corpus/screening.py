@@ -14,7 +14,7 @@ _SHORTEST_QUESTION_BYTES = 20
 def screening(
     screens: Iterable[Screen], questions: Sequence[str] = (), *, patient: bool = True
 ) -> Overlap:
-    """It finds a text that overlaps any of the screens, or that quotes any of the questions."""
+    """Return what finds a text that overlaps any screen, or that quotes any of the questions."""
     found = Overlap(questions, whole_from_bytes=_SHORTEST_QUESTION_BYTES)
     for screen in screens:
         if not (overlap := Overlap(screen_texts(screen, patient=patient))):

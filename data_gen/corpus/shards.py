@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 from data_gen.base.errors import InputError
 from data_gen.base.files import read_json
@@ -11,6 +11,38 @@ from data_gen.base.format_version import refuse_newer
 
 SUMMARY = "corpus.json"
 HELD_OUT = "held_out.json"
+
+
+class SourceSummary(TypedDict):
+    share: float
+    revision: str
+    tokens: int
+    documents: int
+    # The rest count rows that were passed over. `filtered_by` goes by field and then by value.
+    filtered: int
+    filtered_by: dict[str, dict[str, int]]
+    screened: int
+    empty: int
+    held_out: int
+
+
+class HeldOutSummary(TypedDict):
+    documents: int
+    bytes: int
+
+
+class CorpusSummary(TypedDict):
+    """The contents of `corpus.json`."""
+
+    format_version: int
+    steps: int
+    step_tokens: int
+    seed: int
+    tokens: int
+    sources: dict[str, SourceSummary]
+    screen: dict[str, str] | None
+    held_out: dict[str, HeldOutSummary]
+    shard_steps: list[int]
 
 
 class Piece(NamedTuple):
@@ -72,11 +104,13 @@ def read_steps(folder: Path) -> Iterator[list[Piece]]:
 
 
 def read_held_out(folder: Path) -> dict[str, list[str]]:
-    """Each language's held-out documents."""
+    """Return each language's held-out documents."""
     read_summary(folder / SUMMARY)
     return read_json(folder / HELD_OUT)
 
 
 def held_out_documents(path: Path | None) -> list[str]:
-    """Those of every language, from a corpus's file of them, if there is one."""
-    return [one for found in read_held_out(path.parent).values() for one in found] if path else []
+    """Return the documents of every language in a corpus's `held_out.json`, if one is given."""
+    if path is None:
+        return []
+    return [text for texts in read_held_out(path.parent).values() for text in texts]

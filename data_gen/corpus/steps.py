@@ -30,11 +30,11 @@ class Cursor(NamedTuple):
 
 
 @dataclass(slots=True)
-class _Waiting:
+class _Document:
     text: str
     bookmark: Bookmark
     start: int = 0
-    # With the end of the document; None once it is cut, or if it is long.
+    # The count includes the document's end. It is None once that is cut, or if it is long.
     tokens: int | None = None
 
 
@@ -60,18 +60,18 @@ class Feed:
         self._documents, self._tokenizer = documents, tokenizer
         self._needed_tokens = needed_tokens
         self._batch_characters = _FIRST_BATCH_CHARACTERS
-        self._waiting: list[_Waiting] = []
+        self._waiting: list[_Document] = []
         if cursor.characters:
             with blaming(f"Corpus source `{name}`"):
                 text, bookmark = next(documents)
             if cursor.characters < len(text):
-                self._waiting.append(_Waiting(text, bookmark, cursor.characters))
+                self._waiting.append(_Document(text, bookmark, cursor.characters))
 
     def _load(self, found_tokens: int) -> None:
         batch, characters = [], 0
         with blaming(f"Corpus source `{self.name}`"):
             for text, bookmark in self._documents:
-                batch.append(_Waiting(text, bookmark))
+                batch.append(_Document(text, bookmark))
                 characters += len(text) + 100
                 if characters >= self._batch_characters:
                     break
@@ -89,7 +89,7 @@ class Feed:
         self._waiting.extend(batch)
 
     def offer(self, room: int) -> _Portion:
-        """The next text, as near `room` tokens as a cut allows without passing it."""
+        """Return the next text, as near `room` tokens as a cut allows without passing it."""
         ends: list[int] = []
         total = 0
         while total < room:
@@ -110,12 +110,14 @@ class Feed:
         return _Portion(ends, total)
 
     def take(self, portion: _Portion) -> list[Piece]:
+        """Return the pieces of a portion that was offered, and move the cursor past them."""
         pieces = []
         documents = self.cursor.documents
         for document, end in zip(self._waiting, portion.ends, strict=False):
             finished = end == len(document.text)
             pieces.append(Piece(document.text[document.start : end], self.name, finished))
-            documents += document.start == 0
+            if document.start == 0:
+                documents += 1
             if not finished:
                 document.start, document.tokens = end, None
         if pieces:
@@ -128,7 +130,7 @@ class Feed:
 def next_step(
     feeds: Mapping[str, Feed], shares: Mapping[str, Fraction], total_tokens: int, seed: int
 ) -> list[Piece]:
-    """The pieces that bring the corpus to `total_tokens`, and each source to its share of that.
+    """Return the pieces that bring the corpus to `total_tokens`, and each source to its share.
 
     Aiming at running totals carries every remainder into the next step.
     """

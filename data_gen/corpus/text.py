@@ -19,6 +19,7 @@ class Text(Reference):
     """
 
     def documents(self) -> Iterator[str]:
+        """Return the documents, one by one and in the order of their files."""
         return text_documents(self, what=self)
 
 
@@ -28,7 +29,10 @@ def text_paths(text: Texts | None) -> list[str]:
 
 
 def text_documents(path: str, what: str = "--text") -> Iterator[str]:
-    """A missing file is refused at once, and not when the first document is asked for."""
+    """Return the documents of a file, folder or glob. `what` names the text in a refusal.
+
+    A missing file is refused at once, and not when the first document is asked for.
+    """
     with blaming(what):
         parts = open_parts(Origin(path=path or None), [], ["text"])
 

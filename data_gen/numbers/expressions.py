@@ -4,6 +4,7 @@ import random
 import re
 from dataclasses import dataclass
 from decimal import Decimal
+from typing import NamedTuple
 
 from data_gen.base.errors import InputError
 from data_gen.base.files import PathText
@@ -12,10 +13,16 @@ from data_gen.numbers.questions import OPERATIONS, Question
 from data_gen.problems import identity_of
 
 CHOICES = 4
-# The shares of items with one, two and three operations.
+# These are the shares of items with one, two and three operations.
 _TIERS = (0.5, 0.3, 0.2)
 _PRECEDENCE = {"+": 1, "-": 1, "*": 2, "/": 2}
-_NUMBER = 3
+_NUMBER_PRECEDENCE = 3
+
+
+class _Expression(NamedTuple):
+    text: str
+    value: int
+    precedence: int
 
 
 @dataclass(frozen=True)
@@ -34,10 +41,10 @@ class Choice:
 
 
 def expression_identity(context: str) -> str:
-    """Whatever the order, spacing and parentheses, so that no rearrangement leaks."""
+    """Return a name that ignores order, spacing and parentheses, so no rearrangement leaks."""
     text = context.translate(str.maketrans("×÷()=", "*/   "))
     if single := re.fullmatch(r"\s*([0-9]+)\s*([-+*/])\s*([0-9]+)\s*", text):
-        # The same problem as in the task of that operation, and so in the same split.
+        # This is the same problem as in that operation's task, and so in the same split.
         return identity_of(OPERATIONS[single[2]], [Decimal(single[1]), Decimal(single[3])])
     for sign in _PRECEDENCE:
         text = text.replace(sign, f" {sign} ")
@@ -52,32 +59,37 @@ def draw_expression(rng: random.Random) -> Question:
     return Question("expression", expression_identity(text), f"{text} =", (Decimal(value),))
 
 
-def _expression(operations: int, rng: random.Random) -> tuple[str, int, int] | None:
-    """Its text, value and precedence; None unless every part is a whole number from 0 to 999."""
+def _expression(operations: int, rng: random.Random) -> _Expression | None:
+    """Draw an expression, or return None unless every part is a whole number from 0 to 999."""
     if not operations:
         number = rng.randint(1, rng.choice((9, 99)))
-        return str(number), number, _NUMBER
+        return _Expression(str(number), number, _NUMBER_PRECEDENCE)
     on_left = rng.randrange(operations)
     left, right = _expression(on_left, rng), _expression(operations - 1 - on_left, rng)
     sign = rng.choice(list(_PRECEDENCE))
-    if left is None or right is None or (sign == "/" and (not right[1] or left[1] % right[1])):
+    if left is None or right is None:
         return None
-    a, b, rank = left[1], right[1], _PRECEDENCE[sign]
+    a, b, precedence = left.value, right.value, _PRECEDENCE[sign]
+    if sign == "/" and (b == 0 or a % b):
+        return None
     value = a // b if sign == "/" else {"+": a + b, "-": a - b, "*": a * b}[sign]
-    first = f"({left[0]})" if left[2] < rank else left[0]
-    second = f"({right[0]})" if right[2] <= rank else right[0]
-    return (f"{first} {sign} {second}", value, rank) if 0 <= value <= 999 else None
+    first = f"({left.text})" if left.precedence < precedence else left.text
+    second = f"({right.text})" if right.precedence <= precedence else right.text
+    return _Expression(f"{first} {sign} {second}", value, precedence) if 0 <= value <= 999 else None
 
 
 def as_choice(question: Question, rng: random.Random) -> Choice:
-    """Two tens by two units: no one digit settles it, and the answer is not the odd one out."""
+    """Return the question with four endings, which pair two tens with two units.
+
+    So no one digit settles it, and the answer is not the odd one out.
+    """
     value = int(question.answer[0])
     tens, unit = divmod(value, 10)
     others = [digit for digit in range(10) if digit != unit]
     if tens:
         near = rng.choice([n for n in (tens - 1, tens + 1) if n and len(str(n)) == len(str(tens))])
         other = rng.choice(others)
-        options = [10 * t + u for t in (tens, near) for u in (unit, other)]
+        options = [10 * high + low for high in (tens, near) for low in (unit, other)]
     else:
         options = [value, *rng.sample(others, CHOICES - 1)]
     rng.shuffle(options)
@@ -85,8 +97,8 @@ def as_choice(question: Question, rng: random.Random) -> Choice:
 
 
 def read_choices(path: PathText) -> list[Choice]:
-    """A file with ArithMark's columns: ctx, endings, and label counted from 0."""
-    table = TableFile(path).read(["ctx", "endings", "label"], [])
+    """Read a file with ArithMark's columns: ctx, endings, and label counted from 0."""
+    table = TableFile(path).read(["ctx", "endings", "label"])
     contexts, endings = (table.labels(name).to_pylist() for name in ("ctx", "endings"))
     found = []
     for row, context, joined, label in zip(

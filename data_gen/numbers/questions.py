@@ -1,4 +1,4 @@
-"""A question of any of these tasks, and its split."""
+"""A question of any task of the number encodings, and drawing one from a split."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ OPERATIONS = {"+": "addition", "-": "subtraction", "*": "multiplication", "/": "
 @dataclass(frozen=True)
 class Question:
     task: str
-    # The same for any order of the operands, so that no split leaks through a swap.
+    # It is the same for any order of the operands, so that no split leaks through a swap.
     identity: str
     prompt: str
     answer: tuple[Decimal, ...]
@@ -32,7 +32,7 @@ def from_split(attempt: Callable[[], Question | None], split: Split) -> Question
 
 
 def distinct(draw: Callable[[], Question], count: int) -> list[Question]:
-    """No problem twice, or an interval over them would be too narrow."""
+    """Draw no problem twice, or an interval over them would be too narrow."""
     found: dict[str, Question] = {}
     for _ in range(20 * count + 1000):
         question = draw()

@@ -16,18 +16,22 @@ def _state(a: int, b: int) -> str:
 
 
 def plain_sum(a: int, b: int) -> str:
-    x, y = sorted((abs(a), abs(b)), reverse=True) if a * b < 0 else (abs(a), abs(b))
-    return f"{'<sub>' if a * b < 0 else '<add>'}{_sign(a + b)}{_columns(x, y, a * b < 0)}"
+    subtracts = a * b < 0
+    x, y = sorted((abs(a), abs(b)), reverse=True) if subtracts else (abs(a), abs(b))
+    return f"{'<sub>' if subtracts else '<add>'}{_sign(a + b)}{_columns(x, y, subtracts)}"
 
 
 def split_sum(a: int, b: int) -> str:
-    """The sign comes after the magnitudes have been compared, a column at a time."""
-    text, larger = f"{'<sub>' if a * b < 0 else '<add>'}{_state(a, b)}", 0
+    """Return a sum's trace, whose sign follows a comparison of the magnitudes by columns."""
+    subtracts = a * b < 0
+    text = f"{'<sub>' if subtracts else '<add>'}{_state(a, b)}"
+    larger = 0  # It is 1 or 2 for the operand that is larger so far.
     for p, q in zip(_backwards(abs(a), 3), _backwards(abs(b), 3), strict=True):
-        larger = larger if p == q else 1 if p > q else 2
+        if p != q:
+            larger = 1 if p > q else 2
         text += f"<term>{p}{q}{larger}"
     x, y = sorted((abs(a), abs(b)), reverse=True)
-    return f"{text}{_sign(a + b)}{_columns(x, y, a * b < 0)}"
+    return f"{text}{_sign(a + b)}{_columns(x, y, subtracts)}"
 
 
 def _columns(x: int, y: int, subtracts: bool) -> str:
@@ -43,13 +47,15 @@ def product(a: int, b: int) -> str:
     first, second = _backwards(abs(a), 3), _backwards(abs(b), 3)
     text, carry, digits = f"<mul>{_sign(a * b)}{_state(a, b)}", 0, ""
     for column in range(5):
-        text, total = f"{text}<step>{_backwards(carry, 2)}", carry
+        text += f"<step>{_backwards(carry, 2)}"
+        total = carry
         for i in range(max(0, column - 2), min(column, 2) + 1):
             p, q = int(first[i]), int(second[column - i])
             total += p * q
             text += f"<term>{p}{q}{_backwards(p * q, 2)}{_backwards(total, 3)}"
         carry, digit = divmod(total, 10)
-        text, digits = f"{text}<col>{digit}{_backwards(carry, 2)}", f"{digits}{digit}"
+        text += f"<col>{digit}{_backwards(carry, 2)}"
+        digits += str(digit)
     return f"{text}<ans>{digits}{carry}"
 
 
@@ -65,23 +71,25 @@ def plain_quotient(a: int, b: int) -> str:
 
 
 def split_quotient(a: int, b: int, guesses: Iterable[int] = ()) -> str:
-    """Each digit is guessed and then checked, so that a near tie needs no exact comparison.
+    """Return a quotient's trace, in which each digit is guessed and then checked.
 
-    The guess is the nearest digit. One from `guesses` takes its place if the check can mend it.
+    So a near tie needs no exact comparison. The guess is the nearest digit. One from `guesses`
+    takes its place if the check can mend it.
     """
     text, divisor = f"<div>{_sign(a * b)}{_state(a, b)}", abs(b)
     rest, digits, given = 0, "", iter(guesses)
     for digit in f"{abs(a):03}0000":
         part = 10 * rest + int(digit)
         times, rest = divmod(part, divisor)
-        if (guess := next(given, None)) not in (times, times + 1):
-            guess = min(9, times + (2 * rest >= divisor))
-        assert guess is not None
+        guess = next(given, None)
+        if guess is None or guess not in (times, times + 1):
+            guess = min(9, times + 1) if 2 * rest >= divisor else times
         left = part - guess * divisor
+        added_back = 1 if left < 0 else 0
         text += (
             f"<step>{_backwards(part, 4)}<mul>{guess}<term>{_carried(0, divisor, guess, 3)}"
             f"<sub>{_carried(part, guess * divisor, -1, 4)}"
-            f"<rem>{_carried(left % 1000, divisor, left < 0, 3)}<col>{times}"
+            f"<rem>{_carried(left % 1000, divisor, added_back, 3)}<col>{times}"
         )
         digits += str(times)
     whole, thousandths = divmod((int(digits) + 5) // 10, 1000)
@@ -90,7 +98,7 @@ def split_quotient(a: int, b: int, guesses: Iterable[int] = ()) -> str:
 
 
 def _carried(x: int, y: int, times: int, width: int) -> str:
-    """The digits of x + times * y from the units on, each with its carry or borrow."""
+    """Write the digits of x + times * y from the units on, each with its carry or borrow."""
     text, carry = "", 0
     for p, q in zip(_backwards(x, width), _backwards(y, width), strict=True):
         carry, digit = divmod(int(p) + times * int(q) + carry, 10)

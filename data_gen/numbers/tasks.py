@@ -41,17 +41,32 @@ _WORKING, _ANSWER = Context(prec=1800), Context(prec=15)
 
 
 class TaskSettings(Settings):
+    """Which tasks the number encodings are trained and tested on, and with which operands."""
+
     names: tuple[Task, ...] = Field(("addition",), min_length=1)
-    # Whole operands of these lengths. Without them, operands spread over the decades.
+    """The tasks to train and to test on."""
+
     digits: (
         Annotated[tuple[Annotated[int, Field(ge=1, le=200)], ...], Field(min_length=1)] | None
     ) = None
-    # Or of these lengths in binary.
+    """The lengths of whole operands, each at most 200. In division they are the lengths of the
+    divisor and the quotient. With None and no `bits`, operands spread over the `decades`."""
+
     bits: tuple[Annotated[int, Field(ge=1, le=600)], ...] = ()
+    """The lengths of whole operands in binary, each at most 600, in the place of `digits`."""
+
     decades: tuple[Annotated[int, Field(ge=-14)], Annotated[int, Field(le=15)]] = (-14, 15)
+    """The lowest and the highest power of ten between which operands lie, within -14 and 15. It
+    applies without `digits` and `bits`."""
+
     significant_digits: int = Field(17, ge=1, le=17)
+    """The most significant digits of an operand that is drawn from the `decades`, up to 17."""
+
     signs: bool = False
+    """Whether operands may be negative."""
+
     longest_list: int = Field(5, ge=2, le=20)
+    """The most numbers in a task on a list, such as sorting or the mean, from 2 to 20."""
 
     @model_validator(mode="after")
     def _check_decades(self) -> Self:
@@ -77,7 +92,7 @@ def draw_question(task: str, settings: TaskSettings, split: Split, rng: random.R
 def draw_binary(
     task: str, bits: int, settings: TaskSettings, split: Split, rng: random.Random
 ) -> Question:
-    """A product or quotient of two floats that have this many one-bits between them."""
+    """Draw a product or quotient of two floats that have this many one-bits between them."""
 
     def operand(ones: int) -> float:
         places = rng.sample(range(1, 53), ones - 1)
@@ -109,7 +124,7 @@ def _operation(task: str, settings: TaskSettings, rng: random.Random) -> Questio
     if settings.is_whole:
         return _posed(task, [a, b], result)
     low, high = settings.decades
-    if not all(not x or low <= x.adjusted() < high for x in (a, result)):
+    if any(x and not low <= x.adjusted() < high for x in (a, result)):
         return None
     return _posed(task, [a, b], _ANSWER.plus(result))
 
@@ -128,7 +143,7 @@ def _list_task(task: str, settings: TaskSettings, rng: random.Random) -> Questio
         name = rng.choice(["min", "max"])
         answer = [min(values) if name == "min" else max(values)]
     elif task == "interval":
-        # How many of the rising bounds lie below the first number.
+        # The answer counts the rising bounds that lie below the first number.
         shown = [values[0], *sorted(values[1:])]
         answer = [Decimal(sum(bound < values[0] for bound in values[1:]))]
     elif task == "sorting":
@@ -142,15 +157,16 @@ def _list_task(task: str, settings: TaskSettings, rng: random.Random) -> Questio
 
 
 def _operands(count: int, settings: TaskSettings, rng: random.Random, close: bool) -> list[Decimal]:
-    """`close` favours neighbouring decades: far apart, the larger operand is the whole answer."""
+    """Draw operands. `close` favours near decades: far apart, the larger is the whole answer."""
     if settings.is_whole:
         base = 10 if settings.digits else 2
         lengths = [rng.choice(settings.digits or settings.bits) for _ in range(count)]
-        values = [Decimal(rng.randrange(base ** (n - 1) * (n > 1), base**n)) for n in lengths]
+        values = [Decimal(rng.randrange(base ** (n - 1) if n > 1 else 0, base**n)) for n in lengths]
     else:
         decades = range(*settings.decades)
         first = rng.choice(decades)
-        weights = [math.exp(-0.15 * close * abs(decade - first)) for decade in decades]
+        decay = 0.15 if close else 0
+        weights = [math.exp(-decay * abs(decade - first)) for decade in decades]
         values = []
         for decade in [first, *rng.choices(decades, weights, k=count - 1)]:
             length = rng.randint(1, settings.significant_digits)

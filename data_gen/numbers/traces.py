@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from decimal import Decimal
 from itertools import zip_longest
-from typing import Literal
+from typing import Literal, TypedDict
 
 from data_gen.base.errors import InputError
 from data_gen.numbers import steps
@@ -51,6 +51,13 @@ _OWN_NAMES = {
 }
 
 
+class WrongStep(TypedDict):
+    number: int
+    name: str
+    written: str
+    expected: str
+
+
 @dataclass(frozen=True)
 class Calculation:
     a: int
@@ -67,6 +74,7 @@ class Calculation:
             )
         if any(len(digits.lstrip("0")) > 3 for digits in (match[2], match[5])):
             raise InputError(f"{text[:60]!r} is out of range. Operands go from -999 to 999.")
+        # The zeros go first, since `int` refuses thousands of digits.
         a, b = (int(f"{match[n]}{match[n + 1].lstrip('0') or 0}") for n in (1, 4))
         return cls(a, match[3], b)
 
@@ -76,12 +84,12 @@ class Calculation:
 
     @property
     def identity(self) -> str:
-        """Signs and order are left out, since they leave most of a trace as it is."""
+        """Return a name without signs and order, since those leave most of a trace as it is."""
         kind = "+" if self.sign == "-" else self.sign
         return f"calculation:{kind} {sorted((abs(self.a), abs(self.b)))}"
 
     def trace(self, grammar: Grammar, written: str = "") -> str:
-        """Where several steps are right, it takes those of `written`, a model's attempt."""
+        """Return the right steps. Where several are right, follow `written`, a model's attempt."""
         a, b = self.a, -self.b if self.sign == "-" else self.b
         if self.sign in "+-":
             return steps.plain_sum(a, b) if grammar == "plain" else steps.split_sum(a, b)
@@ -95,7 +103,7 @@ class Calculation:
 
 
 def answer_of(trace: str) -> str | None:
-    """What a trace gives as its result; None where it gives none."""
+    """Return the result that a trace gives, or None where it gives none."""
     if trace == "<nan>":
         return NAN
     if not (match := _RESULT.fullmatch(trace)):
@@ -104,18 +112,19 @@ def answer_of(trace: str) -> str | None:
     return f"{'-' if size and match[2] == 'neg' else ''}{size.normalize():f}"
 
 
-def first_wrong_step(written: str, reference: str) -> dict[str, object] | None:
+def first_wrong_step(written: str, reference: str) -> WrongStep | None:
     pairs = zip_longest(_STEP.findall(written), _STEP.findall(reference), fillvalue="")
     names = _NAMES | _OWN_NAMES.get(reference[:5], {})
     for number, (step, expected) in enumerate(pairs, start=1):
         if step != expected:
-            name = names.get(expected[: expected.find(">") + 1], "operation" if expected else "end")
+            mark = expected[: expected.find(">") + 1]
+            name = names.get(mark, "operation" if expected else "end")
             return {"number": number, "name": name, "written": step, "expected": expected}
     return None
 
 
 def draw_calculation(sign: str, split: Split, rng: random.Random, *, uniform: bool) -> Question:
-    """Unless `uniform`, short operands, near-cancellation and long carries come far more often."""
+    """Draw a problem. Unless `uniform`, it favours short operands, near ties and long carries."""
 
     def attempt() -> Question:
         a, b = rng.randint(0, 999), rng.randint(0, 999)
@@ -123,10 +132,10 @@ def draw_calculation(sign: str, split: Split, rng: random.Random, *, uniform: bo
         if scenario < 0.25:
             a, b = a % 10 ** rng.randint(1, 3), b % 10 ** rng.randint(1, 3)
         elif scenario < 0.45:
-            near = rng.choice((a, a, 999 - a)) + rng.randint(-1, 1) * rng.randint(
-                0, 10 ** rng.randint(0, 2)
-            )
-            b = min(max(near, 0), 999)
+            target = rng.choice((a, a, 999 - a))
+            direction = rng.randint(-1, 1)
+            distance = rng.randint(0, 10 ** rng.randint(0, 2))
+            b = min(max(target + direction * distance, 0), 999)
         one = Calculation(rng.choice((a, -a)), sign, rng.choice((b, -b)))
         return Question(OPERATIONS[sign], one.identity, one.prompt, ())
 

@@ -18,6 +18,7 @@ _NUMBER = re.compile(
     re.VERBOSE,
 )
 _READS_TWO_WAYS = re.compile(r"[-+−–]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+_PAIR = re.compile(r"[-+−–]?(0|[1-9][0-9]*),[1-9][0-9]*")
 # Decimal keeps 28 digits, and a float 15.
 _MOST_DIGITS, _FLOAT_DIGITS = 28, 15
 MAX_ANSWER_CHARACTERS = 4_000
@@ -25,7 +26,7 @@ MAX_ANSWER_CHARACTERS = 4_000
 
 @dataclass(frozen=True)
 class Answer:
-    # Decimal strings, or one formula between dollar signs.
+    # These are decimal strings, or one formula between dollar signs.
     values: tuple[str, ...]
     decimal_mark: str = "."
 
@@ -38,7 +39,7 @@ class Answer:
         return " " + "; ".join(self.values).replace(".", self.decimal_mark)
 
     def distractors(self, rng: random.Random) -> list["Answer"]:
-        """One digit changed. Another order would be unfair, as a list need not be sorted."""
+        """Return answers with one digit changed. Another order might be right too."""
         place = rng.randrange(len(self.values))
         misses = draw_distractors(Problem("own", (), (Decimal(self.values[place]),)), rng)
         assert len(misses) == DISTRACTORS
@@ -47,25 +48,24 @@ class Answer:
 
 
 def read_answer(text: str) -> Answer:
+    """Read a number, a list with semicolons, or a formula between dollar signs."""
     if len(text) > MAX_ANSWER_CHARACTERS:
         raise InputError(f"the answer is longer than {MAX_ANSWER_CHARACTERS:,} characters.")
     if is_formula(text):
         inner = text[1:-1].strip()
         # In a formula, -4,7 may as well be a list.
-        may_be_list = re.fullmatch(
-            r"[-+−–]?(0|[1-9][0-9]*),[1-9][0-9]*", inner
-        ) and not _READS_TWO_WAYS.fullmatch(inner)
+        may_be_list = _PAIR.fullmatch(inner) and not _READS_TWO_WAYS.fullmatch(inner)
         if may_be_list or not _NUMBER.fullmatch(inner):
             check_formula(text)
             return Answer((text,))
         text = inner
-    values, marks = zip(
-        *(_read_number(part.strip(), text) for part in text.split(";")), strict=True
-    )
+    numbers = [_read_number(part.strip(), text) for part in text.split(";")]
+    values, marks = zip(*numbers, strict=True)
     return Answer(values, "," if "," in marks else ".")
 
 
 def _read_number(text: str, answer: str) -> tuple[str, str | None]:
+    """Return one number of an answer as a decimal string, and the decimal mark that it had."""
     if _READS_TWO_WAYS.fullmatch(text):
         raise InputError(
             f"the answer {text!r} reads two ways. Write {re.sub('[.,]', '', text)} for the whole "

@@ -33,7 +33,7 @@ _TYPED = str.maketrans(
     | {"°": r"^\circ ", "α": r"\alpha ", "β": r"\beta ", "θ": r"\theta "}
 )
 _RAISED = "⁰¹²³⁴⁵⁶⁷⁸⁹⁻"
-# Other ways to write one thing, each with the way that math-verify is given.
+# These map other ways to write a thing to the way that math-verify is given.
 _SYNONYMS = {
     r"\\ne(?![a-zA-Z])|!=": r"\\neq ",
     r"\\([lg])eqslant": r"\\\1eq",
@@ -49,7 +49,7 @@ def is_formula(answer: object) -> bool:
 
 
 def looks_like_formula(text: str, answer: str) -> bool:
-    """Whether the text has terms, closes its brackets, and holds no prose."""
+    """Return whether the text has terms, closes its brackets, and holds no prose."""
     text = _latex(text)
     closes = sum(map(text.count, "([{")) == sum(map(text.count, ")]}"))
     letters = set(_latex(answer))
@@ -76,6 +76,7 @@ def check_formula(answer: str) -> None:
 
 
 def same_formula(text: str, answer: str) -> bool:
+    """Return whether the text has both the answer's value and its terms."""
     given, expected = _latex(text), _latex(answer)
     check_formula(answer)
     if _terms(given) != _terms(expected):
@@ -97,18 +98,19 @@ def _latex(text: str) -> str:
 
 
 def _terms(latex: str) -> Counter[tuple[str, int]]:
-    """Digits, letters and named symbols, each with the number of exponents that it stands in."""
+    """Count digits, letters and named symbols, each with the number of exponents it stands in."""
     terms: Counter[tuple[str, int]] = Counter()
     heights, raised = [0], False
     for token in _TOKEN.findall(latex):
         if token in _NOTATION:
             continue
+        height = heights[-1] + 1 if raised else heights[-1]
         if token in "([{":
-            heights.append(heights[-1] + raised)
+            heights.append(height)
         elif token in ")]}":
             heights = heights[:-1] or [0]
         elif token.isalnum() or token in "!%" or len(token) > 1:
-            terms[token, heights[-1] + raised] += 1
+            terms[token, height] += 1
         raised = token == "^" or (raised and token == "-")
     return terms
 
@@ -130,7 +132,7 @@ def _parse(latex: str) -> list[Any]:
 
 
 def _call(function: str, text: str, *arguments: Any, **options: Any) -> Any:
-    """By default math-verify turns any failure into a wrong answer, which would bias a score."""
+    """Call math-verify, and raise if it fails. Its default of a wrong answer would bias a score."""
     import math_verify
     from math_verify.errors import TimeoutException
 

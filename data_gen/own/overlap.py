@@ -12,8 +12,12 @@ _FAULT = (
 
 
 def screen_problems(path: str, screened: Overlap) -> None:
-    """Refused and not dropped: some copied problems suggest more that were reworded."""
+    """Refuse training problems that overlap screened text.
+
+    They are not dropped, since some copied problems suggest more that were reworded.
+    """
     trained = [problem for problem in read_problems(path) if problem.split == "training"]
     found = screened.found_in_each([problem.question for problem in trained])
     copies = [problem.place for problem in compress(trained, found)]
-    refuse_rows(path, [f"{place}: {_FAULT}" for place in sorted(copies, key=lambda p: (len(p), p))])
+    in_row_order = sorted(copies, key=lambda place: (len(place), place))
+    refuse_rows(path, [f"{place}: {_FAULT}" for place in in_row_order])

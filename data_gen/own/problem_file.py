@@ -21,6 +21,7 @@ class ProblemFile:
         # A changed formula may still be right, or give itself away, so it makes no fair distractor.
         # One such answer decides for the file: a forced choice on part of a probe would mislead.
         self.has_distractors = not any(problem.answer.is_formula for problem in self.problems)
+        # A pool holds the rows of each identity, by split and format, and also by task.
         self._pools: dict[tuple[str, ...], list[list[OwnProblem]]] = defaultdict(list)
         for problem in self.problems:
             key = (problem.split, problem.format)
@@ -33,7 +34,7 @@ class ProblemFile:
         return [problem for problem in self.problems if problem.split == split]
 
     def items(self, split: Split, count: int) -> list[list[OwnProblem]]:
-        """The rows of one identity are one item, with one of them in each format."""
+        """Return so many items. Each has one row of an identity in each of its formats."""
         groups = groupby(self.of_split(split), key=lambda problem: problem.identity)
         items = [list({problem.format: problem for problem in rows}.values()) for _, rows in groups]
         if len(items) < count:
@@ -43,8 +44,9 @@ class ProblemFile:
     def shots(
         self, problem: OwnProblem, split: Split, count: int, rng: random.Random
     ) -> list[OwnProblem]:
-        """Other problems in the same format, and of the same task where there are enough."""
-        needed = count + (problem.split == split)
+        """Draw other problems in the same format, and of the same task where there are enough."""
+        # The problem itself may be among those drawn from its own split.
+        needed = count + 1 if problem.split == split else count
         pool = self._pools[split, problem.format, problem.task]
         if len(pool) < needed:
             pool = self._pools[split, problem.format]
@@ -57,11 +59,11 @@ class ProblemFile:
     def training(
         self, shots: int, rng: random.Random, split: Split = "training"
     ) -> Iterator[list[OwnProblem]]:
-        """Endless shuffled passes over a split; each problem comes after its training shots."""
+        """Yield endless shuffled passes over a split, each problem after its training shots."""
         problems = self.of_split(split)
         if not problems:
             raise self._too_few(split, 0, "post-training needs some")
-        # So that a rare format is refused now, and not when its turn comes.
+        # This refuses a rare format now, and not when its turn comes.
         for problem in {problem.format: problem for problem in problems}.values():
             self.shots(problem, "training", shots, random.Random(0))
         while True:

@@ -23,6 +23,7 @@ _FORMULA = re.compile(r"\$[^$]+\$")
 
 
 def problem_file(path: str) -> Path:
+    """Return the path that `problems.file` names, or refuse one that cannot be read."""
     file = user_path(path)
     if not os.access(file, os.R_OK) or not file.is_file():
         raise InputError(
@@ -33,7 +34,7 @@ def problem_file(path: str) -> Path:
 
 
 def read_problems(path: str) -> list[OwnProblem]:
-    """In an order of their own, so that sorting the file changes nothing."""
+    """Return a file's problems in an order of their own, so that sorting it changes nothing."""
     table = TableFile(problem_file(path)).read(["question", "answer"], [*_LABELS, *_TIES])
     questions, answers = (table.labels(name).to_pylist() for name in ("question", "answer"))
     tasks, formats = (_labels(table, name) for name in _LABELS)
@@ -62,7 +63,7 @@ def read_problems(path: str) -> list[OwnProblem]:
 
 
 def refuse_rows(path: str, faults: Sequence[str]) -> None:
-    """Several at once, since each fix is a trip to the editor."""
+    """Refuse several faulty rows at once, since each fix is a trip to the editor."""
     if faults:
         rest = len(faults) - _FAULTS_SHOWN
         more = [f"and {rest:,} more"] if rest > 0 else []
@@ -70,7 +71,10 @@ def refuse_rows(path: str, faults: Sequence[str]) -> None:
 
 
 def _check_translations(path: str, problems: Sequence[OwnProblem]) -> None:
-    """Only the user can pair the rows. Grouping by answer would move trained rows to the probe."""
+    """Refuse translations that nothing ties together.
+
+    Only the user can pair the rows. Grouping by answer would move trained rows to the probe.
+    """
     if not (pairs := untied_translations(problems)):
         return
     shown = "".join(
@@ -86,7 +90,7 @@ def _check_translations(path: str, problems: Sequence[OwnProblem]) -> None:
 
 
 def _labels(table: Table, name: str) -> list[str]:
-    """In lower case, since result files match formats without it."""
+    """Return a column's labels in lower case, since result files match formats in any case."""
     if not table.has_values(name):
         return [_UNLABELLED] * len(table)
     labels = (unicodedata.normalize("NFC", label) for label in table.labels(name).to_pylist())
@@ -94,7 +98,7 @@ def _labels(table: Table, name: str) -> list[str]:
 
 
 def _tidied(question: str) -> str:
-    """Without blank lines, which separate the shots of a prompt."""
+    """Return the question without blank lines, which separate the shots of a prompt."""
     if len(question) > MAX_QUESTION_CHARACTERS:
         raise InputError(f"the question is longer than {MAX_QUESTION_CHARACTERS:,} characters.")
     lines = unicodedata.normalize("NFC", question).split("\n")

@@ -32,11 +32,10 @@ class OwnProblem:
     answer: Answer
     task: str
     format: str
-    # Such as "row 12".
+    # It reads like "row 12".
     place: str
-    # What the file's `identity` column says, if it has one.
+    # These come from the file's `identity` and `language` columns, if it has them.
     group: str | None = None
-    # What its `language` column says. No split depends on it.
     language: str | None = None
 
     @property
@@ -46,14 +45,15 @@ class OwnProblem:
 
     @cached_property
     def wording(self) -> tuple[str, ...]:
-        """The question, whatever its letter case, spacing and closing punctuation."""
+        """Return the question's tokens, whatever its case, spacing and closing punctuation."""
         return tuple(_TOKEN.findall(self.question.casefold().rstrip("?.:= ")))
 
     @cached_property
     def numbers(self) -> list[str]:
-        """The digits of the question's numbers, without the marks that differ between locales."""
-        found = _NUMBER.finditer(self._without_powers)
-        written = [n for one in found for n in (one[0].split(",") if one["list"] else [one[0]])]
+        """Return the digits of the question's numbers, without the marks of any locale."""
+        written: list[str] = []
+        for match in _NUMBER.finditer(self._without_powers):
+            written += match[0].split(",") if match["list"] else [match[0]]
         return [re.sub(r"\D", "", number).strip("0") for number in written]
 
     @property
@@ -62,7 +62,7 @@ class OwnProblem:
 
     @cached_property
     def identity(self) -> str:
-        """The question's numbers and the answer, which survive rewording and translation.
+        """Return a hash of the numbers and the answer, which survive rewording and translation.
 
         Two problems that share them by chance become one item, so only one of them is asked.
         """

@@ -44,7 +44,7 @@ class _Row:
 
     @cached_property
     def numbers(self) -> Counter[str]:
-        """The identity keeps each script's own digits, but here they must compare equal."""
+        """Count the question's numbers in ASCII digits, though the identity keeps each script's."""
         written = (re.sub(r"\d", lambda d: str(int(d[0])), n) for n in self.problem.numbers)
         return Counter(number.strip("0") for number in written)
 
@@ -66,7 +66,7 @@ _Pair = tuple[_Row, _Row]
 
 
 def untied_translations(problems: Sequence[OwnProblem]) -> list[tuple[OwnProblem, OwnProblem]]:
-    """Each row at risk, with a row of another split that it may translate."""
+    """Return each row at risk, with a row of another split that it may translate."""
     rows = [_Row(problem) for problem in problems if problem.group is None]
     if len({row.answer for row in rows}) < _FEWEST_ANSWERS:
         return []
@@ -91,7 +91,7 @@ class _Index:
         return islice(self._rows[row.answer, None], _MOST_COMPARED)
 
     def originals(self, row: _Row) -> Iterator[_Row]:
-        """The rows in other words that have this row's answer and all of its numbers."""
+        """Yield the rows in other words that have this row's answer and all of its numbers."""
         fewest = min((self._rows[row.answer, key] for key in (None, *row.numbers)), key=len)
         for other in islice(fewest, _MOST_COMPARED):
             if row.is_reworded(other) and row.numbers <= other.numbers:
@@ -128,7 +128,7 @@ class _Languages:
 
 
 def _in_part(rows: Sequence[_Row], index: _Index) -> list[_Pair]:
-    """Rows of two languages that share an answer and numbers, if they are too many for chance."""
+    """Pair rows of two languages that share an answer and numbers, if too many do for chance."""
     languages = _Languages(rows)
     pairs = [
         (row, other)
@@ -151,7 +151,7 @@ def _in_part(rows: Sequence[_Row], index: _Index) -> list[_Pair]:
 
 
 def _exceeds_chance(rows: Sequence[_Row], index: _Index, languages: _Languages) -> bool:
-    """Whether rows with one answer share numbers far more often across languages than in one."""
+    """Return whether rows of one answer share numbers far more across languages than in one."""
     across: list[float] = []
     within: list[float] = []
     for row in (row for row in rows[:: 1 + len(rows) // _MOST_SAMPLED] if row.numbers):
@@ -168,7 +168,7 @@ def _exceeds_chance(rows: Sequence[_Row], index: _Index, languages: _Languages) 
 
 
 def _in_whole(rows: Sequence[_Row], index: _Index) -> Iterator[_Pair]:
-    """Rows that lack a translation of their identity, where every answer seems to have one."""
+    """Pair rows that lack a translation of their identity, where every answer seems to have one."""
     for repeated, untied in _repetitions(rows):
         # A set that was only balanced by answer repeats its answers too, but with other numbers.
         matched: set[_Row] = set()
@@ -183,7 +183,7 @@ def _in_whole(rows: Sequence[_Row], index: _Index) -> Iterator[_Pair]:
 
 
 def _repetitions(rows: Sequence[_Row]) -> Iterator[tuple[list[_Row], set[_Row]]]:
-    """Sets of rows whose answers repeat as translations' would, each with the rows left untied."""
+    """Yield sets of rows whose answers repeat as translations' would, each with its untied rows."""
     counts = Counter(row.answer for row in rows)
     sizes = Counter(row.problem.identity for row in rows)
     for languages in range(_MOST_LANGUAGES, 1, -1):

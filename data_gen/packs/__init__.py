@@ -1,4 +1,4 @@
-"""The shipped language packs. Light to import, because --help lists them."""
+"""The shipped language packs. This file is light to import, because --help lists them."""
 
 from pathlib import Path
 

@@ -14,7 +14,7 @@ from data_gen.base.hashing import hash_file, hash_value
 from recovery.models import files, hub
 from recovery.models.lineage import snapshot_of
 
-# Where the model beneath lies. A stage's hash leaves hidden files out, so that model may move.
+# It says where the model beneath lies. A stage's hash skips hidden files, so that model may move.
 _LOCATION = ".beneath.json"
 
 
@@ -23,7 +23,7 @@ def is_adapted(folder: Path) -> bool:
 
 
 def fetch_model(name: PathText) -> Path:
-    """As `hub.fetch`, for a command that only asks the model, and so takes an adapted one too."""
+    """Do as `hub.fetch` for a command that only asks the model, and so takes an adapted one too."""
     return hub.fetch(name, weights=not is_adapted(user_path(name)))
 
 
@@ -46,7 +46,7 @@ def note_location(folder: Path, model: Path, stages: Path) -> None:
 
 
 def beneath(folder: Path) -> Path:
-    """The model that the folder's adapter was trained on, once it has proved to be unchanged."""
+    """Return the model that the folder's adapter was trained on, if that is still unchanged."""
     location = files.read_config(folder / _LOCATION)
     if "revision" in location:
         model = hub.fetch(location["model"], weights=True, revision=location["revision"])
@@ -63,7 +63,7 @@ def beneath(folder: Path) -> Path:
 
 
 def plain_and_adapters(folder: Path) -> tuple[Path, list[Path]]:
-    """The plain model at the bottom, and the folders of the adapters upon it, the lowest first."""
+    """Return the plain model at the bottom, and the adapters upon it from the lowest up."""
     if not is_adapted(folder):
         return folder, []
     if not (folder / files.ADAPTER / files.ADAPTER_WEIGHTS).is_file():
@@ -81,5 +81,5 @@ def _identity(model: Path) -> str:
 
 @cache
 def _hash(path: Path, inode: int, changed: int) -> str:
-    """Gigabytes are read once by each process, and again only if the file is touched."""
+    """Hash a file once in each process, and again only if it has been touched."""
     return hash_file(path)

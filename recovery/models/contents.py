@@ -3,6 +3,7 @@
 No other file may affect what loads, or a fingerprint would miss it.
 """
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -35,11 +36,11 @@ def check_model(folder: PathText) -> None:
 
 
 def check_tensors(folder: Path) -> None:
-    """After `check_model`. Quantized weights are packed, and cannot be counted."""
+    """Refuse a model that lacks weights that its config calls for. Call `check_model` first."""
     config = files.read_config(folder / files.CONFIG)
-    if not config.get("quantization_config") and (
-        missing := Skeleton(config).missing(files.tensor_shapes(folder))
-    ):
+    if config.get("quantization_config"):
+        return  # Such weights are packed, and cannot be counted.
+    if missing := Skeleton(config).missing(files.tensor_shapes(folder)):
         raise InputError(
             f"{folder} lacks weights that its config.json calls for, first {missing[0]}. "
             "Fetch or save the whole model again."
@@ -47,16 +48,16 @@ def check_tensors(folder: Path) -> None:
 
 
 def check_trainable(folder: Path, name: PathText) -> None:
-    """From its config alone."""
+    """Refuse a model that TRL would train wrongly, judging by its config alone."""
     config = check_config(folder, str(name))
-    if config["model_type"] not in FAMILIES and (
-        obstacle := next(Skeleton(config).training_obstacles(), None)
-    ):
+    if config["model_type"] in FAMILIES:
+        return
+    if obstacle := next(Skeleton(config).training_obstacles(), None):
         raise InputError(f"{name} cannot be trained here, because {obstacle}.")
 
 
 def model_files(folder: PathText, *, weights: bool) -> list[Path]:
-    """The files whose contents define the tokenizer and, with `weights`, the model."""
+    """Return the files whose contents define the tokenizer and, with `weights`, the model."""
     folder = Path(folder)
     found = tokenizer_files(folder)
     if weights:
@@ -65,38 +66,39 @@ def model_files(folder: PathText, *, weights: bool) -> list[Path]:
 
 
 def tokenizer_files(path: Path) -> list[Path]:
-    """The files that `Vocabulary.load` reads. The first one holds the tokens."""
+    """Return the files that `Vocabulary.load` reads. The first one holds the tokens."""
     if path.is_file() and path.suffix == ".model":
         raise InputError(f"{path}: give the folder that holds it, as {files.SENTENCEPIECE}.")
     if path.is_file():
         # The configs beside a tokenizer.json say which token ends a document.
-        names: tuple[str, ...] = (
-            (path.name, *SETTINGS) if path.name == files.TOKENIZER else (path.name,)
-        )
-        return [path.parent / name for name in names if (path.parent / name).is_file()]
+        return [path, *_present(path.parent, SETTINGS)] if path.name == files.TOKENIZER else [path]
     if not path.is_dir():
         raise InputError(f"{path} does not exist. Check the path.")
     if (path / files.TOKENIZER).is_file():
         return tokenizer_files(path / files.TOKENIZER)
     if all((path / name).is_file() for name in files.VOCAB_AND_MERGES):
-        return [path / name for name in (*OLDER_TOKENIZER, *SETTINGS) if (path / name).is_file()]
+        return _present(path, (*OLDER_TOKENIZER, *SETTINGS))
     if (path / files.SENTENCEPIECE).is_file():
-        names = (files.SENTENCEPIECE, files.ADDED_TOKENS, *SETTINGS)
-        return [path / name for name in names if (path / name).is_file()]
+        return _present(path, (files.SENTENCEPIECE, files.ADDED_TOKENS, *SETTINGS))
     raise InputError(
         f"{path} has no tokenizer.json, tokenizer.model, or vocab.json with merges.txt. For "
         "another format, load it with AutoTokenizer and call save_pretrained."
     )
 
 
+def _present(folder: Path, names: Iterable[str]) -> list[Path]:
+    return [folder / name for name in names if (folder / name).is_file()]
+
+
 def template_files(path: Path) -> list[Path]:
-    """They change no score unless it is asked in a chat, so `model_files` leaves them out."""
+    """Return the chat templates. `model_files` leaves them out, as only a chat reads them."""
     folder = path.parent if path.name == files.TOKENIZER else path
     more = sorted((folder / files.MORE_CHAT_TEMPLATES).glob("*.jinja"))
     return [one for one in (folder / files.CHAT_TEMPLATE, *more) if one.is_file()]
 
 
 def check_config(folder: Path, name: str) -> dict[str, Any]:
+    """Return the config of a causal language model, or refuse the folder under `name`."""
     config = files.read_config(folder / files.CONFIG)
     if (folder / files.BENEATH).is_file():
         raise InputError(f"{name} holds only an adapter. Merge it with `recovery export` first.")
@@ -117,7 +119,7 @@ def check_config(folder: Path, name: str) -> dict[str, Any]:
         raise InputError(f"{name} has no config.json with a model_type, so it is not a model.")
     classes = config.get("architectures") or []
     if classes and not any(str(c).endswith(_CAUSAL) for c in classes):
-        part = ", such as its text model saved alone" * ("text_config" in config)
+        part = ", such as its text model saved alone" if "text_config" in config else ""
         raise InputError(f"{name} is a {classes[0]}. Give a causal language model{part}.")
     own_code = "AutoModelForCausalLM" in (config.get("auto_map") or {})
     # A listed family is known to be causal and built in, which spares the import of transformers.

@@ -14,5 +14,6 @@ def context_tokens(model: Path) -> int:
 
 
 def check_context(model: Path, tokens: int, what: str) -> None:
+    """Refuse `what` if its tokens do not fit into the model's context."""
     if tokens > (limit := context_tokens(model)):
         raise InputError(f"{what} takes {tokens:,} tokens, but the model's context is {limit:,}")

@@ -12,11 +12,11 @@ class Family:
     decodes: bool = False
     # Its projections are torch's linear layers, which `training.frozen_layers` stands in for.
     has_linear_layers: bool = True
-    # Whether AutoTokenizer respects tokenizer_class beside its config.
+    # AutoTokenizer respects tokenizer_class beside its config.
     keeps_tokenizer: bool = False
-    # Otherwise an export is written as the Llama that computes the same function, if there is one.
+    # An export is written as the Llama that computes the same function, to keep its tokenizer.
     exports_as_llama: bool = False
-    # What splits text, where the folder has only vocab.json and merges.txt.
+    # This class splits text where the folder has only vocab.json and merges.txt.
     tokenizer_class: str = ""
 
 

@@ -33,7 +33,7 @@ def copy_shard(shard: Path, out: Path, tables: dict[str, torch.Tensor]) -> int:
 
 
 def stored_type(folder: Path, *, matrices_only: bool = True) -> torch.dtype:
-    """That of the weights, or fp32 where they differ. config.json may name another."""
+    """Return the weights' type, or fp32 where they differ. config.json may name another."""
     found = set()
     for shard in files.weight_shards(folder):
         with safe_open(shard, "pt") as file:
@@ -43,5 +43,6 @@ def stored_type(folder: Path, *, matrices_only: bool = True) -> torch.dtype:
                 for one in map(file.get_slice, names)
                 if len(one.get_shape()) == 2 or not matrices_only
             }
-    halves = {frozenset({"BF16"}): torch.bfloat16, frozenset({"F16"}): torch.float16}
-    return halves.get(frozenset(found), torch.float32)
+    if found == {"BF16"}:
+        return torch.bfloat16
+    return torch.float16 if found == {"F16"} else torch.float32

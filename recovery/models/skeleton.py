@@ -10,9 +10,9 @@ from recovery.models import files
 
 Shapes = Mapping[str, tuple[int, ...]]
 
-# Keeps a vocabulary a multiple of whatever it was padded to.
+# So many more rows keep a vocabulary a multiple of whatever it was padded to.
 _MORE_ROWS = 1024
-# Ways to rescale the logits that TRL's fused head does not know.
+# These keys rescale the logits in ways that TRL's fused head does not know.
 _UNKNOWN_HEADS = ("logits_soft_cap", "output_logit_soft_cap", "dim_model_base")
 
 
@@ -53,12 +53,12 @@ class Skeleton:
 
     @cached_property
     def tables(self) -> list[str]:
-        """The tensors that grow with the vocabulary."""
+        """Return the names of the tensors that grow with the vocabulary."""
         grown = Skeleton(self._values | {"vocab_size": self.config.vocab_size + _MORE_ROWS})
         return [n for n, one in self._tensors.items() if one.shape != grown._tensors[n].shape]
 
     def stored_tables(self, stored: Shapes) -> dict[str, str]:
-        """Each table's name in the model, by its name in the files."""
+        """Return each table's name in the model, by its name in the files."""
         names = [*self.tables, f"{self.head.removesuffix('weight')}bias"]
         found = {one: name for name in names for one in self._spellings(name)}
         found = {one: name for one, name in found.items() if one in stored}
@@ -71,7 +71,7 @@ class Skeleton:
         return found
 
     def missing(self, stored: Shapes) -> list[str]:
-        """What transformers would fill with random numbers. A tied table may have either name."""
+        """Return what transformers would fill at random. A tied table may have either name."""
         held = {id(self._tensors[name]) for name in self._tensors if self._is_in(name, stored)}
         absent = {n: one for n, one in self.model.named_parameters() if id(one) not in held}
         # Experts are stored one by one, and joined as they load.
@@ -86,11 +86,11 @@ class Skeleton:
         return [name for name in stored if name not in known]
 
     def _spellings(self, name: str) -> list[str]:
-        """A backbone that was saved without its head lacks the prefix."""
+        """Return a tensor's names in files. A backbone saved without its head lacks the prefix."""
         return list(dict.fromkeys([name, name.removeprefix(f"{self.model.base_model_prefix}.")]))
 
     def transplant_obstacles(self) -> Iterator[str]:
-        """Whatever else in the model depends on token ids."""
+        """Yield a reason for each other thing in the model that depends on token ids."""
         import torch
 
         if self.config.sub_configs.keys() & {"text_config", "vision_config", "audio_config"}:
@@ -103,7 +103,7 @@ class Skeleton:
             table = self._tensors[name]
             if len(table) != self.config.vocab_size or not table.is_floating_point():
                 yield f"{name} depends on the vocabulary, and is no table of one row a token"
-        # Such as the vocabulary of embeddings for each layer.
+        # A config may have a second vocabulary, such as that of embeddings for each layer.
         keys = self.config.to_dict().keys() - {"vocab_size", "type_vocab_size"}
         sizes = [getattr(self.config, key) for key in keys if "vocab" in key]
         for name, module in self.model.named_modules():
@@ -114,16 +114,15 @@ class Skeleton:
                 yield f"{name} depends on token ids too, and is not one of its tables"
 
     def training_obstacles(self) -> Iterator[str]:
-        """TRL puts the backbone's output straight into the last linear layer."""
-        parts = self.model.base_model, self.model.get_output_embeddings()
-        if parts[0] is self.model or parts[1] is None:
+        """Yield each reason why TRL cannot put the backbone's output straight into the head."""
+        backbone, head = self.model.base_model, self.model.get_output_embeddings()
+        if backbone is self.model or head is None:
             yield "its backbone cannot be run without its head"
             return
-        inside = {id(one) for part in parts for one in part.parameters()}
-        yield from (
-            f"{name} lies between its backbone and its head"
-            for name, one in self.model.named_parameters()
-            if id(one) not in inside
-        )
-        keys = (key for key in _UNKNOWN_HEADS if getattr(self.config, key, None))
-        yield from (f"{key} rescales its logits in a way that TRL ignores" for key in keys)
+        inside = {id(one) for part in (backbone, head) for one in part.parameters()}
+        for name, parameter in self.model.named_parameters():
+            if id(parameter) not in inside:
+                yield f"{name} lies between its backbone and its head"
+        for key in _UNKNOWN_HEADS:
+            if getattr(self.config, key, None):
+                yield f"{key} rescales its logits in a way that TRL ignores"

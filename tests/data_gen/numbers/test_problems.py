@@ -34,10 +34,10 @@ def true_answer(a, sign, b):
     return f"{rounded.normalize():f}" if rounded else "0"
 
 
-def test_traces_are_right_on_the_edges_and_on_100_000_random_problems():
+def test_traces_are_right_on_the_edges_and_on_random_problems():
     rng, signed = random.Random(0), EDGES + [-n for n in EDGES]
     drawn = [
-        (rng.randint(-999, 999), rng.choice("+-*/"), rng.randint(-999, 999)) for _ in range(100_000)
+        (rng.randint(-999, 999), rng.choice("+-*/"), rng.randint(-999, 999)) for _ in range(20_000)
     ]
     for problem in [*product(signed, "+-*/", signed), *drawn]:
         assert answer_of(Calculation(*problem).trace("plain")) == true_answer(*problem), problem

@@ -181,7 +181,7 @@ def test_only_training_problems_are_screened(path, tmp_path):
 
     screen(next(problem for problem in problems if problem.split == "probe"))
     trained = next(problem for problem in problems if problem.split == "training")
-    with pytest.raises(InputError, match=f"{trained.place}: the question shares 13 words"):
+    with pytest.raises(InputError, match=f"{trained.place}: the question overlaps a screened text"):
         screen(trained)
 
 

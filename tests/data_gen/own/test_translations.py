@@ -70,6 +70,7 @@ def test_the_refusal_names_a_row_and_its_translation(path):
     assert all(abs(int(one[1]) - int(one[5])) == 200 and one[2] != one[6] for one in pairs)
 
 
+@pytest.mark.slow
 def test_a_study_stops_before_anything_is_trained(path, tmp_path):
     overrides = {"problems.file": write_problems(path, ENGLISH + POLISH)}
     with pytest.raises(recovery.InputError, match="`identity`"):
