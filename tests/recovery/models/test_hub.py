@@ -29,8 +29,10 @@ class LocalHub(BaseHTTPRequestHandler):
 
     def do_GET(self):
         server, path = self.server, self.path.split("?")[0]
-        server.paths.append(path)
-        if len(server.paths) <= server.failing_requests:
+        is_look_up = "/revision/" in path or path.startswith("/api/datasets/")
+        if is_look_up:
+            server.look_ups += 1
+        if is_look_up and server.look_ups <= server.failing_look_ups:
             self.refuse(503, "")
         elif server.down:
             self.close_connection = True
@@ -91,7 +93,7 @@ def model(sharded, tmp_path):
 def server(sharded, tmp_path, monkeypatch):
     server = ThreadingHTTPServer(("127.0.0.1", 0), LocalHub)
     server.down = server.gated = False
-    server.failing_requests, server.paths, server.waits = 0, [], []
+    server.look_ups, server.failing_look_ups, server.waits = 0, 0, []
     monkeypatch.setattr(retries, "time", SimpleNamespace(sleep=server.waits.append))
     monkeypatch.setattr(repository, "_outages_by_endpoint", {})
     server.files = {file.name: file.read_bytes() for file in sharded.iterdir()}
@@ -168,7 +170,7 @@ def test_a_model_is_fetched_through_failures_that_pass(server, sharded, monkeypa
         return download(name, **options)
 
     monkeypatch.setattr(snapshots, "snapshot_download", breaking_off)
-    server.failing_requests = 1
+    server.failing_look_ups = 1
     assert names(hub.fetch("lab/tiny", weights=True).iterdir()) == names(sharded.iterdir())
     assert server.waits == [1, 1, 2, 4]
 
@@ -180,7 +182,7 @@ def test_an_offline_machine_waits_once_for_all_models_and_data_sets(server):
             hub.resolve_revision("lab/tiny")
         with pytest.raises(Unreachable, match="the data set org/web"):
             resolve_revision(Source(share=1, dataset="org/web"))
-    assert (len(server.paths), server.waits) == (2, [1])
+    assert (server.look_ups, server.waits) == (2, [1])
 
 
 def test_the_hub_is_asked_again_after_an_outage(server, monkeypatch):
