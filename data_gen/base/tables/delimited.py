@@ -32,8 +32,10 @@ def read_delimited(
     positions = locate(header.names, [*required, *optional], f"{source}, row {header.row}")
     texts: dict[str, list[str]] = {name: [] for name in positions}
     rows = []
+    # Looking for this word spares nearly all rows the slower comparison with the header.
+    header_word = spelling(required[-1]).partition("_")[0]
     for row, cells in _rows(source, lines, header):
-        if _names_all(cells, required):
+        if header_word in "".join(cells).casefold() and _names_all(cells, required):
             # Files that were joined leave their headers among the rows.
             if locate(cells, list(positions), f"{source}, row {row}") != positions:
                 raise InputError(
@@ -60,7 +62,8 @@ def _take_header(source: str, lines: Iterator[str], required: Sequence[str]) -> 
         above.append(line)
     if any(line.startswith('{"') for line in above):
         raise InputError(
-            f"{source}, line 1: not valid JSON, though later lines hold objects. Remove all else."
+            f"{source}, line 1: not valid JSON, though later lines are. "
+            "Leave only one object on each line."
         )
     needed = set(map(spelling, required))
     nearest = max(
@@ -92,7 +95,7 @@ def _rows(source: str, lines: Iterator[str], header: _Header) -> Iterator[tuple[
     row, width = header.row, len(header.names)
     try:
         for row, cells in enumerate(reader, start=header.row + 1):
-            if "".join(cells[width:]).strip():
+            if len(cells) > width and "".join(cells[width:]).strip():
                 raise InputError(
                     f"{source}, row {row}: it has {len(cells)} cells, but the header has "
                     f"{width}. Put quotes around text that holds {header.delimiter!r}."
@@ -111,7 +114,4 @@ def _cells(line: str, delimiter: str) -> list[str]:
 
 
 def _names_all(cells: Sequence[str], required: Sequence[str]) -> bool:
-    # The first test spares nearly all rows the slower second one.
-    if spelling(required[0]).partition("_")[0] not in "".join(cells).casefold():
-        return False
     return set(map(spelling, required)) <= set(map(spelling, cells))
