@@ -1,1 +1,1 @@
-"""The grader, the probe, result files, statistics and reports. Imports no torch."""
+"""The grader, the probe, result files, statistics and reports. None of them imports torch."""

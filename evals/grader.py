@@ -94,13 +94,15 @@ _ARABIC = _reading(_thousands("٬"), "[٫.]")
 
 @dataclass(frozen=True)
 class Grade:
+    """A completion is `extracted` if an answer could be read from it, right or wrong."""
+
     correct: bool
     extracted: bool
 
 
 @dataclass(frozen=True)
 class _Surroundings:
-    """What may stand in each part of a line without changing its numbers."""
+    """The patterns of what may stand in each part of a line without changing its numbers."""
 
     working: regex.Pattern[str]
     before: regex.Pattern[str]
@@ -109,9 +111,12 @@ class _Surroundings:
 
 
 def grade(completion: str, answer: str | Sequence[str], *, cut_off: bool = False) -> Grade:
-    """Grade a completion against a decimal string, a list of them, or a `$formula$`.
+    """Say whether a completion gives the answer, and whether any answer could be read from it.
 
-    `cut_off` says that a length limit ended the completion, so an unfinished line is not read.
+    Args:
+        completion: What the model wrote. Only its first line that is not blank is read.
+        answer: A decimal string such as "-1.5", a list of them, or a `$formula$`.
+        cut_off: Whether a length limit ended the completion. An unfinished line is then not read.
     """
     line, line_end = first_line(completion)
     if cut_off and not line_end:
@@ -127,7 +132,7 @@ def grade(completion: str, answer: str | Sequence[str], *, cut_off: bool = False
 
 
 def read_numbers(line: str) -> list[list[Decimal]]:
-    """The line's numbers as each locale reads them, where all else in the line is plain."""
+    """Return the line's numbers as each locale reads them, if all else in the line is plain."""
     if _BARE_INTEGERS.fullmatch(line):
         return [[Decimal(text) for text in line.split(";")]]
     *working, result = _PLAIN_EQUALS.split(_folded(line))
@@ -142,7 +147,7 @@ def read_numbers(line: str) -> list[list[Decimal]]:
 
 
 def first_line(completion: str) -> tuple[str, str]:
-    """The first non-blank line, and its line end if it has one."""
+    """Return the first line that is not blank, and its line end if it has one."""
     match = _FIRST_LINE.match(completion)
     assert match is not None
     return match[1], match[2]
@@ -176,7 +181,7 @@ def _expected(answer: str | Sequence[str]) -> list[Decimal]:
 
 
 def _folded(line: str) -> str:
-    """The line with one spelling for each digit and mark. NFKC would turn 10² into 102."""
+    """Give each digit and mark one spelling. NFKC will not do, as it turns 10² into 102."""
     if line.isascii():
         return line
     # Digits of two scripts make no number: the Bengali 4 looks like an 8.
@@ -205,7 +210,7 @@ def _is_working(step: str) -> bool:
 
 
 def _numbers(line: str, reading: regex.Pattern[str]) -> list[Decimal]:
-    """The numbers of one reading, or none if anything beside them may change their value."""
+    """Return one reading's numbers, or none if anything beside them may change their value."""
     matches = list(reading.finditer(line))
     if not matches:
         return []
@@ -234,7 +239,7 @@ def _any_of(words: Iterable[str]) -> str:
 
 @cache
 def _surroundings() -> _Surroundings:
-    """The patterns take long to compile, and a bare number needs none of them."""
+    """Compile the patterns on first use. That takes long, and a bare number needs none of them."""
     lead_in, closing, name, conjunction, operation = (
         f"(?i:{_any_of(words)}){_WORD_END}"
         for words in (

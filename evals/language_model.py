@@ -11,17 +11,17 @@ from data_gen.languages import Turns
 class Request:
     prompt: str
     candidates: Sequence[str]
-    # If given, they are asked through the model's chat template, in the prompt's place.
+    # Any turns are asked through the model's chat template, in the prompt's place.
     turns: Turns = None
 
 
 @dataclass(frozen=True)
 class Response:
-    # Greedy, up to the end of the first non-blank line.
+    # The completion is greedy, and ends with its first line that is not blank.
     completion: str
-    # Whether the limit ended the completion first.
+    # This is set where the limit ended the completion first.
     cut_off: bool
-    # For each candidate, the log-probability of it and a line end. Empty if the model has none.
+    # Each is of a candidate followed by a line end. A model that cannot score gives none.
     logprobs: tuple[float, ...]
 
 
@@ -29,7 +29,7 @@ class Responder(Protocol):
     def respond(
         self, requests: Sequence[Request], completion_bytes: int, on_done: Callable[[Request], None]
     ) -> list[Response]:
-        """In the order of the requests. `on_done` hears of each one as it is finished."""
+        """Answer the requests in their order. `on_done` hears of each one as it is finished."""
 
     def count_tokens(self, text: str) -> int: ...
 

@@ -8,7 +8,7 @@ from typing import Any
 from data_gen.own.formulas import is_formula
 from evals.grader import first_line, read_numbers
 
-# From the nearest miss on. Where locales read a line differently, the nearest reading counts.
+# The nearest miss comes first. Where locales read a line differently, the nearest reading counts.
 KINDS = (
     "order",
     "sign",
@@ -21,7 +21,7 @@ KINDS = (
 
 
 def mistake(row: dict[str, Any]) -> str | None:
-    """For a row of the probe's results; None if it is right."""
+    """Return the kind of mistake in a row of the probe's results, or None if it is right."""
     if row["correct"]:
         return None
     if not row["extracted"]:
@@ -29,10 +29,10 @@ def mistake(row: dict[str, Any]) -> str | None:
     answer = row["answer"]
     if is_formula(answer):
         return "wrong_formula"
-    expected = [
-        Decimal(text) for text in (answer.split("; ") if isinstance(answer, str) else answer)
-    ]
-    readings = read_numbers(first_line(row.get("completion") or "")[0])
+    texts = answer.split("; ") if isinstance(answer, str) else answer
+    expected = [Decimal(text) for text in texts]
+    line, _ = first_line(row.get("completion") or "")
+    readings = read_numbers(line)
     # A generated comparison's identity lists its operands, and the smaller is a mistake of order.
     task, _, operands = row["problem"].partition(":")
     if task == "comparison" and any([Decimal(n)] in readings for n in operands.split()):
@@ -44,13 +44,16 @@ def mistake(row: dict[str, Any]) -> str | None:
 def _kind(given: Sequence[Decimal], expected: Sequence[Decimal]) -> str:
     if sorted(given) == sorted(expected):
         return "order"
-    pairs = [(_digits(a), _digits(b)) for a, b in zip(given, expected, strict=True)]
-    if any(len(a[0]) != len(b[0]) for a, b in pairs):
-        return "wrong_length"
-    wrong = sum(
-        x != y for a, b in pairs for x, y in zip_longest("".join(a), "".join(b), fillvalue="0")
-    )
-    return ("sign", "one_digit", "several_digits")[min(wrong, 2)]
+    wrong = 0
+    for number, right in zip(given, expected, strict=True):
+        (whole, fraction), (right_whole, right_fraction) = _digits(number), _digits(right)
+        if len(whole) != len(right_whole):
+            return "wrong_length"
+        digits = zip_longest(whole + fraction, right_whole + right_fraction, fillvalue="0")
+        wrong += sum(one != other for one, other in digits)
+    if wrong == 0:
+        return "sign"
+    return "one_digit" if wrong == 1 else "several_digits"
 
 
 def _digits(number: Decimal) -> tuple[str, str]:

@@ -34,7 +34,10 @@ def score_prompts(
     completion_bytes: int,
     progress: Callable[[int, int], object],
 ) -> Iterator[dict[str, Any]]:
-    """`prompts` is called twice. `progress` takes the prompt tokens done, and those in all."""
+    """Yield a row for each prompt. `progress` is told the prompt tokens done, and those in all.
+
+    `prompts` is called twice, first to count them, so that they need not all be held in memory.
+    """
     on_done = count_progress(model, (prompt.text for prompt in prompts()), progress)
     remaining = iter(prompts())
     while chunk := list(islice(remaining, _PROMPTS_AT_ONCE)):
@@ -83,7 +86,7 @@ def _row(prompt: Prompt, response: Response) -> dict[str, Any]:
 
 
 def _transcript(turns: list[str]) -> str:
-    """Unlike the plain prompt, so that `compare` does not take the two for one question."""
+    """Write a chat unlike its plain prompt, so that `compare` does not take them for the same."""
     return "\n".join(f"[{'assistant' if n % 2 else 'user'}] {turn}" for n, turn in enumerate(turns))
 
 
@@ -102,6 +105,5 @@ def write_results(rows: Iterable[dict[str, Any]], path: Path) -> dict[str, float
             for name, column in means.items():
                 if row.get(column) is not None:
                     values.setdefault(name, []).append(row[column])
-    return {"prompts": len(values.get("accuracy", ()))} | {
-        name: fmean(v) for name, v in values.items()
-    }
+    prompts = len(values.get("accuracy", ()))
+    return {"prompts": prompts, **{name: fmean(found) for name, found in values.items()}}

@@ -11,7 +11,7 @@ from evals.grader import Grade, read_numbers
 # math-verify would evaluate an unworked `5+7`, or take hours over a tower of powers. A result that
 # is one short number needs none of its timeouts, which work on the main thread only.
 _RESULT = re.compile(r"\s*\$?(-?[0-9][0-9,]{0,29}(?:\.[0-9]{1,30})?)([^0-9]*)")
-# Hence its warnings that they are off say nothing.
+# Its warnings that the timeouts are off therefore say nothing.
 for _part in ("parser", "grader"):
     logging.getLogger(f"math_verify.{_part}").setLevel(logging.ERROR)
 
@@ -20,7 +20,7 @@ def grade_solution(completion: str, answer: str, *, cut_off: bool) -> Grade:
     _, marker, result = completion.partition("####")
     number = _RESULT.fullmatch(result) if marker and not cut_off else None
     # The grader says whether anything beside the digits may change their value, as in 3 million.
-    found = number and read_numbers(result) and _parse(number[1])
+    found = _parse(number[1]) if number and read_numbers(result) else None
     if not found:
         return Grade(correct=False, extracted=False)
     is_right = verify(_parse(answer), found, timeout_seconds=None, raise_on_error=True)

@@ -1,5 +1,6 @@
 """One model's results as columns, and two models' results matched prompt by prompt."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,29 +13,30 @@ import pyarrow.compute as pc
 from data_gen.base.errors import InputError
 from data_gen.problems import COLUMN_TASKS
 
-# Columns that describe the question, so that matched rows must agree on them. All but the first two
+# These columns describe the question, so matched rows must agree on them. All but the first two
 # come from lm-evaluation-harness logs.
 QUESTION_COLUMNS = ("prompt", "problem", "prompt_hash", "request", "target", "metric", "filter")
 
 
 @dataclass(frozen=True, eq=False)
 class Results:
-    """One row a prompt, in the order of the file.
+    """One model's results, with a row for each prompt in the order of the file.
 
-    Always there: item, format (text) and correct (bool). Where the file has them: extracted,
-    choice_correct (bool), answer_logprob (float), digits, carries (int), and task, problem,
-    prompt, answer, completion (text; a list of answers is joined by "; ").
+    A file's results have item and format (text), and correct (bool). They may also have extracted
+    and choice_correct (bool), answer_logprob (float), digits and carries (int), and task, problem,
+    prompt, answer and completion (text; a list of answers is joined by "; "). Results that are not
+    right or wrong have a score in the place of correct, and may have a weight (both float).
     """
 
     source: str
     table: pa.Table
-    # Where each row stands in its file, and what the file calls that place.
+    # For messages, these give each row's place in its file, and the file's word for such a place.
     rows: np.ndarray
     row_word: str = "row"
 
     @classmethod
     def from_columns(cls, source: str, **columns: Any) -> Self:
-        """Results held in memory, already in the types above."""
+        """Make results from columns in memory, which already have the right types."""
         table = pa.table(columns)
         return cls(source, table, np.arange(1, table.num_rows + 1))
 
@@ -51,7 +53,7 @@ class Results:
         return self.table.slice(index, 1).to_pylist()[0]
 
     def levels(self, name: str) -> list[Any]:
-        """The column's distinct values, in order of first appearance."""
+        """Return the column's distinct values, in order of first appearance."""
         return pc.unique(self.table[name]).to_pylist()
 
     @property
@@ -59,14 +61,14 @@ class Results:
         return float(self.column("correct").mean())
 
     def select(self, rows: np.ndarray) -> Self:
-        """The rows of a boolean mask, or at the given positions."""
+        """Keep the rows of a boolean mask, or those at the given positions."""
         positions = np.flatnonzero(rows) if rows.dtype == bool else rows
         return type(self)(
             self.source, self.table.take(positions), self.rows[positions], self.row_word
         )
 
     def with_table(self, table: pa.Table) -> Self:
-        """The same rows with other columns, which spares sorting them again."""
+        """Give the same rows other columns, without sorting them again."""
         results = type(self)(self.source, table, self.rows, self.row_word)
         vars(results)["keys"] = self.keys
         return results
@@ -89,9 +91,10 @@ class Keys:
 
     items: pa.Array
     formats: pa.Array
-    order: np.ndarray
-    item_index: np.ndarray
-    format_index: np.ndarray
+    # For each sorted prompt, these give its row in the file and its place in the two lists above.
+    order: np.ndarray  # [prompt]
+    item_index: np.ndarray  # [prompt]
+    format_index: np.ndarray  # [prompt]
 
     def same_as(self, other: "Keys") -> bool:
         return self is other or (
@@ -122,18 +125,18 @@ class Pair:
         return self.subject.has(name) and self.comparator.has(name)
 
     def first_items(self, count: int) -> "Pair":
-        """The first items in the order of the subject's file."""
+        """Keep the first items, in the order of the subject's file."""
         return self._select(_codes(self.subject.table["item"])[0] < count)
 
     def on_items(self, items: Sequence[str]) -> "Pair":
         return self._select(np.isin(self.subject.column("item"), items))
 
     def where(self, name: str, value: Any) -> "Pair":
-        """One stratum, such as where("task", "addition"), by the subject's column."""
+        """Keep one stratum, such as where("task", "addition"), by the subject's column."""
         return self._select(self.subject.column(name) == value)
 
     def with_meaningful(self, name: str) -> "Pair":
-        """The rows to break down by this column. Tasks without carries would pass for easy sums."""
+        """Keep the rows that the column describes. Tasks without carries would pass for easy."""
         if name != "carries" or not self.subject.has("task"):
             return self
         return self._select(np.isin(self.subject.column("task"), COLUMN_TASKS))
@@ -172,17 +175,14 @@ def _check_same_text(first: Results, second: Results, name: str) -> None:
     partner[first.keys.order] = second.keys.order
     ours = first.table[name]
     theirs = second.table[name].cast(pa.large_string()).combine_chunks()
-    # In slices, to spare one more copy of a million prompts.
+    # Slices spare one more copy of a million prompts.
     for start in range(0, len(first), 20_000):
         matched = theirs.take(partner[start : start + 20_000])
         position = pc.index(pc.not_equal(ours.slice(start, 20_000), matched), True).as_py()
         if position >= 0:
             one, other = start + position, int(partner[start + position])
             texts = first.row(one)[name], second.row(other)[name]
-            shared = next(
-                (i for i, (a, b) in enumerate(zip(*texts, strict=False)) if a != b),
-                min(map(len, texts)),
-            )
+            shared = len(os.path.commonprefix(texts))  # noqa: RUF071 (these are no paths)
             quoted = [repr(text[max(shared - 20, 0) : shared + 20]) for text in texts]
             raise InputError(
                 f"{first.place(one)} and {second.place(other)}: the {name} of {first.name(one)} "
@@ -192,7 +192,7 @@ def _check_same_text(first: Results, second: Results, name: str) -> None:
 
 
 def _codes(column: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
-    """Each row's position among the distinct values, which are in order of first appearance."""
+    """Return each row's position among the distinct values, and those as they first appear."""
     encoded = column.cast(pa.large_string()).combine_chunks().dictionary_encode()
     return encoded.indices.to_numpy(), encoded.dictionary
 

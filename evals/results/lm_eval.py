@@ -17,13 +17,13 @@ from data_gen.base.tables.records import as_text
 from data_gen.base.tables.table import spelling
 from evals.results.columns import Results
 
-# The generation settings, which end a request.
+# A request ends with its generation settings.
 _SETTINGS = re.compile(r'(?<=; )\{"(?:(?!; \{").)*\}$')
 _PROMPT = "arguments.gen_args_0.arg_0"
 
 
 def is_sample_log(first: dict[str, Any]) -> bool:
-    """A file that names its items is read as ours, or its formats would count as independent."""
+    """Tell a log by its first record. A file that names its items is ours, even with a doc_id."""
     return "doc_id" in first and "item" not in map(spelling, first)
 
 
@@ -60,7 +60,7 @@ def _in_order(settings: re.Match[str]) -> str:
 
 
 def _as_lists(arguments: str) -> str:
-    """Every choice and generation setting, as they read in older logs, which hold them in lists."""
+    """Write a request's arguments as lists, so that it matches a log that stores them so."""
     try:
         return as_text([list(one.values()) for one in json.loads(arguments).values()]) or ""
     except (ValueError, AttributeError):

@@ -9,7 +9,7 @@ from data_gen.base.errors import InputError
 from data_gen.base.files import PathText, user_path
 
 Paths = Sequence[PathText]
-# Method, then seed, then the subject's and the comparator's file.
+# The keys are the method and then the seed. Each run has the subject's and the comparator's file.
 Runs = dict[str, dict[int | None, Paths]]
 
 UNNAMED_METHOD = "after"
@@ -24,7 +24,7 @@ def two_files(paths: Paths, role: str) -> tuple[str, str]:
 
 
 def find_runs(after: Paths, before: Paths) -> Runs:
-    """`{method}` stands for a name, `{seed}` for a whole number, and `*` for anything else."""
+    """Find the runs. `{method}` stands for a name, `{seed}` for a number, and `*` for the rest."""
     patterns = two_files(after, "after")
     if not any(_is_pattern(pattern) for pattern in patterns):
         return {UNNAMED_METHOD: {None: patterns}}
@@ -67,7 +67,7 @@ def _is_pattern(text: str) -> bool:
 
 
 def _compiled(pattern: str) -> tuple[str, str]:
-    """As a regular expression, and as a glob that finds at least as much."""
+    """Return the pattern as a regular expression, and as a glob that finds at least as much."""
     parts = _WILDCARD.split(pattern)
     groups = {"{method}": "(?P<method>[^/]+?)", "{seed}": r"(?P<seed>\d+)", "*": "[^/]*?"}
     expression = ""
@@ -82,11 +82,14 @@ def _compiled(pattern: str) -> tuple[str, str]:
 
 
 def _near_matches(pattern: str, taken: set[Path]) -> dict[tuple[str, int | None], str]:
-    stem, endings = re.subn(f"(?i){_ENDING}$", "", str(user_path(pattern)))
+    """Find the files that fit the pattern in any letter case, and with any table's ending."""
+    stem, has_ending = re.subn(f"(?i){_ENDING}$", "", str(user_path(pattern)))
     expression, wide = _compiled(stem)
     loose = re.sub("[a-zA-Z]", lambda letter: f"[{letter[0].lower()}{letter[0].upper()}]", wide)
-    paths = sorted(glob.glob(loose + ".*" * endings))  # noqa: PTH207
-    matches = (re.fullmatch(expression + _ENDING * endings, path, re.IGNORECASE) for path in paths)
+    if has_ending:
+        expression, loose = expression + _ENDING, loose + ".*"
+    paths = sorted(glob.glob(loose))  # noqa: PTH207
+    matches = (re.fullmatch(expression, path, re.IGNORECASE) for path in paths)
     return {_key(one): one[0] for one in matches if one and Path(one[0]).resolve() not in taken}
 
 

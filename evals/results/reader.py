@@ -1,4 +1,4 @@
-"""Result files into typed columns."""
+"""Reading a file of results into typed columns."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
