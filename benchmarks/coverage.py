@@ -1,7 +1,7 @@
 """Do the 95% intervals cover, and how often is a null study `supported` or `refuted`?
 
-Simulates whole studies with a known true share and gives each to `analyse`. Prints the table in
-docs/statistics.md, and exits with 1 if a row that the rules promise misses its mark.
+This simulates whole studies with a known true share, and gives each to `analyse`. It prints the
+table in docs/statistics.md, and exits with 1 if a row that the rules promise misses its mark.
 
     python benchmarks/coverage.py [--studies N]
 """
@@ -42,15 +42,15 @@ class World:
     methods: int = 1
     seed_sd: float = 0.0
     share: float = H51_REFERENCE
-    # The accuracy that the subject gains from each later method, beyond the first one's.
+    # The subject gains this much more accuracy from each later method than from the first.
     lead: float = 0.0
     deficit: float = -37 / 900
     comparator: float = 465 / 900
     comparator_after: float = 0.70
     on_item: float = 0.7
-    # Of the difficulty's variance; 0.92 in common gives H51's 13% of discordant prompts.
+    # These divide the difficulty's variance. 0.92 in common gives H51's 13% of discordant prompts.
     parts: tuple[float, float, float, float] = (0.92, 0.03, 0.03, 0.02)
-    # The prompts of the first items. The others have one a format.
+    # The first items have this many prompts. The others have one for each format.
     large_items: tuple[int, ...] = ()
 
     @property
@@ -109,7 +109,7 @@ def _covers(share: Share, truth: float) -> bool:
 
 
 def simulate(world: World, studies: int, seed: int = 0) -> dict[str, float]:
-    """How often each thing happened."""
+    """Return how often each interval covered, and how often each verdict came."""
     generator = np.random.default_rng(seed)
     rows = []
     for _ in range(studies):
@@ -131,11 +131,11 @@ def simulate(world: World, studies: int, seed: int = 0) -> dict[str, float]:
     return {name: float(np.mean([row[name] for row in rows])) for name in rows[0]}
 
 
-# What a recipe gets if it sets nothing, with seeds that vary by one point.
+# A recipe that sets nothing gets this study. Its seeds vary by one point.
 DEFAULTS = World(methods=2, seed_sd=0.01)
 # The test then applies in nearly every study, and not only in those that show the deficit.
 LARGE_DEFICIT = replace(DEFAULTS, deficit=-0.15)
-# So far ahead that the second method passes, and `supported` rests on the first alone.
+# With this lead the second method passes, and `supported` rests on the first alone.
 FAR_ABOVE = 0.15
 MANY_ITEMS = World(items=3000, seed_sd=0.01)
 UNEQUAL = World(items=100, deficit=-0.2)
@@ -146,9 +146,9 @@ _ZIPF = tuple(300 // n for n in range(1, 101))
 class Scenario:
     name: str
     world: World
-    # Whether the rules promise anything for it.
+    # A scenario for which the rules promise nothing cannot fail the run.
     promised: bool = True
-    # Its studies, as a multiple of --studies.
+    # It gets this multiple of --studies.
     weight: int = 1
 
 
@@ -176,7 +176,7 @@ SCENARIOS = [
 
 
 def broken_promises(world: World, rates: dict[str, float], studies: int) -> list[str]:
-    """The columns that miss their mark by over three standard errors of the simulation."""
+    """Name the columns that miss their mark by over three standard errors of the simulation."""
     # With unequal items the intervals may be too wide, but never too narrow.
     coverage = (1 - 2 * ALPHA, 1 if world.large_items else 0.97)
     marks = dict.fromkeys(("deficit", "Fieller"), coverage)
@@ -194,13 +194,13 @@ def broken_promises(world: World, rates: dict[str, float], studies: int) -> list
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--studies", type=int, default=1250)
+    parser.add_argument("--studies", type=int, default=1250, help="The studies for each row.")
     asked = parser.parse_args().studies
     missed = []
     for index, scenario in enumerate(SCENARIOS):
         studies = asked * scenario.weight
         rates = simulate(scenario.world, studies, seed=index)
-        if not index:
+        if index == 0:
             print(f"| Scenario | {' | '.join(rates)} |\n|---{'|--:' * len(rates)}|")
         cells = " | ".join(f"{rate:.1%}" for rate in rates.values())
         print(f"| {scenario.name} | {cells} |", flush=True)

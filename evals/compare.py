@@ -9,18 +9,18 @@ import numpy as np
 from data_gen.base.errors import InputError
 from data_gen.base.files import PathText, user_path
 from data_gen.base.validation import validate
-from evals.arms import ARMS
 from evals.results import Pair, Results, read_results
 from evals.results.columns import QUESTION_COLUMNS, check_same_prompts
 from evals.results.patterns import Paths, Runs, find_runs, two_files
 from evals.stats.analysis import analyse
+from evals.stats.findings import Findings
 from evals.stats.inputs import MethodRuns, Run
 from evals.stats.settings import H51_REFERENCE, AnalysisSettings
 
 _OUTCOMES = ("extracted", "choice_correct", "answer_logprob")
 _USED = (*_OUTCOMES, "prompt", "problem")
 
-# One pair of files or patterns, or for each method a list with a pair of files for each seed.
+# This is one pair of files or patterns, or for each method a list with a pair for each seed.
 After = Paths | Mapping[str, Sequence[Paths]]
 
 
@@ -33,16 +33,37 @@ def compare(
     metric: str | None = None,
     filter: str | None = None,
 ) -> dict[str, Any]:
-    """The deficit, the recovered shares, their contrasts, the guards and the verdict, as JSON.
+    """Return the deficit, the recovered shares, their contrasts, the guards and the verdict.
 
-    Files come in pairs: the subject's, then the comparator's.
+    Result files come in pairs: the subject's, and then the comparator's. The result is plain JSON.
+
+    Args:
+        before: The pair of files from before post-training.
+        after: The pair from afterwards. For several methods and seeds, write `{method}` and
+            `{seed}` in both paths, or map each method's name to a list with a pair for each seed.
+            With None, only the deficit is measured.
+        reference: The share of the deficit that a method has to beat.
+        reference_ci: The reference's own 95% interval. With None, only H51's reference has one.
+        metric: The right/wrong column or lm-evaluation-harness metric, if it is not `correct`.
+        filter: The answer filter of an lm-evaluation-harness log that has several.
     """
+    return findings_of(before, after, reference, reference_ci, metric, filter).to_json()
+
+
+def findings_of(
+    before: Paths,
+    after: After | None,
+    reference: float,
+    reference_ci: tuple[float, float] | None,
+    metric: str | None,
+    filter: str | None,
+) -> Findings:
     interval = {} if reference_ci is None else {"reference_ci": reference_ci}
     settings = validate(AnalysisSettings, {"reference": reference, **interval})
     if settings.reference == "measured":
         raise InputError("Only a study can measure its reference. Give the share to beat.")
     first, methods = read_comparison(before, after, metric, filter)
-    return analyse(first, methods, settings).to_json()
+    return analyse(first, methods, settings)
 
 
 def read_comparison(
@@ -52,7 +73,7 @@ def read_comparison(
     runs = _runs(after, before)
     _check_distinct(before, runs)
     first = read_results(before[0], _USED, metric=metric, filter=filter)
-    # For each column that describes the question, the first file that has it.
+    # Each column that describes the question is held by the first file that has it.
     holders = {name: first for name in QUESTION_COLUMNS if first.has(name)}
 
     def read(path: PathText) -> Results:
@@ -67,14 +88,15 @@ def read_comparison(
         return results.with_table(results.table.drop_columns(repeated))
 
     start = Pair(first, read(before[1]))
-    return start, [
-        _without_copies(name, [Run(Pair(*map(read, f)), seed) for seed, f in seeds.items()], start)
-        for name, seeds in runs.items()
-    ]
+    methods = []
+    for name, seeds in runs.items():
+        given = [Run(Pair(*map(read, files)), seed) for seed, files in seeds.items()]
+        methods.append(_without_copies(name, given, start))
+    return start, methods
 
 
 def _without_copies(name: str, runs: list[Run], before: Pair) -> MethodRuns:
-    """Nothing else shows that files from elsewhere come from separate models."""
+    """Count a copied run once, and doubt a copied file. Nothing else tells the models apart."""
     kept: list[Run] = []
     notes, doubts = [], []
     for run in runs:
@@ -88,7 +110,8 @@ def _without_copies(name: str, runs: list[Run], before: Pair) -> MethodRuns:
             continue
         others = [before.comparator, *(one.pair.comparator for one in runs)]
         suspects = [(subject, other) for other in others]
-        suspects += [(getattr(run.pair, a), getattr(one.pair, a)) for one in kept for a in ARMS]
+        for earlier in kept:
+            suspects += [(subject, earlier.pair.subject), (comparator, earlier.pair.comparator)]
         if copied := next((pair for pair in suspects if _are_alike(*pair)), None):
             doubts.append(
                 f"{copied[0].source} has the same outcome on every prompt as {copied[1].source}, "
@@ -99,7 +122,7 @@ def _without_copies(name: str, runs: list[Run], before: Pair) -> MethodRuns:
 
 
 def _are_alike(one: Results, other: Results) -> bool:
-    """Two models that are right on everything, or on nothing, agree without being copies."""
+    """Say whether they agree as copies would. Models that are always right or wrong need not be."""
     return 0 < one.accuracy < 1 and all(
         np.array_equal(one.column(name)[one.keys.order], other.column(name)[other.keys.order])
         for name in ("correct", *_OUTCOMES)
@@ -122,7 +145,7 @@ def _runs(after: After | None, before: Paths) -> Runs:
 
 
 def _check_distinct(before: Paths, runs: Runs) -> None:
-    """One file for both arms would close any gap, and an untrained comparator flatters a method."""
+    """Refuse a file that is given twice: it would close any gap, or pass for a trained model."""
     after = [path for seeds in runs.values() for pair in seeds.values() for path in pair]
     # One file twice before is harmless: it shows no deficit.
     uses = Counter({user_path(path).resolve() for path in before})

@@ -4,12 +4,12 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
 import numpy as np
 
 from data_gen.base.errors import InputError
 from data_gen.base.files import PathText, user_path
+from data_gen.base.validation import validate
 from evals.compare import After, read_comparison
 from evals.results import Pair
 from evals.results.patterns import Paths
@@ -18,9 +18,15 @@ from evals.run_folder.rescue import read_rescue
 from evals.stats.cells import BothArms
 from evals.stats.estimates import FEWEST_DIFFERING_ITEMS, covariance, is_constant, item_mean
 from evals.stats.inputs import MethodRuns, Run
-from evals.stats.power import Assumptions, assumed_power
+from evals.stats.power import Assumptions, Power, power_of
 from evals.stats.reference import Reference
 from evals.stats.thresholds import FEWEST_SEEDS, FEWEST_TESTED_SEEDS
+
+
+class SourcedPower(Power):
+    # Each assumption is `stated`, the `pilot`'s, `derived` from those, or the `default`.
+    sources: dict[str, str]
+    notes: list[str]
 
 
 def power(
@@ -44,8 +50,33 @@ def power(
     after: After | None = None,
     metric: str | None = None,
     filter: str | None = None,
-) -> dict[str, Any]:
-    """Joint power, with each assumption's source. The pilot is a run folder, files, or absent."""
+) -> SourcedPower:
+    """Return the chance that every method passes, and the items and seeds that reach a target.
+
+    An assumption that is None is measured on the pilot, or else has its default. The result is
+    plain JSON, and says where each assumption came from.
+
+    Args:
+        items: The problems of the probe.
+        formats: The prompts in which each problem is asked.
+        seeds: The times that each method is trained.
+        methods: The number of methods that must all pass.
+        reference: The share of the deficit that a method has to beat.
+        target: The power that is wanted.
+        share: The share of the deficit that each method truly wins back.
+        deficit: The subject's accuracy minus the comparator's, such as -0.04.
+        discordance: The share of prompts that just one arm gets right.
+        discordance_after: The same share after post-training.
+        format_correlation: The correlation of the arms' difference between an item's formats.
+        stage_correlation: The correlation of an item's difference between before and after.
+        seed_correlation: The correlation of an item's difference between two seeds.
+        seed_sd: The standard deviation of the true deficit between seeds; 0.01 is one point.
+        pilot: A run folder to measure the assumptions on.
+        before: A pilot's result files in the place of a run folder, as `compare` takes them.
+        after: That pilot's files from after post-training.
+        metric: The right/wrong column of those files, if it is not `correct`.
+        filter: The answer filter, if those files are lm-evaluation-harness logs with several.
+    """
     given = dict(locals())
     stated = {name: given[name] for name in Assumptions.model_fields if given[name] is not None}
     if pilot is not None and (before or after):
@@ -64,24 +95,23 @@ def power(
         # A smaller share than the pilot's leaves a wider gap, and so more discordant prompts.
         gap = abs(known["deficit"] * (1 - known.get("share", 1)))
         known["discordance_after"] = max(known.get("discordance_after", known["discordance"]), gap)
-    result = assumed_power(**known)
+    result = power_of(validate(Assumptions, known))
     sources = dict.fromkeys(result["assumptions"], "default") | dict.fromkeys(known, "derived")
     sources |= {name: "pilot" for name, value in measured.items() if known[name] == value}
     sources |= dict.fromkeys(stated, "stated")
-    return result | {"sources": sources, "notes": _notes(result["assumptions"], sources)}
+    return {**result, "sources": sources, "notes": _notes(result["assumptions"], sources)}
 
 
 def measure(before: Pair, methods: Sequence[MethodRuns]) -> dict[str, float]:
-    """Where methods differ, each assumption takes the value least favourable to the study."""
+    """Measure the assumptions. Where methods differ, each takes the least favourable value."""
     first = BothArms([before], before)
     if first.gap.value >= 0:
         raise InputError(
             f"{before.subject.source}: the pilot's subject is not behind ({first.gap.value:+.4f}), "
             "so there is no deficit to plan for. State one with --deficit, without a pilot."
         )
-    if np.count_nonzero(first.item_sums) < FEWEST_DIFFERING_ITEMS or is_constant(
-        first.gap.item_deviations
-    ):
+    differing_items = np.count_nonzero(first.item_sums)
+    if differing_items < FEWEST_DIFFERING_ITEMS or is_constant(first.gap.item_deviations):
         raise InputError(
             f"{before.subject.source}: too few of the pilot's items vary to measure a spread. "
             "Score more items, or state the assumptions without a pilot."
@@ -113,13 +143,13 @@ def measure(before: Pair, methods: Sequence[MethodRuns]) -> dict[str, float]:
 
 
 def _one_seed_variance(stage: BothArms) -> float:
-    """Of one seed's mean over items."""
+    """Return the variance of one seed's mean over items."""
     means = [item_mean(seed[None], stage.item_index) for seed in stage.differences]
     return fmean(covariance(mean.item_deviations, mean.item_deviations) for mean in means)
 
 
 def _format_correlation(stages: Sequence[BothArms], formats: int) -> float:
-    """From the design effect, 1 + (formats − 1)·correlation."""
+    """Solve the design effect, 1 + (formats − 1)·correlation, for the correlation."""
     clustered = sum(map(_one_seed_variance, stages))
     independent = sum(s.differences.var(axis=1, ddof=1).mean() / len(s.item_index) for s in stages)
     return _clip((clustered / independent - 1) / (formats - 1), 0)
@@ -132,7 +162,7 @@ def _stage_correlation(before: BothArms, after: BothArms) -> float:
 
 
 def _seed_effects(stage: BothArms) -> tuple[float, float]:
-    """The correlation between seeds on an item, and the seed SD net of such item-level noise."""
+    """Return the correlation between seeds on an item, and the seeds' SD without that noise."""
     seeds, one_seed = stage.gap.seeds, _one_seed_variance(stage)
     averaged = covariance(stage.gap.item_deviations, stage.gap.item_deviations)
     fleeting = (one_seed - averaged) * seeds / (seeds - 1)
@@ -146,7 +176,6 @@ def _clip(correlation: float, lowest: float) -> float:
 
 def _measure_run(folder: Path) -> dict[str, float]:
     run = read_run_folder(folder)
-
     methods = [
         MethodRuns(
             name, [Run(run.pair("after", method=name, seed=seed)) for seed in run.seeds(name)]

@@ -11,20 +11,20 @@ import yaml
 from data_gen.base.errors import InputError
 from data_gen.base.files import read_json
 from evals.report import phrases
+from evals.report.content.history import earlier_reports
 from evals.report.document import Cell, Document
 from evals.report.escapes import csv_cell, latex
 from evals.report.figures import draw
-from evals.report.history import earlier_reports
 from evals.report.local_paths import without_local_paths
+from evals.report.shapes import Report
+from evals.report.summary import main_table
 from evals.run_folder.reader import FinishedStage, RunFolder
 from evals.run_folder.record import RECORD
 from evals.run_folder.schema import INDEX, RECIPE, STAGE_FILES
 
 
-def write_bundle(
-    run: RunFolder, report: dict, document: Document, files: dict[str, bytes], out: Path
-) -> None:
-    files = files | ({} if run.study.is_repair else {"table.tex": latex_table(report).encode()})
+def write_bundle(run: RunFolder, document: Document, reports: dict[str, bytes], out: Path) -> None:
+    files = dict(reports)
     for chart in document.charts():
         files[f"figures/{chart.name}.svg"] = draw(chart, "svg")
         files[f"figures/{chart.name}.pdf"] = draw(chart, "pdf")
@@ -44,7 +44,7 @@ def write_bundle(
             if model.role != "checkpoint":
                 stage = run.stages[model.probe]
                 _write_csv(stage, _place(out / "results" / f"{stage.folder.name}.csv"))
-        # Last, so that an interrupted bundle cannot pass for a whole one.
+        # The index comes last, so that an interrupted bundle cannot pass for a whole one.
         (out / INDEX).write_bytes(_published(run.folder / INDEX))
     except OSError as error:
         raise InputError(
@@ -81,11 +81,11 @@ def _write_csv(stage: FinishedStage, path: Path) -> None:
             writer.writerow(csv_cell(v) if isinstance(v, str) else v for v in row.values())
 
 
-def latex_table(report: dict) -> str:
+def latex_table(report: Report) -> str:
     def line(cells: Sequence[str | Cell]) -> str:
         return "    " + " & ".join(latex(str(cell)) for cell in cells) + r" \\"
 
-    table = phrases.summary(report)
+    table = main_table(report)
     caption = [
         f"{report['name']}: {report['headline']}",
         f"Verdict: {phrases.verdict(report).text}.",

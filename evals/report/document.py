@@ -13,7 +13,7 @@ Tone = Literal["good", "bad", "warn", "quiet"]
 @dataclass(frozen=True)
 class Cell:
     text: str
-    # An interval or a unit: smaller in HTML, in brackets elsewhere.
+    # A detail, such as an interval, is smaller in HTML and stands in brackets elsewhere.
     detail: str = ""
     tone: Tone | None = None
 
@@ -41,7 +41,7 @@ class Table:
     header: list[str]
     rows: list[Row]
     note: str = ""
-    # How many leading columns hold words; the others hold figures, and are set flush right.
+    # This many leading columns hold words. The others hold figures, and are set flush right.
     words: int = 1
 
 

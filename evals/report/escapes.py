@@ -42,7 +42,7 @@ def one_line(text: str) -> str:
 
 
 def markdown(text: str) -> str:
-    """For a heading, a paragraph or a table cell."""
+    """Escape text for a heading, a paragraph or a table cell."""
     text = _MARKDOWN.sub(r"\\\g<0>", one_line(text).strip())
     # No tag begins with a space, so "p < 0.01" can stay readable.
     text = re.sub("<(?! )", "&lt;", text.replace("&", "&amp;")).replace(">", "&gt;")
@@ -50,13 +50,13 @@ def markdown(text: str) -> str:
 
 
 def markdown_block(text: str) -> str:
-    """Fenced by more backticks than the text has in a row."""
+    """Fence text in with more backticks than it has in a row."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}text\n{visible(text)}\n{fence}"
 
 
 def csv_cell(text: str) -> str:
-    """An apostrophe stops a spreadsheet from running the cell as a formula."""
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
     text = visible(text)
     bare = unicodedata.normalize("NFKC", text).strip()
     runs = bare.startswith(("=", "+", "-", "@")) and not _PLAIN_NUMBER.fullmatch(bare)

@@ -1,4 +1,4 @@
-"""Turns a Chart into SVG or PDF: the same bytes every time, whatever the user's matplotlibrc."""
+"""A Chart as SVG or PDF, with the same bytes every time, whatever the user's matplotlibrc."""
 
 import io
 import warnings
@@ -9,14 +9,14 @@ from matplotlib.figure import Figure
 
 from evals.report.document import Chart
 
-# One column of a paper, and legible on a phone without a second layout.
+# This fits one column of a paper, and is legible on a phone without a second layout.
 WIDTH_INCHES = 4.8
 INK = "#1d2430"
 GREY = "#667080"
 
 _STYLE: dict[str, Any] = {
     "font.size": 9.5,
-    # Measured in the first, which Matplotlib ships; the others are no wider.
+    # Text is measured in the first, which Matplotlib ships. The others are no wider.
     "font.sans-serif": ["DejaVu Sans", "Helvetica", "Arial"],
     "text.parse_math": False,
     "text.color": INK,

@@ -1,4 +1,4 @@
-"""Run folder to findings, findings to one Document, and that to files."""
+"""Writing a report: its content is gathered, composed into one Document, and rendered."""
 
 import json
 import logging
@@ -12,28 +12,35 @@ from data_gen.base.files import replacing
 from evals.report import repair
 from evals.report.as_html import as_html
 from evals.report.as_markdown import as_markdown
-from evals.report.bundle import write_bundle
+from evals.report.bundle import latex_table, write_bundle
 from evals.report.content import gather
 from evals.report.local_paths import without_local_paths
 from evals.report.sections import compose
+from evals.report.shapes import RepairReport, Report
 from evals.run_folder.reader import read_run_folder
 
 
-def write_report(folder: Path, bundle: Path | None) -> dict:
+def write_report(folder: Path, bundle: Path | None) -> Report | RepairReport:
     run = read_run_folder(folder)
     public = without_local_paths(run.study.model_dump(include={"recipe", "warnings"}))
     run = replace(run, study=run.study.model_copy(update=public))
     if bundle is not None:
         check_free(bundle)
-    report = (repair.gather if run.study.is_repair else gather)(run)
-    document = (repair.compose if run.study.is_repair else compose)(report, run)
+    report: Report | RepairReport
+    if run.study.is_repair:
+        report = repair.gather(run)
+        document, tables = repair.compose(report, run), {}
+    else:
+        report = study_report = gather(run)
+        document = compose(study_report, run)
+        tables = {"table.tex": latex_table(study_report).encode()}
     files = {
         "report.html": as_html(document).encode(),
         "report.md": as_markdown(document).encode(),
         "report.json": (json.dumps(report, indent=2, allow_nan=False) + "\n").encode(),
     }
     if bundle is not None:
-        write_bundle(run, report, document, files, bundle)
+        write_bundle(run, document, files | tables, bundle)
     try:
         _replace(folder, files)
     except InputError:
@@ -47,7 +54,7 @@ def write_report(folder: Path, bundle: Path | None) -> dict:
 
 
 def _replace(folder: Path, files: dict[str, bytes]) -> None:
-    """All are written before any is replaced, so that a full disk leaves the old report whole."""
+    """Write all files before replacing any, so that a full disk leaves the old report whole."""
     try:
         with ExitStack() as drafts:
             for name, content in files.items():

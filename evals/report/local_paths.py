@@ -1,4 +1,4 @@
-"""Cuts absolute paths down to their last name, since reports and bundles are published.
+"""Absolute paths are cut down to their last name, since reports and bundles are published.
 
 The manifests name every input by its hash, so nothing is lost that would identify a file.
 """
@@ -12,7 +12,7 @@ _WITHIN = re.compile(rf"(?<![\w:/\\.…]){_START}(?:[^\s/\\]+[/\\])+")
 
 
 def without_local_paths(content: dict[str, Any]) -> dict[str, Any]:
-    """Of a study's index, or of an earlier report. Doing it twice changes nothing more."""
+    """Cut the paths in a study's index or an earlier report. Doing it twice changes no more."""
     paths: dict[str, str] = {}
     public = dict(content)
     if isinstance(content.get("recipe"), dict):
@@ -24,7 +24,7 @@ def without_local_paths(content: dict[str, Any]) -> dict[str, Any]:
 
 
 def _public_recipe(recipe: dict[str, Any], paths: dict[str, str]) -> dict[str, Any]:
-    """It adds to `paths` each one that it cut, with what is left of it."""
+    """Cut the paths in a recipe, and add each to `paths` with what is left of it."""
 
     def cut(value: Any) -> Any:
         if isinstance(value, dict):

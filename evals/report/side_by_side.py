@@ -1,81 +1,82 @@
-"""Models beside their original, a row for each language, format or task."""
+"""Models beside their original, with a row for each language, format or task."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from evals.report import phrases
 from evals.report.document import Cell, Row, Table, Tone
-from evals.stats import scores
-from evals.stats.scores import Rows
+from evals.report.parts import PROBE, TEXT, Part, Rows, parts
+from evals.report.shapes import Measure, ModelScores, PartDescription, ShownDifference
+from evals.stats.shapes import DifferenceJson
 
-TEXT, PROBE = "text", "probe"
+ModelName = Literal["original", "swapped", "repaired"]
+
 _TONES: dict[str, Tone | None] = {"worse": "bad", "better": "good", "unclear": None}
 
 
-def measures(
-    test: str, results: Mapping[str, Rows], column: str = "format"
-) -> Iterator[dict[str, Any]]:
-    """`results` has each model's rows, the original's among them."""
-    for part in scores.parts(results["original"], column):
-        rows = {model: scores.only(found, part, column) for model, found in results.items()}
-        yield measure(test, part, rows)
+def measures(test: str, results: Mapping[str, Rows], column: str = "format") -> Iterator[Any]:
+    """Yield a `Measure` for each part of a test. `results` has the rows of each `ModelName`."""
+    return map(measure, parts(test, results, column))
 
 
-def described(test: str, part: str, runs: Sequence[Rows]) -> dict[str, Any]:
-    first = runs[0][0]
-    unit = "bits per byte" if test == TEXT else first.get("metric", "score")
-    return {
-        "test": test,
-        "part": part,
-        "unit": "accuracy" if scores.is_accuracy(*runs) else unit,
-        "lower_is_better": test == TEXT or bool(first.get("lower_is_better")),
-        "items": len({row["item"] for row in runs[0]}),
+def measure(part: Part) -> Measure:
+    scores: ModelScores = {"original": part.mean(["original"]), "swapped": part.mean(["swapped"])}
+    if "repaired" in part.models:
+        scores["repaired"] = part.mean(["repaired"])
+    changes = {model: _from_original(part, model) for model in part.models if model != "original"}
+    return {**part.description, **scores, "changes": changes}
+
+
+def _from_original(part: Part, model: str) -> ShownDifference:
+    gap = part.difference([model], ["original"])
+    found: ShownDifference = {
+        "estimate": gap.value,
+        "ci": list(gap.ci_within_range),
+        "shown": "unclear",
     }
+    better = -1 if part.description["lower_is_better"] else 1
+    if gap.test().shows(better):
+        found["shown"] = "better"
+    elif gap.test().shows(-better):
+        found["shown"] = "worse"
+    return found
 
 
-def measure(test: str, part: str, rows: Mapping[str, Rows]) -> dict[str, Any]:
-    found = described(test, part, list(rows.values()))
-    changes = {
-        model: scores.compared(one, rows["original"], lower_is_better=found["lower_is_better"])
-        for model, one in rows.items()
-        if model != "original"
-    }
-    return found | {model: scores.mean([one]) for model, one in rows.items()} | {"changes": changes}
+def name(part: PartDescription) -> str:
+    if part["test"] == TEXT:
+        return f"{part['part']} text"
+    return f"{'arithmetic' if part['test'] == PROBE else part['test']}: {part['part']}"
 
 
-def name(found: dict[str, Any]) -> str:
-    if found["test"] == TEXT:
-        return f"{found['part']} text"
-    return f"{'arithmetic' if found['test'] == PROBE else found['test']}: {found['part']}"
+def score(part: PartDescription, value: float) -> str:
+    return phrases.percent(value) if part["unit"] == "accuracy" else phrases.number(value, ".3f")
 
 
-def level(found: dict[str, Any], value: float) -> str:
-    return phrases.percent(value) if found["unit"] == "accuracy" else phrases.number(value, ".3f")
-
-
-def change(found: dict[str, Any], difference: dict[str, Any]) -> Cell:
-    unit = phrases.points if found["unit"] == "accuracy" else partial(phrases.number, style="+.3f")
-    tone = _TONES[difference["shown"]] if "shown" in difference else None
+def change(part: PartDescription, difference: DifferenceJson, tone: Tone | None = None) -> Cell:
+    unit = phrases.points if part["unit"] == "accuracy" else partial(phrases.number, style="+.3f")
     return Cell(unit(difference["estimate"]), phrases.interval(difference["ci"], unit), tone)
 
 
-def _size(found: dict[str, Any]) -> str:
-    unit = f"{found['unit']}, " * (found["unit"] != "accuracy")
-    return unit + phrases.count(found["items"], "passage" if found["test"] == TEXT else "item")
+def _size(part: PartDescription) -> str:
+    size = phrases.count(part["items"], "passage" if part["test"] == TEXT else "item")
+    return size if part["unit"] == "accuracy" else f"{part['unit']}, {size}"
 
 
-def table(found: list[dict[str, Any]], models: tuple[str, ...]) -> Table:
-    """The last model is held against the original."""
-    rows: list[Row] = [
-        [
-            Cell(name(one), _size(one)),
-            *(level(one, one[model]) for model in models),
-            change(one, one["changes"][models[-1]]),
-            one["changes"][models[-1]]["shown"],
-        ]
-        for one in found
-    ]
+def table(found: Sequence[Any], models: Sequence[ModelName]) -> Table:
+    """Give each `Measure` a row and each model a column. The last is held against the original."""
+    rows: list[Row] = []
+    one: Measure
+    for one in found:
+        difference = one["changes"][models[-1]]
+        rows.append(
+            [
+                Cell(name(one), _size(one)),
+                *(score(one, one[model]) for model in models),
+                change(one, difference, _TONES[difference["shown"]]),
+                difference["shown"],
+            ]
+        )
     return Table(
         "",
         ["", *map(str.capitalize, models), f"{models[-1].capitalize()} − original", "Is"],

@@ -1,4 +1,4 @@
-"""Reads a run folder or a bundle, and refuses one that cannot give a true report."""
+"""Reading a run folder or a bundle, and refusing one that cannot give a true report."""
 
 import json
 import math
@@ -20,7 +20,7 @@ from evals.run_folder import upgrade
 from evals.run_folder.schema import (
     INDEX,
     MANIFEST,
-    LoggedStep,
+    LoggedUpdate,
     Manifest,
     ModelEntry,
     StepEntry,
@@ -46,7 +46,7 @@ class FinishedStage:
         return _read(self.folder / name, shape)
 
     def rows(self) -> Results:
-        """results.jsonl as it was stored."""
+        """Read results.jsonl with the grades that it was stored with."""
         path = self.folder / "results.jsonl"
         try:
             results = read_results(path)
@@ -60,33 +60,33 @@ class FinishedStage:
         return results
 
     def records(self, name: str = "results.jsonl") -> list[dict[str, Any]]:
-        """Rows that need not be right or wrong."""
-        path, shape = self.folder / name, TypeAdapter(dict[str, Any])
-        lines = enumerate(_bytes(path).splitlines(), start=1)
-        return [_parse(line, shape, f"{path}, line {n}") for n, line in lines if line.strip()]
+        """Read rows that may have any keys, and need not be right or wrong."""
+        return _read_lines(self.folder / name, dict[str, Any])
 
     def results(self) -> Results:
-        """Of a probe, under today's grader, so that one study never mixes two."""
+        """Read a probe's results under today's grader, so that one study never mixes two."""
         results = self.rows()
         if missing := [name for name in _COLUMNS if not results.has(name)]:
             raise InputError(f"{results.source} has no column {missing[0]!r}. {_RESTORE}")
+        if not self.regraded:
+            return results
         table = results.table
-        for name in ("correct", "extracted") if self.regraded else ():
+        for name in ("correct", "extracted"):
             column = results.column(name).copy()
             column[list(self.regraded)] = [getattr(one, name) for one in self.regraded.values()]
             table = table.set_column(table.column_names.index(name), name, [column])
-        return results.with_table(table) if self.regraded else results
+        return results.with_table(table)
 
     @property
     def accuracy(self) -> float:
-        """Of a probe, under today's grader."""
+        """Return a probe's accuracy under today's grader."""
         if self.regraded:
             return self.results().accuracy
         return self.read("scores.json", dict[str, float])["accuracy"]
 
     @cached_property
     def regraded(self) -> dict[int, Grade]:
-        """The rows whose grade has changed since an earlier grader scored them."""
+        """Return the new grade of each row that today's grader grades unlike the stored one."""
         if self.manifest.grader >= GRADER or not (results := self.rows()).has("completion"):
             return {}
         limit, changed = self.manifest.settings.get("completion_bytes", 0), {}
@@ -105,15 +105,12 @@ class FinishedStage:
 
     @property
     def tokens(self) -> int:
-        """Should the two records of the tokens disagree, the budget's check takes the worse."""
-        return max([self.facts.tokens, *(step.tokens for step in self.steps)])
+        """Return the tokens trained on. If the two records of them disagree, the larger counts."""
+        return max([self.facts.tokens, *(update.tokens for update in self.updates)])
 
     @cached_property
-    def steps(self) -> list[LoggedStep]:
-        path = self.folder / "metrics.jsonl"
-        lines = enumerate(_bytes(path).splitlines(), start=1)
-        shape = TypeAdapter(LoggedStep)
-        return [_parse(line, shape, f"{path}, line {n}") for n, line in lines if line.strip()]
+    def updates(self) -> list[LoggedUpdate]:
+        return _read_lines(self.folder / "metrics.jsonl", LoggedUpdate)
 
 
 @dataclass(frozen=True)
@@ -121,7 +118,7 @@ class RunFolder:
     folder: Path
     study: StudyIndex
     stages: dict[str, FinishedStage]
-    # Finished stages that the current study does not use, oldest first.
+    # The current study does not use these finished stages. The oldest comes first.
     unused: list[FinishedStage]
     # This is set where the folder is seen as one of its variants.
     variant_name: str = ""
@@ -148,7 +145,7 @@ class RunFolder:
         return found[0]
 
     def arms(self, role: str, **fields: Any) -> dict[str, ModelEntry]:
-        """An arm that a method does not train stands as it was before."""
+        """Return both arms' models. An arm that a method does not train stands as it was before."""
         trained = self.study.method(fields["method"]).arms if "method" in fields else ARMS
         return {
             arm: self.model(role, arm=arm, **fields)
@@ -181,23 +178,24 @@ class RunFolder:
         """List the stages that trained the model in its cure, from the first step to the last."""
         return [*(self.stages[name] for name in model.earlier), self.training(model)]
 
-    def step_runs(self, cure: str, step: StepEntry) -> list[FinishedStage]:
-        """List the stages that trained one step of a cure, for every arm and seed."""
-        models, is_chain = self.models("after", method=cure), bool(self.study.method(cure).steps)
+    def step_runs(self, cure: str, step: StepEntry, **fields: Any) -> list[FinishedStage]:
+        """List the stages that trained one step of a cure. `fields` may name an arm or a seed."""
+        is_chain = bool(self.study.method(cure).steps)
         return [
             self.stages[name]
-            for model in models
+            for model in self.models("after", method=cure, **fields)
             for name in model.trainings
             if not is_chain or name.startswith(f"{step.label}.")
         ]
 
     @property
     def methods(self) -> list[str]:
-        """The declared methods, then the exploratory ones."""
+        """List the declared methods, and then all others."""
         trained = [model.method or "" for model in self.study.models if model.role == "after"]
         return list(dict.fromkeys(self.study.methods + trained))
 
     def variant(self, name: str) -> "RunFolder":
+        """See the folder as one of its variants, in which no method is declared."""
         changes: dict[str, Any] = dict(self.study.variants[name]) | {"methods": []}
         return replace(self, study=self.study.model_copy(update=changes), variant_name=name)
 
@@ -232,7 +230,7 @@ def read_run_folder(folder: Path) -> RunFolder:
     finished = {
         name: folder / path
         for name, path in study.stages.items()
-        if path and (folder / path / "manifest.json").is_file()
+        if path and (folder / path / MANIFEST).is_file()
     }
     if missing := [name for name in paths if name not in finished]:
         more = f" and {len(missing) - 8} more" if len(missing) > 8 else ""
@@ -242,7 +240,7 @@ def read_run_folder(folder: Path) -> RunFolder:
         )
     others = [
         read_stage(manifest.parent)
-        for manifest in sorted((folder / "stages").glob("*/manifest.json"))
+        for manifest in sorted((folder / "stages").glob(f"*/{MANIFEST}"))
         if manifest.parent not in finished.values() and not _unfinished(manifest.parent.name)
     ]
     run = RunFolder(
@@ -270,6 +268,11 @@ def read_stage(folder: Path) -> FinishedStage:
 
 def _read(path: Path, shape: type[T]) -> T:
     return _parse(_bytes(path), TypeAdapter(shape), str(path))
+
+
+def _read_lines(path: Path, shape: type[T]) -> list[T]:
+    adapter, lines = TypeAdapter(shape), enumerate(_bytes(path).splitlines(), start=1)
+    return [_parse(line, adapter, f"{path}, line {n}") for n, line in lines if line.strip()]
 
 
 def _bytes(path: Path) -> bytes:

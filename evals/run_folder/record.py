@@ -7,7 +7,7 @@ import json
 from datetime import UTC, datetime
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
 from pydantic import AwareDatetime, BaseModel, ValidationError
 
@@ -21,6 +21,10 @@ from evals.run_folder import upgrade
 RECORD = "analysis.jsonl"
 
 
+# A change has a dotted key. If one side lacks that key, its `from` or `to` is left out.
+Change = TypedDict("Change", {"key": str, "from": NotRequired[Any], "to": NotRequired[Any]})
+
+
 class Entry(BaseModel):
     format_version: int
     recorded: AwareDatetime
@@ -28,7 +32,7 @@ class Entry(BaseModel):
     settings: dict[str, Any]
 
 
-def record_analysis(folder: Path, settings: dict) -> None:
+def record_analysis(folder: Path, settings: dict[str, Any]) -> None:
     """Append the settings to the folder's record, unless they are its last entry already."""
     plain = json.loads(json.dumps(settings, allow_nan=False))
     digest = hash_value(plain)
@@ -42,13 +46,13 @@ def record_analysis(folder: Path, settings: dict) -> None:
             format_version=FORMAT_VERSION, recorded=datetime.now(UTC), hash=digest, settings=plain
         )
         earlier = path.read_bytes().rstrip() + b"\n" if entries else b""
-        # Replaced whole, so that a killed job leaves no half line and a reader sees none.
+        # The file is replaced whole, so that a killed job leaves no half line.
         with replacing(path) as draft:
             draft.write_bytes(earlier + json.dumps(entry.model_dump(mode="json")).encode() + b"\n")
 
 
 def read_record(folder: Path) -> list[Entry]:
-    """The entries in the order written; none when nothing was recorded."""
+    """Return the entries in the order in which they were written, if there are any."""
     path = folder / RECORD
     if not path.exists():
         return []
@@ -61,15 +65,18 @@ def read_record(folder: Path) -> list[Entry]:
     return entries
 
 
-def changed_keys(old: dict[str, Any], new: dict[str, Any], prefix: str = "") -> list[dict]:
-    """Each dotted key that differs, with `from` and `to`; a side that lacks the key is left out."""
-    changes = []
+def changed_keys(old: dict[str, Any], new: dict[str, Any], prefix: str = "") -> list[Change]:
+    """List each key that differs, at any depth."""
+    changes: list[Change] = []
     for key in sorted(old.keys() | new.keys()):
-        sides = {side: at[key] for side, at in (("from", old), ("to", new)) if key in at}
-        if len(sides) == 2 and all(isinstance(value, dict) for value in sides.values()):
+        if key not in new:
+            changes.append({"key": prefix + key, "from": old[key]})
+        elif key not in old:
+            changes.append({"key": prefix + key, "to": new[key]})
+        elif isinstance(old[key], dict) and isinstance(new[key], dict):
             changes += changed_keys(old[key], new[key], f"{prefix}{key}.")
-        elif len(sides) == 1 or hash_value(old[key]) != hash_value(new[key]):
-            changes.append({"key": prefix + key, **sides})
+        elif hash_value(old[key]) != hash_value(new[key]):
+            changes.append({"key": prefix + key, "from": old[key], "to": new[key]})
     return changes
 
 

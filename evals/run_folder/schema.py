@@ -14,14 +14,17 @@ from evals.stats.settings import AnalysisSettings
 
 INDEX, MANIFEST, RECIPE = "study.json", "manifest.json", "recipe.yaml"
 REPORTS = ("report.json", "report.md", "report.html")
-# Of a repair: each passage's bits per byte, the choice after a phase, and its method's name.
-PASSAGES, CHOICE, REPAIR = "passages.jsonl", "choice.json", "repair"
-# All that the report reads of a stage, and so all that a bundle holds of it.
+# A repair stores each passage's bits per byte, and the choice after each of its steps.
+PASSAGES, CHOICE = "passages.jsonl", "choice.json"
+# A repair's one cure goes by this name.
+REPAIR = "repair"
+# The report reads no other file of a stage, and so a bundle holds no other.
 STAGE_FILES = (
     *(MANIFEST, "results.jsonl", "bits_per_byte.json", "metrics.jsonl", "training.json"),
     *("problems.json", "rate.json", "signal.json", "groups.jsonl", PASSAGES, CHOICE),
 )
 
+# rescue.py describes the models whose role is `rescue`.
 Role = Literal["base", "before", "after", "checkpoint", "rescue"]
 # A bundle may come from a stranger, so a stage must not point outside it.
 StageFolder = Annotated[str, StringConstraints(pattern=r"^stages/[^/\\.][^/\\]*$")]
@@ -29,7 +32,7 @@ Time = Annotated[datetime, AfterValidator(lambda at: at if at.tzinfo else at.rep
 
 
 def write_checked(path: Path, shape: type[BaseModel], content: dict[str, Any]) -> None:
-    """As it is given, since its bytes may be a later stage's input."""
+    """Check the content, but write it as it is given: its bytes may be a later stage's input."""
     shape.model_validate(content)
     write_json(path, content)
 
@@ -45,7 +48,7 @@ class ModelEntry(BaseModel):
     arm: str | None = None
     method: str | None = None
     seed: int | None = None
-    # A checkpoint's number, and the step after which it was taken.
+    # A checkpoint has a number, and was taken after the update `step`.
     checkpoint: int | None = None
     step: int | None = None
     endpoints: dict[str, str] = {}
@@ -66,9 +69,9 @@ class StepEntry(BaseModel):
 
 class MethodEntry(BaseModel):
     arms: tuple[str, ...] = ARMS
-    # Whether its models load without the method's code, and so can be exported.
+    # A plain model loads without the method's code, and so can be exported.
     is_plain: bool
-    # Whether listing it puts it into the verdict.
+    # A method that is not judged stays outside the verdict even if the recipe lists it.
     judged: bool = True
     # Recovery pretraining has no problems, and the budget does not apply to it.
     is_pretraining: bool = False
@@ -84,7 +87,7 @@ class EndpointEntry(BaseModel):
 
 
 class VariantEntry(BaseModel):
-    """What stands in the place of the study's own."""
+    """A variant's fields, which stand in the place of the study's own."""
 
     budget_tokens: int
     method_entries: dict[str, MethodEntry]
@@ -97,18 +100,19 @@ class StudyIndex(BaseModel):
     note: str = ""
     recipe: dict[str, Any]
     analysis: AnalysisSettings
-    # Those that the verdict covers.
+    # The verdict covers these methods.
     methods: list[str]
     method_entries: dict[str, MethodEntry] = {}
     endpoint_entries: dict[str, EndpointEntry] = {}
     budget_tokens: int
     training_wordings: Literal["training", "probe", "both", "file"]
-    # Where each finished stage lies, and where each unfinished one will whose inputs are finished.
+    # A stage has no folder here until it is finished.
     stages: dict[str, StageFolder | None]
+    # These stages are unfinished, but their folders are known since their inputs are finished.
     ready: dict[str, StageFolder] = {}
     output_hashes: dict[str, str] = {}
     models: list[ModelEntry]
-    # On its inputs, for the report's cautions.
+    # The report repeats these warnings about the study's inputs among its cautions.
     warnings: list[str] = []
     variants: dict[str, VariantEntry] = {}
 
@@ -149,11 +153,13 @@ class Manifest(BaseModel):
     packages: dict[str, str]
     finished: Time
     cost: StageCost
-    # The version of the grader that scored or rewarded, if the stage did either.
+    # If the stage scored or rewarded, it did so with this version of the grader.
     grader: int = 1
 
 
-class LoggedStep(BaseModel):
+class LoggedUpdate(BaseModel):
+    """A line of metrics.jsonl. `step` counts the updates, and `tokens` is the total so far."""
+
     step: int
     tokens: int
     loss: float | None = None
@@ -166,14 +172,14 @@ class TrainingFacts(BaseModel):
     learning_rate: float
     mixed_groups: float | None = None
     teacher_tokens: int = 0
-    # Of the method `rows`.
+    # Only the step `rows` has these.
     new_rows: int | None = None
     fitted_rows: int | None = None
 
 
 class Trial(BaseModel):
     learning_rate: float
-    # The other settings that the sweep covered.
+    # A sweep may cover other settings beside the learning rate.
     settings: dict[str, Any] = {}
     accuracy: dict[str, float]
 
@@ -182,10 +188,10 @@ class Sweep(BaseModel):
     learning_rate: float
     settings: dict[str, Any] = {}
     tokens: int
-    # Those that the choice was made among, and those of a shorter round before them.
+    # The choice was made among `trials`. A shorter round may have come before them.
     trials: list[Trial]
     early_trials: list[Trial] = []
-    # Set where even the deciding trials had only a share of the budget.
+    # This is set where even the deciding trials had only a share of the budget.
     finalists: int = 0
 
 
@@ -203,7 +209,7 @@ class Candidate(BaseModel):
 class Choice(BaseModel):
     start: Validation
     trials: list[Candidate]
-    # The trial's number, or None where the model that the phase started from was kept.
+    # This is the trial's number, or None where the model that the step started from was kept.
     kept: int | None
     validation: Validation
 

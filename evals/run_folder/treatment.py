@@ -1,5 +1,7 @@
 """How a cure was run, by its own files and not by the recipe."""
 
+from typing import Any
+
 from evals.run_folder.reader import FinishedStage, RunFolder
 from evals.run_folder.schema import Signal, StepEntry, Sweep
 
@@ -15,7 +17,7 @@ def read_signal(run: RunFolder, step: StepEntry) -> Signal | None:
 
 
 def _stage(run: RunFolder, name: str) -> FinishedStage | None:
-    """A variant may have a stage of its own in the place of the study's."""
+    # A variant may have a stage of its own in the place of the study's.
     return run.stages.get(f"{name}@{run.variant_name}") or run.stages.get(name)
 
 
@@ -26,17 +28,17 @@ def trained_wordings(run: RunFolder, cure: str) -> str:
 
 
 def step_wordings(run: RunFolder, cure: str, step: StepEntry) -> str:
-    """The sweep's choice comes first, then the step's own setting, then the study's."""
+    """Return a step's wordings: its sweep's choice, or else its own setting, or the study's."""
     if not any(stage.read("problems.json", list[str]) for stage in run.step_runs(cure, step)):
         return "none"
     if run.study.training_wordings == "file":
         return "file"
     sweep = read_sweep(run, step)
-    own = (sweep.settings if sweep else {}).get("wordings", step.wordings)
+    own = sweep.settings.get("wordings", step.wordings) if sweep else step.wordings
     return own or run.study.training_wordings
 
 
-def trained_lora(stage: FinishedStage) -> dict | None:
-    """The settings alone do not tell, since a step may train full weights in spite of them."""
+def trained_lora(stage: FinishedStage) -> dict[str, Any] | None:
+    """Return the LoRA settings if an adapter was written. A step may ignore those settings."""
     has_adapter = any(name.startswith("model/adapter/") for name in stage.manifest.outputs)
     return stage.manifest.settings.get("lora") if has_adapter else None

@@ -9,7 +9,7 @@ from data_gen.base.errors import InputError
 from evals.arms import ARMS
 from evals.results import Pair, Results
 from evals.stats import guards, verdict
-from evals.stats.cells import BothArms, OneArm
+from evals.stats.cells import BothArms, Scores
 from evals.stats.contrasts import contrasts
 from evals.stats.estimates import (
     ALPHA,
@@ -17,7 +17,6 @@ from evals.stats.estimates import (
     UNBOUNDED,
     TTest,
     exceeds,
-    item_mean,
 )
 from evals.stats.findings import (
     Deficit,
@@ -47,7 +46,7 @@ def analyse(
     bits_per_byte_before: BitsPerByte | None = None,
     rescue: Rescue | None = None,
 ) -> Findings:
-    """Every figure, guard and the verdict. `rescue` is on the same prompts as `before`."""
+    """Work out every figure, guard and verdict. `rescue` is on the same prompts as `before`."""
     names = [method.name for method in methods]
     if len(set(names)) < len(names):
         raise InputError(f"The methods {names} repeat a name; give seeds as runs of one method.")
@@ -77,6 +76,12 @@ def analyse(
         found[method.name].plain_reading if verdict.is_finished(method) else None
         for method in declared
     ]
+    qualifications = [_MEASURED] if reference.rescue else []
+    for name, judged in found.items():
+        qualifications += verdict.qualifications(name, judged)
+    qualifications += unchanged
+    qualifications += [note for method in methods for note in method.notes]
+    qualifications += _impossible_answers(first, found)
     return Findings(
         reference=reference.share,
         reference_ci=reference.ci,
@@ -86,36 +91,29 @@ def analyse(
         contrasts=contrasts(stage, stages, found),
         verdict=outcome,
         reasons=tuple(reasons),
-        qualifications=(
-            *([_MEASURED] if reference.rescue else []),
-            *(n for name, method in found.items() for n in verdict.qualifications(name, method)),
-            *unchanged,
-            *(note for method in methods for note in method.notes),
-            *_impossible_answers(first, found),
-        ),
+        qualifications=tuple(qualifications),
         plain_reading=all(readings) if readings and None not in readings else None,
     )
 
 
 def deficit(*pairs: Pair) -> Deficit:
-    """Subject minus comparator; give one pair for each seed."""
+    """Return the subject's accuracy minus the comparator's, given one pair for each seed."""
     return BothArms(pairs, pairs[0]).deficit()
 
 
 def recovered_share(before: Pair, after: Sequence[Pair]) -> Share:
-    """The share with Fieller's interval and no bootstrap; `after` has one pair for each seed."""
+    """Return the share with Fieller's interval alone. `after` has one pair for each seed."""
     return GapRatio(BothArms([before], before).gap, BothArms(after, before).gap).fieller()
 
 
 def gap(models: Sequence[Results], base: Results) -> Difference:
-    """Accuracy of one model (an entry for each seed) minus that of `base`."""
-    cell = OneArm(models, base)
-    return item_mean(cell.correct - OneArm([base], base).correct, cell.item_index).difference()
+    """Return one model's accuracy minus that of `base`. `models` has an entry for each seed."""
+    return Scores.of(models, base).minus(Scores.of([base], base)).difference()
 
 
 @dataclass(frozen=True)
 class _Start:
-    """What every method is judged against."""
+    """The arms before post-training, and all else that every method is judged against."""
 
     stage: BothArms
     bits_per_byte: BitsPerByte | None
@@ -174,11 +172,11 @@ def _judge(
 
 
 def _unchanged_arms(method: MethodRuns, before: BothArms, after: BothArms) -> list[str]:
-    """A copy of the comparator's earlier file would pass for a trained one."""
+    """Point out each arm that did not change: a copy of its earlier file would pass for trained."""
     return [
         f"After {method.name} the {arm} is right on exactly the prompts that it was before; check "
         "that it was trained."
-        for arm, old, new in zip(ARMS, before.cells, after.cells, strict=True)
+        for arm, old, new in zip(ARMS, before.arms, after.arms, strict=True)
         if 0 < old.accuracy.value < 1
         and (old.correct == new.correct).all()
         and not (method.subject_only and arm == "comparator")
@@ -199,7 +197,7 @@ def _log_odds_share(before: BothArms, after: BothArms) -> Share:
     ratio = GapRatio(before.log_odds_gap, after.log_odds_gap)
     # At 0% or 100% the log-odds are infinite. The estimate then rests on a convention, and the
     # delta method would report no error for that arm.
-    if any(cell.accuracy.value in (0, 1) for cell in (*before.cells, *after.cells)):
+    if any(arm.accuracy.value in (0, 1) for arm in (*before.arms, *after.arms)):
         return Share(ratio.estimate, UNBOUNDED, "unbounded")
     return ratio.fieller()
 
@@ -207,7 +205,7 @@ def _log_odds_share(before: BothArms, after: BothArms) -> Share:
 def _logprob_recovery(
     before: BothArms, after: BothArms
 ) -> tuple[Share | None, dict[str, Difference] | None]:
-    """The recovered share and each arm's own gain, on the same items."""
+    """Return the recovered share and each arm's own gain, all on the same items."""
     if not (before.has("answer_logprob") and after.has("answer_logprob")):
         return None, None
     left_out = before.impossible | after.impossible
@@ -215,10 +213,11 @@ def _logprob_recovery(
     if first is None or second is None:
         return None, None
     gains = {
-        arm: new.logprob_over(old, left_out).difference()
-        for arm, old, new in zip(ARMS, before.cells, after.cells, strict=True)
+        arm: new.without(left_out).minus(old.without(left_out), "answer_logprob").difference()
+        for arm, old, new in zip(ARMS, before.arms, after.arms, strict=True)
     }
-    return GapRatio(first, second).fieller() if first.test().shows(-1) else None, gains
+    share = GapRatio(first, second).fieller() if first.test().shows(-1) else None
+    return share, gains
 
 
 def _reported(test: TTest, testable: bool) -> ReferenceTest:

@@ -1,8 +1,13 @@
-"""Both arms at one stage, as arrays [seed, prompt] in the one order that all stages share."""
+"""Models' results as arrays [seed, prompt], in one order of prompts that all of them share.
+
+The difference between two models is `Scores.minus`, on the probe, on an endpoint and in a repair.
+"""
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -12,23 +17,42 @@ from evals.results.columns import check_same_prompts
 from evals.stats.estimates import Estimate, Z, item_mean, log_odds, sign_test, within_range
 from evals.stats.findings import Deficit, Interval, Likelihood
 
+_RIGHT_OR_WRONG = ("correct", "choice_correct")
 
-class OneArm:
-    """One arm at one stage, with an entry for each seed."""
 
-    def __init__(self, models: Sequence[Results], same_prompts_as: Results) -> None:
-        if not models or not len(same_prompts_as):
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """One model's results, with an entry for each seed that it was trained with."""
+
+    seeds: Sequence[Results]
+    # For each seed, these are the rows of its file in the shared order.
+    orders: Sequence[np.ndarray]
+    item_index: np.ndarray  # [prompt]
+
+    @classmethod
+    def of(cls, seeds: Sequence[Results], same_prompts_as: Results) -> Self:
+        """Line the results up, and refuse any that answer other prompts."""
+        if not seeds or not len(same_prompts_as):
             raise InputError(f"{same_prompts_as.source}: there are no results to compare.")
-        for model in models:
-            check_same_prompts(same_prompts_as, model)
-        self._models = models
-        self.item_index = same_prompts_as.keys.item_index
+        for results in seeds:
+            check_same_prompts(same_prompts_as, results)
+        orders = [results.keys.order for results in seeds]
+        return cls(seeds, orders, same_prompts_as.keys.item_index)
+
+    def without(self, left_out: np.ndarray) -> "Scores":
+        """Drop the items for which the mask `left_out` is true."""
+        kept = ~left_out[self.item_index]  # [prompt]
+        new_numbers = np.cumsum(~left_out) - 1  # [item]
+        orders = [order[kept] for order in self.orders]
+        return Scores(self.seeds, orders, new_numbers[self.item_index[kept]])
 
     def has(self, column: str) -> bool:
-        return all(model.has(column) for model in self._models)
+        return all(results.has(column) for results in self.seeds)
 
     def values(self, column: str) -> np.ndarray:
-        values = np.stack([model.column(column)[model.keys.order] for model in self._models])
+        """Return a column as [seed, prompt]. Booleans become integers, which can be subtracted."""
+        seeds = zip(self.seeds, self.orders, strict=True)
+        values = np.stack([results.column(column)[order] for results, order in seeds])
         return values.view(np.int8) if values.dtype == bool else values
 
     def rate(self, column: str) -> float | None:
@@ -40,56 +64,67 @@ class OneArm:
 
     @cached_property
     def accuracy(self) -> Estimate:
-        return item_mean(self.correct, self.item_index)
+        return self.mean("correct")
 
-    def logprob_over(self, other: "OneArm", left_out: np.ndarray) -> Estimate:
-        """The answer's log-probability minus `other`'s, without the items that are `left_out`."""
-        kept = ~left_out[self.item_index]
-        own, others = (arm.values("answer_logprob")[:, kept] for arm in (self, other))
-        items = (np.cumsum(~left_out) - 1)[self.item_index[kept]]
-        return item_mean(np.ascontiguousarray(own - others), items, is_accuracy=False)
+    def mean(self, column: str) -> Estimate:
+        return self._item_mean(self.values(column), column)
+
+    def minus(self, other: "Scores", column: str = "correct") -> Estimate:
+        """Estimate the mean difference, prompt by prompt. `other` has one seed, or as many."""
+        return self._item_mean(self.values(column) - other.values(column), column)
+
+    def _item_mean(self, values: np.ndarray, column: str) -> Estimate:
+        weights = self.values("weight")[0] if self.has("weight") else None  # [prompt]
+        return item_mean(values, self.item_index, column in _RIGHT_OR_WRONG, weights)
 
 
 class BothArms:
+    """The subject and the comparator at one stage, with a pair for each seed."""
+
     def __init__(self, pairs: Sequence[Pair], before: Pair) -> None:
-        self.subject = OneArm([pair.subject for pair in pairs], before.subject)
-        self.comparator = OneArm([pair.comparator for pair in pairs], before.subject)
+        self.subject = Scores.of([pair.subject for pair in pairs], before.subject)
+        self.comparator = Scores.of([pair.comparator for pair in pairs], before.subject)
         self.item_index = self.subject.item_index
-        self.differences = self.subject.correct - self.comparator.correct
-        self.gap = item_mean(self.differences, self.item_index)
+        self.gap = self.subject.minus(self.comparator)
+
+    @property
+    def arms(self) -> tuple[Scores, Scores]:
+        return self.subject, self.comparator
 
     def has(self, column: str) -> bool:
         return self.subject.has(column) and self.comparator.has(column)
 
     @cached_property
+    def differences(self) -> np.ndarray:
+        return self.subject.correct - self.comparator.correct  # [seed, prompt]
+
+    @cached_property
     def item_sums(self) -> np.ndarray:
-        return np.bincount(self.item_index, weights=self.differences.sum(axis=0))
+        return np.bincount(self.item_index, weights=self.differences.sum(axis=0))  # [item]
 
     @cached_property
     def choice_gap(self) -> Estimate | None:
         if not self.has("choice_correct"):
             return None
-        subject, comparator = (cell.values("choice_correct") for cell in self.cells)
-        return item_mean(subject - comparator, self.item_index)
+        return self.subject.minus(self.comparator, "choice_correct")
 
     @cached_property
     def impossible(self) -> np.ndarray:
-        """For each item, whether some model gave its answer a probability of zero."""
-        values = np.concatenate([cell.values("answer_logprob") for cell in self.cells])
+        """Mark each item whose answer some model gave a probability of zero."""
+        values = np.concatenate([arm.values("answer_logprob") for arm in self.arms])
         return np.bincount(self.item_index, weights=~np.isfinite(values).all(axis=0)) > 0
 
     def logprob_gap(self, left_out: np.ndarray) -> Estimate | None:
-        """Without the items that are `left_out`, among which are the impossible ones."""
-        return None if left_out.all() else self.subject.logprob_over(self.comparator, left_out)
+        """Estimate the deficit in log-probability. `left_out` must cover the impossible items."""
+        if left_out.all():
+            return None
+        subject, comparator = (arm.without(left_out) for arm in self.arms)
+        return subject.minus(comparator, "answer_logprob")
 
     @cached_property
     def log_odds_gap(self) -> Estimate:
-        subject, comparator = (log_odds(cell.accuracy, len(self.item_index)) for cell in self.cells)
+        subject, comparator = (log_odds(arm.accuracy, len(self.item_index)) for arm in self.arms)
         return subject - comparator
-
-    @property
-    def cells(self) -> tuple[OneArm, OneArm]:
-        return self.subject, self.comparator
 
     def deficit(self) -> Deficit:
         single = self.gap.seeds == 1
@@ -99,7 +134,7 @@ class BothArms:
             subject_accuracy=self.subject.accuracy.value,
             comparator_accuracy=self.comparator.accuracy.value,
             deficit=self.gap.value,
-            ci=within_range(self.gap.test().ci),
+            ci=self.gap.ci_within_range,
             ci_prompts=_wald(ahead, behind, len(self.item_index)) if single else None,
             sign_test_p=sign_test(ahead, behind) if single else None,
             sign_test_items_p=sign_test(items_ahead, items_behind) if single else None,
@@ -128,9 +163,10 @@ class BothArms:
 
 
 def _wald(ahead: int, behind: int, prompts: int) -> Interval:
-    """The published interval, which treats prompts as independent."""
+    """Return the interval that H51 published, which treats prompts as independent."""
     mean = (ahead - behind) / prompts
     if prompts in (ahead, behind, prompts - ahead - behind):
-        return within_range(Estimate(mean, np.zeros(prompts), np.zeros(1)).test().ci)
+        # Every prompt shows the same difference, so the formula would give a single point.
+        return Estimate(mean, np.zeros(prompts), np.zeros(1)).ci_within_range
     reach = Z * math.sqrt(((ahead + behind) / prompts - mean**2) / prompts)
     return within_range((mean - reach, mean + reach))

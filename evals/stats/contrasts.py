@@ -25,7 +25,7 @@ def contrasts(
     for (first, second), gap, test, p_holm in zip(pairs, gaps, tests, corrected, strict=True):
         subjects, comparators = (
             one.accuracy.against(other.accuracy).difference()
-            for one, other in zip(after[first].cells, after[second].cells, strict=True)
+            for one, other in zip(after[first].arms, after[second].arms, strict=True)
         )
         leader = None
         if p_holm is not None and p_holm < 2 * ALPHA:
@@ -49,7 +49,7 @@ def contrasts(
 
 
 def holm(ps: Sequence[float | None]) -> list[float | None]:
-    """Holm's step-down correction. A test without a p-value still counts towards their number."""
+    """Apply Holm's correction. A test without a p-value still counts towards their number."""
     corrected: list[float | None] = [None] * len(ps)
     ranked = sorted((p, index) for index, p in enumerate(ps) if p is not None)
     largest = 0.0
@@ -60,7 +60,7 @@ def holm(ps: Sequence[float | None]) -> list[float | None]:
 
 
 def _as_share(before: Estimate, difference: Estimate) -> Share:
-    """Two shares differ by −difference / before, which is one less than Fieller's ratio gives."""
+    """Return how far two shares differ: by −difference / before, one less than GapRatio gives."""
 
     def lowered(value: float | None) -> float | None:
         return None if value is None else value - 1

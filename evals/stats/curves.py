@@ -12,11 +12,11 @@ from evals.stats.shares import GapRatio
 
 @dataclass(frozen=True)
 class Point(Finding):
-    # The subject's, averaged over the seeds.
+    # The tokens are the subject's, averaged over the seeds.
     tokens: float
     items: int
     seeds: int
-    # On this point's items, which may be fewer than the probe's.
+    # Both deficits are on this point's items, which may be fewer than the probe's.
     before: Deficit
     after: Deficit
     recovered_share: Share
@@ -26,7 +26,7 @@ class Point(Finding):
 
 
 def measure_point(tokens: float, before: Pair, after: Sequence[Pair], reference: float) -> Point:
-    """`after` has one pair for each seed, on the prompts of `before`."""
+    """Measure a point from one pair for each seed, all on the prompts of `before`."""
     start, end = BothArms([before], before), BothArms(after, before)
     return Point(
         tokens=tokens,

@@ -17,21 +17,23 @@ Z = float(special.ndtri(1 - ALPHA))
 UNBOUNDED: Interval = (None, None)
 # With fewer, not even items that all point the same way reach 2.5% in an exact test.
 FEWEST_DIFFERING_ITEMS = 6
-# Far below the spread that one differing prompt causes, and far above rounding error.
+# This is far below the spread that one differing prompt causes, and far above rounding error.
 _NO_SPREAD = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
+    """A mean, with how far each item and each training seed lies from it."""
+
     value: float
-    item_deviations: np.ndarray
-    # Each seed's mean minus `value`. A lone zero broadcasts against any number of seeds.
-    seed_deviations: np.ndarray
-    # Whether the values are accuracies, whose range limits what unseen items could do.
+    item_deviations: np.ndarray  # [item]
+    # A lone zero broadcasts against any number of seeds.
+    seed_deviations: np.ndarray  # [seed]
+    # The range of an accuracy limits what unseen items could do.
     is_accuracy: bool = True
-    # Set where items differ in size: as many equal ones would tell as much about the variance.
+    # Where items differ in size, this many equal ones would tell as much about the variance.
     worth: float | None = None
-    # Set in a difference of two methods, for the seeds of the second.
+    # In a difference of two methods, the second has seeds of its own.
     rival_seed_deviations: np.ndarray | None = None
 
     def __sub__(self, other: "Estimate") -> "Estimate":
@@ -44,7 +46,7 @@ class Estimate:
         )
 
     def against(self, rival: "Estimate") -> "Estimate":
-        """This minus another method's estimate, on the same items but with seeds of its own."""
+        """Subtract another method's estimate, which has the same items but seeds of its own."""
         difference = self - replace(rival, seed_deviations=np.zeros(1))
         return replace(difference, rival_seed_deviations=rival.seed_deviations)
 
@@ -70,12 +72,12 @@ class Estimate:
 
     @property
     def effective_seeds(self) -> float:
-        """As many seeds of one method would tell as much about `seed_variance` (Satterthwaite)."""
+        """Return how many seeds of one method would tell as much about `seed_variance`."""
         doubt = sum(variance**2 / (seeds - 1) for variance, seeds in self._seed_terms())
         return 1 + self.seed_variance**2 / doubt if doubt else self.seeds
 
     def _seed_terms(self) -> list[tuple[float, int]]:
-        """For each method with several seeds, the variance of their mean, and their number."""
+        """For each method with several seeds, give the variance of their mean and their number."""
         return [
             (float(deviations.var(ddof=1)) / len(deviations), len(deviations))
             for deviations in (self.seed_deviations, self.rival_seed_deviations)
@@ -95,7 +97,7 @@ class Estimate:
 
     @property
     def variance_of_the_unseen(self) -> float:
-        """Stands in for a sample variance of zero, which would claim certainty.
+        """Stand in for a sample variance of zero, which would claim certainty.
 
         After n items that all agree, up to 1 − 0.025^(1/n) of all items may still differ (the exact
         binomial bound), each by as much as an accuracy allows. This variance gives that interval.
@@ -112,9 +114,16 @@ class Estimate:
     def difference(self) -> Difference:
         return Difference(self.value, self.test().ci)
 
+    @property
+    def ci_within_range(self) -> Interval:
+        """Return the interval of a gap between two models, within ±1 if it is one of accuracy."""
+        return within_range(self.test().ci) if self.is_accuracy else self.test().ci
+
 
 @dataclass(frozen=True)
 class TTest:
+    """Student's test of a value against zero. Without degrees of freedom it shows nothing."""
+
     value: float
     error: float
     degrees_of_freedom: float | None
@@ -124,14 +133,14 @@ class TTest:
         return self.interval(ALPHA)
 
     def interval(self, alpha: float) -> Interval:
-        """With this chance of a miss on each side."""
+        """Return the interval that misses with the chance `alpha` on each side."""
         if self.degrees_of_freedom is None:
             return UNBOUNDED
         reach = critical_t(self.degrees_of_freedom, alpha) * self.error
         return self.value - reach, self.value + reach
 
     def p(self, direction: int) -> float | None:
-        """One-sided: the evidence that the value is above (+1) or below (−1) zero."""
+        """Return the one-sided p-value for the value being above (+1) or below (−1) zero."""
         if self.degrees_of_freedom is None:
             return None
         return float(special.stdtr(self.degrees_of_freedom, -direction * self.value / self.error))
@@ -146,7 +155,7 @@ class TTest:
         return p is not None and p < alpha
 
     def no_surer_than(self, other: "TTest") -> "TTest":
-        """For this test with a known variance added to `other`'s.
+        """Limit this test, which is `other` with a known variance added, to `other`'s certainty.
 
         With few seeds that variance can raise Satterthwaite's degrees of freedom by enough to make
         the result surer, which more doubt must never do.
@@ -170,7 +179,7 @@ def t_test(
     seeds: float,
     known_variance: float = 0.0,
 ) -> TTest:
-    """Variances are those of the mean. Degrees of freedom are Satterthwaite's."""
+    """Add up variances of the mean, and give them Satterthwaite's degrees of freedom."""
     variance = item_variance + seed_variance + known_variance
     if not 0 < variance < math.inf:
         return TTest(value, math.inf, None)
@@ -183,7 +192,7 @@ def critical_t(degrees_of_freedom: float, alpha: float = ALPHA) -> float:
 
 
 def within_range(ci: Interval) -> Interval:
-    """No two accuracies differ by more than 1."""
+    """Cut an interval off at ±1, since no two accuracies differ by more."""
     low, high = ci
     return UNBOUNDED if low is None or high is None else (max(low, -1.0), min(high, 1.0))
 
@@ -193,22 +202,32 @@ def is_constant(deviations: np.ndarray) -> bool:
 
 
 def covariance(first: np.ndarray, second: np.ndarray) -> float:
-    """Of two means, from their items' deviations."""
+    """Return the covariance of two means, from their items' deviations."""
     return float((first * second).sum()) / (len(first) * (len(first) - 1))
 
 
-def item_mean(values: np.ndarray, item_index: np.ndarray, is_accuracy: bool = True) -> Estimate:
-    """The mean of values[seed, prompt].
+def item_mean(
+    values: np.ndarray,  # [seed, prompt]
+    item_index: np.ndarray,  # [prompt]
+    is_accuracy: bool = True,
+    weights: np.ndarray | None = None,  # [prompt]
+) -> Estimate:
+    """Estimate the mean over all prompts, with the item as the sampling unit.
 
     When every item has as many prompts, the deviations are those of the item means. Otherwise they
     are the jackknife's, so that the value stays the accuracy over all prompts. A large item pulls
     the mean towards itself, and only leaving it out shows how far it lies from the others.
     """
+    if weights is not None:
+        # A weighted mean is a ratio of sums, whose error is that of the weighted residuals.
+        shares = weights / weights.mean()
+        value = float((values * shares).mean())
+        return replace(item_mean((values - value) * shares, item_index, False), value=value)
     seeds, prompts = values.shape
-    sizes = np.bincount(item_index)
-    sums = np.bincount(item_index, weights=values.sum(axis=0)) / seeds
+    sizes = np.bincount(item_index)  # [item]
+    sums = np.bincount(item_index, weights=values.sum(axis=0)) / seeds  # [item]
     value = float(values.sum()) / values.size
-    seed_means = values.sum(axis=1) / prompts
+    seed_means = values.sum(axis=1) / prompts  # [seed]
     residuals, items = sums - value * sizes, len(sizes)
     if sizes.min() == sizes.max():
         return Estimate(value, residuals * (items / prompts), seed_means - value, is_accuracy)
@@ -218,9 +237,10 @@ def item_mean(values: np.ndarray, item_index: np.ndarray, is_accuracy: bool = Tr
 
 
 def _jackknife_freedom(shares: np.ndarray) -> float:
-    """Satterthwaite's degrees of freedom, were the item means independent and equally variable.
+    """Return Satterthwaite's degrees of freedom for items with these shares of the prompts.
 
-    Their residuals then have the covariance δ + u_g + u_h, and the jackknife weighs squares by b.
+    The item means are taken as independent and equally variable. The residuals of items g and h
+    then have the covariance δ + u_g + u_h, and the jackknife weighs their squares by b.
     """
     b, u = (shares / (1 - shares)) ** 2, (shares @ shares) / 2 - shares
     trace = b @ (1 + 2 * u)
@@ -229,7 +249,7 @@ def _jackknife_freedom(shares: np.ndarray) -> float:
 
 
 def log_odds(accuracy: Estimate, prompts: int) -> Estimate:
-    """By the delta method. An accuracy of 0 or 1 is moved half a prompt inwards."""
+    """Transform by the delta method. An accuracy of 0 or 1 is moved half a prompt inwards."""
     p = min(max(accuracy.value, 0.5 / prompts), 1 - 0.5 / prompts)
     slope = 1 / (p * (1 - p))
     return Estimate(
@@ -242,7 +262,7 @@ def log_odds(accuracy: Estimate, prompts: int) -> Estimate:
 
 
 def sign_test(positive: int, negative: int) -> float:
-    """Exact and two-sided; ties carry no information."""
+    """Return the exact two-sided p-value. Ties carry no information, so they are not counted."""
     if positive == negative:
         return 1.0
     fewer, more = sorted((positive, negative))
@@ -250,5 +270,5 @@ def sign_test(positive: int, negative: int) -> float:
 
 
 def exceeds(value: float, threshold: float) -> bool:
-    """Strictly above. Shares are ratios of counts, so exact ties occur and must not round up."""
+    """Say whether it is strictly above. Ratios of counts can tie, and a tie must not round up."""
     return value > threshold + 1e-12

@@ -12,8 +12,8 @@ Shape = Literal["bounded", "exclusive", "unbounded"]
 
 
 class Finding:
-    def to_json(self: Any) -> dict[str, Any]:
-        """Plain lists, dicts and numbers, never NaN or Infinity."""
+    def to_json(self: Any) -> Any:
+        """Return plain JSON without NaN or Infinity. shapes.py has its type for each class."""
         return {field.name: _plain(getattr(self, field.name)) for field in fields(self)}
 
 
@@ -39,13 +39,13 @@ class Difference(Finding):
 
 @dataclass(frozen=True)
 class Likelihood(Finding):
-    """The likelihood endpoint, subject minus comparator. None where its column is missing."""
+    """The likelihood endpoint, subject minus comparator. A figure without its column is None."""
 
     subject_choice_accuracy: float | None
     comparator_choice_accuracy: float | None
     choice_deficit: Difference | None
     logprob_deficit: Difference | None
-    # Those whose answer had a probability of zero for some model.
+    # An item is left out if some model gave its answer a probability of zero.
     logprob_items_left_out: int = 0
 
 
@@ -108,7 +108,7 @@ class ReferenceTest(Finding):
 
 @dataclass(frozen=True)
 class Guard(Finding):
-    """`detail` is one sentence that quotes the figures, or says which data is missing."""
+    """A guard's outcome. `detail` quotes the figures in words, or says which data is missing."""
 
     status: GuardStatus
     effect: GuardEffect
@@ -130,32 +130,31 @@ class MethodFindings(Finding):
     after: Deficit
     recovered_share: Share
     log_odds_share: Share
-    # Of the deficit in the answer's log-probability; None unless that deficit was shown.
+    # This share is of the deficit in the answer's log-probability, if such a deficit was shown.
     logprob_share: Share | None
     subject_gain: Difference
     comparator_gain: Difference
-    # H51's own wording: is the estimate above the reference? None without a gap or a reference.
+    # H51 asks only whether the estimate is above the reference. That takes a gap and a reference.
     plain_reading: bool | None
     test: ReferenceTest
-    # None when the reference has no interval.
+    # This is None when the reference has no interval.
     test_with_reference_uncertainty: ReferenceTest | None
-    # Below the reference at one-sided 2.5% over the number of declared methods, if `test` applies.
+    # The level is one-sided 2.5% over the number of declared methods, and `test` has to apply.
     below_reference: bool
-    # Fewer than three seeds: the result speaks of these runs, not of the method.
+    # With fewer than three seeds, the result speaks of these runs and not of the method.
     conditional_on_runs: bool
-    # Standard deviation of the deficit between seeds; None with one seed.
+    # This is the standard deviation of the deficit between seeds, if there are several.
     seed_sd: float | None
     runs: tuple[RunFindings, ...]
-    # damage, extraction, likelihood, floor, signal, ceiling, forgetting
     guards: dict[str, Guard]
-    # Why the runs are invalid (budget exceeded, probe problems trained on); empty if they are not.
+    # Each sentence tells of a run that went over its budget, or trained on probe problems.
     faults: tuple[str, ...]
-    # By the study's rules, at the study's levels. None for an exploratory method.
+    # A declared method is judged alone by the study's rules and levels. No other is judged.
     verdict: Verdict | None = None
-    # Each arm's own change in the answer's log-probability; None where it was not scored.
+    # This has each arm's own change in the answer's log-probability, if that was scored.
     logprob_gains: dict[str, Difference] | None = None
     is_pretraining: bool = False
-    # Whether the comparator fell by enough to flatter the share.
+    # This is set where the comparator fell by enough to flatter the share.
     comparator_damaged: bool = False
 
 
@@ -168,7 +167,7 @@ class Contrast(Finding):
 
     first: str
     second: str
-    # Of the deficits, so it is positive where the first recovered more.
+    # The deficits are subtracted, so this is positive where the first recovered more.
     difference: Difference
     share_difference: Share
     subject_difference: Difference
@@ -176,30 +175,30 @@ class Contrast(Finding):
     degrees_of_freedom: float | None
     p: float | None
     p_holm: float | None
-    # The one that recovered more, if `p_holm` is under 5%.
+    # The method that recovered more leads if `p_holm` is under 5%.
     leader: str | None
-    # Whether the subjects make up less than half of that lead.
+    # This is set where the subjects make up less than half of that lead.
     lead_from_comparator: bool
-    # Those of the two that have fewer than three seeds.
+    # This names each of the two methods that has fewer than three seeds.
     conditional_on: tuple[str, ...]
     sentence: str = ""
 
 
 @dataclass(frozen=True)
 class Findings(Finding):
-    # None where it was to be measured, and the measurement means nothing.
+    # The reference is None where it was to be measured, and the measurement means nothing.
     reference: float | None
     reference_ci: Interval | None
     reference_is_measured: bool
     before: Deficit
-    # Only methods with at least one run.
+    # A method without a finished run is left out.
     methods: dict[str, MethodFindings]
     contrasts: tuple[Contrast, ...]
     verdict: Verdict
-    # Sentences: why this verdict, and what qualifies it (few seeds, ceiling, forgetting…).
+    # These sentences say why the verdict is what it is, and what qualifies it.
     reasons: tuple[str, ...]
     qualifications: tuple[str, ...]
-    # H51's own wording over all declared methods; None if any lacks a plain reading.
+    # This is the plain reading of all declared methods together, or None if any lacks one.
     plain_reading: bool | None
 
 
@@ -212,6 +211,6 @@ class RescueFindings(Finding):
     with_math_accuracy: float
     gap_without_math: Difference
     gap_with_math: Difference
-    # Whether the model without math was significantly behind. If not, the fraction means nothing.
+    # Unless the model without math was significantly behind, the fraction means nothing.
     has_gap: bool
     fraction: Share

@@ -23,9 +23,9 @@ def damage(before: BothArms, after: BothArms, reference: float) -> Guard:
     held = held_share(before, after)
     gain = (after.subject.accuracy - before.subject.accuracy).test()
     change = (after.comparator.accuracy - before.comparator.accuracy).test()
-    is_unearned = _not_above(held, reference) or not gain.shows(+1)
+    is_earned = _is_above(held, reference) and gain.shows(+1)
     # A share that is simply low claims nothing, so there is nothing to guard against.
-    looks_good = not _not_above(_share(before.gap.value, after.gap.value), reference)
+    looks_good = _is_above(_share(before.gap.value, after.gap.value), reference)
     detail = (
         f"With the comparator held at its better score, {_better_comparator(before, after):.1%}, "
         f"the share is {_shown(held)}. The subject's own change is {_points(gain.value)}, which is "
@@ -34,7 +34,7 @@ def damage(before: BothArms, after: BothArms, reference: float) -> Guard:
     if change.shows(-1):
         detail += f" The comparator's is {_points(change.value)}, a significant loss."
     return _checked(
-        is_unearned and (looks_good or change.shows(-1)),
+        not is_earned and (looks_good or change.shows(-1)),
         "blocks",
         detail,
         share_with_comparator_held=held,
@@ -46,13 +46,13 @@ def damage(before: BothArms, after: BothArms, reference: float) -> Guard:
 
 
 def held_share(before: BothArms, after: BothArms) -> float | None:
-    """The share that is left if a fall of the comparator does not count."""
+    """Return the share that is left if a fall of the comparator does not count."""
     deficit = after.subject.accuracy.value - _better_comparator(before, after)
     return _share(before.gap.value, deficit)
 
 
 def is_comparator_damaged(before: BothArms, after: BothArms, reference: float) -> bool:
-    """Its fall is significant, is most of the share, or lifts the share above the reference."""
+    """Say whether its fall is significant, is most of the share, or lifts it past the reference."""
     if (after.comparator.accuracy - before.comparator.accuracy).test().shows(-1):
         return True
     share, held = _share(before.gap.value, after.gap.value), held_share(before, after)
@@ -69,15 +69,15 @@ def _better_comparator(before: BothArms, after: BothArms) -> float:
 def extraction(before: BothArms, after: BothArms, reference: float) -> Guard:
     if not (before.has("extracted") and after.has("extracted")):
         return _not_checked("blocks", "Not every file has the column `extracted`.")
-    first, second = ([cell.values("extracted") for cell in s.cells] for s in (before, after))
+    first, second = ([arm.values("extracted") for arm in s.arms] for s in (before, after))
     moves = [float(new.mean() - old.mean()) for old, new in zip(first, second, strict=True)]
-    common = (first[0] & first[1] & second[0] & second[1]).astype(bool)
+    common = (first[0] & first[1] & second[0] & second[1]).astype(bool)  # [seed, prompt]
     share = _share(
         float(np.broadcast_to(before.differences, common.shape)[common].sum()),
         float(after.differences[common].sum()),
     )
     return _checked(
-        exceeds(max(map(abs, moves)), EXTRACTION_MOVE) and _not_above(share, reference),
+        exceeds(max(map(abs, moves)), EXTRACTION_MOVE) and not _is_above(share, reference),
         "blocks",
         f"The extraction rate moved by {_points(moves[0])} for the subject and "
         f"{_points(moves[1])} for the comparator. On the {common.mean():.1%} of prompts extracted "
@@ -107,7 +107,7 @@ def likelihood(before: BothArms, after: BothArms) -> Guard:
 
 
 def floor(after: BothArms) -> Guard:
-    subject, comparator = (cell.accuracy.value for cell in after.cells)
+    subject, comparator = (arm.accuracy.value for arm in after.arms)
     return _checked(
         exceeds(FLOOR, max(subject, comparator)),
         "blocks",
@@ -142,7 +142,7 @@ def ceiling(before: BothArms, after: BothArms, reference: float) -> Guard:
     comparator = after.comparator.accuracy.value
     share = _share(before.log_odds_gap.value, after.log_odds_gap.value)
     return _checked(
-        exceeds(comparator, CEILING) and _not_above(share, reference),
+        exceeds(comparator, CEILING) and not _is_above(share, reference),
         "qualifies",
         f"Afterwards the comparator scores {comparator:.1%}; above {CEILING:.0%}, gaps shrink for "
         f"lack of room. On the log-odds scale the share is {_shown(share)}.",
@@ -174,12 +174,12 @@ def forgetting(before: BitsPerByte | None, runs: Sequence[Run]) -> Guard:
 
 
 def _share(before: float, after: float) -> float | None:
-    """None unless the subject was behind: there is no share of a deficit that is not there."""
+    """Return None unless the subject was behind, since a share needs a deficit to be of."""
     return 1 - after / before if before < 0 else None
 
 
-def _not_above(share: float | None, reference: float) -> bool:
-    return share is None or not exceeds(share, reference)
+def _is_above(share: float | None, reference: float) -> bool:
+    return share is not None and exceeds(share, reference)
 
 
 def _shown(share: float | None) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from evals.results import Pair
 
-# Arm, then language.
+# The keys are the arm, and then the language.
 BitsPerByte = Mapping[str, Mapping[str, float]]
 
 
@@ -23,17 +23,17 @@ class Run:
 
 @dataclass(frozen=True)
 class MethodRuns:
-    """A declared method with no runs, or fewer than `planned_seeds`, cannot decide the verdict."""
+    """A method's runs. With none, or fewer than `planned_seeds`, it cannot decide the verdict."""
 
     name: str
     runs: Sequence[Run]
     declared: bool = True
     budget_tokens: int | None = None
     planned_seeds: int | None = None
-    # The comparator of its runs is then the one from before.
+    # If only the subject was trained, the comparator of each run is the one from before.
     subject_only: bool = False
     # Recovery pretraining is never declared, and yet is not exploratory.
     is_pretraining: bool = False
-    # Sentences on its files. A note qualifies the verdict, and a doubt stands against `supported`.
+    # Both are sentences on its files. A note qualifies the verdict, and a doubt bars `supported`.
     notes: tuple[str, ...] = ()
     doubts: tuple[str, ...] = ()

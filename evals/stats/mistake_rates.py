@@ -7,7 +7,7 @@ import numpy as np
 
 from evals.mistakes import KINDS, mistake
 from evals.results import Pair, Results
-from evals.stats.estimates import item_mean, within_range
+from evals.stats.estimates import item_mean
 from evals.stats.findings import Finding, Interval
 
 _READ = ("correct", "extracted", "answer", "completion", "problem")
@@ -25,8 +25,8 @@ class MistakeRates(Finding):
 
 
 def mistake_rates(pairs: Sequence[Pair]) -> list[MistakeRates]:
-    """The kinds that occur. Give one pair for each seed, all of the same prompts."""
-    subject = np.stack([_kinds(pair.subject) for pair in pairs])
+    """Count the kinds that occur, given one pair for each seed, all on the same prompts."""
+    subject = np.stack([_kinds(pair.subject) for pair in pairs])  # [seed, prompt]
     comparator = np.stack([_kinds(pair.comparator) for pair in pairs])
     found = []
     for kind in KINDS:
@@ -34,7 +34,7 @@ def mistake_rates(pairs: Sequence[Pair]) -> list[MistakeRates]:
         if own.any() or other.any():
             part = item_mean(other - own, pairs[0].subject.keys.item_index)
             rates = float(own.mean()), float(other.mean())
-            found.append(MistakeRates(kind, *rates, part.value, within_range(part.test().ci)))
+            found.append(MistakeRates(kind, *rates, part.value, part.ci_within_range))
     return found
 
 

@@ -34,7 +34,7 @@ class Rescue:
         )
 
     def test(self, ratio: GapRatio) -> TTest:
-        """Of a share against the fraction, when both were measured on the same items.
+        """Test a share against the fraction, when both were measured on the same items.
 
         The two are equal where after·gap_without − before·gap_with is zero. Like Fieller's test,
         that has no noisy denominator. Its variance is the delta method's.
@@ -54,7 +54,7 @@ class Rescue:
 
 @dataclass(frozen=True)
 class Reference:
-    # None where it was to be measured and could not be. `missing` then says why.
+    # The share is None where it was to be measured and could not be. `missing` then says why.
     share: float | None
     ci: Interval | None = None
     rescue: Rescue | None = None
@@ -75,11 +75,11 @@ class Reference:
 
     @property
     def bar(self) -> float:
-        """Without a reference, the guards still ask whether anything was recovered."""
+        """Return the share, or zero without one: the guards still ask if anything was recovered."""
         return self.share or 0.0
 
     def test(self, ratio: GapRatio) -> TTest:
-        """The one that decides. It is positive where the share is above the reference."""
+        """Return the test that decides. It is positive where the share is above the reference."""
         return self.rescue.test(ratio) if self.rescue else ratio.test(self.bar)
 
     def test_with_uncertainty(self, ratio: GapRatio) -> TTest | None:

@@ -1,4 +1,4 @@
-"""The recipe's `analysis` section. Light to import, because every recipe holds one."""
+"""The recipe's `analysis` section. It is light to import, because every recipe holds one."""
 
 from collections.abc import Callable
 from typing import Any, Literal, Self
@@ -12,20 +12,31 @@ H51_REFERENCE_CI = (0.3571, 0.5871)
 
 
 class AnalysisSettings(Settings):
-    reference: float | Literal["measured"] = Field(
-        H51_REFERENCE,
-        description="The share that a method has to beat, or the study's own rescue fraction.",
-    )
-    reference_ci: tuple[float, float] | None = Field(
-        H51_REFERENCE_CI,
-        description="The reference's own 95% interval. H51's comes only with H51's reference.",
-    )
-    reference_tokens: Count | None = Field(
-        10**9, gt=0, description="What the reference share cost."
-    )
-    standard_items: Count = Field(300, gt=0, description="Items reported beside the whole probe.")
+    """How a study's results are judged."""
+
+    reference: float | Literal["measured"] = H51_REFERENCE
+    """A method has to win back more than this share of the deficit; write 0.47 for 47%. The word
+    `measured` takes the share that the study's own recovery pretraining wins back, and needs the
+    section `rescue`."""
+
+    reference_ci: tuple[float, float] | None = H51_REFERENCE_CI
+    """This is the reference's own 95% interval, for a second test that counts its uncertainty. None
+    leaves that test out. A reference other than H51's has no interval unless you give one."""
+
+    reference_tokens: Count | None = Field(10**9, gt=0)
+    """The report sets each method's cost beside these tokens, which the reference share cost. None
+    leaves that out. A reference other than H51's has no cost unless you give one."""
+
+    standard_items: Count = Field(300, gt=0)
+    """If the probe has more items than this, the report also gives the figures for this many of
+    its first ones. The verdict is always on the whole probe."""
+
     bootstrap_draws: Count = Field(10_000, ge=200, le=10**6)
+    """The items and seeds are resampled this many times, to cross-check each share's interval. The
+    cross-check decides nothing."""
+
     bootstrap_seed: int = Field(0, ge=0)
+    """This seed makes the resampling come out the same every time."""
 
     @property
     def planning_reference(self) -> float:
@@ -35,7 +46,7 @@ class AnalysisSettings(Settings):
     @field_validator("reference", mode="wrap")
     @classmethod
     def _name_both_kinds(cls, value: Any, read: Callable[[Any], Any]) -> Any:
-        """pydantic would give an error for each kind, under keys that no recipe has."""
+        """Give one error, where pydantic would give two under keys that no recipe has."""
         try:
             return read(value)
         except ValidationError:

@@ -27,8 +27,9 @@ from evals.stats.findings import Interval, Share
 
 
 class GapRatio:
+    """A gap before and after. Fieller's set misses with the chance `alpha` on each side."""
+
     def __init__(self, before: Estimate, after: Estimate, alpha: float = ALPHA) -> None:
-        """`alpha` is the chance that Fieller's set misses on each side."""
         self.before, self.after, self.alpha = before, after, alpha
         self.estimate = 1 - after.value / before.value if before.value else None
         self._before_variance = before.item_variance
@@ -46,7 +47,7 @@ class GapRatio:
                 self._after_variance += after.variance_of_the_unseen
 
     def test(self, share: float, share_error: float = 0.0) -> TTest:
-        """Of after − (1 − share)·before. `share_error` is the share's own standard error."""
+        """Test after − (1 − share)·before. `share_error` is the share's own standard error."""
         left = 1 - share
         variance = (
             self._after_variance - 2 * left * self._covariance + left**2 * self._before_variance
@@ -79,12 +80,13 @@ class GapRatio:
         return replace(self.fieller(), ci_bootstrap=self.bootstrap(draws, seed))
 
     def bootstrap(self, draws: int, seed: int) -> Interval | None:
-        """Percentiles over resampled items and, independently, resampled training seeds.
+        """Return percentiles over resampled items and, independently, resampled training seeds.
 
-        None where resampling has no variation to work with.
+        The result is None where resampling has no variation to work with.
         """
         items, seeds = self.before.items, self.after.seeds
-        deviations = self.before.item_deviations + 1j * self.after.item_deviations
+        # One complex number holds both of an item's deviations, so that they are drawn together.
+        deviations = self.before.item_deviations + 1j * self.after.item_deviations  # [item]
         if self.estimate is None:
             return UNBOUNDED
         if is_constant(self.before.item_deviations) or is_constant(self.after.item_deviations):
@@ -103,7 +105,7 @@ class GapRatio:
                 for done in range(0, draws, batch)
             ]
         )
-        before = self.before.value + shifts.real / items
+        before = self.before.value + shifts.real / items  # [draw]
         after = self.after.value + shifts.imag / items
         if seeds > 1:
             drawn = generator.choice(self.after.seed_deviations, (draws, seeds)).mean(axis=1)
@@ -120,14 +122,14 @@ class GapRatio:
         return (low, high) if exceeds(high, low) else None
 
     def _rejection(self, share: float) -> float:
-        """Positive where the share is rejected."""
+        """Return a number that is positive where the test rejects the share."""
         test = self.test(share)
         if test.degrees_of_freedom is None:
             return -1.0
         return abs(test.value) / test.error - critical_t(test.degrees_of_freedom, self.alpha)
 
     def _most_rejected(self) -> float | None:
-        """Where the test statistic peaks: the contrast along Σ⁻¹·(after, before)."""
+        """Return the share at which the statistic peaks, along Σ⁻¹·(after, before)."""
         after, before = self.after.value, self.before.value
         on_after = self._before_variance * after - self._covariance * before
         on_before = (self._after_variance + self._seed_variance) * before - self._covariance * after
@@ -135,7 +137,7 @@ class GapRatio:
 
 
 def _ends(function: Callable[[float], float], start: float) -> tuple[float, float] | None:
-    """Where the function changes sign on either side of `start`."""
+    """Find where the function changes sign on either side of `start`."""
     inside = function(start) > 0
     ends = []
     for direction in (-1, 1):

@@ -1,4 +1,4 @@
-"""The limits that both the analysis and the planning of a study apply. Light to import."""
+"""The limits that both the analysis and the planning of a study apply. It imports nothing."""
 
 # Under this many seeds, a result speaks of its runs and not of the method.
 FEWEST_SEEDS = 3

@@ -16,19 +16,19 @@ from evals.stats.wording import share_text
 
 @dataclass(frozen=True)
 class TokenWorth(Finding):
-    """The bounds are by the estimates. Both are None where not even those say anything."""
+    """Bounds on what a token was worth, by the estimates. Both are None if those say nothing."""
 
     method: str
     pretraining: str
     sentence: str
     more_than: float | None = None
     at_most: float | None = None
-    # Whether the two methods' contrast puts a bound beyond chance.
+    # This is set where the two methods' contrast puts a bound beyond chance.
     is_shown: bool = False
 
 
 def token_worth(findings: Findings, curves: Mapping[str, Sequence[Point]]) -> list[TokenWorth]:
-    """For each method of post-training against each mix of pretraining."""
+    """Set each method of post-training against each mix of pretraining."""
     mixes = [name for name, method in findings.methods.items() if method.is_pretraining]
     return [
         _worth(method, mix, findings, curves)
@@ -103,7 +103,7 @@ def _obstacle(method: str, end: Point, findings: Findings) -> str | None:
 
 
 def _earned(point: Point) -> float | None:
-    """None where the subject was not behind on the point's items."""
+    """Return the share without a fall of the comparator, or None if the subject was not behind."""
     if point.before.deficit >= 0:
         return None
     if point.comparator_damaged:
@@ -112,7 +112,7 @@ def _earned(point: Point) -> float | None:
 
 
 def _is_ahead(name: str, contrast: Contrast, end: Point) -> bool:
-    """Beyond chance, and not by what happened to the comparators."""
+    """Say whether the method leads beyond chance, and not by what happened to the comparators."""
     if contrast.leader != name or contrast.lead_from_comparator:
         return False
     low, high = contrast.subject_difference.ci

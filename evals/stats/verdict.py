@@ -11,6 +11,7 @@ from evals.stats.wording import p_value, share_text
 
 
 def faults(method: MethodRuns) -> tuple[str, ...]:
+    """Describe each run that went over its budget or trained on the probe's problems."""
     found = []
     for run in method.runs:
         name = method.name if run.seed is None else f"{method.name} (seed {run.seed})"
@@ -42,6 +43,7 @@ def decide(
     found: Mapping[str, MethodFindings],
     reference: Reference,
 ) -> tuple[Verdict, list[str]]:
+    """Return the first verdict that applies to the declared methods, and the reasons for it."""
     broken = [fault for method in declared for fault in faults(method)]
     if broken:
         return "invalid", broken
@@ -84,6 +86,7 @@ def decide(
 
 
 def qualifications(name: str, method: MethodFindings) -> list[str]:
+    """List what a reader must know of a method's figures, whatever the verdict is."""
     notes = []
     if method.subject_only:
         notes.append(

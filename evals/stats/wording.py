@@ -1,4 +1,4 @@
-"""How a sentence gives a share or a p-value. Light to import."""
+"""How a sentence gives a share or a p-value. It imports nothing, so that --help stays quick."""
 
 # A ratio beyond this says only that its denominator was near zero, so its digits would mislead.
 WILDEST_SHARE = 5.0
@@ -20,4 +20,6 @@ def share_text(share: float | None) -> str:
 def p_value(p: float | None) -> str:
     if p is None:
         return "p undefined"
-    return "p < 0.0001" if p < 1e-4 else f"p = {p:.4f}" if p < 0.1 else f"p = {p:.2g}"
+    if p < 1e-4:
+        return "p < 0.0001"
+    return f"p = {p:.4f}" if p < 0.1 else f"p = {p:.2g}"

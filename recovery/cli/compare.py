@@ -8,18 +8,19 @@ import typer
 from typer.core import TyperCommand
 
 from data_gen.base.errors import InputError
+from evals.stats.findings import Contrast, Deficit, Difference, Interval, MethodFindings, Share
 from evals.stats.wording import WILDEST_SHARE, is_wild, p_value
 from recovery.cli.options import JsonFlag
 from recovery.cli.output import console, print_json
 
 _PAIR = "SUBJECT COMPARATOR"
-Before = typer.Option(metavar=_PAIR, help="Result files before post-training.")
+Before = typer.Option(metavar=_PAIR, help="Both arms' result files from before post-training.")
 After = Annotated[
     tuple[str, str] | None,
     typer.Option(
         metavar=_PAIR,
-        help="Result files afterwards. For several methods and seeds, write {method} and {seed} "
-        "in both paths.",
+        help="Both arms' result files from afterwards. For several methods and seeds, write "
+        "{method} and {seed} in both paths.",
     ),
 ]
 Metric = Annotated[
@@ -31,7 +32,7 @@ Filter = Annotated[
 
 
 class OnePairEach(TyperCommand):
-    """Typer would keep only the last of a repeated option, and so drop files without a word."""
+    """It refuses a repeated option. Typer would keep the last, and drop files without a word."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         given = Counter(argument.partition("=")[0] for argument in args)
@@ -49,7 +50,10 @@ def compare(
     before: Annotated[tuple[str, str], Before],
     after: After = None,
     reference: Annotated[
-        float | None, typer.Option(help="The share to beat.", show_default="H51's 0.4706")
+        float | None,
+        typer.Option(
+            help="The share of the deficit that a method has to beat.", show_default="H51's 0.4706"
+        ),
     ] = None,
     reference_ci: Annotated[
         tuple[float, float] | None,
@@ -60,92 +64,81 @@ def compare(
     as_json: JsonFlag = False,
 ) -> None:
     """Test the deficit and the recovered share in result files from anywhere."""
-    from evals import compare as work
+    from evals.compare import findings_of
+    from evals.stats.settings import H51_REFERENCE
 
-    found = work.compare(
-        before,
-        after,
-        reference=work.H51_REFERENCE if reference is None else reference,
-        reference_ci=reference_ci,
-        metric=metric,
-        filter=filter,
-    )
+    if reference is None:
+        reference = H51_REFERENCE
+    found = findings_of(before, after, reference, reference_ci, metric, filter)
     if as_json:
-        print_json(found)
+        print_json(found.to_json())
         return
-    lines = [f"Before: {found['before']['items']:,} items, {found['before']['prompts']:,} prompts"]
-    lines += _stage(found["before"])
-    for name, method in found["methods"].items():
-        seeds = len(method["runs"])
-        lines += ["", f"{name}: {seeds} seed{'s' * (seeds > 1)}"]
-        lines += _stage(method["after"]) + _method(method, found["reference"])
-    for contrast in found["contrasts"]:
-        lines += ["", f"{contrast['first']} minus {contrast['second']}", *_contrast(contrast)]
-    if after or found["verdict"] == "no_deficit":
-        lines += ["", f"Verdict: {found['verdict']}"]
-        lines += [f"  {sentence}" for sentence in found["reasons"] + found["qualifications"]]
+    lines = [f"Before: {found.before.items:,} items, {found.before.prompts:,} prompts"]
+    lines += _stage(found.before)
+    for name, method in found.methods.items():
+        seeds = "1 seed" if len(method.runs) == 1 else f"{len(method.runs)} seeds"
+        lines += ["", f"{name}: {seeds}", *_stage(method.after), *_method(method, reference)]
+    for contrast in found.contrasts:
+        lines += ["", f"{contrast.first} minus {contrast.second}", *_contrast(contrast)]
+    if after or found.verdict == "no_deficit":
+        lines += ["", f"Verdict: {found.verdict}"]
+        lines += [f"  {sentence}" for sentence in found.reasons + found.qualifications]
     console().print("\n".join(lines), soft_wrap=True)
 
 
-def _stage(stage: dict[str, Any]) -> list[str]:
-    accuracies = f"subject {stage['subject_accuracy']:.4f}, comparator "
+def _stage(stage: Deficit) -> list[str]:
+    accuracies = f"subject {stage.subject_accuracy:.4f}, comparator {stage.comparator_accuracy:.4f}"
     lines = [
-        _line("accuracy", f"{accuracies}{stage['comparator_accuracy']:.4f}"),
-        _line("deficit", f"{stage['deficit']:.4f}, 95% {_interval(stage['ci'])} over items"),
+        _line("accuracy", accuracies),
+        _line("deficit", f"{stage.deficit:.4f}, 95% {_interval(stage.ci)} over items"),
     ]
-    if stage["ci_prompts"]:
-        lines += [
-            _line("", f"95% {_interval(stage['ci_prompts'])} over prompts"),
-            _line(
-                "sign test",
-                f"{p_value(stage['sign_test_p'])} over prompts, "
-                f"{p_value(stage['sign_test_items_p'])} over items",
-            ),
-        ]
-    for name in ("choice", "logprob"):
-        gap = (stage["likelihood"] or {}).get(f"{name}_deficit")
-        if gap:
-            lines.append(_line(f"{name} deficit", _difference(gap)))
+    if stage.ci_prompts:
+        over_prompts, over_items = p_value(stage.sign_test_p), p_value(stage.sign_test_items_p)
+        lines.append(_line("", f"95% {_interval(stage.ci_prompts)} over prompts"))
+        lines.append(_line("sign test", f"{over_prompts} over prompts, {over_items} over items"))
+    if stage.likelihood and (choice := stage.likelihood.choice_deficit):
+        lines.append(_line("choice deficit", _difference(choice)))
+    if stage.likelihood and (logprob := stage.likelihood.logprob_deficit):
+        lines.append(_line("logprob deficit", _difference(logprob)))
     return lines
 
 
-def _method(method: dict[str, Any], reference: float) -> list[str]:
-    share = method["recovered_share"]
-    mark = "; the comparator fell" if method["comparator_damaged"] else ""
+def _method(method: MethodFindings, reference: float) -> list[str]:
+    share = method.recovered_share
+    mark = "; the comparator fell" if method.comparator_damaged else ""
     lines = [_line("recovered share", _share(share) + mark)]
-    if share["ci_bootstrap"]:
-        lines.append(_line("", f"95% {_interval(share['ci_bootstrap'], _ratio)} by bootstrap"))
-    lines.append(_line("in log-odds", _share(method["log_odds_share"])))
-    if method["logprob_share"]:
-        lines.append(_line("in logprob", _share(method["logprob_share"])))
-    if method["plain_reading"] is not None:
-        answer = f"estimate {'yes' if method['plain_reading'] else 'no'}"
-        for label, test in (
-            ("test", method["test"]),
-            ("with its uncertainty", method["test_with_reference_uncertainty"]),
-        ):
-            if test and not test["applies"]:
-                answer += "; no test applies"
-                break
-            if test:
-                answer += (
-                    f"; {label} {'yes' if test['passes'] else 'no'} ({p_value(test['p_above'])})"
-                )
-        lines.append(_line(f"above {reference:.4g}?", answer))
-    lines.append(_line("verdict", method["verdict"]))
+    if share.ci_bootstrap:
+        lines.append(_line("", f"95% {_interval(share.ci_bootstrap, _ratio)} by bootstrap"))
+    lines.append(_line("in log-odds", _share(method.log_odds_share)))
+    if method.logprob_share:
+        lines.append(_line("in logprob", _share(method.logprob_share)))
+    if method.plain_reading is not None:
+        lines.append(_line(f"above {reference:.4g}?", _readings(method)))
+    lines.append(_line("verdict", str(method.verdict)))
     return lines + [
-        _line(f"{name} guard", f"{guard['status'].replace('_', ' '):<13}{guard['detail']}")
-        for name, guard in method["guards"].items()
+        _line(f"{name} guard", f"{guard.status.replace('_', ' '):<13}{guard.detail}")
+        for name, guard in method.guards.items()
     ]
 
 
-def _contrast(contrast: dict[str, Any]) -> list[str]:
+def _readings(method: MethodFindings) -> str:
+    answers = [f"estimate {'yes' if method.plain_reading else 'no'}"]
+    if not method.test.applies:
+        return f"{answers[0]}; no test applies"
+    tests = {"test": method.test, "with its uncertainty": method.test_with_reference_uncertainty}
+    for label, test in tests.items():
+        if test:
+            answers.append(f"{label} {'yes' if test.passes else 'no'} ({p_value(test.p_above)})")
+    return "; ".join(answers)
+
+
+def _contrast(contrast: Contrast) -> list[str]:
     return [
-        _line("deficit", _difference(contrast["difference"])),
-        _line("recovered share", _share(contrast["share_difference"])),
-        _line("subjects alone", _difference(contrast["subject_difference"])),
-        _line("two-sided test", f"{p_value(contrast['p'])}; Holm: {p_value(contrast['p_holm'])}"),
-        f"  {contrast['sentence']}",
+        _line("deficit", _difference(contrast.difference)),
+        _line("recovered share", _share(contrast.share_difference)),
+        _line("subjects alone", _difference(contrast.subject_difference)),
+        _line("two-sided test", f"{p_value(contrast.p)}; Holm: {p_value(contrast.p_holm)}"),
+        f"  {contrast.sentence}",
     ]
 
 
@@ -153,13 +146,13 @@ def _line(label: str, text: str) -> str:
     return f"  {label:<18}{text}"
 
 
-def _interval(ends: list[float | None], shown: Callable[[float], str] = "{:.4f}".format) -> str:
+def _interval(ends: Interval, shown: Callable[[float], str] = "{:.4f}".format) -> str:
     low, high = ends
     return "unbounded" if low is None or high is None else f"({shown(low)}, {shown(high)})"
 
 
-def _difference(gap: dict[str, Any]) -> str:
-    return f"{gap['estimate']:.4f}, 95% {_interval(gap['ci'])}"
+def _difference(gap: Difference) -> str:
+    return f"{gap.estimate:.4f}, 95% {_interval(gap.ci)}"
 
 
 def _ratio(share: float) -> str:
@@ -168,9 +161,9 @@ def _ratio(share: float) -> str:
     return f"{share:.4f}"
 
 
-def _share(share: dict[str, Any]) -> str:
-    estimate = "undefined" if share["estimate"] is None else _ratio(share["estimate"])
-    text = f"{estimate}, 95% {_interval(share['ci'], _ratio)}"
-    if share["excluded"]:
-        text += f", anywhere outside {_interval(share['excluded'], _ratio)}"
+def _share(share: Share) -> str:
+    estimate = "undefined" if share.estimate is None else _ratio(share.estimate)
+    text = f"{estimate}, 95% {_interval(share.ci, _ratio)}"
+    if share.excluded:
+        text += f", anywhere outside {_interval(share.excluded, _ratio)}"
     return text

@@ -1,17 +1,17 @@
 """`recovery power`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from evals.stats.thresholds import FEWEST_TESTED_SEEDS
 from recovery.cli.compare import After, Before, Filter, Metric
-from recovery.cli.options import (
-    JsonFlag,
-    count,
-)
+from recovery.cli.options import JsonFlag, count
 from recovery.cli.output import console, print_json
+
+if TYPE_CHECKING:
+    from evals.pilot import SourcedPower
 
 
 def _size(text: str, **options: Any) -> Any:
@@ -23,32 +23,46 @@ def _assumed(text: str) -> Any:
 
 
 def power(
-    items: Annotated[int | None, _size("Probe items.", parser=count, metavar="N")] = None,
-    formats: Annotated[int | None, _size("Prompts for each item.")] = None,
-    seeds: Annotated[int | None, _size("Training seeds for each method.")] = None,
-    methods: Annotated[int | None, _size("Methods that must all pass.")] = None,
-    reference: Annotated[float | None, _size("The share to beat.")] = None,
-    target: Annotated[float | None, _size("The power wanted.")] = None,
-    share: Annotated[float | None, _assumed("The true recovered share.")] = None,
-    deficit: Annotated[float | None, _assumed("Subject minus comparator, such as -0.04.")] = None,
-    discordance: Annotated[
-        float | None, _assumed("Share of prompts that just one arm gets right.")
+    items: Annotated[
+        int | None, _size("The number of problems in the probe.", parser=count, metavar="N")
     ] = None,
-    discordance_after: Annotated[float | None, _assumed("The same after post-training.")] = None,
+    formats: Annotated[int | None, _size("The number of prompts that ask each problem.")] = None,
+    seeds: Annotated[int | None, _size("The number of times that each method is trained.")] = None,
+    methods: Annotated[int | None, _size("The number of methods that must all pass.")] = None,
+    reference: Annotated[
+        float | None, _size("The share of the deficit that a method has to beat.")
+    ] = None,
+    target: Annotated[
+        float | None, _size("The power to find the items and seeds for, such as 0.8.")
+    ] = None,
+    share: Annotated[
+        float | None, _assumed("The share of the deficit that each method truly wins back.")
+    ] = None,
+    deficit: Annotated[
+        float | None, _assumed("The subject's accuracy minus the comparator's, such as -0.04.")
+    ] = None,
+    discordance: Annotated[
+        float | None, _assumed("The share of prompts that just one arm gets right.")
+    ] = None,
+    discordance_after: Annotated[
+        float | None, _assumed("The share of prompts that just one arm gets right afterwards.")
+    ] = None,
     format_correlation: Annotated[
-        float | None, _assumed("Of the arms' difference, between an item's formats.")
+        float | None, _assumed("The correlation of the arms' difference between an item's formats.")
     ] = None,
     stage_correlation: Annotated[
-        float | None, _assumed("Of an item's difference, between before and after.")
+        float | None, _assumed("The correlation of an item's difference between before and after.")
     ] = None,
     seed_correlation: Annotated[
-        float | None, _assumed("Of an item's difference, between two seeds.")
+        float | None, _assumed("The correlation of an item's difference between two seeds.")
     ] = None,
     seed_sd: Annotated[
-        float | None, _assumed("SD of the true deficit between seeds; 0.01 is one point.")
+        float | None,
+        _assumed("The standard deviation of the true deficit between seeds; 0.01 is one point."),
     ] = None,
     pilot: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="A run folder to take assumptions from.")
+        Path | None,
+        typer.Option(metavar="DIR", help="A finished run folder to measure the assumptions on."),
     ] = None,
     before: Annotated[tuple[str, str] | None, Before] = None,
     after: After = None,
@@ -59,16 +73,16 @@ def power(
     """Work out the chance that every method passes, and the items and seeds needed."""
     stated = dict(locals())
     del stated["as_json"]
-    from evals import pilot as pilots
+    import evals.pilot
 
-    result = pilots.power(**stated)
+    result = evals.pilot.power(**stated)
     if as_json:
         print_json(result)
     else:
         console().print("\n".join(_lines(result)), soft_wrap=True)
 
 
-def _lines(result: dict[str, Any]) -> list[str]:
+def _lines(result: "SourcedPower") -> list[str]:
     given = result["assumptions"]
     target = f"{given['target']:.0%} power"
     return [
@@ -92,7 +106,7 @@ def _lines(result: dict[str, Any]) -> list[str]:
     ]
 
 
-def _chances(result: dict[str, Any]) -> list[str]:
+def _chances(result: "SourcedPower") -> list[str]:
     given = result["assumptions"]
     if given["seeds"] < FEWEST_TESTED_SEEDS:
         return ["Power: none, as a method with one seed is never supported or refuted."]

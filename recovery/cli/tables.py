@@ -9,12 +9,12 @@ from evals.report.document import Cell, Table
 from evals.report.escapes import one_line
 from recovery.cli.output import console, plain_table
 
-# Two columns' padding, and the blank rule between them.
+# Two columns are parted by their padding and by a blank rule.
 _GAP = 3
 
 
 def print_table(found: Table, *, titled: bool = False) -> None:
-    """An interval stands under its estimate. Columns that do not fit go on in a table below."""
+    """Print each interval under its estimate, and columns that do not fit in a table below."""
     out = console()
     rows = [[_text(cell) for cell in row] for row in found.rows]
     header = list(map(one_line, found.header))
@@ -24,7 +24,7 @@ def print_table(found: Table, *, titled: bool = False) -> None:
     ]
     for number, columns in enumerate(_parts(least, found.words, out.width)):
         table = plain_table(*(header[c] for c in columns), right=header[found.words :])
-        if titled and not number:
+        if titled and number == 0:
             table.title = one_line(found.title)
         for row in rows:
             table.add_row(*(row[c] for c in columns))
@@ -35,7 +35,7 @@ def print_table(found: Table, *, titled: bool = False) -> None:
                 lines = (line for row in rows for line in row[c].plain.splitlines())
                 shown.width = min(_widest([header[c], *lines]), least[c] + spare)
                 spare -= shown.width - least[c]
-        if number:
+        if number > 0:
             out.print()
         out.print(table)
 
@@ -43,12 +43,12 @@ def print_table(found: Table, *, titled: bool = False) -> None:
 def _text(cell: str | Cell) -> Text:
     if isinstance(cell, str):
         cell = Cell(cell)
-    detail = f"\n{one_line(cell.detail)}" * bool(cell.detail)
+    detail = f"\n{one_line(cell.detail)}" if cell.detail else ""
     return Text.assemble(one_line(cell.text), (detail, "dim"))
 
 
 def _least_width(header: str, cells: Sequence[str], holds_words: bool) -> int:
-    """Words may wrap. A figure or an interval keeps its line, unless it is a list."""
+    """Return a column's longest piece. Words may wrap, and figures only after a comma."""
     pieces = [
         piece
         for cell in cells
@@ -63,7 +63,7 @@ def _widest(texts: Sequence[str]) -> int:
 
 
 def _parts(least: Sequence[int], words: int, width: int) -> list[list[int]]:
-    """The columns of each part. All begin with the columns of words, which name the rows."""
+    """Divide the columns into tables that fit. Each repeats those of words, which name the rows."""
     parts = [list(range(words))]
     for column in range(words, len(least)):
         needed = sum(least[c] + _GAP for c in (*parts[-1], column)) - 1

@@ -11,7 +11,7 @@ from evals.stats.settings import AnalysisSettings
 
 FORMATS = ("symbolic", "english", "polish")
 SETTINGS = AnalysisSettings(bootstrap_draws=1000)
-# Every value once, so that a model of accuracy p gets exactly that share right.
+# Every value comes once, so that a model of accuracy p gets exactly that share right.
 DIFFICULTY = np.random.default_rng(0).permutation(3000) / 3000
 
 
@@ -31,7 +31,7 @@ def right(accuracy):
 
 
 def pair(subject, comparator, **columns):
-    """From accuracies; each extra column is a (subject, comparator) of rates."""
+    """Make a pair from accuracies. Each further column has the (subject, comparator) rates."""
     return Pair(
         *(
             results(right(accuracy), **{name: right(rates[arm]) for name, rates in columns.items()})
@@ -41,7 +41,7 @@ def pair(subject, comparator, **columns):
 
 
 def noisy_pair(seed, subject, comparator, items=300):
-    """Items of different difficulty, the same at every seed, so that formats are correlated."""
+    """Draw a pair whose items differ in difficulty, so that their formats are correlated."""
     ease = np.repeat(np.random.default_rng(99).uniform(-0.2, 0.2, items), 3)
     generator = np.random.default_rng(seed)
     draws = generator.random((2, items, 3))
@@ -57,12 +57,12 @@ def item_means(both):
 
 
 def judged(before, *after, settings=SETTINGS, **facts):
-    """The findings for one method, sft, with a seed for each pair."""
+    """Return the findings for one method, sft, with a seed for each pair."""
     return analyse(before, [MethodRuns("sft", [Run(one, **facts) for one in after])], settings)
 
 
 def steady(after, **facts):
-    """Enough seeds for a verdict. They agree, so the figures are those of one."""
+    """Return enough seeds for a verdict. They agree, so the figures are those of one."""
     return [Run(after, **facts)] * 3
 
 

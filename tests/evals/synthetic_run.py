@@ -1,4 +1,4 @@
-"""Writes run folders with made-up outcomes, in the format that `recovery run` writes."""
+"""Run folders with made-up outcomes, in the format that `recovery run` writes."""
 
 import hashlib
 import json
@@ -18,9 +18,9 @@ from evals.stats.settings import AnalysisSettings
 ARMS = ("subject", "comparator")
 TASKS = ("addition", "subtraction", "comparison", "sorting")
 FORMATS = ("symbolic", "english", "polish")
-STEPS = 20
+UPDATES = 20
 
-# Enough seeds for a verdict. They agree, so the figures are those of one.
+# These seeds are enough for a verdict. They agree, so the figures are those of one.
 STEADY = {"seeds": (0, 1), "luck": 0}
 
 
@@ -34,19 +34,21 @@ class SyntheticRun:
     before: tuple = (0.3, 0.6)
     after: dict = field(default_factory=lambda: {"sft": (0.7, 0.7), "grpo": (0.6, 0.65)})
     exploratory: tuple = ()
+    # A method that is named here is a chain, in which each step has a share of the budget.
+    chains: dict = field(default_factory=dict)
     seeds: tuple = (0,)
-    # What each further seed adds to the subject's accuracy.
+    # Each further seed adds this to the subject's accuracy.
     luck: float = 0.01
     base: float | None = 0.8
-    # Both arms after recovery pretraining without math, and with it.
+    # These are both arms' accuracies after recovery pretraining without math, and with it.
     rescue: tuple | None = None
     rescue_tokens: int = 200_000
-    # The subject alone after each, as release 0.2.0 stored it.
-    old_rescue: tuple | None = None
+    # These are the accuracies of a subject that had each mix without a comparator.
+    lone_subjects: tuple | None = None
     checkpoints: tuple = ()
     checkpoint_seeds: int | None = None
     checkpoint_items: int | None = None
-    # By method, where they are not the study's.
+    # A method or a chain's step that is not named here has the study's wordings.
     wordings: dict = field(default_factory=dict)
     analysis: dict = field(default_factory=dict)
     sweep: bool = False
@@ -57,7 +59,8 @@ class SyntheticRun:
 
     def write(self, folder):
         self.folder, self.stages, self.models = folder, {}, []
-        analysis = AnalysisSettings(**self.analysis).model_dump(mode="json")
+        quick = {"bootstrap_draws": 200}
+        analysis = AnalysisSettings(**quick | self.analysis).model_dump(mode="json")
         declared = [method for method in self.after if method not in self.exploratory]
         recipe = {"name": self.name, "note": self.note, "budget_tokens": self.budget}
         record_analysis(folder, {"analysis": analysis, "methods": declared})
@@ -66,14 +69,15 @@ class SyntheticRun:
         for arm, accuracy in zip(ARMS, self.before, strict=True):
             training = self.train(f"pretrain.{arm}", 400_000) if self.pretrained else None
             self.model("before", accuracy, arm=arm, training=training)
-        for mix, accuracy in zip(MIXES, self.old_rescue or (), strict=False):
+        for mix, accuracy in zip(MIXES, self.lone_subjects or (), strict=False):
             self.model("rescue", accuracy, method=mix, training=self.train(f"rescue.{mix}", 10**7))
-        for method in self.after:
-            self.post_train(method)
-        entries = {
-            name: {"is_plain": name in declared, "wordings": self.wordings.get(name)}
-            for name in self.after
-        }
+        entries = {}
+        for name in self.after:
+            entries[name] = {"is_plain": name in declared, "wordings": self.wordings.get(name)}
+            if name in self.chains:
+                entries[name]["steps"] = self.post_train_chain(name)
+            else:
+                self.post_train(name)
         for mix, ends in zip(MIXES, self.rescue or (), strict=False):
             entries[mix] = {"is_plain": True, "judged": False, "is_pretraining": True}
             for arm, start, end in zip(ARMS, self.before, ends, strict=True):
@@ -99,44 +103,75 @@ class SyntheticRun:
     def post_train(self, method):
         # Stage names are folder names, whatever the method is called.
         short = method if method.isalnum() else f"method{list(self.after).index(method)}"
-        if self.sweep:
-            trials = [
-                {"learning_rate": rate, "accuracy": dict.fromkeys(ARMS, accuracy)}
-                for rate, accuracy in ((1e-4, 0.5), (1e-3, 0.6))
-            ]
-            sweep = {"learning_rate": 1e-3, "tokens": 12_345, "trials": trials}
-            self.stage(f"validate.{short}.subject.0.001", {"results.jsonl": self.results(0.6)})
-            self.stage(f"rate.{short}", {"rate.json": sweep})
+        self.choose_rate(short)
         for seed in self.seeds:
             for arm, start, end in zip(ARMS, self.before, self.after[method], strict=True):
-                tokens = self.budget - (0 if arm == "subject" else self.budget // 10)
-                training = self.train(f"{short}.{arm}.{seed}", tokens, post=True)
+                training = self.train(f"{short}.{arm}.{seed}", spent(self.budget, arm), post=True)
                 self.run(start, end, arm=arm, method=method, seed=seed, training=training)
+
+    def post_train_chain(self, cure):
+        """Write a chain's stages, and return its steps. `frequencies` trains only the subject."""
+        steps = [
+            {
+                "name": name,
+                "label": f"{cure}.{name}",
+                "budget_tokens": round(share * self.budget),
+                "wordings": self.wordings.get(f"{cure}.{name}"),
+            }
+            for name, share in self.chains[cure].items()
+        ]
+        on_both = [step for step in steps if step["name"] != "frequencies"]
+        for step in on_both:
+            self.choose_rate(step["label"])
+        for seed in self.seeds:
+            for arm, start, end in zip(ARMS, self.before, self.after[cure], strict=True):
+                earlier = []
+                for step in steps if arm == "subject" else on_both:
+                    tokens = spent(step["budget_tokens"], arm)
+                    training = self.train(f"{step['label']}.{arm}.{seed}", tokens, post=True)
+                    which = {"arm": arm, "method": cure, "seed": seed, "training": training}
+                    if step is steps[-1]:
+                        self.run((start + end) / 2, end, earlier=earlier, **which)
+                    elif step in on_both:
+                        self.model("checkpoint", (start + end) / 2, earlier=earlier, **which)
+                    earlier = [*earlier, training]
+        return steps
+
+    def choose_rate(self, label):
+        if not self.sweep:
+            return
+        trials = [
+            {"learning_rate": rate, "accuracy": dict.fromkeys(ARMS, accuracy)}
+            for rate, accuracy in ((1e-4, 0.5), (1e-3, 0.6))
+        ]
+        sweep = {"learning_rate": 1e-3, "tokens": 12_345, "trials": trials}
+        self.stage(f"validate.{label}.subject.0.001", {"results.jsonl": self.results(0.6)})
+        self.stage(f"rate.{label}", {"rate.json": sweep})
 
     def run(self, start, end, **which):
         luck = self.luck * which["seed"] if which["arm"] == "subject" else 0
         self.model("after", end + luck, **which)
         if self.checkpoint_seeds is None or which["seed"] < self.checkpoint_seeds:
             for step in self.checkpoints:
-                accuracy = start + (end - start) * math.sqrt(step / STEPS)
+                accuracy = start + (end - start) * math.sqrt(step / UPDATES)
                 self.model("checkpoint", accuracy, step=step, **which)
 
     def train(self, name, tokens, post=False):
         noise = random.Random(name)
-        steps = [
-            {"step": n, "tokens": tokens * n // STEPS, "loss": 2 / n + noise.uniform(0.3, 0.4)}
-            for n in range(1, STEPS + 1)
+        updates = [
+            {"step": n, "tokens": tokens * n // UPDATES, "loss": 2 / n + noise.uniform(0.3, 0.4)}
+            for n in range(1, UPDATES + 1)
         ]
-        summary = {"steps": STEPS, "tokens": tokens, "learning_rate": 1e-3}
-        files = {"metrics.jsonl": steps, "training.json": summary}
+        summary = {"steps": UPDATES, "tokens": tokens, "learning_rate": 1e-3}
+        files = {"metrics.jsonl": updates, "training.json": summary}
         files["model/model.safetensors"] = files["checkpoints/1/model.safetensors"] = "weights"
         if post:
             files["problems.json"] = [f"trained:{n}" for n in range(5)]
         else:
             summary["base_tokens"] = tokens - 1000
-        if name.startswith("grpo"):
+        if "grpo" in name.split("."):
             summary["mixed_groups"] = 0.4
-            for row in steps:
+            for row in updates:
                 row.update(reward=row["step"] / 40 + noise.uniform(0.2, 0.3), mixed_groups=0.4)
         return self.stage(name, files)
 
@@ -149,7 +184,7 @@ class SyntheticRun:
         if role == "checkpoint" and self.checkpoint_items:
             del files["results.jsonl"][len(FORMATS) * self.checkpoint_items :]
         if role != "checkpoint":
-            worse = 0.1 * (model["arm"] == "subject")
+            worse = 0.1 if model["arm"] == "subject" else 0
             scores = {"polish": 1.2 + worse, "english": 1.0 + worse}
             files["bits_per_byte.json"] = scores if self.bits_per_byte else {}
         self.models.append(model | {"probe": self.stage(name, files)})
@@ -206,6 +241,11 @@ class SyntheticRun:
         }
         write(folder / "manifest.json", manifest | {"outputs": outputs})
         return name
+
+
+def spent(budget, arm):
+    """The subject uses up its budget, and the comparator leaves a tenth."""
+    return budget if arm == "subject" else budget - budget // 10
 
 
 def write(path, content):

@@ -50,6 +50,7 @@ def test_the_published_figures_come_out(cli, published):
     assert all(figure in text for figure in ("-0.0411", "(-0.0645, -0.0177)", "p = 0.0008"))
 
 
+@pytest.mark.slow
 def test_compare_imports_no_torch(published):
     command = [sys.executable, "-X", "importtime", "-m", "recovery", "compare", "--before"]
     run = subprocess.run([*command, *published], capture_output=True, text=True, check=True)
@@ -57,6 +58,7 @@ def test_compare_imports_no_torch(published):
     assert "pyarrow" in imported and not imported & {"torch", "transformers", "matplotlib"}
 
 
+@pytest.mark.slow
 def test_patterns_find_methods_and_seeds(cli, study):
     arguments = ["compare", "--before", *files("before"), "--after", *files("{method}-{seed}")]
     found = json.loads(cli(*arguments, "--json").out)
@@ -150,6 +152,7 @@ def test_rows_that_do_not_fit_are_refused_with_file_row_and_cause(tmp_path, rows
         compare((good, bad)) if stage == "before" else compare((good, good), (bad, other))
 
 
+@pytest.mark.slow
 def test_a_late_fault_in_a_long_shuffled_file_is_found_at_its_line(tmp_path):
     rows = [{"item": n, "format": "en", "correct": 1, "prompt": f"{n}+1"} for n in range(25_000)]
     good, bad = tmp_path / "a.jsonl", tmp_path / "b.jsonl"

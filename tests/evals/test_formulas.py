@@ -48,6 +48,7 @@ def test_any_thread_can_grade():
         assert pool.submit(grade, "7 + 5y", "$5y + 7$").result().correct
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("failure", [lambda *_: 1 / 0, lambda *_: time.sleep(5)])
 def test_a_failure_or_a_timeout_is_an_error_and_not_a_wrong_answer(monkeypatch, failure):
     assert grade("1 + 2x", "$2x+1$").correct

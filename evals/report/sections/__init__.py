@@ -4,44 +4,52 @@ from evals.report import phrases
 from evals.report.document import Document
 from evals.report.sections import (
     accuracy,
-    answer,
+    base,
+    breakdowns,
     contrasts,
     cost,
     endpoints,
+    guards,
     loss,
     mistakes,
+    opening,
+    other_endpoints,
     provenance,
+    record,
+    samples,
     setup,
+    shares,
     training,
     variants,
 )
+from evals.report.shapes import Report
 from evals.run_folder.reader import RunFolder
 
 
-def compose(report: dict, run: RunFolder) -> Document:
+def compose(report: Report, run: RunFolder) -> Document:
     return Document(
         report["name"],
         report["note"],
         phrases.verdict(report),
         report["headline"],
-        answer.opening(report),
+        opening.opening(report),
         [
             setup.setup(report, run),
-            answer.shares(report),
+            shares.shares(report),
             *contrasts.contrasts(report),
-            cost.recovery_and_cost(report),
+            cost.recovery_and_cost(report, run),
             *variants.variants(report),
-            accuracy.accuracies(report),
+            accuracy.accuracy(report),
             loss.loss(report),
             mistakes.mistakes(report),
-            accuracy.gap_to_base(report),
-            accuracy.breakdowns(report),
-            answer.guards(report),
-            accuracy.other_endpoints(report),
+            base.gap_to_base(report),
+            breakdowns.breakdowns(report),
+            guards.guards(report),
+            other_endpoints.other_endpoints(report),
             *endpoints.endpoints(report),
             training.training(report, run),
-            training.samples(report),
-            provenance.record(report),
+            samples.samples(report),
+            record.record(report["record"]),
             provenance.provenance(run),
         ],
     )

@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator
 
-from evals.report import phrases
+from evals.report import phrases, readings, summary
 from evals.report.document import Block, Cell, Paragraph, Row, Section, Table
+from evals.report.shapes import Report
+from evals.stats.shapes import ContrastJson
 from evals.stats.wording import p_value
 
 
-def contrasts(report: dict) -> Iterator[Section]:
+def contrasts(report: Report) -> Iterator[Section]:
     if not (found := report["contrasts"]):
         return
-    blocks: list[Block] = [Paragraph(sentence) for sentence in phrases.contrasts(report)]
-    if caution := phrases.probe_wordings(report):
+    blocks: list[Block] = [Paragraph(sentence) for sentence in summary.contrast_sentences(report)]
+    if caution := summary.wordings_caution(report):
         blocks.append(Paragraph(caution, "warn"))
     note = (
         "Each figure is the first method's minus the second's, on the same items, with the "
@@ -24,8 +26,8 @@ def contrasts(report: dict) -> Iterator[Section]:
     yield Section("contrasts", "One method against another", [*blocks, table])
 
 
-def _row(report: dict, contrast: dict) -> Row:
-    first, second = (phrases.label(report, contrast[key]) for key in ("first", "second"))
+def _row(report: Report, contrast: ContrastJson) -> Row:
+    first, second = (phrases.label(report, one) for one in (contrast["first"], contrast["second"]))
     p = p_value(contrast["p_holm"])
     if contrast["leader"] is None:
         ahead = Cell("not shown", p, "quiet")
@@ -33,7 +35,7 @@ def _row(report: dict, contrast: dict) -> Row:
         ahead = Cell(phrases.method_name(contrast["leader"]), f"{p}; by its comparator", "warn")
     else:
         ahead = Cell(phrases.method_name(contrast["leader"]), p)
-    has_deficit = phrases.has_deficit(report)
+    has_deficit = readings.has_deficit(report)
     return [
         Cell(first, f"minus {second}"),
         phrases.difference(contrast["difference"]),

@@ -1,17 +1,21 @@
-"""What was recovered for the tokens spent, and how the spending compares with the cap."""
+"""What each method recovered for the tokens that it spent."""
 
 from functools import partial
 
-from evals.arms import ARMS
-from evals.report import charts, phrases
-from evals.report.charts import Mark, Series
+from evals.report import phrases, readings
+from evals.report.charts.marks import Mark, Series, has_damage
+from evals.report.charts.shares import recovery
+from evals.report.charts.style import method_colour
 from evals.report.document import Block, Cell, Chart, Group, Paragraph, Row, Section, Table
-from evals.report.phrases import tokens
-from evals.report.sections.answer import colour
+from evals.report.phrases import NONE, tokens
+from evals.report.sections.budget import budgets
+from evals.report.shapes import Report
+from evals.run_folder.reader import RunFolder
+from evals.stats.shapes import Ends, PointJson
 from evals.stats.wording import is_wild
 
 
-def recovery_and_cost(report: dict) -> Section:
+def recovery_and_cost(report: Report, run: RunFolder) -> Section:
     if not report["methods"]:
         return Section("cost", "Cost", [Paragraph("No method was trained.", "quiet")])
     blocks: list[Block] = [Group([_chart(report), _cost(report)])]
@@ -24,15 +28,15 @@ def recovery_and_cost(report: dict) -> Section:
     else:
         missing = "No checkpoints were probed, so each method has only its end point."
         blocks.append(Paragraph(missing, "quiet"))
-    return Section("cost", "Cost", [*blocks, _budget(report)])
+    return Section("cost", "Cost", [*blocks, *budgets(report, run)])
 
 
-def _chart(report: dict) -> Chart:
+def _chart(report: Report) -> Chart:
     series = [
         Series(
             phrases.label(report, name),
-            colour(report, name),
-            [Mark.of_outcome(point["tokens"], point) for point in curve if _has_share(point)],
+            method_colour(report, name),
+            [Mark.of_recovery(point["tokens"], point) for point in curve if _has_share(point)],
             dashed=report["methods"][name]["is_pretraining"],
         )
         for name, curve in report["curves"].items()
@@ -43,45 +47,34 @@ def _chart(report: dict) -> Chart:
     )
     if any(len(each.marks) > 1 for each in series):
         caption += " Small marks are checkpoints, whose items and seeds are in their table."
-    if any(mark.is_damaged for each in series for mark in each.marks):
+    if has_damage(series):
         caption += " A cross marks a share that a fall of the comparator flatters."
     if not all(_has_share(point) for curve in report["curves"].values() for point in curve):
         caption += " A point is left out if the subject had not been behind on its items."
-    draw = partial(charts.recovery, series=series, report=report, from_zero=True)
+    draw = partial(recovery, series=series, reference=report["reference"], from_zero=True)
     return Chart("recovery", "Recovery against tokens spent", caption, draw, 3.9)
 
 
-def _has_share(point: dict) -> bool:
+def _has_share(point: PointJson) -> bool:
     return point["before"]["deficit"] < 0
 
 
-def _cost(report: dict) -> Table:
-    def row(name: str, spent: float, share: dict, gap: float | None) -> Row:
-        """`gap` is what there was to recover, in accuracy; None where it is not known."""
-        estimate = share["estimate"]
-        if estimate is None or round(estimate, 12) <= 0:
-            return [name, tokens(spent), phrases.NONE, "none recovered"]
-        if _per_point(spent, estimate) is None:
-            return [name, tokens(spent), phrases.NONE, "cannot tell"]
-        per_share = spent / (100 * estimate)
-        ends = phrases.interval([_per_point(spent, end) for end in share["ci"][::-1]], tokens)
-        if share["ci"][0] is not None and share["ci"][0] == share["ci"][1]:
-            ends = ""
-        return [name, tokens(spent), tokens(gap and per_share / gap), Cell(tokens(per_share), ends)]
-
+def _cost(report: Report) -> Table:
     rows: list[Row] = []
     for name, method in report["methods"].items():
-        label, spent = phrases.label(report, name), report["curves"][name][-1]["tokens"]
-        if not phrases.has_deficit(report):
-            rows.append([label, tokens(spent), phrases.NONE, "no deficit"])
+        spent, share = report["curves"][name][-1]["tokens"], method["recovered_share"]
+        prices: Row
+        if not readings.has_deficit(report):
+            prices = [NONE, "no deficit"]
         elif method["comparator_damaged"]:
-            rows.append([label, tokens(spent), phrases.NONE, Cell(phrases.DAMAGED, tone="warn")])
+            prices = [NONE, Cell(phrases.DAMAGED, tone="warn")]
         else:
-            rows.append(row(label, spent, method["recovered_share"], -report["before"]["deficit"]))
-    ends = report["reference_ci"] or [report["reference"]] * 2
-    reference = {"estimate": report["reference"], "ci": ends}
-    if report["reference_tokens"]:
-        rows.append(row("Reference", report["reference_tokens"], reference, None))
+            prices = _prices(spent, share["estimate"], share["ci"], -report["before"]["deficit"])
+        rows.append([phrases.label(report, name), tokens(spent), *prices])
+    if cost := report["reference_tokens"]:
+        reference = report["reference"]
+        prices = _prices(cost, reference, report["reference_ci"] or (reference, reference), None)
+        rows.append(["Reference", tokens(cost), *prices])
     return Table(
         "Tokens per point recovered",
         ["", "Tokens spent", "Per point of accuracy", "Per point of share"],
@@ -93,12 +86,26 @@ def _cost(report: dict) -> Table:
     )
 
 
+def _prices(spent: float, share: float | None, ci: Ends, gap: float | None) -> Row:
+    """Write the tokens per point of accuracy, if the `gap` in it is known, and of the share."""
+    if share is None or round(share, 12) <= 0:
+        return [NONE, "none recovered"]
+    price = _per_point(spent, share)
+    if price is None:
+        return [NONE, "cannot tell"]
+    low, high = ci
+    # The highest share has the lowest price.
+    ends = phrases.interval((_per_point(spent, high), _per_point(spent, low)), tokens)
+    is_exact = low is not None and low == high
+    return [tokens(price / gap) if gap else NONE, Cell(tokens(price), "" if is_exact else ends)]
+
+
 def _per_point(spent: float, share: float | None) -> float | None:
-    """None for a share that is wild or under one point, since dividing by it would mislead."""
+    """Return None for a share that is wild or under one point: dividing by it would mislead."""
     return None if share is None or share < 0.01 or is_wild(share) else spent / (100 * share)
 
 
-def _checkpoints(report: dict) -> Group:
+def _checkpoints(report: Report) -> Group:
     rows: list[Row] = [
         [
             phrases.label(report, name),
@@ -117,41 +124,3 @@ def _checkpoints(report: dict) -> Group:
     )
     header = ["Method", "Tokens", "Items", *phrases.STAGE, "Deficit before", "Share"]
     return Group([Table("", header, rows, note)], "Each checkpoint")
-
-
-def _budget(report: dict) -> Table:
-    cap = report["budget_tokens"]
-
-    def used(name: str, spent: int) -> Cell:
-        if report["methods"][name]["is_pretraining"]:
-            return Cell(f"{spent:,}", "no cap")
-        if spent > cap:
-            return Cell(f"{spent:,}", f"{spent - cap:,} over the cap", "bad")
-        return Cell(f"{spent:,}", f"{phrases.percent(spent / cap)} used")
-
-    def choosing(name: str) -> str:
-        steps = phrases.steps_of(report, name).values()
-        spent = [step[key]["tokens"] for step in steps for key in ("sweep", "signal") if step[key]]
-        return f"{sum(spent):,}" if spent else "no sweep"
-
-    teachers = "".join(
-        f" So are up to {one['teacher_tokens']:,} that the teacher of {name} read."
-        for name, one in report["spending"].items()
-        if one["teacher_tokens"]
-    )
-    rows: list[Row] = [
-        [
-            phrases.label(report, name),
-            *(used(name, max(run["tokens"][arm] for run in spending["runs"])) for arm in ARMS),
-            choosing(name),
-        ]
-        for name, spending in report["spending"].items()
-    ]
-    return Table(
-        f"Tokens used against the cap of {cap:,}",
-        ["Method", "Subject", "Comparator", "Sweep"],
-        rows,
-        "The cap is per method, arm and seed, in each arm's own tokens. With several seeds, the "
-        "largest count is shown. Tokens spent on choosing the settings are apart from it."
-        + teachers,
-    )

@@ -1,9 +1,10 @@
 """What goes wrong: the kinds of mistake in each arm, before and after each method."""
 
-from evals.arms import ARMS
 from evals.mistakes import KINDS
-from evals.report import phrases
+from evals.report import phrases, readings, summary
 from evals.report.document import Block, Cell, Group, Paragraph, Row, Section, Table
+from evals.report.shapes import Report
+from evals.stats.shapes import MistakeRatesJson
 
 _MEANINGS = {
     "order": "the right numbers in another order, or the smaller of two",
@@ -16,9 +17,9 @@ _MEANINGS = {
 }
 
 
-def mistakes(report: dict) -> Section:
+def mistakes(report: Report) -> Section:
     found = report["mistakes"]
-    names = [name for name, _ in phrases.stages(report)]
+    names = [name for name, _ in summary.stages(report)]
     stages = [
         {one["kind"]: one for one in stage}
         for stage in (found["before"], *found["methods"].values())
@@ -26,15 +27,12 @@ def mistakes(report: dict) -> Section:
     kinds = [kind for kind in KINDS if any(kind in stage for stage in stages)]
     if not kinds:
         return Section("mistakes", "What goes wrong", [Paragraph("No model made a mistake.")])
-    rates: list[Row] = [
-        [
-            _name(kind) if arm == ARMS[0] else "",
-            arm,
-            *(phrases.percent(at[kind][f"{arm}_rate"] if kind in at else 0) for at in stages),
-        ]
-        for kind in kinds
-        for arm in ARMS
-    ]
+    rates: list[Row] = []
+    for kind in kinds:
+        subject = (at[kind]["subject_rate"] if kind in at else 0 for at in stages)
+        comparator = (at[kind]["comparator_rate"] if kind in at else 0 for at in stages)
+        rates.append([_name(kind), "subject", *map(phrases.percent, subject)])
+        rates.append(["", "comparator", *map(phrases.percent, comparator)])
     parts: list[Row] = [
         [_name(kind), *(phrases.deficit(at[kind]) if kind in at else Cell("0") for at in stages)]
         for kind in kinds
@@ -58,8 +56,8 @@ def _name(kind: str) -> str:
     return kind.replace("_", " ")
 
 
-def _largest(when: str, stage: dict[str, dict]) -> str:
-    shown = [one for one in stage.values() if one["ci"][1] is not None and one["ci"][1] < 0]
+def _largest(when: str, stage: dict[str, MistakeRatesJson]) -> str:
+    shown = [one for one in stage.values() if readings.is_below_zero(one["ci"])]
     if not shown:
         return f"{when}, no kind of mistake is clearly more common in the subject."
     most = min(shown, key=lambda one: one["deficit"])

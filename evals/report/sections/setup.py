@@ -5,6 +5,7 @@ from typing import Any
 from evals.report import phrases
 from evals.report.document import Block, Paragraph, Row, Section, Table
 from evals.report.phrases import count, listed
+from evals.report.shapes import Report
 from evals.run_folder.reader import RunFolder
 from evals.run_folder.schema import StepEntry
 from evals.run_folder.treatment import step_wordings, trained_lora
@@ -19,7 +20,7 @@ WORDINGS = {
 }
 
 
-def setup(report: dict, run: RunFolder) -> Section:
+def setup(report: Report, run: RunFolder) -> Section:
     recipe = run.study.recipe
     lines = {
         "Arms": _arms(report, recipe),
@@ -36,15 +37,13 @@ def setup(report: dict, run: RunFolder) -> Section:
     return Section("setup", "Set-up", blocks)
 
 
-def _arms(report: dict, recipe: dict[str, Any]) -> str:
+def _arms(report: Report, recipe: dict[str, Any]) -> str:
     if report["arms_given"]:
         given = {arm: one["checkpoint"] for arm, one in recipe["arms"].items()}
         return f"The subject is {given['subject']}, and the comparator {given['comparator']}."
     if recipe.get("miniature"):
-        base, tokenizer = (
-            "a miniature that was trained here on generated text",
-            "a second small one",
-        )
+        base = "a miniature that was trained here on generated text"
+        tokenizer = "a second small one"
     elif recipe.get("base"):
         base, tokenizer = recipe["base"], recipe["tokenizer"]
         if grown := recipe.get("extension"):
@@ -59,7 +58,7 @@ def _arms(report: dict, recipe: dict[str, Any]) -> str:
     )
 
 
-def _pretraining(report: dict, recipe: dict[str, Any]) -> str:
+def _pretraining(report: Report, recipe: dict[str, Any]) -> str:
     if report["arms_given"] or "pretraining" not in recipe:
         return ""
     plan, sources = recipe["pretraining"], recipe["corpus"]["sources"]
@@ -78,11 +77,11 @@ def _pretraining(report: dict, recipe: dict[str, Any]) -> str:
 
 
 def _origin(source: dict[str, Any]) -> str:
-    """A source may name several origins, of which this one is read."""
+    """Return where a source's text is read from, if it names several origins."""
     return source.get("path") or ("generated" if source.get("generated") else source["dataset"])
 
 
-def _probe(report: dict, recipe: dict[str, Any]) -> str:
+def _probe(report: Report, recipe: dict[str, Any]) -> str:
     tasks, formats = (
         [str(part["level"]) for part in report["breakdowns"][key]] for key in ("task", "format")
     )
@@ -102,21 +101,24 @@ def _probe(report: dict, recipe: dict[str, Any]) -> str:
     return f"{text}."
 
 
-def _posttraining(report: dict, run: RunFolder) -> str:
+def _posttraining(report: Report, run: RunFolder) -> str:
     if not report["wordings"]:
         return ""
     sentences = []
     for cure in report["wordings"]:
         seeds = count(len(report["methods"][cure]["runs"]), "seed")
-        steps = []
-        for step in run.study.steps(cure):
-            how = treatment(run, cure, step)
-            if run.study.method(cure).steps:
-                name = phrases.method_name(step.name)
-                how = f"{name} for up to {step.budget_tokens:,} tokens, {how}"
-            steps.append(how)
-        sentences.append(f"{phrases.label(report, cure)}: {seeds}, {'; then '.join(steps)}.")
+        sentences.append(f"{phrases.label(report, cure)}: {seeds}, {_steps(run, cure)}.")
     return " ".join([*sentences, f"Each run spends at most {report['budget_tokens']:,} tokens."])
+
+
+def _steps(run: RunFolder, cure: str) -> str:
+    if not run.study.method(cure).steps:
+        return treatment(run, cure, run.study.steps(cure)[0])
+    return "first " + "; then ".join(
+        f"{phrases.method_name(step.name)} for up to {step.budget_tokens:,} tokens, "
+        + treatment(run, cure, step)
+        for step in run.study.steps(cure)
+    )
 
 
 def treatment(run: RunFolder, cure: str, step: StepEntry) -> str:
@@ -125,7 +127,7 @@ def treatment(run: RunFolder, cure: str, step: StepEntry) -> str:
     return f"on {WORDINGS[step_wordings(run, cure, step)]}{lora}"
 
 
-def _recovery_pretraining(report: dict, recipe: dict[str, Any]) -> str:
+def _recovery_pretraining(report: Report, recipe: dict[str, Any]) -> str:
     plan = recipe.get("rescue")
     if not plan or not any(method["is_pretraining"] for method in report["methods"].values()):
         return ""
@@ -143,7 +145,7 @@ def with_lora(lora: dict[str, Any] | None) -> str:
     return f", with LoRA of rank {lora['rank']}" if lora else ""
 
 
-def _reference(report: dict) -> str:
+def _reference(report: Report) -> str:
     if report["reference"] is None:
         return "The study was to measure its own reference, and could not. No method can beat it."
     opening = f"The reference, {phrases.reference(report)}, is the share that a method has to beat."

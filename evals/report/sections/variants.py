@@ -2,57 +2,44 @@
 
 from collections.abc import Iterator
 from functools import partial
-from itertools import cycle
 
-from evals.report import charts, phrases
-from evals.report.charts import METHOD_COLOURS, Mark, Series
+from evals.report import phrases
+from evals.report.charts.marks import Mark, Series
+from evals.report.charts.shares import recovery
+from evals.report.charts.style import METHOD_COLOURS
+from evals.report.content.variants import has_one_seed, label
 from evals.report.document import Cell, Chart, Paragraph, Row, Section, Table
-from evals.report.variants import has_one_seed, label
+from evals.report.shapes import Report, VariantRow, Variants
 
 
-def variants(report: dict) -> Iterator[Section]:
+def variants(report: Report) -> Iterator[Section]:
     if not (found := report.get("variants")):
         return
-    series = [
-        Series(
-            label(row),
-            colour,
-            [Mark.of_share(row["tokens"], row["recovered_share"])],
-            bool(n // len(METHOD_COLOURS) % 2),
-        )
-        for n, (row, colour) in enumerate(
-            zip((r for r in found["rows"] if r["tokens"]), cycle(METHOD_COLOURS))
-        )
-    ]
+    series = []
+    for position, row in enumerate(row for row in found["rows"] if row["tokens"]):
+        # When the colours run out, they come round again with hollow marks.
+        rounds, colour = divmod(position, len(METHOD_COLOURS))
+        mark = Mark.of_share(row["tokens"], row["recovered_share"])
+        series.append(Series(label(row), METHOD_COLOURS[colour], [mark], hollow=rounds % 2 == 1))
     chart = Chart(
         "variants",
         "Recovery against cost",
         "A variant without post-training is only in the table.",
-        partial(charts.recovery, series=series, report=report),
+        partial(recovery, series=series, reference=report["reference"]),
         3.4 + 0.15 * len(series),
     )
     yield Section(
-        "variants", "Variants", [Paragraph(found["sentence"]), variant_table(report), chart]
+        "variants", "Variants", [Paragraph(found["sentence"]), variant_table(found), chart]
     )
 
 
-def _marks(row: dict) -> str:
-    marks = list(row["doubts"])
-    if has_one_seed(row):
-        marks.append(phrases.ONE_SEED)
-    if row["wordings"] in ("probe", "both"):
-        marks.append("trained on the probe's wordings")
-    return ", ".join(marks).replace("_", " ")
-
-
-def variant_table(report: dict) -> Table:
-    found = report["variants"]
+def variant_table(found: Variants) -> Table:
     rows: list[Row] = [
         [
             Cell(label(row), _marks(row)),
             Cell(
                 phrases.tokens(row["tokens"]),
-                phrases.duration(row["seconds"]) * bool(row["tokens"]),
+                phrases.duration(row["seconds"]) if row["tokens"] else "",
             ),
             phrases.percent(row["accuracy"]),
             phrases.difference(row["deficit"]),
@@ -69,3 +56,12 @@ def variant_table(report: dict) -> Table:
     return Table(
         "", ["Variant", "Tokens", "Subject", "Deficit, points", "Recovered share"], rows, note
     )
+
+
+def _marks(row: VariantRow) -> str:
+    marks = list(row["doubts"])
+    if has_one_seed(row):
+        marks.append(phrases.ONE_SEED)
+    if row["wordings"] in ("probe", "both"):
+        marks.append("trained on the probe's wordings")
+    return ", ".join(marks).replace("_", " ")

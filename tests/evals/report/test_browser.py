@@ -61,7 +61,7 @@ def pages(tmp_path_factory):
         "--disable-sync",
         "--allow-file-access-from-files",
         f"--user-data-dir={folder / 'profile'}",
-        *["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0),
+        *(["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []),
         "--dump-dom",
         (folder / "measure.html").as_uri(),
     ]

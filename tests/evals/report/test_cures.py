@@ -23,9 +23,8 @@ RESCUE = ((0.3, 0.6), (0.4, 0.6))
 
 
 def findings(folder, **study):
-    """A small study of SFT and recovery pretraining, which has four times its tokens."""
-    study = {"after": {"sft": (0.55, 0.6)}, "rescue": RESCUE, "analysis": {}} | study
-    study["analysis"] = study["analysis"] | {"bootstrap_draws": 200}
+    """Report on a small study of SFT and of recovery pretraining with four times its tokens."""
+    study = {"after": {"sft": (0.55, 0.6)}, "rescue": RESCUE} | study
     return gather(read_run_folder(SyntheticRun(**study).write(folder)))
 
 
@@ -69,11 +68,14 @@ def test_pretraining_has_a_share_but_no_budget_and_no_verdict(study):
     assert len(found["contrasts"]) == 6
 
 
-def test_the_rescue_fraction_is_that_of_an_older_folder_with_the_same_subjects(study, tmp_path):
-    older = findings(tmp_path, rescue=None, old_rescue=(0.3, 0.65))["rescue"]
-    assert older["fraction"]["estimate"] == approx(0.7)
-    assert older["fraction"]["ci"] == study[1]["rescue"]["fraction"]["ci"]
-    assert (older["tokens"], study[1]["rescue"]["tokens"]) == (10**7, 200_000)
+def test_lone_subjects_give_the_same_rescue_fraction_and_are_no_methods(study, tmp_path):
+    found = findings(tmp_path, rescue=None, lone_subjects=(0.3, 0.65))
+    lone = found["rescue"]
+    assert lone["fraction"]["estimate"] == approx(0.7)
+    assert lone["fraction"]["ci"] == study[1]["rescue"]["fraction"]["ci"]
+    assert (lone["tokens"], study[1]["rescue"]["tokens"]) == (10**7, 200_000)
+    assert list(found["methods"]) == ["sft"]
+    assert "| Recovery pretraining with math | 1.000 | 1.200 |" in page(tmp_path, found)
 
 
 def test_a_checkpoint_is_compared_with_before_on_its_own_items(study):

@@ -13,7 +13,9 @@ from data_gen.base.format_version import FORMAT_VERSION
 from data_gen.items import ProbeSettings
 from data_gen.problems import ProblemSettings
 from evals.report import report
+from evals.report.content import gather
 from evals.results import read_results
+from evals.run_folder.reader import read_run_folder
 from evals.run_folder.record import record_analysis
 from tests.evals.synthetic_run import STEADY, SyntheticRun, edit, stage_file, write
 
@@ -183,13 +185,13 @@ def test_an_unused_gsm8k_stage_is_listed_with_its_accuracy(tmp_path):
     run.write(tmp_path)
     rows = [{"item": f"gsm8k-{n}", "format": "gsm8k", "correct": n < 3} for n in range(4)]
     run.stage("gsm8k.sft.subject.0", {"results.jsonl": rows})
-    (attempt,) = report(tmp_path)["record"]["attempts"]
+    (attempt,) = gather(read_run_folder(tmp_path))["record"]["attempts"]
     assert (attempt["stage"], attempt["accuracy"]) == ("gsm8k.sft.subject.0", 0.75)
 
 
 @pytest.mark.parametrize("fixed", [False, True])
 def test_fixed_shots_get_a_caution_and_are_not_the_standard_probe(tmp_path, fixed):
-    SyntheticRun(items=320).write(tmp_path)
+    SyntheticRun(items=320, after={}).write(tmp_path)
     asked = {"problems": ProblemSettings(), "probe": ProbeSettings(items=320, fixed_shots=fixed)}
 
     def change(study):
@@ -197,6 +199,6 @@ def test_fixed_shots_get_a_caution_and_are_not_the_standard_probe(tmp_path, fixe
         return study
 
     edit(tmp_path / "study.json", change)
-    found = report(tmp_path)
+    found = gather(read_run_folder(tmp_path))
     assert any("intervals too narrow" in caution for caution in found["cautions"]) == fixed
     assert found["first_items"]["is_standard_probe"] != fixed

@@ -6,9 +6,11 @@ import shutil
 import pytest
 from matplotlib.figure import Figure
 
-from evals.report import charts, phrases
+from evals.report import phrases
 from evals.report.as_markdown import as_markdown
 from evals.report.bundle import latex_table
+from evals.report.charts.marks import Mark, Series
+from evals.report.charts.shares import forest
 from evals.report.content import gather
 from evals.report.sections import compose
 from evals.run_folder.reader import read_run_folder
@@ -230,7 +232,7 @@ def test_changes_of_the_analysis_are_listed_with_what_had_been_seen(tmp_path):
 
 
 def test_a_sweep_and_the_first_probes_may_come_before_the_record(tmp_path):
-    SyntheticRun(items=20, sweep=True, old_rescue=(0.4, 0.6), seeds=(0, 1, 2)).write(tmp_path)
+    SyntheticRun(items=20, sweep=True, lone_subjects=(0.4, 0.6), seeds=(0, 1, 2)).write(tmp_path)
     for stage in ("validate.sft.subject.0.001", "probe.subject", "probe.rescue.with_math"):
         manifest = stage_file(tmp_path, stage, "manifest.json")
         edit(manifest, lambda m: m | {"finished": "2001-01-01T00:00:00+00:00"})
@@ -297,15 +299,14 @@ def test_an_open_interval_is_written_and_drawn_as_open(ci, excluded, words, bars
     share = {"estimate": 0.7, "ci": ci, "excluded": excluded}
     assert str(phrases.share(share)) == f"70.0% ({words})"
     axes = Figure().add_subplot()
-    series = charts.Series("sft", "red", [charts.Mark.of_share(0, share)])
-    charts.forest(axes, [series], {"reference": 0.5, "reference_ci": None})
+    forest(axes, [Series("sft", "red", [Mark.of_share(0, share)])], 0.5, None)
     lines = [line for line in axes.lines if line.get_color() == "red"]
     assert sum(len(line.get_xdata()) == 2 for line in lines) == bars
     assert "".join(line.get_marker() for line in lines if line.get_marker() in "<>") == arrows
 
 
 def test_no_rescue_fraction_is_shown_when_there_was_nothing_to_rescue(tmp_path):
-    found, text = view(SyntheticRun(base=0.5, old_rescue=(0.8, 0.55)).write(tmp_path))
+    found, text = view(SyntheticRun(base=0.5, lone_subjects=(0.8, 0.55)).write(tmp_path))
     assert not found["rescue"]["has_gap"]
     assert "nothing to rescue" in text
     assert "rescue fraction" not in text

@@ -8,7 +8,9 @@ from evals.report.sections.variants import variant_table
 from evals.run_folder.reader import read_run_folder
 from tests.evals.synthetic_run import STEADY, SyntheticRun, edit, stage_file
 
-# Each one's subject before, both arms after, and tokens. The study lost 30 points.
+pytestmark = pytest.mark.slow
+
+# Each has its subject's accuracy before, both arms' after, and tokens. The study lost 30 points.
 VARIANTS = {
     "weak": (0.3, (0.35, 0.6), 1000),
     "harmful": (0.3, (0.3, 0.3), 2000),
@@ -54,9 +56,8 @@ def test_the_cheapest_way_beats_the_reference_on_the_studys_own_deficit_with_no_
         (None, 50_000, [], True),
     ]
     shares = [row["recovered_share"]["estimate"] for row in found["rows"]]
-    assert shares == pytest.approx([1 / 3, 1 / 6, 1, 1, 1]) and found["level"] == pytest.approx(
-        0.99
-    )
+    assert shares == pytest.approx([1 / 3, 1 / 6, 1, 1, 1])
+    assert found["level"] == pytest.approx(0.99)
     assert found["sentence"].endswith("takes 3k tokens: extended, extended.")
 
 
@@ -67,7 +68,7 @@ def test_a_row_with_one_seed_is_never_the_cheapest_way(tmp_path):
     assert rows[-1]["recovered_share"]["ci"][0] > found["reference"]
     assert not any(row["beats_reference"] for row in rows)
     assert found["variants"]["sentence"].startswith("No variant is shown")
-    marks = [row[0].detail for row in variant_table(found).rows]
+    marks = [row[0].detail for row in variant_table(found["variants"]).rows]
     assert marks == ["", "one seed", "damage, one seed", "one seed", "one seed"]
 
 

@@ -29,6 +29,7 @@ def test_a_change_and_its_undoing_are_both_kept_and_earlier_lines_stay(tmp_path)
     assert (tmp_path / "analysis.jsonl").read_bytes().startswith(first)
 
 
+@pytest.mark.slow
 def test_concurrent_jobs_lose_no_entry(tmp_path):
     job = (
         "import sys; from pathlib import Path\n"

@@ -90,6 +90,7 @@ def test_fiellers_set_is_the_textbook_quadratics(before, after, shape):
     assert (roots is None) == (shape == "unbounded")
 
 
+@pytest.mark.slow
 def test_the_bootstrap_agrees_with_scipys():
     plain = stats.bootstrap(
         (item_means(BEFORE), item_means(AFTER)),
@@ -198,6 +199,7 @@ def test_a_zero_deficit_has_no_share():
     assert method.plain_reading is None and not method.test.passes
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(
     st.integers(1, 60),

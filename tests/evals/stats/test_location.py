@@ -4,9 +4,12 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from evals.report import phrases, report
+from evals.report import phrases
+from evals.report.as_markdown import as_markdown
 from evals.report.content import gather
-from evals.report.sections.loss import describe
+from evals.report.content.headline import headline
+from evals.report.content.loss import describe
+from evals.report.sections import compose
 from evals.report.sections.setup import setup
 from evals.results import Pair
 from evals.run_folder.reader import read_run_folder
@@ -105,9 +108,9 @@ def test_each_method_has_its_own_verdict_and_the_headline_says_so():
     assert [m["verdict"] for m in found["methods"].values()] == ["supported", "inconclusive", None]
     wordings = dict.fromkeys(after, "training")
     origin = {"training_wordings": "training", "wordings": wordings, "arms_given": False}
-    headline = phrases.headline(found | origin)
-    assert "SFT beat the reference" in headline
-    assert "for GRPO that stays open" in headline
+    answer = headline(found | origin)
+    assert "SFT beat the reference" in answer
+    assert "for GRPO that stays open" in answer
 
 
 def test_the_log_probability_share_is_fiellers_and_decides_nothing():
@@ -136,9 +139,11 @@ def test_the_log_probability_share_is_fiellers_and_decides_nothing():
     assert ahead.methods["sft"].logprob_share is None
 
 
+@pytest.mark.slow
 def test_the_page_gives_the_set_up_and_the_references_origin(tmp_path):
-    found = report(SyntheticRun().write(tmp_path))
-    page = (tmp_path / "report.md").read_text()
+    run = read_run_folder(SyntheticRun().write(tmp_path))
+    found = gather(run)
+    page = as_markdown(compose(found, run))
     setup = page.partition("## Set-up")[2].partition("## ")[0]
     assert all(fact in setup for fact in ("60 items", "50,000", "Qwen2.5-1.5B", "another gap"))
     assert str(phrases.share(found["methods"]["sft"]["logprob_share"])) in page
@@ -158,7 +163,8 @@ def test_the_set_up_names_the_text_that_was_read(tmp_path, source, named):
         "pretraining": {"steps": 2, "step_tokens": 8},
         "corpus": {"sources": {"polish": source | {"share": 1}}},
     }
-    edit(SyntheticRun(items=20).write(tmp_path) / "study.json", lambda s: s | {"recipe": recipe})
+    SyntheticRun(items=20, after={}).write(tmp_path)
+    edit(tmp_path / "study.json", lambda study: study | {"recipe": recipe})
     run = read_run_folder(tmp_path)
     rows = dict(setup(gather(run), run).blocks[0].rows)
     assert rows["Pretraining"].endswith(f"100% polish ({named}).")

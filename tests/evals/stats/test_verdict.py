@@ -166,6 +166,7 @@ def test_a_low_share_fires_the_damage_guard_only_if_the_comparator_fell(after, f
     assert ("damage" in fired(found), found.methods["sft"].comparator_damaged) == (fires, is_marked)
 
 
+@pytest.mark.slow
 def test_no_passing_share_escapes_the_damage_guard():
     blocked = 0
     for subject, comparator in product((0.3, 0.4, 0.401, 0.43, 0.447, 0.45), (0.35, 0.44, 0.47)):

@@ -1,6 +1,5 @@
 """What a referee asks about forking paths: changes to the analysis, and attempts left unused."""
 
-from datetime import UTC, datetime
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -9,16 +8,18 @@ from data_gen.base.errors import InputError
 from data_gen.base.files import read_json
 from data_gen.base.hashing import hash_file
 from evals.arms import ARMS
+from evals.report.phrases import moment
+from evals.report.shapes import Attempt, EarlierVerdict, History
 from evals.results import read_results
 from evals.run_folder.reader import FinishedStage, RunFolder
-from evals.run_folder.record import changed_keys, read_record
-from evals.run_folder.rescue import MIXES
+from evals.run_folder.record import Change, changed_keys, read_record
+from evals.run_folder.rescue import LONE_PROBES
 from evals.run_folder.schema import STAGE_FILES
 
 _POST_TRAINING_FILES = ("problems.json", "rate.json")
 
 
-def history(run: RunFolder) -> dict[str, Any]:
+def history(run: RunFolder) -> History:
     entries = read_record(run.folder)
     seen = [stage.manifest.finished for stage in _post_training_probes(run)]
     changes = [[], *(changed_keys(a.settings, b.settings) for a, b in pairwise(entries))]
@@ -45,42 +46,40 @@ def history(run: RunFolder) -> dict[str, Any]:
 
 
 def earlier_reports(run: RunFolder) -> list[Path]:
-    """Those of the studies that the folder held before, oldest first."""
+    """List the reports of the studies that the folder held before, the oldest first."""
     paths = run.folder.glob("earlier/*/report.json")
     return sorted(paths, key=lambda path: path.parent.name.zfill(9))
 
 
-def _verdict(path: Path) -> dict[str, str]:
+def _verdict(path: Path) -> EarlierVerdict:
     report = read_json(path)
     if not isinstance(report, dict) or not {"verdict", "headline"} <= report.keys():
         raise InputError(f"{path} is not a report. Restore it from a copy.")
-    found = {key: str(report[key]) for key in ("verdict", "headline")}
-    return {"folder": f"earlier/{path.parent.name}", **found}
-
-
-def moment(at: datetime) -> str:
-    return at.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return {
+        "folder": f"earlier/{path.parent.name}",
+        "verdict": str(report["verdict"]),
+        "headline": str(report["headline"]),
+    }
 
 
 def _post_training_probes(run: RunFolder) -> list[FinishedStage]:
-    """Unused ones too, and recovery pretraining's. A sweep's scores are on validation problems."""
-    earlier = {model.probe for model in run.models("before")} | {"probe.base"}
-    # Up to release 0.2.0 these went on from the bare transplant, and had no share.
-    earlier |= {f"probe.rescue.{mix}" for mix in MIXES}
+    """List every probe that shows a recovered share, also those that the study does not use."""
+    without_share = {"probe.base", *LONE_PROBES, *(model.probe for model in run.models("before"))}
     return [
         stage
         for stage in [*run.stages.values(), *run.unused]
-        if (name := stage.manifest.stage).startswith("probe.") and name not in earlier
+        if (name := stage.manifest.stage).startswith("probe.") and name not in without_share
     ]
 
 
-def _unrecorded(run: RunFolder, recorded: dict[str, Any]) -> list[dict]:
-    """Where study.json, which the verdict follows, has left the last entry of the record."""
+def _unrecorded(run: RunFolder, recorded: dict[str, Any]) -> list[Change]:
+    """List where study.json, which the verdict follows, has left the last entry of the record."""
     used = run.study.analysis.model_dump(mode="json")
     plan = recorded.get("posttraining", {})
     if "methods" in plan:
         listed = {name: run.study.method(name) for name in plan["methods"]}
-        plan = plan | {"methods": [n for n, m in listed.items() if m.judged and m.arms == ARMS]}
+        judged = [name for name, entry in listed.items() if entry.judged and entry.arms == ARMS]
+        plan = plan | {"methods": judged}
     in_force = {"methods": run.study.methods, "budget_tokens": run.study.budget_tokens}
     return [
         *changed_keys(recorded.get("analysis", used), used, "analysis."),
@@ -98,18 +97,17 @@ def _altered(stage: FinishedStage) -> list[str]:
     ]
 
 
-def _attempt(run: RunFolder, stage: FinishedStage) -> dict[str, Any]:
+def _attempt(run: RunFolder, stage: FinishedStage) -> Attempt:
     manifest, results = stage.manifest, stage.folder / "results.jsonl"
-    used = run.stages.get(manifest.stage)
-    defining = {"version", "settings", "inputs"}
+    changes = None
+    if used := run.stages.get(manifest.stage):
+        defining = {"version", "settings", "inputs"}
+        old, new = (one.manifest.model_dump(include=defining) for one in (stage, used))
+        changes = changed_keys(old, new)
     return {
         "stage": manifest.stage,
         "folder": f"stages/{stage.folder.name}",
         "finished": moment(manifest.finished),
         "accuracy": read_results(results, ()).accuracy if results.is_file() else None,
-        # None when the study no longer has a stage of this name.
-        "changes": used
-        and changed_keys(
-            manifest.model_dump(include=defining), used.manifest.model_dump(include=defining)
-        ),
+        "changes": changes,
     }

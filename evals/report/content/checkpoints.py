@@ -10,16 +10,16 @@ from evals.run_folder.schema import ModelEntry
 from evals.stats.curves import Point, measure_point
 from evals.stats.inputs import MethodRuns
 
-# The subject and the comparator, which is None if the method does not train it.
+# A checkpoint has the subject, and the comparator too if the method trains it.
 Checkpoint = tuple[ModelEntry, ModelEntry | None]
 
 
 def curve(run: RunFolder, before: Pair, method: MethodRuns, reference: float) -> list[Point]:
-    """Each checkpoint, then the end."""
+    """Measure a point at each checkpoint, and one at the end."""
     spent = fmean(each.tokens["subject"] for each in method.runs if each.tokens)
     by_seed = [_checkpoints(run, method.name, each.seed) for each in method.runs]
     points: list[Point] = []
-    # Seeds may differ in their number of steps, so their checkpoints are matched by rank.
+    # Seeds may differ in their number of updates, so their checkpoints are matched by rank.
     for seeds in zip(*filter(None, by_seed), strict=False):
         tokens = fmean(_tokens_at(run, subject) for subject, _ in seeds)
         if tokens >= spent or (points and tokens <= points[-1].tokens):
@@ -53,9 +53,9 @@ def _tokens_at(run: RunFolder, checkpoint: ModelEntry) -> int:
     # A checkpoint without a number is the end of a step of a chain.
     if checkpoint.checkpoint is None and checkpoint.step is None:
         return before + stage.tokens
-    for step in stage.steps:
-        if step.step == checkpoint.step:
-            return before + step.tokens
+    for update in stage.updates:
+        if update.step == checkpoint.step:
+            return before + update.tokens
     raise InputError(
         f"{stage.folder / 'metrics.jsonl'} has no step {checkpoint.step}, at which "
         f"{checkpoint.probe} was taken. Restore the file from a copy."

@@ -1,0 +1,1 @@
+"""How each chart is drawn on Matplotlib's axes. The report's sections choose what it shows."""
