@@ -5,9 +5,10 @@ import socket
 import sys
 from pathlib import Path
 
+# The folder that holds our packages: a checkout, or site-packages.
 _HOME = Path(__file__).resolve().parents[2]
-# What a launcher tells a rank. A child that is no rank must not inherit it.
-_OF_A_RANK = (
+# A launcher sets these for a rank. A child that inherited them would take itself for that rank.
+_RANK_PREFIXES = (
     "RANK",
     "LOCAL_RANK",
     "WORLD_SIZE",
@@ -18,7 +19,7 @@ _OF_A_RANK = (
 
 
 def module_command(module: str, processes: int = 1, config: Path | None = None) -> list[str]:
-    """With several processes, it runs under `accelerate launch` with that config."""
+    """Return the command that runs a module. Several processes go through `accelerate launch`."""
     if processes == 1:
         return [sys.executable, "-m", module]
     return [
@@ -31,9 +32,14 @@ def module_command(module: str, processes: int = 1, config: Path | None = None) 
 
 
 def child_environment(threads: int | None = None) -> dict[str, str]:
-    is_rank = "RANK" in os.environ
-    inherited = {k: v for k, v in os.environ.items() if not (is_rank and k.startswith(_OF_A_RANK))}
-    environment = ({"OMP_NUM_THREADS": str(threads)} if threads else {}) | inherited
+    """Return a child's environment. It gets so many `threads`, unless the user has chosen."""
+    environment = dict(os.environ)
+    if "RANK" in environment:
+        environment = {
+            name: value for name, value in os.environ.items() if not name.startswith(_RANK_PREFIXES)
+        }
+    if threads:
+        environment.setdefault("OMP_NUM_THREADS", str(threads))
     # `python -m` would import from the working folder first, which may hold the user's evals.py.
     environment["PYTHONSAFEPATH"] = "1"
     if Path.cwd().resolve() == _HOME:
@@ -48,11 +54,15 @@ def child_environment(threads: int | None = None) -> dict[str, str]:
 
 
 def put_working_folder_last() -> None:
-    """`python -m` and `accelerate launch` put it first, where a user's evals.py would hide ours."""
+    """Move the working folder to the end of the import path.
+
+    `python -m` and `accelerate launch` put it first, where a user's evals.py would hide ours.
+    """
     if (here := Path.cwd().resolve()) != _HOME:
         sys.path.sort(key=lambda entry: Path(entry).resolve() == here)
 
 
 def free_port() -> int:
+    """Return a port of this machine on which nothing listens at the moment."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]

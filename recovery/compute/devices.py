@@ -5,41 +5,57 @@ import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Mapping
 from functools import cache
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
 
 from data_gen.base.errors import InputError
 
 Device = Literal["cpu", "cuda"]
 
 
+class DriverGpu(TypedDict):
+    """A GPU in the words of nvidia-smi, such as "NVIDIA H100", "580.1" and "81559 MiB"."""
+
+    name: str
+    driver: str
+    memory: str
+
+
 @cache
 def device() -> Device:
-    """A GPU that is present but unusable is an error: a study would run for months on the CPU."""
+    """Return where models run.
+
+    A GPU that is present but unusable is an error, since a study would run for months on the CPU.
+    """
     import torch
 
     if torch.cuda.is_available():
-        # With a mask, it gives NaN gradients at some lengths (pytorch#196678), and an H100 tries it
-        # first. The other kernels cover every case.
+        # With a mask, cuDNN's attention gives NaN gradients at some lengths (pytorch#196678), and
+        # an H100 tries it first. The other kernels cover every case.
         torch.backends.cuda.enable_cudnn_sdp(False)
         return "cuda"
     is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
     if not is_hidden and (torch.cuda.device_count() or driver_gpus()):
-        if torch.version.cuda is None:
-            cause = f"torch {torch.__version__} is a build for the CPU. Install one for CUDA"
-        else:
-            drivers = {gpu["driver"] for gpu in driver_gpus()}
-            cause = (
-                f"torch, built for CUDA {torch.version.cuda}, cannot use it"
-                f"{f' with driver {min(drivers)}' if drivers else ''}. CUDA 13 needs driver 580 or "
-                "later. Update the driver or install a torch for an older CUDA, and check "
-                "CUDA_VISIBLE_DEVICES"
-            )
         raise InputError(
-            f"this machine has a GPU, but {cause}. To run on the CPU all the same, set "
+            f"this machine has a GPU, but {_why_unusable()}. To run on the CPU all the same, set "
             "CUDA_VISIBLE_DEVICES=-1."
         )
     return "cpu"
+
+
+def _why_unusable() -> str:
+    import torch
+
+    if torch.version.cuda is None:
+        return f"torch {torch.__version__} is a build for the CPU. Install one for CUDA"
+    drivers = [gpu["driver"] for gpu in driver_gpus()]
+    with_driver = f" with driver {min(drivers)}" if drivers else ""
+    return (
+        f"torch, built for CUDA {torch.version.cuda}, cannot use it{with_driver}. CUDA 13 needs "
+        "driver 580 or later. Update the driver or install a torch for an older CUDA, and check "
+        "CUDA_VISIBLE_DEVICES"
+    )
 
 
 def on_gpu() -> bool:
@@ -52,22 +68,28 @@ def has_bf16_products() -> bool:
 
 @cache
 def cpu_has_bf16_products() -> bool:
-    """A CPU without them emulates bf16, several times more slowly than it computes in fp32."""
+    """Tell whether the CPU multiplies in bf16. Emulating that is far slower than fp32."""
+    capabilities = cpu_capabilities()
+    # The last of these names is Arm's.
+    return any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+
+
+def cpu_capabilities() -> Mapping[str, Any]:
+    """Return the processor's name and instructions. Older versions of torch can tell neither."""
     import torch
 
-    # The last is Arm's name. Older versions of torch cannot tell.
-    names = ("avx512_bf16", "amx_bf16", "bf16")
-    facts: Any = getattr(torch.cpu, "get_capabilities", dict)()
-    return any(facts.get(name) for name in names)
+    return torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
 
 
 def cores() -> int:
-    """Those that this process may use, which under SLURM are not all of the node's."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Count the cores that this process may use, which under SLURM are not all of the node's."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def memory_bytes() -> int:
-    """All that the device has."""
+    """Return the size of the device's memory, whether it is free or not."""
     import psutil
     import torch
 
@@ -78,16 +100,17 @@ def memory_bytes() -> int:
 
 @cache
 def visible_gpus() -> tuple[str, ...]:
-    """Named as CUDA_VISIBLE_DEVICES names them. Counting them does not take any up."""
+    """List the GPUs as CUDA_VISIBLE_DEVICES names them, without taking any of them up."""
     import torch
 
     count = torch.cuda.device_count()
-    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return tuple(listed.split(",")[:count] if listed else map(str, range(count)))
+    if listed := os.environ.get("CUDA_VISIBLE_DEVICES"):
+        return tuple(listed.split(",")[:count])
+    return tuple(str(number) for number in range(count))
 
 
-def driver_gpus() -> list[dict[str, str]]:
-    """The GPUs that the driver grants to this job, whatever torch makes of them."""
+def driver_gpus() -> list[DriverGpu]:
+    """List the GPUs that the driver grants to this job, whatever torch makes of them."""
     if not (program := shutil.which("nvidia-smi")):
         return []
     query = [program, "--query-gpu=name,driver_version,memory.total", "--format=csv,noheader"]
@@ -96,17 +119,20 @@ def driver_gpus() -> list[dict[str, str]]:
     except (OSError, subprocess.SubprocessError):
         return []
     rows = [line.rsplit(", ", 2) for line in listed.stdout.splitlines()]
-    return [dict(zip(("name", "driver", "memory"), r, strict=True)) for r in rows if len(r) == 3]
+    return [DriverGpu(name=row[0], driver=row[1], memory=row[2]) for row in rows if len(row) == 3]
 
 
 def device_in_use() -> str:
-    """The name of the GPU that this process has worked on, or else "cpu"."""
+    """Return the name of the GPU that this process has worked on, or else "cpu"."""
     torch = sys.modules.get("torch")
     return torch.cuda.get_device_name() if torch and torch.cuda.is_initialized() else "cpu"
 
 
 def release_memory() -> None:
-    """A trainer lies in reference cycles, so its weights and Adam's state outlive its stage."""
+    """Free what a finished stage has left.
+
+    A trainer lies in reference cycles, so its weights and Adam's state would outlive its stage.
+    """
     if not (torch := sys.modules.get("torch")):
         return
     gc.collect()

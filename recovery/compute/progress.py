@@ -14,24 +14,32 @@ from recovery.compute import ranks
 from recovery.compute.standard_error import forgiving_stderr
 
 _SECONDS_BETWEEN_LINES = 30
+# The speed is taken over so many marks, which lie at least so far apart.
+_MARKS_KEPT, _SECONDS_BETWEEN_MARKS = 60, 0.5
 
 
 def duration(seconds: float) -> str:
+    """Write a span of time as hours, minutes and seconds, such as 1:02:03."""
     return str(timedelta(seconds=round(seconds)))
 
 
 @dataclass
 class Pace:
-    """Measured over recent updates, so neither loading nor a resume distorts it."""
+    """A stage's speed is taken over its recent work, so loading or a resume cannot distort it."""
 
     done: int = 0
     total: int = 0
-    recent: deque[tuple[float, int]] = field(default_factory=lambda: deque(maxlen=60))
+    # A mark is a time, with the tokens that were done by then.
+    recent: deque[tuple[float, int]] = field(default_factory=lambda: deque(maxlen=_MARKS_KEPT))
 
     def update(self, done: int, total: int) -> None:
-        self.done, self.total, now = done, total, time.monotonic()
-        if not self.recent or (now - self.recent[-1][0] >= 0.5 and done > self.recent[-1][1]):
-            self.recent.append((now, done))
+        self.done, self.total = done, total
+        now = time.monotonic()
+        if self.recent:
+            marked_at, done_by_then = self.recent[-1]
+            if now - marked_at < _SECONDS_BETWEEN_MARKS or done <= done_by_then:
+                return
+        self.recent.append((now, done))
 
     def __str__(self) -> str:
         text = f"{self.done:,}/{self.total:,} tokens"
@@ -50,7 +58,7 @@ class _Bar:
 
 
 class Display:
-    """It writes to standard error, which leaves standard output to results."""
+    """It shows each running stage on standard error, which leaves standard output to results."""
 
     def __init__(self) -> None:
         self.console = Console(
@@ -96,10 +104,10 @@ class Display:
         return bar.pace
 
     def end(self, name: str, seconds: float | None = None, with_tokens: bool = True) -> None:
-        """With `seconds`, the stage is reported as done."""
+        """Remove a stage's bar. If its `seconds` are given, also say that it is done."""
         bar = self.bars.pop(name)
         self.progress.remove_task(bar.task)
         if seconds is not None:
             tokens = bar.pace.done
-            pace = f", {tokens:,} tokens" if tokens and with_tokens else ""
-            self.say(f"done {name} in {duration(seconds)}{pace}")
+            counted = f", {tokens:,} tokens" if tokens and with_tokens else ""
+            self.say(f"done {name} in {duration(seconds)}{counted}")

@@ -25,6 +25,7 @@ def is_main() -> bool:
 
 
 def join_ranks() -> None:
+    """Connect to the other ranks of the launch, if there are any."""
     if world_size() == 1:
         return
     import torch
@@ -44,7 +45,7 @@ def join_ranks() -> None:
 
 
 def gather(value: Value) -> list[Value]:
-    """Every rank's value, on every rank. It is also a barrier."""
+    """Return every rank's value, in the order of the ranks. All of them must call it."""
     if world_size() == 1:
         return [value]
     import torch
@@ -55,8 +56,10 @@ def gather(value: Value) -> list[Value]:
 
 
 def from_main(value: Value) -> Value:
+    """Return the main rank's value. Every rank must call it."""
     return gather(value)[0]
 
 
 def barrier() -> None:
+    """Wait until every rank has come this far."""
     gather(None)

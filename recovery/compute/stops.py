@@ -22,6 +22,7 @@ class Stopped(KeyboardInterrupt):
 
 @dataclass
 class _Request:
+    # This is the signal's number, and 0 while none has come.
     number: int = 0
     is_postponed: bool = False
 
@@ -33,11 +34,11 @@ _request = _Request()
 @contextmanager
 def handled() -> Iterator[None]:
     """Within this, a stop signal raises Stopped, unless it is postponed."""
-    is_main_thread = threading.current_thread() is threading.main_thread()
-    earlier = {
-        number: signal.signal(number, lambda number, _: ask(number))
-        for number in (_SIGNALS if is_main_thread else ())
-    }
+    earlier = {}
+    # Python lets only the main thread set a handler.
+    if threading.current_thread() is threading.main_thread():
+        for number in _SIGNALS:
+            earlier[number] = signal.signal(number, lambda received, _: ask(received))
     try:
         yield
     finally:
@@ -57,13 +58,14 @@ def postponed() -> Iterator[None]:
 
 
 def ask(number: int) -> None:
+    """Ask for a stop, as if the signal of this number had come."""
     _request.number = number
     if not _request.is_postponed:
         stop_if_asked()
 
 
 def asked() -> int:
-    """The number of the signal that came, or 0."""
+    """Return the number of the signal that has come, or 0."""
     return _request.number
 
 

@@ -1,7 +1,12 @@
-"""Attention over a `Packing`, plugged into transformers. Other inputs get plain SDPA."""
+"""Attention over a `Packing`, plugged into transformers. Other inputs get plain SDPA.
 
-from collections.abc import Collection
-from dataclasses import dataclass
+Plain attention lets a token see all that stand before it in its row. Here it sees only its own
+sequence. For each stack of blocks, the queries and keys are gathered from the row into a batch for
+torch's usual kernel, and the results are put back in the row's order. So no kernel of our own is
+needed, and autograd gives the gradient.
+"""
+
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
 
@@ -13,9 +18,14 @@ from transformers.masking_utils import sdpa_mask
 
 from recovery.models.families import family_of
 from recovery.packing.head import capped
-from recovery.packing.layout import Packing, Stack, as_tensor
+from recovery.packing.layout import KernelCall, Packing, Plan, RowBounds, Stack, as_tensor
 
 _NAME = "recovery_packed"
+# The variable-length kernel is causal with this window: all to the left, and nothing to the right.
+_CAUSAL_WINDOW = (-1, 0)
+
+# A kernel is called as `scaled_dot_product_attention` is.
+Kernel = Callable[..., torch.Tensor]
 
 
 def allow_packing(model: Any, gpu_paths: Collection[str] = ()) -> None:
@@ -30,6 +40,7 @@ def allow_packing(model: Any, gpu_paths: Collection[str] = ()) -> None:
 
 
 def takes_packing(model: Any) -> bool:
+    """Tell whether the model is on the fast paths."""
     return model.config._attn_implementation == _NAME
 
 
@@ -39,35 +50,49 @@ def _hand_on_paths(backbone: Any, arguments: Any, named: dict[str, Any]) -> None
 
 
 def _keep_scored(backbone: Any, arguments: Any, named: dict[str, Any], output: Any) -> Any:
+    """Drop the hidden states that predict nothing, before any head spends its time on them."""
     packing = named.get("packing")
     if packing is not None and packing.scored is not None:
-        hidden = output.last_hidden_state
+        hidden = output.last_hidden_state  # [1, tokens, width]
         output.last_hidden_state = hidden.index_select(1, as_tensor(packing.scored, hidden.device))
     return output
 
 
 def window_of(attention: Any) -> int | None:
-    """Qwen has one for each layer, and Mistral one for all."""
+    """Return a layer's sliding window. Qwen has one for each layer, and Mistral one for all."""
     config = attention.config
     shared = config.sliding_window if config.model_type == "mistral" else None
     return vars(attention).get("sliding_window", shared)
 
 
+def as_bias(is_hidden: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
+    """Return a mask to add to the scores, with the precision and the device of `like`."""
+    # Some kernels would turn minus infinity into NaN.
+    return like.new_zeros(is_hidden.shape).masked_fill_(is_hidden, torch.finfo(like.dtype).min / 2)
+
+
 def attend(
-    layer: Any, *tensors: Any, packing: Packing | None = None, **options: Any
-) -> tuple[torch.Tensor, None]:
+    layer: Any,
+    query: torch.Tensor,  # [rows, heads, queries, head width]
+    key: torch.Tensor,  # [rows, key heads, keys, head width]
+    value: torch.Tensor,  # [rows, key heads, keys, head width]
+    visible: torch.Tensor | None,  # [rows, 1, queries, keys]
+    *,
+    packing: Packing | None = None,
+    **options: Any,
+) -> tuple[torch.Tensor, None]:  # [rows, queries, heads, head width]
+    """Attend as transformers asks a layer to. The None stands for the attention weights."""
     if packing is not None:
-        return _attend_packed(layer, packing, options, *tensors[:3]), None
+        return _attend_packed(layer, packing, options, query, key, value), None
     if not options.get("softcap"):
-        return sdpa_attention_forward(layer, *tensors, **options)
-    query, key, value, visible = tensors
-    mask = None if visible is None else _as_bias(visible, query)
+        return sdpa_attention_forward(layer, query, key, value, visible, **options)
+    mask = None if visible is None else as_bias(~visible, query)
     is_causal = mask is None and query.shape[2] > 1
     mixed = _kernel(options)(query, key, value, mask, is_causal=is_causal, enable_gqa=True)
     return mixed.transpose(1, 2).contiguous(), None
 
 
-def _kernel(options: dict[str, Any]) -> Any:
+def _kernel(options: dict[str, Any]) -> Kernel:
     shared = {"scale": options.get("scaling"), "dropout_p": options.get("dropout", 0.0)}
     if cap := options.get("softcap"):
         return partial(_capped_attention, cap=cap, **shared)
@@ -86,116 +111,146 @@ def _capped_attention(
     is_causal: bool = False,
     enable_gqa: bool = False,
 ) -> torch.Tensor:
-    """Gemma 2 bounds its scores, which SDPA cannot."""
+    """Attend with a bound on the scores, which Gemma 2 has and SDPA cannot apply."""
     if enable_gqa:
-        key, value = (t.repeat_interleave(query.shape[1] // t.shape[1], 1) for t in (key, value))
-    scores = capped(query @ key.mT * scale, cap)
+        key, value = _for_every_head(key, query), _for_every_head(value, query)
+    scores = capped(query @ key.mT * scale, cap)  # [rows, heads, queries, keys]
     if is_causal:
-        mask = _as_bias(scores.new_ones(scores.shape[2:], dtype=torch.bool).tril(), scores)
-    weights = (scores if mask is None else scores + mask).softmax(-1, dtype=torch.float32)
+        visible = scores.new_ones(scores.shape[2:], dtype=torch.bool).tril()
+        mask = as_bias(~visible, scores)
+    if mask is not None:
+        scores = scores + mask
+    weights = scores.softmax(-1, dtype=torch.float32)
     return torch.nn.functional.dropout(weights.to(value.dtype), dropout_p) @ value
 
 
-def _as_bias(visible: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
-    # Not minus infinity, which some kernels turn into NaN.
-    return like.new_zeros(visible.shape).masked_fill_(~visible, torch.finfo(like.dtype).min / 2)
-
-
-@dataclass(frozen=True)
-class _Plan:
-    rows: int
-    queries: torch.Tensor
-    keys: torch.Tensor
-    # Added to the scores. None leaves it to the causal kernel.
-    mask: torch.Tensor | None
+def _for_every_head(shared: torch.Tensor, query: torch.Tensor) -> torch.Tensor:
+    """Repeat keys or values for the heads that share them. The heads are the second axis."""
+    return shared.repeat_interleave(query.shape[1] // shared.shape[1], 1)
 
 
 def _attend_packed(
     layer: Any,
     packing: Packing,
     options: dict[str, Any],
-    query: torch.Tensor,
-    key: torch.Tensor,
-    value: torch.Tensor,
-) -> torch.Tensor:
+    query: torch.Tensor,  # [1, heads, tokens, head width]
+    key: torch.Tensor,  # [1, key heads, tokens, head width]
+    value: torch.Tensor,  # [1, key heads, tokens, head width]
+) -> torch.Tensor:  # [1, tokens, heads, head width]
+    # From here on the tokens come first, so that one index gathers them.
     query, key, value = (tensor[0].transpose(0, 1) for tensor in (query, key, value))
     # Under autocast the rotation leaves queries and keys in fp32.
     query, key = query.to(value.dtype), key.to(value.dtype)
     if packing.memory is not None:
         key = packing.memory.write((layer, "keys"), packing.first, key)
         value = packing.memory.write((layer, "values"), packing.first, value)
-    heads, width = query.shape[1:]
-    groups, window = heads // key.shape[1], options.get("sliding_window")
     if _suits_varlen(packing, options) and has_varlen_kernel(value):
         return _attend_varlen(packing, options.get("scaling"), query, key, value)
-    if window not in packing.prepared:
-        stacks, places = packing.stacks()
-        plans = [_plan(stack, packing, groups, window, query) for stack in stacks]
-        packing.prepared[window] = plans, places.to(query.device)
-    plans, places = packing.prepared[window]
-    kernel, outputs = _kernel(options), []
-    for plan in plans:
-        q, k, v = (
-            tensor.index_select(0, index).unflatten(0, (plan.rows, -1)).transpose(1, 2)
-            for tensor, index in ((query, plan.queries), (key, plan.keys), (value, plan.keys))
-        )
-        if plan.mask is None:
-            mixed = kernel(q, k, v, is_causal=True, enable_gqa=True)
-        else:
-            # Heads that share keys become more queries, since masked kernels cannot share them.
-            q = q.reshape(plan.rows, heads // groups, -1, width)
-            mixed = kernel(q, k, v, plan.mask)
-            mixed = mixed.reshape(plan.rows, heads, -1, width)
-        outputs.append(mixed.transpose(1, 2).flatten(0, 1))
-    return (outputs[0] if len(outputs) == 1 else torch.cat(outputs)).index_select(0, places)[None]
+    window = options.get("sliding_window")
+    if window not in packing.plans:
+        sharing_heads = query.shape[1] // key.shape[1]
+        packing.plans[window] = _plan(packing, window, sharing_heads, query)
+    plan, kernel = packing.plans[window], _kernel(options)
+    outputs = [_attend_stack(kernel, call, query, key, value) for call in plan.calls]
+    padded = outputs[0] if len(outputs) == 1 else torch.cat(outputs)
+    return padded.index_select(0, plan.places)[None]
+
+
+def _attend_stack(
+    kernel: Kernel,
+    call: KernelCall,
+    query: torch.Tensor,  # [tokens, heads, head width]
+    key: torch.Tensor,  # [tokens so far, key heads, head width]
+    value: torch.Tensor,  # [tokens so far, key heads, head width]
+) -> torch.Tensor:  # [blocks × queries, heads, head width]
+    heads, head_width = query.shape[1:]
+    key_heads = key.shape[1]
+    query = _gathered(query, call.queries, call.blocks)  # [blocks, heads, queries, head width]
+    key = _gathered(key, call.keys, call.blocks)  # [blocks, key heads, keys, head width]
+    value = _gathered(value, call.keys, call.blocks)
+    if call.mask is None:
+        mixed = kernel(query, key, value, is_causal=True, enable_gqa=True)
+    else:
+        # Heads that share keys become more queries, since masked kernels cannot share them.
+        query = query.reshape(call.blocks, key_heads, -1, head_width)
+        mixed = kernel(query, key, value, call.mask).reshape(call.blocks, heads, -1, head_width)
+    return mixed.transpose(1, 2).flatten(0, 1)
+
+
+def _gathered(tokens: torch.Tensor, index: torch.Tensor, blocks: int) -> torch.Tensor:
+    return tokens.index_select(0, index).unflatten(0, (blocks, -1)).transpose(1, 2)
+
+
+def _plan(packing: Packing, window: int | None, sharing_heads: int, like: torch.Tensor) -> Plan:
+    stacks, places = packing.stacks()
+    calls = []
+    for stack in stacks:
+        visible, mask = _visible(stack, packing, window), None
+        if visible is not None:
+            mask = as_bias(~visible.to(like.device).repeat(1, sharing_heads, 1)[:, None], like)
+        queries, keys = (index.flatten().to(like.device) for index in (stack.queries, stack.keys))
+        calls.append(KernelCall(len(stack.queries), queries, keys, mask))
+    return Plan(calls, places.to(like.device))
+
+
+def _visible(stack: Stack, packing: Packing, window: int | None) -> torch.Tensor | None:
+    """Return what each query sees within the window, or None where that is plainly causal."""
+    if window is None or not _outgrows(packing, window):
+        return stack.visible
+    query_positions = as_tensor(packing.positions)[stack.queries]  # [blocks, queries]
+    distances = query_positions[..., None] - stack.key_positions[:, None]  # [blocks, queries, keys]
+    visible = stack.visible
+    if visible is None:
+        visible = torch.ones(distances.shape, dtype=torch.bool).tril()
+    visible = visible & (distances < window)
+    # The window may have taken the one key that a padded query was left to see.
+    visible[..., 0] |= ~visible.any(-1)
+    return visible
+
+
+def _outgrows(packing: Packing, window: int) -> bool:
+    return max(packing.positions) >= window
 
 
 def has_varlen_kernel(like: torch.Tensor) -> bool:
+    """Tell whether torch's variable-length kernel takes this precision on this device."""
     return like.dtype == torch.bfloat16 and not like.is_cpu
 
 
 def _suits_varlen(packing: Packing, options: dict[str, Any]) -> bool:
-    """Rows that share nothing, under plain causal attention."""
+    """The kernel takes only sequences that share nothing, under plain causal attention."""
     if "varlen_attention" not in packing.gpu_paths or packing.blocks[0].visible is not None:
         return False
     window = options.get("sliding_window")
-    is_windowed = window is not None and max(packing.positions) >= window
+    is_windowed = window is not None and _outgrows(packing, window)
     return not (is_windowed or options.get("softcap") or options.get("dropout"))
 
 
 def _attend_varlen(
     packing: Packing,
     scale: float | None,
-    query: torch.Tensor,
-    key: torch.Tensor,
-    value: torch.Tensor,
-) -> torch.Tensor:
+    query: torch.Tensor,  # [tokens, heads, head width]
+    key: torch.Tensor,  # [tokens, key heads, head width]
+    value: torch.Tensor,  # [tokens, key heads, head width]
+) -> torch.Tensor:  # [1, tokens, heads, head width]
     from torch.nn.attention.varlen import varlen_attn
 
-    if "bounds" not in packing.prepared:
+    if packing.row_bounds is None:
         spans = [block.queries for block in packing.blocks]
-        bounds = as_tensor([0, *(span.stop for span in spans)], query.device).int()
-        packing.prepared["bounds"] = bounds, max(map(len, spans))
-    bounds, longest = packing.prepared["bounds"]
+        offsets = as_tensor([0, *(span.stop for span in spans)], query.device).int()
+        packing.row_bounds = RowBounds(offsets, max(map(len, spans)))
+    offsets, longest = packing.row_bounds.offsets, packing.row_bounds.longest
     # Older versions of this kernel cannot share keys between heads.
-    key, value = (t.repeat_interleave(query.shape[1] // t.shape[1], 1) for t in (key, value))
+    key, value = _for_every_head(key, query), _for_every_head(value, query)
     mixed: Any = varlen_attn(
-        query, key, value, bounds, bounds, longest, longest, scale=scale, window_size=(-1, 0)
+        query,
+        key,
+        value,
+        offsets,
+        offsets,
+        longest,
+        longest,
+        scale=scale,
+        window_size=_CAUSAL_WINDOW,
     )
     return mixed[None]
-
-
-def _plan(
-    stack: Stack, packing: Packing, groups: int, window: int | None, like: torch.Tensor
-) -> _Plan:
-    visible, mask = stack.visible, None
-    if window is not None and max(packing.positions) >= window:
-        gaps = as_tensor(packing.positions)[stack.queries, None] - stack.key_positions[:, None]
-        if visible is None:
-            visible = torch.ones(gaps.shape, dtype=torch.bool).tril()
-        visible = visible & (gaps < window)
-        visible[..., 0] |= ~visible.any(-1)
-    if visible is not None:
-        mask = _as_bias(visible.to(like.device).repeat(1, groups, 1)[:, None], like)
-    queries, keys = (index.flatten().to(like.device) for index in (stack.queries, stack.keys))
-    return _Plan(len(stack.queries), queries, keys, mask)

@@ -65,7 +65,7 @@ def test_packed_rows_have_the_stock_logits_and_gradients(name):
     with torch.profiler.profile() as profile:
         assert_as_plain(plain, fast, rows_of(SEQUENCES), SEQUENCES)
     ran = {event.key for event in profile.key_averages()}
-    assert {"mkldnn::_linear_pointwise", "_NormedBackward", "_RotatedBackward"} <= ran
+    assert {"mkldnn::_linear_pointwise", "_RmsNormBackward", "_RotationBackward"} <= ran
 
 
 @EACH_MODEL
@@ -123,7 +123,7 @@ def test_laid_out_weights_follow_an_update(is_amd, monkeypatch):
         path = tree.extend([], SEQUENCES[0])
         with cpu_products.weights_laid_out(fast):
             ((_, logits),) = Reader(fast, tree).logits(path)
-            assert fast.lm_head.laid_out
+            assert fast.lm_head.laid_out is not None
         expected = plain(torch.tensor(SEQUENCES[:1])).logits[0]
         torch.testing.assert_close(logits, expected, atol=1e-4, rtol=0)
         for weight in (*plain.parameters(), *fast.parameters()):

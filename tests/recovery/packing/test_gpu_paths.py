@@ -111,7 +111,7 @@ def test_torchs_own_varlen_operator_takes_our_arguments():
     model = pair("qwen2", "varlen_attention")[1].to("meta", torch.bfloat16)
     packing = rows_of([[1, 2, 3], [4]])
     assert model(**packing.inputs("meta")).logits.shape[:2] == (1, 4)
-    assert "bounds" in packing.prepared
+    assert packing.row_bounds.longest == 3
 
 
 @pytest.fixture
