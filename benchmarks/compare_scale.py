@@ -13,6 +13,8 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+# These are the subject's and the comparator's accuracies, before and after.
+ACCURACIES = 0.45, 0.52, 0.69, 0.70
 SHOTS = "Q: What is 1234.5 plus 678.25?\nA: 1912.75\n\n" * 4
 
 
@@ -27,7 +29,7 @@ def write(path: Path, rows: int, seed: int, prompts: bool) -> None:
     columns = {
         "item": [f"item-{index}" for index in (order // 3).tolist()],
         "format": np.array(["symbolic", "english", "polish"])[order % 3],
-        "correct": generator.random(rows) < (0.45, 0.52, 0.69, 0.70)[seed],
+        "correct": generator.random(rows) < ACCURACIES[seed],
     }
     if prompts:
         columns["prompt"] = [f"{SHOTS}Q: What is {index} plus 7?\nA:" for index in order.tolist()]
@@ -46,10 +48,10 @@ def write(path: Path, rows: int, seed: int, prompts: bool) -> None:
 
 
 def measure(kind: str, rows: int, prompts: bool) -> tuple[float, float, float]:
-    """Wall seconds, CPU seconds and peak gigabytes."""
+    """Return the command's wall seconds, CPU seconds and peak gigabytes, on files of this kind."""
     with tempfile.TemporaryDirectory() as folder:
         paths = [Path(folder, f"{index}.{kind}") for index in range(4)]
-        # Elsewhere, because a child's peak memory starts from its parent's.
+        # Another process writes them, because a child's peak memory starts from its parent's.
         with ProcessPoolExecutor(1) as writer:
             list(writer.map(write, paths, [rows] * 4, range(4), [prompts] * 4))
         command = ["compare", "--json", "--before", *paths[:2], "--after", *paths[2:]]
@@ -67,7 +69,7 @@ def measure(kind: str, rows: int, prompts: bool) -> tuple[float, float, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=1_000_000)
+    parser.add_argument("--rows", type=int, default=1_000_000, help="the rows of each file")
     parser.add_argument(
         "--prompts", action="store_true", help="add prompts and the guards' columns"
     )
@@ -75,7 +77,7 @@ def main() -> None:
     print("| Kind | Seconds | CPU seconds | Peak GB | CPU time against a quarter of the rows |")
     print("|---|--:|--:|--:|--:|")
     for kind in ("csv", "jsonl", "parquet"):
-        quarter = measure(kind, options.rows // 4, options.prompts)[1]
+        _, quarter, _ = measure(kind, options.rows // 4, options.prompts)
         seconds, cpu, memory = measure(kind, options.rows, options.prompts)
         print(
             f"| {kind} | {seconds:.1f} | {cpu:.1f} | {memory:.2f} | {cpu / quarter:.1f}× |",

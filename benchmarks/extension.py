@@ -21,6 +21,7 @@ PASSAGES, CHARACTERS = 24, 600
 
 
 def compare(options: argparse.Namespace, scratch: Path) -> None:
+    """Print how each tokenizer, transplanted and untrained, does on each held-out text."""
     held_out = {
         label: list(text_documents(path))
         for label, path in (one.split("=", 1) for one in options.held_out)
@@ -58,15 +59,22 @@ def measure_speed(options: argparse.Namespace, scratch: Path) -> None:
         print(f"{found['words']:12,} words {time.perf_counter() - start:6.1f} s", flush=True)
 
 
-if __name__ == "__main__":
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("model")
-    parser.add_argument("--text", required=True)
-    parser.add_argument("--tokens", default="16k")
-    parser.add_argument("--rival")
-    parser.add_argument("--held-out", action="append")
+    parser.add_argument("model", help="a folder or a hub id")
+    parser.add_argument("--text", required=True, help="the text that new tokens are learnt from")
+    parser.add_argument("--tokens", default="16k", help="how many tokens are added")
+    parser.add_argument("--rival", help="the tokenizer of the full swap")
+    parser.add_argument("--held-out", action="append", metavar="LABEL=FILE", help="text to score")
     given = parser.parse_args()
     if given.held_out and not given.rival:
         parser.error("--held-out needs --rival")
     with tempfile.TemporaryDirectory() as folder:
-        (compare if given.held_out else measure_speed)(given, Path(folder))
+        if given.held_out:
+            compare(given, Path(folder))
+        else:
+            measure_speed(given, Path(folder))
+
+
+if __name__ == "__main__":
+    main()

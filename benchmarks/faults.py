@@ -20,12 +20,12 @@ from pathlib import Path
 import recovery
 
 RECIPE = Path(__file__).parent.parent / "tests" / "recovery" / "small.yaml"
-# A checkpoint at every step, so that kills also land in the middle of saving one.
+# Every update gets a checkpoint, so that kills also land in the middle of saving one.
 OVERRIDES = {"compute.checkpoint_minutes": 0, "miniature.steps": 100, "pretraining.steps": 10}
-# Loaded once, so that the kills land in the study and not in its imports.
+# These are loaded once, so that the kills land in the study and not in its imports.
 PRELOADED = [
     "recovery.running.runner",
-    "recovery.posttrain.methods",
+    "recovery.steps.grpo.trainer",
     "recovery.arms.pretraining",
     "recovery.arms.miniature_base",
     "evals.report.files",
@@ -40,7 +40,7 @@ def run(folder: Path) -> None:
 
 
 def attempt(folder: Path, kill_after: float | None = None) -> bool:
-    """Whether the run was killed."""
+    """Run the study in a new process for at most so many seconds. Tell whether it was killed."""
     process = multiprocessing.get_context("forkserver").Process(target=run, args=(folder,))
     process.start()
     process.join(kill_after)
@@ -53,28 +53,31 @@ def attempt(folder: Path, kill_after: float | None = None) -> bool:
     return False
 
 
-def outcome(folder: Path) -> dict:
+def outcome(folder: Path) -> dict[str, object]:
+    """Return the hashes of each stage's outputs, and the report's findings."""
     stages = json.loads((folder / "study.json").read_text())["stages"]
     report = json.loads((folder / "report.json").read_text())
-    return {
+    outputs = {
         name: json.loads((folder / place / "manifest.json").read_text())["outputs"]
         for name, place in stages.items()
-    } | {key: report[key] for key in ("before", "methods", "spending", "verdict")}
+    }
+    return outputs | {key: report[key] for key in ("before", "methods", "spending", "verdict")}
 
 
 def whereabouts(folder: Path) -> str:
-    for partial in folder.glob("stages/*.partial"):
-        steps = [
-            int(path.parent.name[11:]) for path in partial.glob("work/checkpoint-*/whole.json")
-        ]
-        return partial.name.rsplit("-", 1)[0] + (f", after step {max(steps)}" if steps else "")
-    return "between stages"
+    """Say where a killed run had got to."""
+    if not (unfinished := next(folder.glob("stages/*.partial"), None)):
+        return "between stages"
+    stage, _ = unfinished.name.rsplit("-", 1)
+    markers = unfinished.glob("work/checkpoint-*/whole.json")
+    steps = [int(marker.parent.name.removeprefix("checkpoint-")) for marker in markers]
+    return f"{stage}, after step {max(steps)}" if steps else stage
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--kills", type=int, default=20)
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--kills", type=int, default=20, help="how many runs are killed")
+    parser.add_argument("--seed", type=int, default=0, help="it decides the moments")
     options = parser.parse_args()
     multiprocessing.set_forkserver_preload(PRELOADED)
     rng, same = random.Random(options.seed), []
@@ -89,6 +92,7 @@ def main() -> None:
             shutil.rmtree(folder)
             moment = rng.uniform(0, seconds)
             if not attempt(folder, moment):
+                # The run ended before the kill, so later moments are drawn from a shorter span.
                 seconds = moment
                 continue
             where = whereabouts(folder)

@@ -10,27 +10,30 @@ from transformers import AutoTokenizer, TrainerCallback
 from trl.experimental.gold import GOLDConfig, GOLDTrainer
 
 from recovery.steps.distillation import Distillation
-from recovery.training.loop import Offline, trainer_arguments
+from recovery.training.loop import OfflineMixin, trainer_arguments
 from recovery.training.models import load_model
 from recovery.training.saving import save_trained
 
 
-class Trainer(Offline, GOLDTrainer):
+class _Trainer(OfflineMixin, GOLDTrainer):
     pass
 
 
 class Gold(Distillation):
+    """It has the keys and the schedule of `distillation`, and GOLD's loss."""
+
     def fit(self, training):
         run, schedule, tokens = training.run, training.schedule, training.cost.tokens
         tokenizer = AutoTokenizer.from_pretrained(run.model)
         rows = [
-            {"prompt": tokenizer.eos_token, "completion": p.text} for p in chain(*schedule.passages)
+            {"prompt": tokenizer.eos_token, "completion": passage.text}
+            for passage in chain.from_iterable(schedule.passages)
         ]
         at_once = round(len(rows) / len(schedule.steps))
         steps = len(rows) // at_once
         config = GOLDConfig(
             **trainer_arguments(run, steps),
-            # One passage a pass, so that nothing is padded.
+            # A pass has one passage, so that nothing is padded.
             per_device_train_batch_size=1,
             gradient_accumulation_steps=at_once,
             teacher_tokenizer_name_or_path=str(self.teacher),
@@ -47,7 +50,7 @@ class Gold(Distillation):
                 run.progress(tokens * state.global_step // steps, tokens)
 
         model, teacher = (load_model(one, packs=False) for one in (run.model, self.teacher))
-        Trainer(
+        _Trainer(
             model,
             teacher,
             config,

@@ -15,8 +15,8 @@ from statistics import median
 
 from data_gen.base.files import read_json, write_json
 
-HERE = Path(__file__).resolve().parents[1]
-# Each stage, the key that sizes it, and H51's size.
+CHECKOUT = Path(__file__).resolve().parents[1]
+# Each stage has a key that sizes it, and H51 has a value for that key.
 WORK = {
     "prompts.probe": ("probe.items", 3000),
     "schedule.sft.0": ("posttraining.budget_tokens", 5_000_000),
@@ -24,15 +24,16 @@ WORK = {
 
 
 def prepare(options, stage, size):
-    """The stage's seconds."""
+    """Run the stage at this size in a new folder, and return its seconds."""
+    key, _ = WORK[stage]
     with tempfile.TemporaryDirectory() as scratch:
         recipe = {"base": options.base, "tokenizer": options.tokenizer}
         write_json(Path(scratch, "recipe.yaml"), recipe)
         command = [sys.executable, "-m", "recovery", "run", "recipe.yaml", "--out=run"]
         subprocess.run(
-            [*command, f"--only={stage}", f"--set={WORK[stage][0]}={size}"],
+            [*command, f"--only={stage}", f"--set={key}={size}"],
             cwd=scratch,
-            env=os.environ | {"PYTHONPATH": str(HERE)},
+            env=os.environ | {"PYTHONPATH": str(CHECKOUT)},
             check=True,
             stdout=sys.stderr,
         )
@@ -41,11 +42,16 @@ def prepare(options, stage, size):
     return found["cost"]["seconds"]
 
 
+def absolute_if_local(name):
+    """The stage runs in another folder, from which a relative path would lead nowhere."""
+    return str(Path(name).resolve()) if Path(name).exists() else name
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     for name in ("base", "tokenizer"):
-        parser.add_argument(name, type=lambda p: str(Path(p).resolve()) if Path(p).exists() else p)
-    parser.add_argument("--rounds", type=int, default=3)
+        parser.add_argument(name, type=absolute_if_local, help="a path or a hub id")
+    parser.add_argument("--rounds", type=int, default=3, help="the runs at H51's size")
     options = parser.parse_args()
     for stage, (_, size) in WORK.items():
         times = sorted(prepare(options, stage, size) for _ in range(options.rounds))

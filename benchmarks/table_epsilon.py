@@ -32,9 +32,11 @@ def documents(path):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("model")
-    parser.add_argument("texts", type=Path, nargs=2)
-    parser.add_argument("--epsilon", type=float, action="append", default=[])
+    parser.add_argument("model", help="a folder or a hub id")
+    parser.add_argument("texts", type=Path, nargs=2, help="the language to train on, and another")
+    parser.add_argument(
+        "--epsilon", type=float, action="append", default=[], help="try this one too"
+    )
     options = parser.parse_args()
     model, texts = hub.fetch(options.model, weights=True), list(map(documents, options.texts))
     vocabulary = Vocabulary.load(model)
@@ -48,14 +50,21 @@ def main():
         print(label, *(f"{one:.3f}" for one in bits), flush=True)
 
     show("before", model)
+    # The first is plain Adam's, and None is our default.
     for epsilon in (1e-8, None, *options.epsilon):
         with tempfile.TemporaryDirectory() as name:
-            plan, out = (
-                Pretraining(table_epsilon=epsilon, table_learning_rate=10 * RATE),
-                Path(name),
-            )
+            out = Path(name)
             run = TrainingRun(
-                "epsilon", model, out, out, plan, RATE, 0, "bf16", Compute(), lambda *_: None
+                name="epsilon",
+                model=model,
+                out=out,
+                logs=out,
+                optimiser=Pretraining(table_epsilon=epsilon, table_learning_rate=10 * RATE),
+                learning_rate=RATE,
+                seed=0,
+                precision="bf16",
+                compute=Compute(),
+                progress=lambda *_: None,
             )
             train_supervised(run, vocabulary, steps)
             show(epsilon or "default", out / "model")

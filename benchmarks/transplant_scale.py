@@ -26,7 +26,7 @@ GB = 10**9
 
 
 def grow(tokens: list[str], space: str, size: int, seed: int) -> tuple[dict[str, int], list]:
-    """A BPE vocabulary and its merges, each token an earlier one plus a letter."""
+    """Return a BPE vocabulary and its merges. Each new token is an earlier one and a letter."""
     letters = "abcdefghijklmnopqrstuvwxyz"
     vocab = {token: i for i, token in enumerate(tokens)}
     stems, merges, draw = [space, *letters], [], random.Random(seed)
@@ -57,7 +57,7 @@ def write_tokenizers(folder: Path) -> tuple[str, str]:
 
 
 def write_model(folder: Path, tokenizer: str, layers: int) -> int:
-    """Returns the bytes of the two embedding tables."""
+    """Write the checkpoint, and return the bytes of its two embedding tables."""
     import torch
     from safetensors.torch import save_file
 
@@ -74,6 +74,7 @@ def write_model(folder: Path, tokenizer: str, layers: int) -> int:
     for name, weight in Skeleton(config).model.named_parameters():
         is_layer = name.startswith("model.layers.")
         layer = int(name.split(".")[2]) if is_layer else 0
+        # Each table is a shard of its own.
         place = name if weight.shape[0] == rows else layer // LAYERS_PER_SHARD
         parts.setdefault(place, {})[name] = weight.shape
     shards = list(parts.values())
@@ -91,7 +92,7 @@ def write_model(folder: Path, tokenizer: str, layers: int) -> int:
 
 
 def measure(model: Path, tokenizer: str, out: Path) -> tuple[float, float, int]:
-    """Seconds on the clock and on the CPU, and the peak resident bytes with imports."""
+    """Return the seconds on the clock and on the CPU, and the peak resident bytes with imports."""
     from transformers import AutoTokenizer  # noqa: F401  The transplant imports it late.
 
     from recovery.arms.transplant.swap import transplant
@@ -104,7 +105,7 @@ def measure(model: Path, tokenizer: str, out: Path) -> tuple[float, float, int]:
 
 
 def in_new_process(function, *arguments):
-    """So that one step's peak memory does not count against the next."""
+    """Call the function elsewhere, so that its peak memory does not count against the next one."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
 

@@ -15,8 +15,8 @@ from statistics import median
 
 from benchmarks.speed import probing, training
 from benchmarks.speed.measuring import (
-    Elsewhere,
-    Measured,
+    ForeignWork,
+    Measurement,
     apart,
     in_turn,
     matrix_rate,
@@ -31,9 +31,9 @@ from recovery.recipe.loader import load_recipe
 from recovery.training.models import DTYPES
 from recovery.training.settings import Compute
 
-# The fastest of 2, 4, 8 and 12, for the 135M in fp32 on two cores.
+# This is the fastest of 2, 4, 8 and 12, for the 135M in fp32 on two cores.
 HARNESS_BATCH = 4
-# Problems that these models sometimes solve, or no group would need an update.
+# The models must sometimes solve these problems, or no group would need an update.
 PROBLEMS = load_recipe("smollm2", {"problems.largest": 20}).problems
 VLLM_PYTHON = Path(__file__).parents[2] / ".venv-vllm/bin/python"
 SEQUENCE_LENGTH = 256
@@ -43,7 +43,7 @@ SEQUENCE_LENGTH = 256
 class Size:
     probe_items: int
     grpo_steps: int
-    # Of a step of SFT or pretraining.
+    # A step of SFT or pretraining has so many rows.
     rows: int
 
 
@@ -53,6 +53,8 @@ SIZES = {"135M": Size(16, 3, 8), "360M": Size(8, 2, 4)}
 
 @dataclass(frozen=True)
 class Bench:
+    """It has what the parts share. Each part prints its rows, and returns a note on them."""
+
     model: Path
     size: Size
     precision: str
@@ -60,11 +62,16 @@ class Bench:
     scratch: Path
 
     def training(self, steps, per_step, **options):
-        """One more step comes first, off the clock."""
-        compute = Compute(micro_batch_tokens=1024, precision=self.precision)
-        place = self.model, self.scratch
-        return training.Training(
-            *place, 1 + steps, per_step, compute, PROBLEMS, warm_up=1, **options
+        """Return a case of so many timed steps. One more comes first, off the clock."""
+        return training.TrainingCase(
+            model=self.model,
+            scratch=self.scratch,
+            steps=1 + steps,
+            per_step=per_step,
+            compute=Compute(micro_batch_tokens=1024, precision=self.precision),
+            problems=PROBLEMS,
+            warm_up=1,
+            **options,
         )
 
     def text(self, steps):
@@ -76,7 +83,7 @@ class Bench:
 
 
 def show(work, found):
-    """One row for each side, with our speed as a multiple of its own in the same round."""
+    """Print a row for each side, with our speed as a multiple of its own in the same round."""
     for name, one in found.items():
         ratios = [a / b for a, b in zip(found["ours"].rounds, one.rounds, strict=True)]
         ratio = "" if name == "ours" else spread(ratios, ".2f")
@@ -86,19 +93,18 @@ def show(work, found):
 
 def probe(bench, *, fixed_shots=False):
     settings = ProbeSettings(items=bench.size.probe_items, fixed_shots=fixed_shots)
-    asked = probing.Probe(bench.model, settings, bench.precision)
+    asked = probing.ProbeCase(bench.model, settings, bench.precision)
     sides = {
         "ours": partial(probing.ours, asked),
         "harness on transformers": partial(probing.harness, asked, HARNESS_BATCH),
-        "harness on vLLM": Elsewhere(VLLM_PYTHON, partial(probing.harness_on_vllm, asked)),
+        "harness on vLLM": ForeignWork(VLLM_PYTHON, partial(probing.harness_on_vllm, asked)),
     }
-    found, work = in_turn(sides, bench.rounds), "probe, fixed shots" if fixed_shots else "probe"
+    work = "probe, fixed shots" if fixed_shots else "probe"
+    found = in_turn(sides, bench.rounds)
     show(work, found)
     own = found.pop("ours").output
-    words = "{}: {} of {} completions equal, log-probabilities within {:.1e}"
-    return f"{work}: " + "; ".join(
-        words.format(name, *probing.agreement(own, one.output)) for name, one in found.items()
-    )
+    peers = (f"{name}: {probing.agreement(own, one.output)}" for name, one in found.items())
+    return f"{work}: {'; '.join(peers)}"
 
 
 def grpo(bench, *, all_mixed=False):
@@ -107,32 +113,31 @@ def grpo(bench, *, all_mixed=False):
         "ours": partial(training.our_grpo, job, tosses=all_mixed),
         "GRPOTrainer": partial(training.stock_grpo, job, tosses=all_mixed),
     }
-    found, work = in_turn(sides, bench.rounds), "GRPO, coin rewards" if all_mixed else "GRPO"
+    work = "GRPO, coin rewards" if all_mixed else "GRPO"
+    found = in_turn(sides, bench.rounds)
     show(work, found)
     own, stock = found.values()
     note = (
         f"{work}: budget counts {own.tokens:,} and {stock.tokens:,}; "
         f"{own.output['mixed_groups']:.0%} of groups mixed"
     )
-    if all_mixed:
-        return note
-    gaps = ["{:.1e}, {:.1e}, {:,}".format(*one) for one in training.weight_gaps(job)]
-    return (
-        f"{note}; the weights' largest difference, mean difference and count over 1e-6: "
-        f"{gaps[0]} between the two, {gaps[1]} from the start"
-    )
+    return note if all_mixed else f"{note}; {training.weight_gaps(job)}"
 
 
 def sft(bench):
     job = bench.training(3, bench.size.rows)
     sides = {
         "ours": partial(training.our_supervised, job),
-        "SFTTrainer, padded": partial(training.stock_supervised, job, False),
-        "SFTTrainer, padding-free": partial(training.stock_supervised, job, True),
+        "SFTTrainer, padded": partial(training.stock_supervised, job, padding_free=False),
+        "SFTTrainer, padding-free": partial(training.stock_supervised, job, padding_free=True),
     }
     found = in_turn(sides, bench.rounds)
     show("SFT", found)
-    return "SFT: last losses " + ", ".join(f"{one.output:.5f}" for one in found.values())
+    return f"SFT: {last_losses(found)}"
+
+
+def last_losses(found):
+    return "last losses " + ", ".join(f"{one.output:.5f}" for one in found.values())
 
 
 def pretraining(bench):
@@ -140,36 +145,32 @@ def pretraining(bench):
     sides = {
         "matrices": bench.matrices,
         "ours": partial(training.our_supervised, job),
-        "SFTTrainer": partial(training.stock_supervised, job, False),
+        "SFTTrainer": partial(training.stock_supervised, job, padding_free=False),
     }
     found = in_turn(sides, bench.rounds)
-    peaks, flops = (
-        found.pop("matrices").rounds,
-        training.flops_per_token(job.model, SEQUENCE_LENGTH),
-    )
+    peaks = found.pop("matrices").rounds
+    flops = training.flops_per_token(job.model, SEQUENCE_LENGTH)
     show("pretraining", found)
-    shares = {
-        name: [speed * flops / peak for speed, peak in zip(one.rounds, peaks, strict=True)]
-        for name, one in found.items()
-    }
+    shares = []
+    for name, one in found.items():
+        by_round = [speed * flops / peak for speed, peak in zip(one.rounds, peaks, strict=True)]
+        shares.append(f"{name} {spread(by_round, '.0%')}")
+    best = spread([peak / 1e9 for peak in peaks], ".0f")
     return (
-        f"pretraining: of the best matrix rate, {spread([p / 1e9 for p in peaks], '.0f')} GFLOP/s: "
-        + ", ".join(f"{name} {spread(values, '.0%')}" for name, values in shares.items())
-        + "; last losses "
-        + ", ".join(f"{one.output:.5f}" for one in found.values())
+        f"pretraining: of the best matrix rate, {best} GFLOP/s: {', '.join(shares)}; "
+        f"{last_losses(found)}"
     )
 
 
 def profile(bench):
-    """One round, of our side alone."""
-    asked = probing.Probe(bench.model, ProbeSettings(items=bench.size.probe_items), bench.precision)
+    """Show where our own side's time goes, in one round."""
+    asked = probing.ProbeCase(
+        bench.model, ProbeSettings(items=bench.size.probe_items), bench.precision
+    )
     works = {
         "probe": (probing, partial(probing.ours, asked)),
         "GRPO": (training, partial(training.our_grpo, bench.training(bench.size.grpo_steps, 4))),
-        "SFT": (
-            training,
-            partial(training.our_supervised, bench.training(1, bench.size.rows)),
-        ),
+        "SFT": (training, partial(training.our_supervised, bench.training(1, bench.size.rows))),
         "pretraining": (training, partial(training.our_supervised, bench.text(1))),
     }
     lines = []
@@ -177,6 +178,7 @@ def profile(bench):
         found = apart(partial(profiled, module.__name__, work))
         parts = ", ".join(f"{kind} {s / found.seconds:.0%}" for kind, s in found.output.items())
         lines.append(f"profile of {name}: {parts}")
+    # The last of the works is pretraining.
     rate = found.tokens * training.flops_per_token(bench.model, 0) / found.output["matrix products"]
     peak = apart(bench.matrices).speed
     lines[-1] += f". Its products run at {rate / peak:.0%} of the best, {peak / 1e9:.0f} GFLOP/s"
@@ -184,6 +186,7 @@ def profile(bench):
 
 
 def scaling(bench):
+    """Compare the whole probe at two sizes."""
     work = partial(probing.whole_probe, bench.model, bench.precision)
     few, many = (apart(partial(work, n, bench.scratch / "results.jsonl")) for n in (16, 160))
     return (
@@ -193,7 +196,8 @@ def scaling(bench):
 
 
 def start(bench):
-    runs = [Measured() for _ in range(max(5, bench.rounds))]
+    """Time the command's start."""
+    runs = [Measurement() for _ in range(max(5, bench.rounds))]
     for run in runs:
         with timed(run):
             command = [sys.executable, "-m", "recovery", "--help"]
@@ -214,9 +218,9 @@ PARTS = USUAL | {
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--model", action="append", help="135M or 360M, or any id or folder")
-    parser.add_argument("--precision", choices=DTYPES, default="fp32")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--only", action="append", choices=PARTS)
+    parser.add_argument("--precision", choices=DTYPES, default="fp32", help="that of every side")
+    parser.add_argument("--rounds", type=int, default=3, help="how often each side runs")
+    parser.add_argument("--only", action="append", choices=PARTS, help="run only this part")
     given = parser.parse_args()
     parts = given.only or USUAL
     if {"probe", "fixed-shots"} & set(parts) and not VLLM_PYTHON.exists():

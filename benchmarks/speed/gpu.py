@@ -1,6 +1,6 @@
 """All four stages at Qwen2.5-1.5B's shape in bf16, beside stock TRL and transformers.
 
-    python -m benchmarks.speed.gpu [--tiny] [--gpu-path NAME]...
+    python -m benchmarks.speed.gpu [--tiny] [--peak TFLOPS] [--gpu-path NAME]...
 
 Nothing is downloaded. The weights are random, so completions have a fixed length, and GRPO's reward
 is a coin: every group needs an update, which is the worst case for us.
@@ -10,21 +10,25 @@ import argparse
 import os
 import tempfile
 import time
+from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import get_args
+from typing import NamedTuple, get_args
 
 import torch
 
 from benchmarks.speed import probing, training
-from benchmarks.speed.measuring import Measured, apart, matrix_rate, row
+from benchmarks.speed.measuring import Measurement, apart, matrix_rate, row
 from data_gen.items import ProbeSettings
 from recovery.machine.random_models import write_full_model
 from recovery.models.known_shapes import QWEN_1_5B
 from recovery.training.settings import Compute, GpuPath
 
 COMPLETION_TOKENS = 12
+PEER_BATCH = 128
+# An example with four shots has about so many tokens.
+SFT_ROW_TOKENS = 128
 TINY = QWEN_1_5B | {
     "vocab_size": 1024,
     "hidden_size": 48,
@@ -33,44 +37,85 @@ TINY = QWEN_1_5B | {
 }
 
 
+class Size(NamedTuple):
+    micro_batch_tokens: int
+    sequence_length: int
+    # A step has so many problems, or rows of text.
+    per_step: int
+    sft_steps: int
+    grpo_steps: int
+    probe_items: int
+    kernels: tuple[str, ...]
+
+
+class Comparison(NamedTuple):
+    work: str
+    # It is None where the sides do not compute the same for a token.
+    flops_per_token: int | None
+    sides: dict[str, Callable[[], Measurement]]
+
+
+FULL_SIZE = Size(
+    micro_batch_tokens=8192,
+    sequence_length=2048,
+    per_step=32,
+    sft_steps=12,
+    grpo_steps=3,
+    probe_items=100,
+    kernels=("eager", "compile", "liger") if find_spec("liger_kernel") else ("eager", "compile"),
+)
+TINY_SIZE = Size(
+    micro_batch_tokens=1024,
+    sequence_length=64,
+    per_step=2,
+    sft_steps=3,
+    grpo_steps=2,
+    probe_items=4,
+    kernels=("eager",),
+)
+
+
 def write_model(folder, shape):
+    """Write a random model. It returns a measurement, so that it can run `apart`."""
     write_full_model(folder / "model", shape)
-    return Measured()
+    return Measurement()
 
 
-def stages(model, scratch, tiny, paths):
-    """For each, FLOPs a token where every side does the same work, and the sides."""
-    compute = Compute(precision="bf16", micro_batch_tokens=1024 if tiny else 8192, gpu_paths=paths)
-    length, rows, problems, items = (64, 2, 2, 4) if tiny else (2048, 32, 32, 100)
-    text = training.Training(model, scratch, 3, rows, compute, sequence_length=length, warm_up=1)
-    sft = training.Training(model, scratch, 3 if tiny else 12, problems, compute, warm_up=2)
-    grpo = training.Training(model, scratch, 2 if tiny else 3, problems, compute, warm_up=1)
-    probe = probing.Probe(model, ProbeSettings(items=items), "bf16", paths)
-    kernels = (
-        ["eager"] if tiny else ["eager", "compile", *["liger"] * bool(find_spec("liger_kernel"))]
-    )
+def comparisons(model, scratch, size, paths):
+    """Yield each kind of work with its sides, of which ours is the first."""
+    compute = Compute(precision="bf16", micro_batch_tokens=size.micro_batch_tokens, gpu_paths=paths)
+    case = partial(training.TrainingCase, model, scratch, per_step=size.per_step, compute=compute)
+
+    probe = probing.ProbeCase(model, ProbeSettings(items=size.probe_items), "bf16", paths)
     sides = {
-        "ours": partial(probing.ours_for, probe, COMPLETION_TOKENS),
-        "transformers": partial(probing.plain_transformers, probe, 128, COMPLETION_TOKENS),
+        "ours": partial(probing.ours_at_fixed_length, probe, COMPLETION_TOKENS),
+        "transformers": partial(probing.plain_transformers, probe, PEER_BATCH, COMPLETION_TOKENS),
     }
-    yield "probe", None, sides
+    yield Comparison("probe", None, sides)
+
+    grpo = case(steps=size.grpo_steps, warm_up=1)
     sides = {
         "ours": partial(training.our_grpo, grpo, tosses=True),
         "GRPOTrainer": partial(training.stock_grpo, grpo, tosses=True),
     }
-    yield "GRPO", None, sides
+    yield Comparison("GRPO", None, sides)
+
+    sft = case(steps=size.sft_steps, warm_up=2)
     sides = {
         "ours": partial(training.our_supervised, sft),
-        "SFTTrainer, padded": partial(training.stock_supervised, sft, False),
-        "SFTTrainer, padding-free": partial(training.stock_supervised, sft, True),
+        "SFTTrainer, padded": partial(training.stock_supervised, sft, padding_free=False),
+        "SFTTrainer, padding-free": partial(training.stock_supervised, sft, padding_free=True),
     }
-    yield "SFT", training.flops_per_token(model, 128), sides
-    for name in kernels:
+    yield Comparison("SFT", training.flops_per_token(model, SFT_ROW_TOKENS), sides)
+
+    flops = training.flops_per_token(model, size.sequence_length)
+    for kernels in size.kernels:
+        text = case(steps=3, sequence_length=size.sequence_length, warm_up=1).using(kernels=kernels)
         sides = {
-            "ours": partial(training.our_supervised, text.using(kernels=name)),
-            "SFTTrainer": partial(training.stock_supervised, text.using(kernels=name), False),
+            "ours": partial(training.our_supervised, text),
+            "SFTTrainer": partial(training.stock_supervised, text, padding_free=False),
         }
-        yield f"pretraining, {name}", training.flops_per_token(model, length), sides
+        yield Comparison(f"pretraining, {kernels}", flops, sides)
 
 
 def main():
@@ -92,7 +137,8 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         apart(partial(write_model, scratch, TINY if given.tiny else QWEN_1_5B))
-        for work, flops, sides in stages(scratch / "model", scratch, given.tiny, paths):
+        size = TINY_SIZE if given.tiny else FULL_SIZE
+        for work, flops, sides in comparisons(scratch / "model", scratch, size, paths):
             for tool, side in sides.items():
                 one = apart(side)
                 share = f"{one.speed * flops / peak:.0%}" if flops else ""

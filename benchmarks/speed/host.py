@@ -10,7 +10,6 @@ import random
 import time
 from functools import partial
 from pathlib import Path
-from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
@@ -18,13 +17,13 @@ import torch
 import transformers
 
 from benchmarks.speed.measuring import spread
-from data_gen.examples import training_examples
 from recovery.cures.schedule import Meter, encode_examples, make_schedule
+from recovery.cures.scheduling import ExampleSource
 from recovery.models.known_shapes import QWEN_1_5B
 from recovery.packing import attention, decoder, reader
 from recovery.packing.tree import TokenTree
 from recovery.recipe.loader import load_recipe
-from recovery.steps.grpo.trainer import _share_out
+from recovery.steps.grpo.trainer import rollouts_a_pass
 from recovery.tokens.vocabulary import Vocabulary
 
 NARROW = {
@@ -34,7 +33,7 @@ NARROW = {
     "num_key_value_heads": 1,
 }
 GROUP_SIZE, PASSES, ROUNDS = 8, 16, 3
-# Prompts, and their tokens. With the larger, a CPU spends much of a pass on copying keys.
+# A size is a number of prompts and their length. At the larger, a CPU mostly copies keys.
 SIZES = (2, 8), (8, 128)
 
 
@@ -46,12 +45,13 @@ def narrow_model(**changes):
 
 @torch.no_grad()
 def count_shapes(schedule, vocabulary, compute):
-    """Of a whole run's rollouts and updates, in a GPU's passes. Rollouts go on to their limit."""
+    """Count the distinct attention shapes of a whole run, in passes of a GPU's size."""
     model, found = narrow_model(num_hidden_layers=1, vocab_size=vocabulary.size), set()
     attention.allow_packing(model, compute.gpu_paths)
     size, cost = schedule.rollouts.group_size, schedule.cost(Meter(vocabulary))
-    training = SimpleNamespace(run=SimpleNamespace(compute=compute), cost=cost, schedule=schedule)
-    micro_batch, _ = _share_out(training, size, shares_prompts=True)
+    micro_batch = rollouts_a_pass(
+        len(schedule.steps[0]) * size, cost, compute.micro_batch_tokens, shares_prompts=True
+    )
     rng = random.Random(0)
 
     def noted(query, key, *_, **__):
@@ -78,13 +78,15 @@ def count_shapes(schedule, vocabulary, compute):
 
 
 def roll_out(model, rows, cost, rng):
+    """Return each prompt's ids with those of a made-up rollout, which goes on to its limit."""
     tree = TokenTree()
     starts = [tree.extend([], prompt) for prompt, _ in rows]
     reading = reader.Reader(model, tree)
 
     def choose(paths):
+        # Asking for no logits still makes the pass.
         list(reading.logits([]))
-        # Mostly the likeliest token, so that rollouts part little by little.
+        # Most rollouts take the same token, so that they part little by little.
         return {row: rng.choice((0, 0, 0, 0, 1, 2)) for row in paths}
 
     limits = [cost.limit(len(answer)) for _, answer in rows]
@@ -94,21 +96,14 @@ def roll_out(model, rows, cost, rng):
 
 def shapes(tokenizer):
     recipe, vocabulary = load_recipe("h51"), Vocabulary.load(tokenizer)
-    method = recipe.grpo
-    examples = training_examples(
-        recipe.problems,
-        shots=method.shots,
-        wordings="training",
-        stem_share=method.stem_share,
-        seed=0,
-    )
+    grpo = recipe.grpo
     schedule = make_schedule(
-        examples,
+        ExampleSource(recipe.problems, recipe.posttraining.wordings, seed=0).stream(grpo),
         {"subject": Meter(vocabulary)},
         step_name="grpo",
         budget_tokens=recipe.posttraining.budget_tokens,
-        problems_per_update=method.problems_per_step,
-        rollouts=method.parts.rollout_size,
+        problems_per_update=grpo.problems_per_step,
+        rollouts=grpo.parts.rollout_size,
     )
     for paths in (("steady_shapes", "static_decoding"), ()):
         compute = recipe.compute.model_copy(update={"gpu_paths": paths})
@@ -118,7 +113,7 @@ def shapes(tokenizer):
 
 @torch.no_grad()
 def pass_seconds(size, paths):
-    """The mean pass of a GRPO step's rollouts, with the 28 layers of H51's model.
+    """Time the mean pass of a GRPO step's rollouts, with the 28 layers of H51's model.
 
     The passes that load the kernels and capture the graph count, since every step has them anew.
     """
@@ -138,7 +133,7 @@ def pass_seconds(size, paths):
 
 
 def around_a_graph(size):
-    """What the host still does when the GPU replays the pass."""
+    """Time what the host still does when the GPU replays the pass."""
     with patch.object(decoder, "captured", lambda compute, _: compute().clone):
         return pass_seconds(size, ["static_decoding"])
 
@@ -152,15 +147,16 @@ def decoding(_):
     for size in SIZES:
         print(f"a pass of {size[0] * GROUP_SIZE} rollouts, after prompts of {size[1]} tokens")
         rounds = 1e3 * np.array([[side(size) for side in sides.values()] for _ in range(ROUNDS)])
+        packed = rounds[:, 0]
         for name, times in zip(sides, rounds.T, strict=True):
-            print(f"  {name}: {spread(times, '.2f')} ms, {spread(times / rounds[:, 0], '.0%')}")
+            print(f"  {name}: {spread(times, '.2f')} ms, {spread(times / packed, '.0%')}")
 
 
 def main():
     parts = {"shapes": shapes, "decoding": decoding}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("tokenizer", type=Path)
-    parser.add_argument("--only", action="append", choices=parts)
+    parser.add_argument("tokenizer", type=Path, help="a folder with Qwen2.5's tokenizer")
+    parser.add_argument("--only", action="append", choices=parts, help="run only this part")
     given = parser.parse_args()
     torch.set_num_threads(1)
     for name in given.only or parts:

@@ -22,6 +22,7 @@ import torch
 from recovery.compute.cpu_memory import reusing_memory
 
 _PRELOADED = ["benchmarks.speed.probing", "benchmarks.speed.training"]
+# A profile sorts torch's operations into these kinds, by patterns in their names.
 _KINDS = {
     "matrix products": "::(mm|addmm_?|_linear_pointwise)$",
     "attention": "attention",
@@ -30,13 +31,13 @@ _KINDS = {
 
 
 @dataclass
-class Measured:
+class Measurement:
     tokens: int = 0
     seconds: float = 0.0
     peak_bytes: int = 0
-    # What the sides must agree on.
+    # The sides must agree on this.
     output: Any = None
-    # Each round's speed, where this is their median.
+    # A measurement that is the median of some rounds has the speed of each.
     rounds: tuple[float, ...] = ()
 
     @property
@@ -46,12 +47,17 @@ class Measured:
 
 @contextmanager
 def timed(measured):
-    wait = torch.cuda.synchronize if torch.cuda.is_available() else lambda: None
-    wait()
+    """Add the time that is spent within this to a measurement."""
+    _wait_for_gpu()
     started = time.perf_counter()
     yield
-    wait()
+    _wait_for_gpu()
     measured.seconds += time.perf_counter() - started
+
+
+def _wait_for_gpu():
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
 
 
 def _with_peak(work):
@@ -66,15 +72,16 @@ def _with_peak(work):
 
 
 @dataclass(frozen=True)
-class Elsewhere:
-    """Work for the Python of another environment."""
+class ForeignWork:
+    """This side runs in the Python of another environment, and travels there as a pickle."""
 
     python: Path
     work: Any
 
     def __call__(self):
         with tempfile.TemporaryDirectory() as folder:
-            (file := Path(folder, "work.pickle")).write_bytes(pickle.dumps(self.work))
+            file = Path(folder, "work.pickle")
+            file.write_bytes(pickle.dumps(self.work))
             code = f"from {__name__} import _carry_out; _carry_out()"
             subprocess.run([self.python, "-c", code, file], check=True, stdout=sys.stderr)
             return pickle.loads(file.read_bytes())
@@ -82,11 +89,13 @@ class Elsewhere:
 
 def _carry_out():
     file = Path(sys.argv[1])
-    file.write_bytes(pickle.dumps(_with_peak(pickle.loads(file.read_bytes()))))
+    work = pickle.loads(file.read_bytes())
+    file.write_bytes(pickle.dumps(_with_peak(work)))
 
 
 def apart(work):
-    if isinstance(work, Elsewhere):
+    """Run a side in a new process, and return its measurement with that process's peak memory."""
+    if isinstance(work, ForeignWork):
         return work()
     multiprocessing.set_forkserver_preload(_PRELOADED)
     with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
@@ -94,25 +103,25 @@ def apart(work):
 
 
 def in_turn(sides, rounds):
-    """Each side's median round. They alternate, so that drift in the machine meets them all."""
+    """Return each side's median round. They alternate, so that the machine's drift meets all."""
     found = {name: [] for name in sides}
     for _ in range(rounds):
         for name, work in sides.items():
             found[name].append(apart(work))
     return {
-        name: Measured(
-            runs[0].tokens,
-            runs[0].tokens / median(run.speed for run in runs),
-            max(run.peak_bytes for run in runs),
-            runs[0].output,
-            tuple(run.speed for run in runs),
+        name: Measurement(
+            tokens=runs[0].tokens,
+            seconds=runs[0].tokens / median(run.speed for run in runs),
+            peak_bytes=max(run.peak_bytes for run in runs),
+            output=runs[0].output,
+            rounds=tuple(run.speed for run in runs),
         )
         for name, runs in found.items()
     }
 
 
 def profiled(module, work):
-    """Where the seconds go that the module's clock counts for this work."""
+    """Run a side of the named module, and give it the timed seconds of each kind as its output."""
     profiler = torch.profiler.profile()
 
     @contextmanager
@@ -132,29 +141,36 @@ def profiled(module, work):
 
 
 def matrix_rate(dtype):
-    """FLOP/s of the fastest large product, by either library. Each is a median of five timings."""
+    """Measure the fastest large product, by either library. Its speed is in FLOP/s."""
     device = "cuda" if torch.cuda.is_available() else "cpu"
+    sizes = (4096, 8192) if device == "cuda" else (1024, 2048)
     rates = []
-    for size in (4096, 8192) if device == "cuda" else (1024, 2048):
+    for size in sizes:
         a, b, out = (torch.randn(size, size, dtype=dtype, device=device) for _ in range(3))
         products = [partial(torch.mm, a, b, out=out)]
         if device == "cpu" and dtype == torch.float32 and torch.backends.mkldnn.is_available():
             products.append(partial(torch.ops.mkldnn._linear_pointwise, a, b, None, "none", [], ""))
-        for product in products:
-            runs = [Measured(2 * size**3 * 4) for _ in range(6)]
-            with reusing_memory(device):
-                for run in runs:
-                    with timed(run):
-                        for _ in range(4):
-                            product()
-            rates.append(median(run.speed for run in runs[1:]))
-    return Measured(round(max(rates)), 1.0)
+        rates += [_median_rate(product, 2 * size**3, device) for product in products]
+    return Measurement(tokens=round(max(rates)), seconds=1.0)
+
+
+def _median_rate(product, flops, device):
+    """Return the median of five timings, which follow one that only warms up."""
+    repeats = 4
+    runs = [Measurement(tokens=flops * repeats) for _ in range(1 + 5)]
+    with reusing_memory(device):
+        for run in runs:
+            with timed(run):
+                for _ in range(repeats):
+                    product()
+    return median(run.speed for run in runs[1:])
 
 
 def spread(values, form):
-    """The median, and the lowest to the highest."""
+    """Write the values' median, and their range from the lowest to the highest."""
     return f"{median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
 
 
 def row(*cells):
+    """Print a row of a Markdown table."""
     print("|", " | ".join(cells), "|", flush=True)

@@ -16,7 +16,7 @@ from safetensors.torch import load_file
 from transformers import AutoConfig, AutoModelForCausalLM, Trainer, TrainerCallback
 from trl import GRPOTrainer, SFTConfig, SFTTrainer
 
-from benchmarks.speed.measuring import Measured, timed
+from benchmarks.speed.measuring import Measurement, timed
 from data_gen.examples import training_examples
 from data_gen.problems import ProblemSettings
 from recovery.compute.cpu_memory import reusing_memory
@@ -28,7 +28,8 @@ from recovery.packing import attention
 from recovery.steps.grpo import Grpo, shared_prompts
 from recovery.tokens.vocabulary import Vocabulary
 from recovery.training import loop
-from recovery.training.loop import Offline, trainer_arguments
+from recovery.training.cpu_loss import IGNORED
+from recovery.training.loop import OfflineMixin, trainer_arguments
 from recovery.training.models import compile_layers
 from recovery.training.rows import ExampleSteps, TokenRow
 from recovery.training.run import TrainingRun
@@ -39,34 +40,41 @@ SHOTS, GROUP, SPARE_TOKENS = 4, 8, 2
 
 
 @dataclass(frozen=True)
-class Training:
+class TrainingCase:
+    """Every side trains this model on the same rows or problems, and writes into `scratch`."""
+
     model: Path
     scratch: Path
     steps: int
-    # Problems, or rows of text.
+    # A step has so many problems, or rows of text.
     per_step: int
     compute: Compute
     problems: ProblemSettings = field(default_factory=ProblemSettings)
-    # For pretraining; None means SFT.
+    # With a length, supervised training is pretraining on random text, and otherwise it is SFT.
     sequence_length: int | None = None
-    # Steps left off the clock, in which kernels are compiled and chosen.
+    # So many of the steps are left off the clock, since kernels are compiled and chosen in them.
     warm_up: int = 0
 
     def using(self, **changes):
+        """Return this case with other settings of `compute`."""
         return replace(self, compute=self.compute.model_copy(update=changes))
 
     def run(self, name):
         shutil.rmtree(self.scratch / name, ignore_errors=True)
         (self.scratch / name).mkdir()
-        places = self.model, self.scratch / name, self.scratch
-        settings = (
-            Optimiser(table_epsilon=1e-8, warmup_share=0),
-            1e-5,
-            0,
-            self.compute.precision,
-            self.compute,
+        return TrainingRun(
+            name=name,
+            model=self.model,
+            out=self.scratch / name,
+            logs=self.scratch,
+            # The peers have plain Adam, so we take it too.
+            optimiser=Optimiser(table_epsilon=1e-8, warmup_share=0),
+            learning_rate=1e-5,
+            seed=0,
+            precision=self.compute.precision,
+            compute=self.compute,
+            progress=lambda *_: None,
         )
-        return TrainingRun(name, *places, *settings, progress=lambda *_: None)
 
     def schedule(self, rollouts):
         examples = training_examples(
@@ -83,11 +91,11 @@ class Training:
 
 
 class _RandomText:
-    def __init__(self, training):
-        self.most_rows, self.longest_row = training.per_step, training.sequence_length
+    def __init__(self, case):
+        self.most_rows, self.longest_row = case.per_step, case.sequence_length
         self.last_row = self.longest_row
-        self.tokens = [self.most_rows * self.longest_row] * training.steps
-        self.size = Vocabulary.load(training.model).size
+        self.tokens = [self.most_rows * self.longest_row] * case.steps
+        self.size = Vocabulary.load(case.model).size
 
     def rows(self, step):
         shape = self.most_rows, self.longest_row
@@ -97,16 +105,16 @@ class _RandomText:
 
 
 @contextmanager
-def _clock(training, *, saves=False):
-    """Times the steps after the warm-up, from the first one's start to the end of training."""
-    measured, running, train = Measured(), ExitStack(), Trainer.train
+def _clock(case, *, saves=False):
+    """Time the steps after the warm-up, from the first one's start to the end of training."""
+    measured, running, train = Measurement(), ExitStack(), Trainer.train
 
     class Starter(TrainerCallback):
         def on_train_begin(self, args, state, control, **_):
             self.on_step_end(args, state, control)
 
         def on_step_end(self, args, state, control, **_):
-            if state.global_step == training.warm_up:
+            if state.global_step == case.warm_up:
                 running.enter_context(timed(measured))
 
     def timed_train(trainer, *arguments, **options):
@@ -116,52 +124,57 @@ def _clock(training, *, saves=False):
 
     with ExitStack() as patches:
         patches.enter_context(patch.object(Trainer, "train", timed_train))
-        for name in () if saves else ("save_weights", "finish_folder"):
-            patches.enter_context(patch.object(loop, name))
+        if not saves:
+            patches.enter_context(patch.object(loop, "save_weights"))
+            patches.enter_context(patch.object(loop, "finish_folder"))
         yield measured
 
 
-def our_supervised(training):
-    steps = training.rows()
-    with _clock(training) as measured:
-        rows = train_supervised(training.run("ours"), Vocabulary.load(training.model), steps)
-    measured.tokens, measured.output = sum(steps.tokens[training.warm_up :]), rows[-1]["loss"]
+class _StockTrainer(OfflineMixin, SFTTrainer):
+    pass
+
+
+def our_supervised(case):
+    """Train by our own SFT or pretraining. The output is the last loss."""
+    steps = case.rows()
+    with _clock(case) as measured:
+        rows = train_supervised(case.run("ours"), Vocabulary.load(case.model), steps)
+    measured.tokens, measured.output = sum(steps.tokens[case.warm_up :]), rows[-1]["loss"]
     return measured
 
 
-def stock_supervised(training, padding_free):
-    """The same rows and steps, already tokenized, with no recomputation and a fused optimiser."""
-    steps = training.rows()
+def stock_supervised(case, padding_free):
+    """Train SFTTrainer on the same tokenized rows, with no recomputation and a fused optimiser."""
+    steps = case.rows()
     rows = [
-        {"input_ids": list(row.ids), "labels": [-100] * row.context + list(row.ids[row.context :])}
-        for step in range(training.steps)
+        {"input_ids": list(row.ids), "labels": [IGNORED] * row.context + list(row.predicted)}
+        for step in range(case.steps)
         for row in sorted(steps.rows(step), key=lambda row: len(row.ids))
     ]
-    room = max(1, training.compute.micro_batch_tokens // steps.longest_row)
-    size = max(n for n in range(1, room + 1) if training.per_step % n == 0)
+    room = max(1, case.compute.micro_batch_tokens // steps.longest_row)
+    size = max(n for n in range(1, room + 1) if case.per_step % n == 0)
     config = SFTConfig(
-        **trainer_arguments(training.run("stock"), training.steps),
+        **trainer_arguments(case.run("stock"), case.steps),
         per_device_train_batch_size=size,
-        gradient_accumulation_steps=training.per_step // size,
+        gradient_accumulation_steps=case.per_step // size,
         train_sampling_strategy="sequential",
         padding_free=padding_free,
         max_length=None,
-        use_liger_kernel=training.compute.kernels == "liger",
+        use_liger_kernel=case.compute.kernels == "liger",
     )
-    model = AutoModelForCausalLM.from_pretrained(
-        training.model, dtype=torch.float32, use_kernels=False
-    )
-    if training.compute.kernels == "compile":
+    model = AutoModelForCausalLM.from_pretrained(case.model, dtype=torch.float32, use_kernels=False)
+    if case.compute.kernels == "compile":
         compile_layers(model)
-    trainer = type("Stock", (Offline, SFTTrainer), {})(
+    trainer = _StockTrainer(
         model=model,
         args=config,
         train_dataset=Dataset.from_list(rows),
-        processing_class=Vocabulary.load(training.model).for_transformers(),
+        processing_class=Vocabulary.load(case.model).for_transformers(),
     )
-    with _clock(training) as measured, reusing_memory(config.device.type):
+    with _clock(case) as measured, reusing_memory(config.device.type):
         trainer.train()
-    measured.tokens = sum(steps.tokens[training.warm_up :])
+    measured.tokens = sum(steps.tokens[case.warm_up :])
+    # The last entry is the run's summary.
     measured.output = trainer.state.log_history[-2]["loss"]
     return measured
 
@@ -170,23 +183,24 @@ def _coin(self, example, rollout):
     return sum(rollout.ids) % 2
 
 
-def _grpo(training, name, *, tosses):
+def _grpo(case, name, *, tosses):
     """With `tosses` the reward is a coin, for a model that never gets an answer right."""
-    run, method = training.run(name), Grpo(problems_per_step=training.per_step, group_size=GROUP)
-    with _clock(training, saves=not tosses) as measured, ExitStack() as patches:
+    run, method = case.run(name), Grpo(problems_per_step=case.per_step, group_size=GROUP)
+    with _clock(case, saves=not tosses) as measured, ExitStack() as patches:
         if tosses:
             patches.enter_context(patch.object(Grpo, "reward", _coin))
-        facts = posttrain(run, training.schedule(Rollouts(GROUP, SPARE_TOKENS)), method)
+        facts = posttrain(run, case.schedule(Rollouts(GROUP, SPARE_TOKENS)), method)
     lines = (run.out / "metrics.jsonl").read_text().splitlines()
     steps = list(map(json.loads, lines))
     totals = [0, *(step["tokens"] for step in steps)]
-    mixed = fmean(step["mixed_groups"] for step in steps[training.warm_up :])
-    measured.tokens = totals[-1] - totals[training.warm_up]
+    mixed = fmean(step["mixed_groups"] for step in steps[case.warm_up :])
+    measured.tokens = totals[-1] - totals[case.warm_up]
     measured.output = facts | {"mixed_groups": mixed}
     return measured
 
 
-def our_grpo(training, name="ours", *, tosses=False):
+def our_grpo(case, *, tosses=False):
+    """Train by our own GRPO, and keep the rollouts for `stock_grpo`."""
     steps, sample = [], shared_prompts.sample
 
     def record(*arguments):
@@ -194,14 +208,14 @@ def our_grpo(training, name="ours", *, tosses=False):
         return steps[-1]
 
     with patch.object(shared_prompts, "sample", record):
-        measured = _grpo(training, name, tosses=tosses)
-    (training.scratch / f"{name}.json").write_text(json.dumps(steps))
+        measured = _grpo(case, "ours", tosses=tosses)
+    (case.scratch / "ours.json").write_text(json.dumps(steps))
     return measured
 
 
-def stock_grpo(training, *, tosses=False):
-    """GRPOTrainer with our settings. It draws its own rollouts, and then trains on ours."""
-    steps = iter(json.loads((training.scratch / "ours.json").read_text()))
+def stock_grpo(case, *, tosses=False):
+    """Train GRPOTrainer with our settings. It draws its own rollouts, and then trains on ours."""
+    steps = iter(json.loads((case.scratch / "ours.json").read_text()))
     generate = GRPOTrainer._generate_single_turn
 
     def replay(*arguments, **options):
@@ -214,20 +228,27 @@ def stock_grpo(training, *, tosses=False):
         patch.object(rollouts, "textless_ids", rollouts.stop_ids),
         patch.object(GRPOTrainer, "_generate_single_turn", replay),
     ):
-        return _grpo(training, "stock", tosses=tosses)
+        return _grpo(case, "stock", tosses=tosses)
 
 
-def weight_gaps(training):
-    """The largest difference, the mean, and the count over 1e-6: to the peer, and to the start."""
-    folders = (training.scratch / "ours/model", training.scratch / "stock/model", training.model)
-    own, *others = (load_file(folder / "model.safetensors") for folder in folders)
-    for other in others:
+def weight_gaps(case):
+    """Say how far our GRPO's weights are from the peer's, and from the start."""
+    own = load_file(case.scratch / "ours/model/model.safetensors")
+
+    def gaps_to(folder):
+        other = load_file(folder / "model.safetensors")
         gaps = torch.cat([(own[name] - other[name]).abs().flatten() for name in own])
-        yield float(gaps.max()), float(gaps.mean()), int((gaps > 1e-6).sum())
+        return f"{gaps.max():.1e}, {gaps.mean():.1e}, {int((gaps > 1e-6).sum()):,}"
+
+    return (
+        "the weights' largest difference, mean difference and count over 1e-6: "
+        f"{gaps_to(case.scratch / 'stock/model')} between the two, "
+        f"{gaps_to(case.model)} from the start"
+    )
 
 
 def flops_per_token(model, sequence_length):
-    """Forward and backward: the weights' products, and the causal half of attention's."""
+    """Count the weights' products and the causal half of attention's, forward and backward."""
     config = AutoConfig.from_pretrained(model)
     with torch.device("meta"):
         layers = AutoModelForCausalLM.from_config(config).modules()

@@ -1,1 +1,1 @@
-"""Language models for the probe."""
+"""Running a model that does not train: answering the probe, and sampling rollouts."""

@@ -8,12 +8,14 @@ _CPU_BYTES = 2**30
 
 
 def token_values(config: Any) -> int:
-    """The numbers that a model keeps for each token that it has read: its keys and values."""
+    """Count the numbers that a model keeps for each token that it has read: keys and values."""
     heads = getattr(config, "num_attention_heads", None) or 1
-    width = config.hidden_size // heads * (getattr(config, "num_key_value_heads", None) or heads)
-    return 2 * config.num_hidden_layers * width
+    key_heads = getattr(config, "num_key_value_heads", None) or heads
+    head_width = config.hidden_size // heads
+    return 2 * config.num_hidden_layers * key_heads * head_width
 
 
 def batch_tokens(device: str, token_bytes: int) -> int:
+    """Return the tokens in a batch, where the keys and values of one take `token_bytes`."""
     most = _TOKENS[device]
     return min(most, _CPU_BYTES // max(token_bytes, 1)) if device == "cpu" else most

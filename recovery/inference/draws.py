@@ -7,12 +7,14 @@ from typing import Any
 from recovery.training.settings import Precision
 
 DTYPE_NAMES: dict[Precision, str] = {"fp32": "float32", "bf16": "bfloat16"}
-# The log-probabilities that tokens were really drawn with, after the temperature.
+# In this mode vLLM reports the log-probabilities that it drew with, after the temperature.
 LOGPROBS_MODE = "processed_logprobs"
 
 
 @dataclass(frozen=True)
 class Draw:
+    """It asks vLLM for one completion, which is greedy at a temperature of 0."""
+
     prompt: Sequence[int]
     # A draw ends with the first of these, or after `most_tokens`.
     stops: Sequence[int]
@@ -21,7 +23,7 @@ class Draw:
     seed: int | None = None
 
     def parameters(self) -> dict[str, Any]:
-        """All are set, or a server would fill them in from its checkpoint's preferences."""
+        """Return vLLM's sampling parameters. A server would fill any gap from its checkpoint."""
         return {
             "max_tokens": self.most_tokens,
             "stop_token_ids": list(self.stops),
@@ -38,5 +40,7 @@ class Draw:
 
 @dataclass(frozen=True)
 class Sample:
+    """It is vLLM's answer to a draw, with the log-probability of each id."""
+
     ids: list[int]
     logprobs: list[float]

@@ -12,6 +12,7 @@ from recovery.training.settings import Compute, Engine, Precision
 def load_language_model(
     folder: Path, precision: Precision, engine: Engine, compute: Compute | None = None
 ) -> LanguageModel:
+    """Load a model folder for the probe. `compute` has the fast paths and vLLM's memory."""
     compute = compute or Compute()
     packs = "probe" not in compute.plain_paths
     if engine == "vllm":
@@ -26,7 +27,7 @@ def load_language_model(
 
 
 def available_engine() -> Engine:
-    """vLLM where it is installed and has a GPU: its official build cannot run without one."""
+    """Choose vLLM where it is installed and has a GPU, which its official build needs."""
     return "vllm" if find_spec("vllm") and on_gpu() else "transformers"
 
 

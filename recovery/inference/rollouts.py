@@ -19,6 +19,7 @@ class Rollout:
     cut_off: bool
 
     def grade(self, answer: Sequence[str]) -> Grade:
+        """Grade the completion against the right `answer`, as the probe would."""
         return grade(self.completion, answer, cut_off=self.cut_off)
 
 
@@ -26,6 +27,7 @@ class RolloutRule:
     """A rollout ends as a completion of the probe does, so it may begin with a blank line."""
 
     def __init__(self, vocabulary: Vocabulary, rows: int) -> None:
+        """Take the `rows` of the model's head too, since those without a token end a rollout."""
         self.vocabulary = vocabulary
         self.line_stops = stop_ids(vocabulary, rows)
         # These ids end a rollout wherever they stand. An engine may write past any other end.

@@ -17,24 +17,25 @@ from recovery.training.settings import Precision
 
 _ENVIRONMENT = {
     "VLLM_NO_USAGE_STATS": "1",
-    # Among its warnings is that some weights were not loaded.
+    # Its warnings are kept, since one of them says that some weights were not loaded.
     "VLLM_LOGGING_LEVEL": "WARNING",
     # Standard output carries our results.
     "VLLM_LOGGING_STREAM": "ext://sys.stderr",
 }
 
-
 _said: set[str] = set()
 
 
 def _is_new(record: logging.LogRecord) -> bool:
-    """Most of vLLM's warnings would come again at every step."""
+    """Let each of vLLM's warnings through once, since most would come again at every update."""
     is_new = record.levelno != logging.WARNING or record.getMessage() not in _said
     _said.add(record.getMessage())
     return is_new
 
 
 class LocalEngine:
+    """It takes `memory_share` of the device's memory, and hands its `options` to `vllm.LLM`."""
+
     def __init__(
         self, folder: Path, precision: Precision, memory_share: float, **options: Any
     ) -> None:
@@ -72,14 +73,14 @@ class LocalEngine:
 
     @classmethod
     def for_probe(cls, folder: Path, precision: Precision, memory_share: float) -> Self:
-        """With the folder's weights, and as much of its context as fits in memory."""
+        """Start with the folder's weights, and with as much of its context as fits in memory."""
         return cls(folder, precision, memory_share, max_model_len=-1)
 
     @classmethod
     def for_rollouts(
         cls, folder: Path, precision: Precision, memory_share: float, longest_row: int
     ) -> Self:
-        """With random weights, so that a weight which never arrives shows in the first rollouts."""
+        """Start with random weights, so that one that never arrives shows in the first rollouts."""
         return cls(
             folder,
             precision,
@@ -109,20 +110,21 @@ class LocalEngine:
             )
         except RuntimeError as error:
             raise _failure("could not generate", error) from error
-        return [
-            Sample(
-                list(one.token_ids),
-                [at[token].logprob for token, at in zip(one.token_ids, one.logprobs, strict=True)],
-            )
-            for one in (output.outputs[0] for output in outputs)
-        ]
+        return [_sample(output.outputs[0]) for output in outputs]
 
     def load_weights(self, weights: Iterable[tuple[str, torch.Tensor]]) -> None:
+        """Replace the engine's weights by name, and drop what it has cached under the old ones."""
         self.llm.collective_rpc("reload_weights", kwargs={"weights_iterator": weights})
         if not on_gpu():
             self.llm.apply_model(_repack_head)
         if not self.llm.reset_prefix_cache():
             raise StageFailed("vLLM kept prompts cached under the old weights. Run again.")
+
+
+def _sample(completion: Any) -> Sample:
+    """At each place, vLLM gives the log-probabilities of some tokens by their ids."""
+    places = zip(completion.token_ids, completion.logprobs, strict=True)
+    return Sample(list(completion.token_ids), [known[token].logprob for token, known in places])
 
 
 def _repack_head(model: Any) -> None:

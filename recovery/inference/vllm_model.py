@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 from evals.language_model import Request, Response
-from recovery.inference.completion import ending
+from recovery.inference.completion import Ending, ending
 from recovery.inference.draws import Draw
 from recovery.inference.transformers_model import TransformersModel
 from recovery.inference.vllm_engine import LocalEngine
@@ -19,6 +19,8 @@ from recovery.training.settings import GpuPath, Precision
 
 
 class VllmModel:
+    """It is a `LanguageModel` that holds its weights twice: in `engine` and in `scorer`."""
+
     def __init__(
         self,
         folder: Path,
@@ -29,7 +31,7 @@ class VllmModel:
         gpu_paths: Collection[GpuPath] | None = None,
     ) -> None:
         self.folder = folder
-        # First, because it refuses a broken folder with a clearer message.
+        # The scorer loads first, because it refuses a broken folder with a clearer message.
         self.scorer = TransformersModel(folder, precision, packs=packs, gpu_paths=gpu_paths)
         self.vocabulary = self.scorer.vocabulary
         self.stops = stop_ids(self.vocabulary, self.scorer.model.config.vocab_size)
@@ -54,18 +56,18 @@ class VllmModel:
         if not any(request.candidates for request in requests):
             for request in requests:
                 on_done(request)
-            return [Response(text, cut_off, ()) for text, cut_off in endings]
-        # With room for one byte, the scorer takes no decoding step.
+            return [Response(end.completion, end.cut_off, ()) for end in endings]
+        # With room for one byte, the scorer makes no decoding pass.
         scored = self.scorer.respond(requests, 1, on_done)
         return [
-            Response(text, cut_off, response.logprobs)
-            for (text, cut_off), response in zip(endings, scored, strict=True)
+            Response(end.completion, end.cut_off, response.logprobs)
+            for end, response in zip(endings, scored, strict=True)
         ]
 
-    def _decode(self, prompts: list[list[int]], limit: int) -> list[tuple[str, bool]]:
+    def _decode(self, prompts: list[list[int]], limit: int) -> list[Ending]:
         """vLLM pauses at every newline, and `ending` decides: a blank first line goes on."""
         written: list[list[int]] = [[] for _ in prompts]
-        endings: dict[int, tuple[str, bool]] = {}
+        endings: dict[int, Ending] = {}
         while active := [row for row in range(len(prompts)) if row not in endings]:
             # A token that does not end the completion is at least one byte long.
             draws = [

@@ -30,18 +30,21 @@ from recovery.training.settings import Precision
 
 _GREETING_SECONDS = 5
 _WORK_SECONDS = 600
-_MEMORY = Path("/dev/shm")
+_SHARED_MEMORY = Path("/dev/shm")
 _LEASES = Leases()
 _REQUESTS_AT_ONCE = 128
+# A server can take the weights of a model whose config agrees with its own in these keys.
 _SHAPE = ("model_type", "vocab_size", "hidden_size", "num_hidden_layers", "tie_word_embeddings")
 
 
 class ServerEngine:
+    """It draws from the server at `url`, and hands it new weights through the folder `scratch`."""
+
     def __init__(self, url: str, scratch: Path) -> None:
         self.url, self.scratch = url, scratch.resolve()
 
     def generate(self, draws: Sequence[Draw]) -> list[Sample]:
-        # One request a draw, because a request has one seed.
+        # Each draw is a request of its own, because a request has one seed.
         with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
             return list(pool.map(self._generate_one, draws))
 
@@ -52,43 +55,54 @@ class ServerEngine:
         return Sample(choice["token_ids"], choice["logprobs"]["token_logprobs"])
 
     def load_weights(self, weights: Iterable[tuple[str, Any]]) -> None:
-        """Every rank must call this, because ZeRO-3 gathers each weight from all of them."""
-        from safetensors.torch import save_file
-
+        """Replace the server's weights. All ranks must call it, since ZeRO-3 gathers from all."""
+        # The other ranks keep nothing, but must go through the weights all the same.
         copies = {name: weight.to("cpu", copy=True) for name, weight in weights if ranks.is_main()}
         if ranks.is_main():
-            self.scratch.mkdir(parents=True, exist_ok=True)
-            # A new file each time: the server may still have the last one mapped.
-            (self.scratch / WEIGHTS).unlink(missing_ok=True)
-            save_file(copies, self.scratch / WEIGHTS)
-            give_usual_mode(self.scratch)
-            reload = {"method": "reload_weights", "kwargs": {"weights_path": str(self.scratch)}}
-            try:
-                _call(self.url, "/collective_rpc", reload)
-            except StageFailed as error:
-                raise StageFailed(f"{error}\nIt must be able to read {self.scratch}.") from None
-            if not _call(self.url, "/reset_prefix_cache", {})["success"]:
-                raise StageFailed(f"the vLLM server at {self.url} is busy with others' requests")
+            self._hand_over(copies)
         ranks.barrier()
+
+    def _hand_over(self, weights: dict[str, Any]) -> None:
+        from safetensors.torch import save_file
+
+        self.scratch.mkdir(parents=True, exist_ok=True)
+        # The file is made anew, since the server may still have the last one mapped.
+        (self.scratch / WEIGHTS).unlink(missing_ok=True)
+        save_file(weights, self.scratch / WEIGHTS)
+        give_usual_mode(self.scratch)
+        reload = {"method": "reload_weights", "kwargs": {"weights_path": str(self.scratch)}}
+        try:
+            _call(self.url, "/collective_rpc", reload)
+        except StageFailed as error:
+            raise StageFailed(f"{error}\nIt must be able to read {self.scratch}.") from None
+        if not _call(self.url, "/reset_prefix_cache", {})["success"]:
+            raise StageFailed(f"the vLLM server at {self.url} is busy with others' requests")
 
 
 def is_loopback(url: str) -> bool:
+    """Tell whether the address can only be one of this machine."""
     return urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1")
 
 
 def weights_folder(url: str, on_disk: Path, size: int) -> Path:
-    """Where the server finds each step's weights. Over a study they would be terabytes of writes.
+    """Choose the folder in which the server finds each update's weights, of `size` bytes.
 
-    One server has one folder, so a killed run's file is replaced by the next run's.
+    Shared memory comes before `on_disk`, since over a study they would be terabytes of writes. One
+    server has one folder there, so a killed run's file is replaced by the next run's.
     """
-    if is_loopback(url) and _MEMORY.is_dir():
-        folder = _MEMORY / f"recovery-vllm-{os.getuid()}-{hash_value(url.rstrip('/'))[:16]}"
-        # The server may still have the last step's file mapped.
-        if shutil.disk_usage(_MEMORY).free > 2 * size:
-            folder.mkdir(mode=0o755, exist_ok=True)
-            if folder.lstat().st_uid == os.getuid():
-                return folder
-    return on_disk
+    if not (is_loopback(url) and _SHARED_MEMORY.is_dir()):
+        return on_disk
+    # The server may still have the last update's file mapped.
+    if shutil.disk_usage(_SHARED_MEMORY).free <= 2 * size:
+        return on_disk
+    folder = _SHARED_MEMORY / f"recovery-vllm-{os.getuid()}-{_short_name(url)}"
+    folder.mkdir(mode=0o755, exist_ok=True)
+    # Any user can make a folder of this name, and could then change the weights.
+    return folder if folder.lstat().st_uid == os.getuid() else on_disk
+
+
+def _short_name(url: str) -> str:
+    return hash_value(url.rstrip("/"))[:16]
 
 
 def check_server(url: str, precision: Precision) -> dict[str, Any]:
@@ -127,7 +141,7 @@ def _shape(model: Path) -> dict[str, Any]:
 def claimed_server(
     urls: Sequence[str], model: Path, precision: Precision, shared: Path
 ) -> Iterator[str | None]:
-    """A server for this model that no other run then uses; None if all are busy.
+    """Lock a server for this model against other runs. Yield its address, or None if none is free.
 
     Other runs are those on this machine, and those on any machine that see the folder `shared`.
     """
@@ -146,22 +160,26 @@ def claimed_server(
         # Any user's run must be able to take over a dead one's lock.
         here.chmod(0o777)
     for url in fitting:
-        name = f".recovery-vllm-{hash_value(url.rstrip('/'))[:16]}.lock"
+        name = f".recovery-vllm-{_short_name(url)}.lock"
+        # A loopback address is another server on each machine.
+        folders = [here] if is_loopback(url) else [here, shared]
         with ExitStack() as locks:
-            # A loopback address is another server on each machine.
-            for folder in (here,) if is_loopback(url) else (here, shared):
-                if not (lease := _LEASES.try_take(folder / name)):
-                    break
-                locks.callback(lease.release)
-            else:
+            if all(_take_lock(folder / name, locks) for folder in folders):
                 yield url
                 return
     yield None
 
 
+def _take_lock(path: Path, held: ExitStack) -> bool:
+    if lease := _LEASES.try_take(path):
+        held.callback(lease.release)
+    return bool(lease)
+
+
 def _call(
     url: str, path: str, body: dict[str, Any] | None = None, seconds: float = _WORK_SECONDS
 ) -> Any:
+    """Return the server's answer as JSON. The request is a POST if it has a `body`."""
     data = None if body is None else json.dumps(body).encode()
     request = Request(url.rstrip("/") + path, data, {"Content-Type": "application/json"})
     try:

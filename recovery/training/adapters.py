@@ -9,8 +9,8 @@ from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors.torch import load_file
 
 from recovery.models import files
-from recovery.training import parts
 from recovery.training.frozen_layers import fuse_terms
+from recovery.training.parts import is_tied
 from recovery.training.settings import Lora
 
 # PEFT begins every stored tensor's name with this.
@@ -19,9 +19,11 @@ _DOWN, _UP = ".lora_A.weight", ".lora_B.weight"
 
 
 def with_new_adapter(model: Any, lora: Lora) -> Any:
-    """All that trains is in fp32, whatever the frozen weights are in."""
-    tied = parts.is_tied(model)
-    tables = [model.get_input_embeddings(), *([] if tied else [model.get_output_embeddings()])]
+    """Wrap the model in a new adapter, which is in fp32 whatever the frozen weights are in."""
+    tied = is_tied(model)
+    tables = [model.get_input_embeddings()]
+    if not tied:
+        tables.append(model.get_output_embeddings())
     names = [name.split(".")[-1] for name, module in model.named_modules() if module in tables]
     config = LoraConfig(
         task_type="CAUSAL_LM",
@@ -41,11 +43,15 @@ def with_new_adapter(model: Any, lora: Lora) -> Any:
 
 
 def has_tables(adapter: Path) -> bool:
+    """Tell whether a stored adapter also holds trained embeddings and a head."""
     return bool(files.read_config(adapter / files.ADAPTER_CONFIG).get("modules_to_save"))
 
 
 def merged(model: Any, adapter: Path) -> Any:
-    """The plain path, by PEFT. The model must be in fp32, or small changes are rounded away."""
+    """Add a stored adapter to the weights by PEFT, which is the plain path.
+
+    The model must be in fp32, or small changes are rounded away.
+    """
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="peft")
         model = PeftModel.from_pretrained(model, adapter).merge_and_unload()
@@ -54,14 +60,19 @@ def merged(model: Any, adapter: Path) -> Any:
 
 @torch.no_grad()
 def apply_unmerged(model: Any, adapter: Path, dtype: torch.dtype) -> None:
-    """The fast path, for a model whose layers are frozen. `dtype` is that of its products."""
+    """Put a stored adapter's terms beside the weights, which is the fast path.
+
+    The model must have been through `freeze_layers`, and `dtype` is that of its products.
+    """
     config = files.read_config(adapter / files.ADAPTER_CONFIG)
     stored = load_file(adapter / files.ADAPTER_WEIGHTS)
     tensors = {name.removeprefix(_PREFIX): tensor for name, tensor in stored.items()}
+    scale = config["lora_alpha"] / config["r"]
     for name, tensor in tensors.items():
         if name.endswith(_DOWN):
             layer = name.removesuffix(_DOWN)
-            up = tensors[layer + _UP].float() * (config["lora_alpha"] / config["r"])
-            model.get_submodule(layer).add_term(tensor.to(dtype), up.to(dtype))
+            down, up = tensor, tensors[layer + _UP].float() * scale  # [rank, in], [out, rank]
+            model.get_submodule(layer).add_term(down.to(dtype), up.to(dtype))
         elif not name.endswith(_UP):
+            # A trained table is stored whole.
             model.get_parameter(name).copy_(tensor)

@@ -17,41 +17,54 @@ from recovery.compute.cpu_products import product
 
 # A widened block of this many weights stays in a CPU's cache until it has been used.
 _WIDENED_AT_ONCE = 2**20
+_FEWEST_COLUMNS = 512
 
 
 class FrozenLinear(torch.nn.Linear):
-    # The terms of finished adapters, side by side: (rank, in) and (out, rank), with their scales.
-    down: torch.Tensor | None
-    up: torch.Tensor | None
+    """It computes `x @ weight.T + bias + x @ down.T @ up.T`, and gives the weight no gradient."""
+
+    # The finished adapters stand side by side in these, and `up` includes their scales.
+    down: torch.Tensor | None  # [ranks, in]
+    up: torch.Tensor | None  # [out, ranks]
 
     def add_term(self, down: torch.Tensor, up: torch.Tensor) -> None:
         self.down = down if self.down is None else torch.cat([self.down, down])
         self.up = up if self.up is None else torch.cat([self.up, up], dim=1)
 
-    def forward(self, input: torch.Tensor, term: torch.Tensor | None = None) -> torch.Tensor:
-        """`input` is (..., in). `term` is (..., out), and is added to the result."""
+    def forward(
+        self,
+        input: torch.Tensor,  # [..., in]
+        term: torch.Tensor | None = None,  # [..., out]
+    ) -> torch.Tensor:  # [..., out]
+        """Apply the layer, and add the `term` of an adapter that is being trained."""
         device = input.device.type
         dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
-        rows = input.flatten(0, -2).to(dtype or input.dtype)
-        added = None if term is None else term.flatten(0, -2)
-        if self.down is not None and self.up is not None:
-            low = linear(rows, self.down.to(rows.dtype))
-            up = self.up.to(rows.dtype).T
-            added = low @ up if added is None else torch.addmm(added, low, up)
-        if self.bias is not None:
-            added = self.bias if added is None else added + self.bias
+        rows = input.flatten(0, -2).to(dtype or input.dtype)  # [rows, in]
+        added = self._added(rows, term)  # [rows, out] or [out]
         if rows.dtype == torch.float32:
             result = _WideProduct.apply(rows, self.weight)
-            result = result if added is None else result.add_(added)
+            if added is not None:
+                result.add_(added)
         elif added is None:
             result = linear(rows, self.weight)
         else:
             result = torch.addmm(added, rows, self.weight.T)
         return result.unflatten(0, input.shape[:-1])
 
+    def _added(self, rows: torch.Tensor, term: torch.Tensor | None) -> torch.Tensor | None:
+        """Sum the trained term, the finished ones and the bias, as far as the layer has them."""
+        added = None if term is None else term.flatten(0, -2)
+        if self.down is not None and self.up is not None:
+            low = linear(rows, self.down.to(rows.dtype))  # [rows, ranks]
+            up = self.up.to(rows.dtype).T
+            added = low @ up if added is None else torch.addmm(added, low, up)
+        if self.bias is not None:
+            added = self.bias if added is None else added + self.bias
+        return added
+
 
 class _WideProduct(torch.autograd.Function):
-    """Autograd would keep every widened weight until the backward pass."""
+    """It widens the weight again for the backward pass, where autograd would have kept it."""
 
     @staticmethod
     def forward(ctx: Any, rows: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
@@ -60,29 +73,36 @@ class _WideProduct(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None]:
-        return _wide_product(gradient.contiguous(), *ctx.saved_tensors), None
+        (weight,) = ctx.saved_tensors  # [out, in]
+        return _wide_product(gradient.contiguous(), weight), None
 
 
-def _wide_product(rows: torch.Tensor, matrix: torch.Tensor) -> torch.Tensor:
-    """(rows, in) times (in, out), in fp32."""
-    columns = max(512, _WIDENED_AT_ONCE // len(matrix))
+def _wide_product(
+    rows: torch.Tensor,  # [rows, in]
+    matrix: torch.Tensor,  # [in, out]
+) -> torch.Tensor:  # [rows, out]
+    """Multiply in fp32. A CPU widens a large matrix some columns at a time."""
+    columns = max(_FEWEST_COLUMNS, _WIDENED_AT_ONCE // len(matrix))
     if matrix.dtype == rows.dtype or not matrix.is_cpu or columns >= matrix.shape[1]:
         return product(rows, matrix.float())
     return torch.cat([product(rows, block.float()) for block in matrix.split(columns, 1)], 1)
 
 
 class _TrainedTerm(lora.Linear):
+    """Unlike PEFT's own layer, it hands its term to the frozen layer, which adds it."""
+
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         if self.disable_adapters:
             return self.base_layer(x)
         (name,) = self.active_adapters
-        low = self.lora_A[name](x) * self.scaling[name]
+        low = self.lora_A[name](x) * self.scaling[name]  # [..., rank]
         return self.base_layer(x, self.lora_B[name](low))
 
 
 def freeze_layers(model: Any) -> list[FrozenLinear]:
     """Freeze the model, and make every linear layer but the head a `FrozenLinear`."""
-    head, frozen = model.requires_grad_(False).get_output_embeddings(), []
+    model.requires_grad_(False)
+    head, frozen = model.get_output_embeddings(), []
     for module in model.modules():
         if isinstance(module, torch.nn.Linear) and module is not head:
             module.__class__ = FrozenLinear

@@ -1,9 +1,11 @@
-"""Running a TRL trainer to the end: metrics, checkpoints, clean stops and the saved model."""
+"""Running a TRL trainer to the end: metrics, checkpoints, clean stops and the saved model.
 
-import json
+The trainer keeps its own loop. Beyond it, checkpoints go by time and not by updates, a stop signal
+waits for one, and every update is seeded anew, so that a resumed run equals an unbroken one.
+"""
+
 import math
 import os
-import shutil
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -14,44 +16,45 @@ from accelerate.state import AcceleratorState
 from transformers.trainer_callback import PrinterCallback, TrainerCallback
 
 from data_gen.base.errors import InputError, StageFailed
-from data_gen.base.files import flush_to_disk, write_atomically, write_lines
+from data_gen.base.files import write_lines
 from recovery.compute import ranks, stops
 from recovery.compute.cpu_memory import reusing_memory
 from recovery.compute.devices import on_gpu
 from recovery.training.models import unwrapped
 from recovery.training.parts import set_tables_apart, tables
+from recovery.training.resume_points import ResumePoints, metrics_at
 from recovery.training.rounding import spread_masters, sum_gradients_in_fp32
-from recovery.training.run import WORK, TrainingRun, derive_seed
+from recovery.training.run import ADAM_BETAS, WORK, Metrics, TrainingRun, derive_seed
 from recovery.training.saving import finish_folder, save_weights
 from recovery.training.trackers import closing_trackers, point_trackers
 
-# The trainer writes checkpoints in place, so only one that holds this file is whole.
-_WHOLE = "whole.json"
-
-Row = dict[str, float]
-# From the trainer's state and its log of a step, the step's cumulative `tokens` and any extras.
-Measure = Callable[[Any, dict[str, Any]], Row]
+# It takes the trainer's state and its log of an update, and gives `tokens` and any further metrics.
+Measure = Callable[[Any, dict[str, Any]], Metrics]
 
 
-def trainer_arguments(run: TrainingRun, steps: int) -> dict[str, Any]:
-    """TRL's defaults suit other work, so all that matters here is set."""
+def trainer_arguments(run: TrainingRun, updates: int) -> dict[str, Any]:
+    """Ready the process for a new trainer, and return the arguments that all of TRL's configs take.
+
+    TRL's defaults suit other work, so all that matters here is set.
+    """
     # The recipe's precision is in the fingerprint, so it overrules the launcher's.
     os.environ.pop("ACCELERATE_MIXED_PRECISION", None)
     # An earlier stage's state would refuse a second DeepSpeed engine. The process group stays.
     AcceleratorState._reset_state()
     point_trackers(run)
+    # The versions of transformers that we support have two names for this argument.
     has_new_name = hasattr(transformers.TrainingArguments, "activation_checkpointing")
     recompute = "activation_checkpointing" if has_new_name else "gradient_checkpointing"
     return {
         "output_dir": str(run.out / WORK),
         "run_name": run.name,
-        "max_steps": steps,
+        "max_steps": updates,
         "learning_rate": run.learning_rate,
         "lr_scheduler_type": "cosine",
-        "warmup_steps": int(run.optimiser.warmup_share * steps),
+        "warmup_steps": int(run.optimiser.warmup_share * updates),
         "optim": "adamw_torch_fused",
-        "adam_beta1": 0.9,
-        "adam_beta2": 0.95,
+        "adam_beta1": ADAM_BETAS[0],
+        "adam_beta2": ADAM_BETAS[1],
         "weight_decay": run.optimiser.weight_decay,
         "max_grad_norm": run.longest_gradient,
         "seed": run.seed,
@@ -70,8 +73,8 @@ def trainer_arguments(run: TrainingRun, steps: int) -> dict[str, Any]:
     }
 
 
-class Offline:
-    """A mix-in for TRL's trainers, which otherwise call the hub and write model cards."""
+class OfflineMixin:
+    """This mix-in keeps TRL's trainers from calling the hub and from writing model cards."""
 
     def _send_telemetry(self) -> None:
         pass
@@ -80,8 +83,8 @@ class Offline:
         pass
 
 
-class TablesApart:
-    """A mix-in for TRL's trainers, which gives the tables optimiser settings of their own."""
+class TableOptionsMixin:
+    """This mix-in for TRL's trainers gives the tables optimiser settings of their own."""
 
     table_options: Mapping[str, float] = {}
 
@@ -93,8 +96,37 @@ class TablesApart:
         return optimiser
 
 
-def train(trainer: Any, run: TrainingRun, measure: Measure, total_tokens: int) -> list[Row]:
-    """Leaves model/, checkpoints/ and metrics.jsonl in `run.out`, and returns the metrics."""
+def train(trainer: Any, run: TrainingRun, measure: Measure, total_tokens: int) -> list[Metrics]:
+    """Leave model/, checkpoints/ and metrics.jsonl in `run.out`, and return the metrics.
+
+    A run that was stopped goes on from its last resume point. `total_tokens` serves the display.
+    """
+    _check_launch(trainer, run)
+    sum_gradients_in_fp32(trainer)
+    points = ResumePoints(run.out / WORK, _sharding(trainer))
+    checkpoint = ranks.from_main(points.last())
+    metrics = metrics_at(checkpoint) if checkpoint else []
+    # The trainer would do the same, with a warning that reads like a fault.
+    for config in (trainer.model.config, trainer.model.generation_config):
+        config.pad_token_id = trainer.processing_class.pad_token_id
+        config.bos_token_id = trainer.processing_class.bos_token_id
+    trainer.remove_callback(PrinterCallback)
+    trainer.add_callback(_Keeper(trainer, run, points, measure, total_tokens, metrics))
+    with stops.postponed(), closing_trackers(run), reusing_memory(trainer.args.device.type):
+        trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
+    if len(metrics) < (updates := trainer.args.max_steps):
+        stops.stop_if_asked()
+        raise StageFailed(f"the trainer ended after {len(metrics)} of {updates} steps")
+    save_weights(trainer, run, run.out / WORK / "model")
+    if ranks.is_main():
+        finish_folder(run, run.out / WORK / "model", run.out / "model")
+        for number, update in enumerate(run.checkpoint_steps, start=1):
+            finish_folder(run, _weights_after(run, update), run.out / f"checkpoints/{number}")
+        write_lines(run.out / "metrics.jsonl", metrics)
+    return metrics
+
+
+def _check_launch(trainer: Any, run: TrainingRun) -> None:
     if (trainer.accelerator.mixed_precision == "bf16") != run.has_bf16_passes:
         raise InputError(
             f"compute.precision is {run.precision}, but the DeepSpeed config sets "
@@ -102,57 +134,32 @@ def train(trainer: Any, run: TrainingRun, measure: Measure, total_tokens: int) -
         )
     if trainer.args.n_gpu > 1:
         raise StageFailed("one process sees several GPUs. Give it one, with CUDA_VISIBLE_DEVICES.")
-    sum_gradients_in_fp32(trainer)
-    checkpoint = ranks.from_main(_last_whole_checkpoint(run.out / WORK, _sharding(trainer)))
-    rows = json.loads((checkpoint / _WHOLE).read_text())["rows"] if checkpoint else []
-    keeper = _Keeper(trainer, run, measure, total_tokens, rows)
-    # The trainer would do the same, with a warning that reads like a fault.
-    for config in (trainer.model.config, trainer.model.generation_config):
-        config.pad_token_id = trainer.processing_class.pad_token_id
-        config.bos_token_id = trainer.processing_class.bos_token_id
-    trainer.remove_callback(PrinterCallback)
-    trainer.add_callback(keeper)
-    with stops.postponed(), closing_trackers(run), reusing_memory(trainer.args.device.type):
-        trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
-    if len(rows) < trainer.args.max_steps:
-        stops.stop_if_asked()
-        raise StageFailed(f"the trainer ended after {len(rows)} of {trainer.args.max_steps} steps")
-    save_weights(trainer, run, run.out / WORK / "model")
-    if ranks.is_main():
-        finish_folder(run, run.out / WORK / "model", run.out / "model")
-        for number, step in enumerate(run.checkpoint_steps, start=1):
-            finish_folder(run, run.out / WORK / f"step-{step}", run.out / f"checkpoints/{number}")
-        write_lines(run.out / "metrics.jsonl", rows)
-    return rows
 
 
 def _sharding(trainer: Any) -> str:
+    processes = f"{ranks.world_size()} process(es)"
     plugin = trainer.accelerator.state.deepspeed_plugin
-    return f"{ranks.world_size()} process(es)" + (f" on ZeRO-{plugin.zero_stage}" if plugin else "")
+    return f"{processes} on ZeRO-{plugin.zero_stage}" if plugin else processes
 
 
-def _last_whole_checkpoint(work: Path, sharding: str) -> Path | None:
-    whole = _whole_checkpoints(work)
-    # Optimiser shards and random states belong to one way of sharing the work.
-    if whole and (saved := json.loads((whole[-1] / _WHOLE).read_text())["sharding"]) != sharding:
-        raise StageFailed(
-            f"{whole[-1]} was saved by {saved}, and this is {sharding}. Resume as before, "
-            f"or delete {work} to start this stage again."
-        )
-    return whole[-1] if whole else None
-
-
-def _whole_checkpoints(work: Path) -> list[Path]:
-    folders = [marker.parent for marker in work.glob(f"checkpoint-*/{_WHOLE}")]
-    return sorted(folders, key=lambda folder: int(folder.name.removeprefix("checkpoint-")))
+def _weights_after(run: TrainingRun, update: int) -> Path:
+    return run.out / WORK / f"step-{update}"
 
 
 class _Keeper(TrainerCallback):
+    """It seeds each update, appends its line to `metrics`, and decides when to save and to stop."""
+
     def __init__(
-        self, trainer: Any, run: TrainingRun, measure: Measure, total_tokens: int, rows: list[Row]
+        self,
+        trainer: Any,
+        run: TrainingRun,
+        points: ResumePoints,
+        measure: Measure,
+        total_tokens: int,
+        metrics: list[Metrics],
     ) -> None:
-        self.trainer, self.run, self.measure = trainer, run, measure
-        self.total_tokens, self.rows = total_tokens, rows
+        self.trainer, self.run, self.points = trainer, run, points
+        self.measure, self.total_tokens, self.metrics = measure, total_tokens, metrics
         self.saved_at = time.monotonic()
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
@@ -162,48 +169,43 @@ class _Keeper(TrainerCallback):
             spread_masters(self.trainer, self.run.seed)
 
     def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        # A step's randomness then depends on nothing before it, so a resume draws the same.
+        # An update's randomness then depends on nothing before it, so a resume draws the same.
         transformers.set_seed(derive_seed(self.run.seed, state.global_step, ranks.rank()))
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         is_due = time.monotonic() - self.saved_at >= 60 * self.run.compute.checkpoint_minutes
+        # The ranks must act as one, though each has its own clock and may get a signal alone.
         signals, dues = zip(*ranks.gather((stops.asked(), is_due)), strict=True)
-        if any(signals):
+        is_stopping = any(signals)
+        if is_stopping:
             stops.ask(max(signals))
         if state.global_step < state.max_steps:
-            control.should_save = bool(self.run.resume_points) and any((*signals, *dues))
-            control.should_training_stop = any(signals)
+            control.should_save = self.run.resume_points > 0 and (is_stopping or any(dues))
+            control.should_training_stop = is_stopping
 
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, Any], **_: Any) -> None:
+        # The summary at the end of training is logged too, and has no `loss`.
         if "loss" not in logs:
             return
-        step = state.global_step
+        update = state.global_step
         # The log comes before the save, so broken weights never replace a good checkpoint.
         if not math.isfinite(logs["loss"]) or not math.isfinite(logs.get("grad_norm") or 0):
             raise StageFailed(
-                f"the loss or its gradient is not finite at step {step}. If the loss had been "
+                f"the loss or its gradient is not finite at step {update}. If the loss had been "
                 f"rising, try a learning rate below {self.run.learning_rate:g}. Otherwise a kernel "
                 "may be at fault: run `recovery doctor` with this recipe."
             )
-        row = {"step": step, "loss": logs["loss"], "learning_rate": logs["learning_rate"]}
-        self.rows.append(row | self.measure(state, logs))
-        self.run.progress(int(self.rows[-1]["tokens"]), self.total_tokens)
-        if step in self.run.checkpoint_steps:
-            save_weights(self.trainer, self.run, self.run.out / WORK / f"step-{step}")
+        usual = {"step": update, "loss": logs["loss"], "learning_rate": logs["learning_rate"]}
+        self.metrics.append(usual | self.measure(state, logs))
+        self.run.progress(int(self.metrics[-1]["tokens"]), self.total_tokens)
+        if update in self.run.checkpoint_steps:
+            save_weights(self.trainer, self.run, _weights_after(self.run, update))
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         ranks.barrier()
         if ranks.is_main():
-            work = self.run.out / WORK
-            marker = work / f"checkpoint-{state.global_step}" / _WHOLE
-            flush_to_disk(marker.parent.rglob("*"))
-            write_atomically(
-                marker, json.dumps({"sharding": _sharding(self.trainer), "rows": self.rows})
-            )
-            kept = _whole_checkpoints(work)[-self.run.resume_points :]
-            for folder in set(work.glob("checkpoint-*")) - set(kept):
-                (folder / _WHOLE).unlink(missing_ok=True)
-                shutil.rmtree(folder)
+            self.points.mark_whole(state.global_step, self.metrics)
+            self.points.keep_last(self.run.resume_points)
         # A launcher kills every rank once one of them exits.
         ranks.barrier()
         self.saved_at = time.monotonic()

@@ -1,4 +1,9 @@
-"""Loading a model folder, whether it is plain or adapted."""
+"""Loading a model folder, whether it is plain or adapted.
+
+There are two ways. `load_model` merges any adapters, and gives every weight one precision. The
+frozen way keeps the weights as they are stored and the adapters beside them, in half the memory.
+`load_answering` and `load_trainable` take the frozen way where it is possible and pays.
+"""
 
 import copy
 import os
@@ -23,8 +28,9 @@ from recovery.models.files import CONFIG, read_config, weight_shards
 from recovery.models.shards import stored_type
 from recovery.packing.attention import allow_packing, takes_packing
 from recovery.packing.cpu_layers import fuse_layers
-from recovery.training import adapters, parts
+from recovery.training import adapters
 from recovery.training.frozen_layers import freeze_layers
+from recovery.training.parts import freeze_middle, untie
 from recovery.training.run import TrainingRun
 from recovery.training.settings import FastPath, GpuPath, Precision
 
@@ -41,9 +47,9 @@ def load_model(
     packs: bool = True,
     gpu_paths: Collection[GpuPath] | None = None,
 ) -> Any:
-    """With `packs`, a model of a family that has the fast paths takes them.
+    """Load a model onto the CPU. Adapters are merged, and then it is in fp32 whatever `dtype` says.
 
-    Adapters are merged, and so an adapted model is in fp32 whatever `dtype` says.
+    With `packs`, a model of a family that has the fast paths takes them, and also the `gpu_paths`.
     """
     plain, finished = plain_and_adapters(folder)
     model = _from_files(plain, torch.float32 if finished else dtype)
@@ -68,12 +74,12 @@ def _from_files(folder: Path, dtype: torch.dtype) -> Any:
     config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
     has_sdpa = transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]._supports_sdpa
     # SDPA would ignore this bound on the scores without a word.
-    has_sdpa = has_sdpa and not getattr(config, "attn_logit_softcapping", None)
+    caps_scores = getattr(config, "attn_logit_softcapping", None)
     model, loading = AutoModelForCausalLM.from_pretrained(
         folder,
         dtype=dtype,
-        # Always named, since a config may name a kernel on the hub.
-        attn_implementation="sdpa" if has_sdpa else "eager",
+        # It is always named, since a config may name a kernel on the hub.
+        attn_implementation="sdpa" if has_sdpa and not caps_scores else "eager",
         use_safetensors=True,
         use_kernels=False,
         trust_remote_code=False,
@@ -94,13 +100,20 @@ def load_answering(
     packs: bool = True,
     gpu_paths: Collection[GpuPath] | None = None,
 ) -> Any:
-    """A model that is only asked. Its adapters are not merged, where the fast paths hold."""
+    """Load a model that will not train. Where the fast paths hold, its adapters are not merged."""
     plain, finished = plain_and_adapters(folder)
-    is_small = sum(shard.stat().st_size for shard in weight_shards(plain)) < SMALL_MODEL_BYTES
-    is_native = is_small if precision == "fp32" else devices.has_bf16_products()
-    if (is_native and not finished) or not (packs and _can_freeze(plain)):
-        return load_model(folder, DTYPES[precision], packs=packs, gpu_paths=gpu_paths)
-    return _load_frozen(plain, finished, precision, gpu_paths)
+    if precision == "fp32":
+        widens_as_used = stored_bytes(plain) >= SMALL_MODEL_BYTES
+    else:
+        widens_as_used = not devices.has_bf16_products()
+    if (finished or widens_as_used) and packs and _can_freeze(plain):
+        return _load_frozen(plain, finished, precision, gpu_paths)
+    return load_model(folder, DTYPES[precision], packs=packs, gpu_paths=gpu_paths)
+
+
+def stored_bytes(plain: Path) -> int:
+    """Return the size of a plain model's weight files."""
+    return sum(shard.stat().st_size for shard in weight_shards(plain))
 
 
 def _can_freeze(folder: Path) -> bool:
@@ -139,7 +152,11 @@ def _widen(model: Any, but: Collection[torch.Tensor]) -> None:
 
 
 def load_trainable(run: TrainingRun, path: FastPath) -> Any:
-    """The weights that train are in fp32, since bf16 would swallow small updates."""
+    """Load the run's model, with a new adapter or frozen layers if the run has them.
+
+    The weights that train are in fp32, since bf16 would swallow small updates. `path` names the
+    fast path that the model takes, unless compute.plain_paths turns it off.
+    """
     packs, gpu_paths = path not in run.compute.plain_paths, run.compute.gpu_paths
     # DeepSpeed gives all weights one precision, and vLLM is sent merged ones.
     is_alone = ranks.world_size() == 1 and run.engine != "vllm"
@@ -150,12 +167,12 @@ def load_trainable(run: TrainingRun, path: FastPath) -> Any:
     if model.config.model_type not in FAMILIES:
         _check_fused_head(model, run.model)
     if run.layers.untie:
-        parts.untie(model)
+        untie(model)
     if run.lora:
         transformers.set_seed(run.seed)
         model = adapters.with_new_adapter(model, run.lora)
     if run.layers.trained_layers is not None:
-        parts.freeze_middle(unwrapped(model), run.layers.trained_layers)
+        freeze_middle(unwrapped(model), run.layers.trained_layers)
     return model
 
 
@@ -165,10 +182,12 @@ def _check_fused_head(model: Any, folder: Path) -> None:
     from trl.trainer.utils import add_fused_lm_head
 
     ids = torch.arange(4, 12)[None]
-    own = model(input_ids=ids, use_cache=False).logits[0, :-1].float().log_softmax(-1)
-    add_fused_lm_head(patched := copy.copy(model))
-    fused = patched(input_ids=ids, labels=ids, fused_lm_head=True).log_probs[0]
-    if not torch.allclose(fused, own[range(len(own)), ids[0, 1:]], atol=1e-3, rtol=1e-3):
+    logits = model(input_ids=ids, use_cache=False).logits[0, :-1]  # [tokens, vocabulary]
+    own = logits.float().log_softmax(-1)[range(len(logits)), ids[0, 1:]]  # [tokens]
+    patched = copy.copy(model)
+    add_fused_lm_head(patched)
+    fused = patched(input_ids=ids, labels=ids, fused_lm_head=True).log_probs[0]  # [tokens]
+    if not torch.allclose(fused, own, atol=1e-3, rtol=1e-3):
         raise InputError(
             f"{folder} cannot be trained here: TRL's fused head gives a "
             f"{model.config.model_type} other probabilities than its own head does."
@@ -176,19 +195,19 @@ def _check_fused_head(model: Any, folder: Path) -> None:
 
 
 def compile_layers(model: Any) -> None:
-    """Layer by layer, since they then share one compiled graph."""
+    """Compile the model layer by layer, since the layers then share one compiled graph."""
     for module in model.modules():
         if isinstance(module, transformers.GradientCheckpointingLayer):
             module.compile()
 
 
 def apply_liger(model: Any) -> None:
-    """Its norms, rotations and activations. TRL has a fused loss of its own."""
+    """Use Liger's norms, rotations and activations. TRL has a fused loss of its own."""
     from transformers.integrations.liger import apply_liger_kernel
 
     apply_liger_kernel(model, {"fused_linear_cross_entropy": False})
 
 
 def unwrapped(model: Any) -> Any:
-    """The transformers model within a PEFT one. Its LoRA layers stay active."""
+    """Return the transformers model within a PEFT one. Its LoRA layers stay active."""
     return model.get_base_model() if isinstance(model, PeftModel) else model

@@ -5,11 +5,18 @@ from collections.abc import Sequence
 import torch
 import transformers
 
+from recovery.training.run import ADAM_BETAS
+
+_MOMENTUM = 0.95
+# Each round maps a singular value s to a s + b s³ + c s⁵, which drives all of them towards one.
+_ROUNDS = 5
+_A, _B, _C = 3.4445, -4.775, 2.0315
+
 
 class Muon(torch.optim.Optimizer):
-    """Momentum, made orthogonal by Newton-Schulz steps (Jordan et al., 2024).
+    """It follows Nesterov momentum, made orthogonal by Newton-Schulz rounds (Jordan et al., 2024).
 
-    torch.optim.Muon takes those steps in bf16, which most CPUs emulate slowly.
+    torch.optim.Muon computes those rounds in bf16, which most CPUs emulate slowly.
     """
 
     def __init__(self, matrices: Sequence[torch.Tensor], lr: float) -> None:
@@ -21,21 +28,34 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
         for group in self.param_groups:
-            gradients = torch.stack([matrix.grad for matrix in group["params"]])
+            matrices = group["params"]
+            gradients = torch.stack([one.grad for one in matrices])  # [matrices, rows, columns]
             momentum = group.setdefault("momentum", torch.zeros_like(gradients))
-            x = gradients.lerp(momentum.lerp_(gradients, 0.05), 0.95)
-            rows, columns = x.shape[1:]
-            x = (x.mT if rows > columns else x) / (x.norm(dim=(1, 2), keepdim=True) + 1e-7)
-            for _ in range(5):
-                gram = x @ x.mT
-                x = x.baddbmm(gram.baddbmm(gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+            momentum.lerp_(gradients, 1 - _MOMENTUM)
+            changes = _orthogonal(gradients.lerp(momentum, _MOMENTUM))
+            rows, columns = gradients.shape[1:]
             rate = group["lr"] * max(1, rows / columns) ** 0.5
-            for matrix, update in zip(group["params"], x.mT if rows > columns else x, strict=True):
-                matrix.sub_(update, alpha=rate)
+            for matrix, change in zip(matrices, changes, strict=True):
+                matrix.sub_(change, alpha=rate)
+
+
+def _orthogonal(matrices: torch.Tensor) -> torch.Tensor:  # [matrices, rows, columns]
+    """Return the matrices with all of their singular values brought near one."""
+    is_tall = matrices.shape[1] > matrices.shape[2]
+    wide = matrices.mT if is_tall else matrices  # [matrices, shorter side, longer side]
+    wide = wide / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-7)
+    for _ in range(_ROUNDS):
+        gram = wide @ wide.mT  # [matrices, shorter side, shorter side]
+        higher_terms = gram.baddbmm(gram, gram, beta=_B, alpha=_C)
+        wide = wide.baddbmm(higher_terms, wide, beta=_A)
+    return wide.mT if is_tall else wide
 
 
 class FromScratch:
-    """Muon for the layers' matrices and AdamW for the rest, held and then decayed to zero."""
+    """It trains the layers' matrices by Muon, and all else by AdamW, for so many `steps`.
+
+    The rate warms up over the first fiftieth, is held, and falls to zero over the second half.
+    """
 
     def __init__(
         self, model: torch.nn.Module, layers: torch.nn.Module, rate: float, steps: int
@@ -45,7 +65,7 @@ class FromScratch:
         others = [weight for weight in model.parameters() if all(weight is not m for m in matrices)]
         self.optimisers = [
             Muon(matrices, rate),
-            torch.optim.AdamW(others, rate, betas=(0.9, 0.95), weight_decay=0, fused=True),
+            torch.optim.AdamW(others, rate, betas=ADAM_BETAS, weight_decay=0, fused=True),
         ]
         self.schedules = [
             transformers.get_wsd_schedule(
@@ -59,6 +79,7 @@ class FromScratch:
         ]
 
     def step(self) -> None:
+        """Clip the gradient, make one update, and clear the gradient."""
         torch.nn.utils.clip_grad_norm_(self.model.parameters(), 1.0)
         for optimiser, schedule in zip(self.optimisers, self.schedules, strict=True):
             optimiser.step()

@@ -9,11 +9,13 @@ from data_gen.base.errors import InputError
 
 
 def tables(model: Any) -> list[torch.nn.Parameter]:
+    """List the weights of the embeddings and of the head. A tied one stands once."""
     modules = (model.get_input_embeddings(), model.get_output_embeddings())
     return list(dict.fromkeys(weight for module in modules for weight in module.parameters()))
 
 
 def layers(model: Any) -> torch.nn.ModuleList:
+    """Find the model's layers by their count, since each family names the list otherwise."""
     count = model.config.num_hidden_layers
     lists = (one for one in model.modules() if isinstance(one, torch.nn.ModuleList))
     if (found := next((one for one in lists if len(one) == count), None)) is None:
@@ -28,6 +30,7 @@ def is_tied(model: Any) -> bool:
 
 
 def untie(model: Any) -> None:
+    """Give a tied head a copy of the embeddings as its own weight."""
     if is_tied(model):
         head = model.get_output_embeddings()
         head.weight = torch.nn.Parameter(head.weight.detach().clone())
@@ -37,7 +40,10 @@ def untie(model: Any) -> None:
 
 
 def freeze_middle(model: Any, trained_layers: int) -> None:
-    """With no layer left to train, whatever else is not a table is frozen too."""
+    """Freeze all layers but so many of the lowest and of the highest.
+
+    With no layer left to train, whatever else is not a table is frozen too, such as the last norm.
+    """
     stack, kept = layers(model), set(tables(model))
     frozen = stack[trained_layers : len(stack) - trained_layers] if trained_layers else model
     for weight in frozen.parameters():
@@ -48,6 +54,7 @@ def freeze_middle(model: Any, trained_layers: int) -> None:
 def set_tables_apart(
     optimiser: torch.optim.Optimizer, weights: Iterable[torch.Tensor], options: Mapping[str, float]
 ) -> None:
+    """Move the weights into groups that have these options, and otherwise keep their settings."""
     if not options:
         return
     own = set(weights)

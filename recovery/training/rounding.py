@@ -4,7 +4,8 @@ Updates add up in fp32 master weights, but passes and the saved model use their 
 master that starts exactly on a bf16 value must move half a bf16 step before anything changes, and
 at a rate of 1e-6 few ever do. So each master starts at a random place among the numbers that round
 to its value. The model is then the same as before, but an update of a tenth of a step moves a tenth
-of the weights by a whole one: stochastic rounding, which keeps every update in expectation.
+of the weights by a whole one. That is stochastic rounding, which keeps every update in expectation.
+Unlike its usual form, it draws once for a run and not at each update, so it needs no own optimiser.
 """
 
 from collections.abc import Sequence
@@ -17,11 +18,11 @@ from recovery.training.run import derive_seed
 
 # bf16 is the upper half of an fp32's bits.
 _LOWER_BITS, _HALF_A_STEP = 0xFFFF, 0x8000
-_AT_ONCE = 2**24
+_WEIGHTS_AT_ONCE = 2**24
 
 
 def spread_masters(trainer: Any, seed: int) -> None:
-    """Call it once the optimiser exists, and before the first step."""
+    """Spread a trainer's master weights. Call it once the optimiser exists, before any update."""
     if trainer.is_deepspeed_enabled:
         spread(_sharded_masters(trainer.deepspeed.optimizer), derive_seed(seed, ranks.rank()))
     else:
@@ -30,17 +31,19 @@ def spread_masters(trainer: Any, seed: int) -> None:
 
 
 def spread(masters: Sequence[torch.Tensor], seed: int) -> None:
+    """Move each fp32 weight that is on a bf16 value to a random one that rounds to that value."""
     generator = torch.Generator().manual_seed(derive_seed(seed, "rounding"))
     for master in masters:
-        for part in master.detach().view(-1).split(_AT_ONCE):
+        for part in master.detach().view(-1).split(_WEIGHTS_AT_ONCE):
             bits = part.view(torch.int32)
             offsets = torch.randint(1 - _HALF_A_STEP, _HALF_A_STEP, part.shape, generator=generator)
+            # The bits of a zero or an infinity have neighbours that are no numbers.
             is_rounded = (bits & _LOWER_BITS == 0) & (part != 0) & part.isfinite()
             bits += offsets.to(bits) * is_rounded
 
 
 def _sharded_masters(optimiser: Any) -> list[torch.Tensor]:
-    # ZeRO-3's, ZeRO-1's and ZeRO-2's, and those of DeepSpeed's own bf16 optimiser.
+    # These are the names in ZeRO-3, in ZeRO-1 and ZeRO-2, and in DeepSpeed's own bf16 optimiser.
     names = (
         "fp32_partitioned_groups_flat",
         "single_partition_of_fp32_groups",
@@ -50,7 +53,7 @@ def _sharded_masters(optimiser: Any) -> list[torch.Tensor]:
 
 
 def sum_gradients_in_fp32(trainer: Any) -> None:
-    """DeepSpeed would sum them in bf16, both over a step's passes and over the ranks."""
+    """Keep DeepSpeed from summing gradients in bf16, over an update's passes and over the ranks."""
     plugin = trainer.accelerator.state.deepspeed_plugin
     if plugin and plugin.zero_stage:
         plugin.deepspeed_config.setdefault("data_types", {}).setdefault("grad_accum_dtype", "fp32")

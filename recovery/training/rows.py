@@ -1,7 +1,7 @@
-"""A step's rows of token ids, and a model's inputs for some of them."""
+"""An update's rows of token ids, and a model's inputs for some of them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any, Protocol
 
@@ -18,91 +18,129 @@ class TokenRow:
     ids: Sequence[int] | np.ndarray
     # This many ids at the start are read but not predicted.
     context: int
-    # Of each predicted id in the step's loss.
+    # Each predicted id counts so much in the update's loss.
     weight: float = 1.0
+
+    @property
+    def predicted(self) -> Sequence[int] | np.ndarray:
+        return self.ids[self.context :]
+
+    @property
+    def places(self) -> range:
+        """The logits at these places predict the ids after the context."""
+        return range(self.context - 1, len(self.ids) - 1)
+
+
+# Every rank must take part in every pass, so one without rows reads this, and counts it as nothing.
+STAND_IN = TokenRow([0, 0], 1)
 
 
 class Steps(Protocol):
-    """`tokens` has one count a step."""
+    """It gives the rows of each update, and knows their sizes without making them all."""
 
+    # This has the tokens that each update counts.
     tokens: Sequence[int]
     most_rows: int
     longest_row: int
-    # A step that has the most rows has one of no more ids than this.
+    # An update that has the most rows has one of no more ids than this.
     last_row: int
 
     def rows(self, step: int) -> list[TokenRow]: ...
 
 
 class ExampleSteps:
-    """From each step's pairs of a prompt's ids and its answer's, and its passages' ids."""
+    """Its updates train on answers to prompts, on passages of text, or on both."""
 
     def __init__(
         self,
         steps: Sequence[Sequence[tuple[list[int], list[int]]]],
         passages: Sequence[Sequence[list[int]]] = (),
     ) -> None:
-        self.steps = [[TokenRow(a + b, len(a)) for a, b in step] for step in steps]
-        for step, texts in enumerate(passages):
-            self.steps[step] = _mixed(self.steps[step], [TokenRow(ids, 1) for ids in texts])
-        self.tokens: Sequence[int] = [sum(len(row.ids) for row in step) for step in self.steps]
-        self.most_rows = max(map(len, self.steps))
-        self.longest_row = self.last_row = max(len(row.ids) for step in self.steps for row in step)
+        """Take each update's pairs of a prompt's ids and its answer's, and its passages' ids."""
+        self.updates = [
+            [TokenRow(prompt + answer, len(prompt)) for prompt, answer in pairs] for pairs in steps
+        ]
+        for update, texts in enumerate(passages):
+            self.updates[update] = _mixed(self.updates[update], [TokenRow(ids, 1) for ids in texts])
+        self.tokens: Sequence[int] = [_read_tokens(rows) for rows in self.updates]
+        self.most_rows = max(map(len, self.updates))
+        self.longest_row = max(len(row.ids) for rows in self.updates for row in rows)
+        self.last_row = self.longest_row
+        self.is_weighted = any(map(_has_weights, self.updates))
 
     def rows(self, step: int) -> list[TokenRow]:
-        return self.steps[step]
+        return self.updates[step]
 
 
-def _mixed(*kinds: list[TokenRow]) -> list[TokenRow]:
-    """A kind's share of the loss is its share of the tokens, or text would drown short answers."""
-    if not all(kinds):
-        return [row for rows in kinds for row in rows]
-    read = [sum(len(row.ids) for row in rows) for rows in kinds]
-    predicted = [sum(len(row.ids) - row.context for row in rows) for rows in kinds]
-    return [
-        TokenRow(row.ids, row.context, tokens / sum(read) * sum(predicted) / count)
-        for rows, tokens, count in zip(kinds, read, predicted, strict=True)
-        for row in rows
-    ]
+def _mixed(problems: list[TokenRow], texts: list[TokenRow]) -> list[TokenRow]:
+    """Share the loss out by each kind's tokens, or text would drown the short answers."""
+    both = problems + texts
+    if not (problems and texts):
+        return both
+    weighted = []
+    for rows in (problems, texts):
+        share = _read_tokens(rows) / _read_tokens(both)
+        # The trainer divides the loss by all predicted tokens, of both kinds.
+        weight = share * predicted_tokens(both) / predicted_tokens(rows)
+        weighted += [replace(row, weight=weight) for row in rows]
+    return weighted
+
+
+def _read_tokens(rows: list[TokenRow]) -> int:
+    return sum(len(row.ids) for row in rows)
+
+
+def predicted_tokens(rows: list[TokenRow]) -> int:
+    return sum(len(row.places) for row in rows)
+
+
+def _has_weights(rows: list[TokenRow]) -> bool:
+    return any(row.weight != 1 for row in rows)
 
 
 def packed(rows: list[TokenRow]) -> dict[str, Any]:
-    packing = _packing([r.ids for r in rows], [range(r.context - 1, len(r.ids) - 1) for r in rows])
-    targets = as_tensor(np.concatenate([row.ids[row.context :] for row in rows]))[None]
+    """Return a pass's inputs with the rows end to end. Only predicted tokens have labels."""
+    packing = _packing([row.ids for row in rows], [row.places for row in rows])
+    targets = as_tensor(np.concatenate([row.predicted for row in rows]))[None]  # [1, predicted]
     # The trainer counts `shift_labels` only where it finds `labels` too.
     inputs = packing.inputs() | {"shift_labels": targets, "labels": targets}
-    if any(row.weight != 1 for row in rows):
-        weights = [torch.full([len(row.ids) - row.context], row.weight) for row in rows]
-        inputs["weights"] = torch.cat(weights)[None]
+    if _has_weights(rows):
+        weights = [torch.full([len(row.places)], row.weight) for row in rows]
+        inputs["weights"] = torch.cat(weights)[None]  # [1, predicted]
     return inputs
 
 
 def padded(rows: list[TokenRow], pad_id: int) -> dict[str, Any]:
-    # An empty slot is all padding: every rank must still take part in every pass.
-    shape = max(len(rows), 1), max((len(row.ids) for row in rows), default=2)
-    ids, labels = np.full(shape, pad_id), np.full(shape, IGNORED)
-    for index, row in enumerate(rows):
-        ids[index, : len(row.ids)] = row.ids
-        labels[index, row.context : len(row.ids)] = row.ids[row.context :]
+    """Return a pass's inputs with the rows padded on the right, each of them [rows, length]."""
+    # Without rows the pass is all padding, since every rank must take part in it.
+    count, length = max(len(rows), 1), max((len(row.ids) for row in rows), default=2)
+    ids, labels = np.full((count, length), pad_id), np.full((count, length), IGNORED)
+    for number, row in enumerate(rows):
+        ids[number, : len(row.ids)] = row.ids
+        labels[number, row.context : len(row.ids)] = row.predicted
     # Padding on the right is never attended to, so the causal kernel needs no mask.
     inputs = {
         "input_ids": torch.from_numpy(ids),
         "labels": torch.from_numpy(labels),
-        "position_ids": torch.arange(shape[1]).repeat(shape[0], 1),
+        "position_ids": torch.arange(length).repeat(count, 1),
     }
-    if any(row.weight != 1 for row in rows):
-        inputs["weights"] = torch.tensor([[row.weight] * (shape[1] - 1) for row in rows])
+    if _has_weights(rows):
+        # The last place predicts nothing, so it has no weight.
+        inputs["weights"] = torch.tensor([[row.weight] * (length - 1) for row in rows])
     return inputs
 
 
 def logits_at(
     model: Any, plain: Any, rows: Sequence[Indices], places: Sequence[Indices]
-) -> torch.Tensor:
-    """After each row's tokens at these places. `model` is `plain` within any wrappers."""
+) -> torch.Tensor:  # [all places, vocabulary]
+    """Return the logits that follow each row's tokens at its places, by one pass of `model`.
+
+    `plain` is the transformers model within the wrappers of PEFT or DeepSpeed, if there are any.
+    """
     if takes_packing(plain):
         return model(**_packing(rows, places).inputs(plain.device)).logits[0]
     ids = padded([TokenRow(row, 1) for row in rows], 0)["input_ids"].to(plain.device)
-    logits = model(input_ids=ids, use_cache=False).logits
+    logits = model(input_ids=ids, use_cache=False).logits  # [rows, length, vocabulary]
     return torch.cat([one[as_tensor(at)] for one, at in zip(logits, places, strict=True)])
 
 

@@ -8,13 +8,20 @@ from pathlib import Path
 from recovery.compute import devices, ranks
 from recovery.training.settings import Compute, Engine, Lora, Optimiser, Precision, TrainedLayers
 
-# The scratch folder within a stage's, which is removed when the stage is complete.
+# This scratch folder lies within a stage's own, and is removed when the stage is complete.
 WORK = "work"
+ADAM_BETAS = 0.9, 0.95
 _ADAM_EPSILON = 1e-8
+
+# This is an update's line in metrics.jsonl. Each kind of training adds figures of its own to
+# `step`, `loss`, `learning_rate` and `tokens`, which counts from the run's start.
+Metrics = dict[str, float]
 
 
 @dataclass(frozen=True)
 class TrainingRun:
+    """A run starts from the folder `model`, and writes into `out`. Trackers write into `logs`."""
+
     name: str
     model: Path
     out: Path
@@ -24,14 +31,15 @@ class TrainingRun:
     seed: int
     precision: Precision
     compute: Compute
-    # Takes the tokens done and the tokens in all.
+    # It takes the tokens done and the tokens in all.
     progress: Callable[[int, int], None]
     engine: Engine = "transformers"
     lora: Lora | None = None
-    # The model is also kept after these steps, as checkpoints/1, checkpoints/2 and so on.
+    # The model is also kept after these updates, as checkpoints/1, checkpoints/2 and so on.
     checkpoint_steps: tuple[int, ...] = ()
-    # How many points to resume from are kept. With none, a stopped run starts again.
+    # So many points to resume from are kept. With none, a stopped run starts again.
     resume_points: int = 2
+    # A longer gradient is scaled down to this length.
     longest_gradient: float = 1.0
 
     @property
@@ -42,28 +50,32 @@ class TrainingRun:
 
     @property
     def layers(self) -> TrainedLayers:
+        """A step that has no keys for its layers trains them all."""
         return self.optimiser if isinstance(self.optimiser, TrainedLayers) else TrainedLayers()
 
     def table_options(self, predicted_tokens: float) -> dict[str, float]:
-        """Where the optimiser treats the tables otherwise, in a run that predicts so many tokens.
+        """Return the tables' own optimiser options, for a run that predicts so many tokens.
 
         Adam scales any steady gradient up to a full step, so a token that the text lacks would be
         driven down for as long as the run lasts. But the text only shows that its probability is
         under about one in `predicted_tokens`. Its gradient is about that probability, so with
         this epsilon it all but stops there.
         """
-        epsilon = self.optimiser.table_epsilon or max(1 / max(predicted_tokens, 1), _ADAM_EPSILON)
-        options = {} if epsilon == _ADAM_EPSILON else {"eps": epsilon}
+        one_token = 1 / max(predicted_tokens, 1)
+        epsilon = self.optimiser.table_epsilon or max(one_token, _ADAM_EPSILON)
+        options = {}
+        if epsilon != _ADAM_EPSILON:
+            options["eps"] = epsilon
         if self.layers.table_learning_rate:
             options["lr"] = self.layers.table_learning_rate
         return options
 
 
 def derive_seed(*parts: object) -> int:
-    """Unrelated streams for unrelated uses; adding to a seed would make them overlap."""
+    """Hash the parts into a 31-bit seed. Adding to a seed instead would make streams overlap."""
     return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:4]) >> 1
 
 
 def checkpoint_steps(steps: int, checkpoints: int) -> tuple[int, ...]:
-    """Half the steps, a quarter and so on, in rising order: even spacing on a log axis."""
+    """Return half the updates, a quarter and so on, rising. They lie evenly on a log axis."""
     return tuple(max(1, steps >> halvings) for halvings in range(checkpoints, 0, -1))

@@ -19,7 +19,7 @@ from recovery.training.run import WORK, TrainingRun
 
 
 def save_weights(trainer: Any, run: TrainingRun, folder: Path) -> None:
-    """Every rank must call this, because ZeRO-3 gathers the weights from all of them."""
+    """Save what `finish_folder` needs. Every rank must call this, since ZeRO-3 gathers from all."""
     state = trainer.accelerator.get_state_dict(trainer.model_wrapped)
     if ranks.is_main():
         _save(trainer.model, state, run, folder)
@@ -27,28 +27,38 @@ def save_weights(trainer: Any, run: TrainingRun, folder: Path) -> None:
 
 
 def save_trained(model: Any, run: TrainingRun, folder: Path) -> None:
-    """As a finished model, from one process."""
+    """Save a model that one process has trained, as a finished model folder."""
     _save(model, model.state_dict(), run, run.out / WORK / "saved")
     finish_folder(run, run.out / WORK / "saved", folder)
 
 
 def _save(model: Any, state: dict[str, torch.Tensor], run: TrainingRun, folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
-    if run.lora is None:
-        state = stored_weights(model, state, DTYPES[run.precision])
-    options = {"save_embedding_layers": False} if run.lora else {}
-    model.save_pretrained(folder, state_dict=state, **options)
+    if run.lora:
+        model.save_pretrained(folder, state_dict=state, save_embedding_layers=False)
+    else:
+        weights = stored_weights(model, state, DTYPES[run.precision])
+        model.save_pretrained(folder, state_dict=weights)
 
 
 def finish_folder(run: TrainingRun, saved: Path, folder: Path) -> None:
     """Make saved weights or an adapter into a model with the arm's own configs and tokenizer."""
     shutil.rmtree(folder, ignore_errors=True)
-    if run.lora is None:
-        shutil.copytree(saved, folder, copy_function=link_or_copy)
-        is_untied = files.read_config(saved / files.CONFIG).get("tie_word_embeddings") is False
-        changes: dict[str, Any] = {"tie_word_embeddings": False} if is_untied else {}
-        _describe_like(run.model, folder, dtype=DTYPES[run.precision], **changes)
-        return
+    if run.lora:
+        _finish_adapter(run, saved, folder)
+    else:
+        _finish_weights(run, saved, folder)
+
+
+def _finish_weights(run: TrainingRun, saved: Path, folder: Path) -> None:
+    shutil.copytree(saved, folder, copy_function=link_or_copy)
+    changes: dict[str, Any] = {"dtype": DTYPES[run.precision]}
+    if files.read_config(saved / files.CONFIG).get("tie_word_embeddings") is False:
+        changes["tie_word_embeddings"] = False
+    _describe_like(run.model, folder, **changes)
+
+
+def _finish_adapter(run: TrainingRun, saved: Path, folder: Path) -> None:
     adapter = folder / files.ADAPTER
     adapter.mkdir(parents=True)
     link_or_copy(saved / files.ADAPTER_WEIGHTS, adapter / files.ADAPTER_WEIGHTS)
@@ -61,7 +71,11 @@ def finish_folder(run: TrainingRun, saved: Path, folder: Path) -> None:
 
 
 def _describe_like(model: Path, folder: Path, **changes: Any) -> None:
-    """Trainers rewrite special ids and switch the cache off, and GRPO adds every newline to EOS."""
+    """Give the folder the configs and the tokenizer of `model`, with these changes to the config.
+
+    A trained model's own would be wrong: trainers rewrite special ids and switch the cache off, and
+    GRPO sets stop ids of its own.
+    """
     config = transformers.AutoConfig.from_pretrained(model, trust_remote_code=False)
     config.update(changes)
     config.save_pretrained(folder)
@@ -78,7 +92,7 @@ def write_merged(model: Path, folder: Path) -> None:
 
 
 class PlainFolder(os.PathLike[str]):
-    """A model as any program can load it. An adapted one is merged once its path is asked for.
+    """It is a path that any program can load. An adapted model is merged when it is first asked.
 
     The merged files lie within `scratch`, and last until this object is closed or collected.
     """
@@ -107,6 +121,7 @@ class PlainFolder(os.PathLike[str]):
 def stored_weights(
     model: Any, state: dict[str, torch.Tensor], dtype: torch.dtype
 ) -> dict[str, torch.Tensor]:
+    """Return the model's `state` as it is stored: on the CPU, in `dtype`, and without copies."""
     return {
         name: tensor.to("cpu", dtype if tensor.is_floating_point() else tensor.dtype)
         for name, tensor in _without_tied_copies(state, model).items()
@@ -114,8 +129,7 @@ def stored_weights(
 
 
 def _without_tied_copies(state: dict[str, torch.Tensor], model: Any) -> dict[str, torch.Tensor]:
-    """A tied head is saved once. DeepSpeed hands it over as a copy."""
-    every, distinct = (
-        dict(model.named_parameters(remove_duplicate=once)) for once in (False, True)
-    )
-    return {name: one for name, one in state.items() if name in distinct or name not in every}
+    """Leave out a tied head by its name, since DeepSpeed hands it over as a tensor of its own."""
+    every = dict(model.named_parameters(remove_duplicate=False))
+    copies = every.keys() - dict(model.named_parameters()).keys()
+    return {name: tensor for name, tensor in state.items() if name not in copies}

@@ -1,4 +1,8 @@
-"""Training on one process without TRL, for losses and models that its trainers cannot take."""
+"""Training on one process without TRL, for losses and models that its trainers cannot take.
+
+A resume point is one file here. It holds the state of some `parts`, such as a model and its
+optimiser, and any plain values that the caller keeps beside them.
+"""
 
 import math
 import shutil
@@ -18,7 +22,7 @@ from recovery.compute.cpu_memory import reusing_memory
 from recovery.compute.devices import device
 from recovery.training.parts import set_tables_apart
 from recovery.training.rounding import spread
-from recovery.training.run import WORK, TrainingRun, derive_seed
+from recovery.training.run import ADAM_BETAS, WORK, Metrics, TrainingRun, derive_seed
 
 
 def restore(path: Path, parts: Sequence[Any]) -> dict[str, Any]:
@@ -40,18 +44,23 @@ def take_steps(
     beside: Callable[[], dict[str, Any]],
     minutes: float,
 ) -> None:
-    """Write a resume point to `path` every so many minutes, and before a stop."""
+    """Call `step` with each number. Write a resume point every so many minutes, and before a stop.
+
+    Without a `path`, none is written.
+    """
     saved_at = time.monotonic()
     with stops.postponed(), reusing_memory(device()):
         for number in steps:
             step(number)
-            if path and (stops.asked() or time.monotonic() - saved_at >= 60 * minutes):
+            is_due = time.monotonic() - saved_at >= 60 * minutes
+            if path and (is_due or stops.asked()):
                 keep(path, parts, beside())
                 saved_at = time.monotonic()
             stops.stop_if_asked()
 
 
 def keep(path: Path, parts: Sequence[Any], beside: dict[str, Any]) -> None:
+    """Write a resume point. The last one stays until the new one is whole."""
     states = [part.state_dict() for part in parts]
     with replacing(path) as draft:
         torch.save({"format_version": FORMAT_VERSION, "states": states, **beside}, draft)
@@ -66,65 +75,71 @@ def descend(
     tables: Sequence[torch.Tensor] = (),
     predicted_tokens: float = 1,
 ) -> dict[str, Any]:
-    """With SFT's optimiser. Leaves model/, checkpoints/ and metrics.jsonl, and returns the counts.
+    """Make so many updates with SFT's optimiser, and return the sums of what they counted.
 
-    `add_gradient` takes the step's number from 0 and the tokens spent so far. It returns the step's
-    `loss`, its `tokens`, and any other counts to add up. `tables` are the embeddings and the head,
+    `add_gradient` takes the update's number from 0 and the tokens spent so far. It returns the
+    update's `loss`, its `tokens`, and any other counts. `save` writes the model into a folder, and
+    `run.out` gets model/, checkpoints/ and metrics.jsonl. `tables` are the embeddings and the head,
     if they train, in a run that predicts about `predicted_tokens`.
     """
     weights = [weight for weight in model.parameters() if weight.requires_grad]
-    groups: list[dict[str, Any]] = [
-        {"params": [weight for weight in weights if weight.ndim > 1]},
-        {"params": [weight for weight in weights if weight.ndim < 2], "weight_decay": 0},
-    ]
-    decay, warm_up = run.optimiser.weight_decay, int(run.optimiser.warmup_share * steps)
-    optimiser = torch.optim.AdamW(
-        groups, run.learning_rate, (0.9, 0.95), weight_decay=decay, fused=True
-    )
+    optimiser = _adam(run, weights)
     set_tables_apart(optimiser, tables, run.table_options(predicted_tokens))
+    warm_up = int(run.optimiser.warmup_share * steps)
     rates = transformers.get_cosine_schedule_with_warmup(optimiser, warm_up, steps)
     if run.precision == "bf16" and run.lora is None:
         spread(weights, run.seed)
-    path, parts = run.out / WORK / "resume.pt", (model.train(), optimiser, rates)
+    model.train()
+    path, parts = run.out / WORK / "resume.pt", (model, optimiser, rates)
     path.parent.mkdir(exist_ok=True)
     saved = restore(path, parts)
-    rows, totals = saved.get("rows", []), saved.get("totals", {"tokens": 0})
+    metrics: list[Metrics] = saved.get("rows", [])
+    totals = saved.get("totals", {"tokens": 0})
 
     def write(folder: Path) -> None:
         shutil.rmtree(folder, ignore_errors=True)
         save(folder)
 
-    def step(number: int) -> None:
-        # A step's randomness then depends on nothing before it, so a resume draws the same.
+    def update(number: int) -> None:
+        # An update's randomness then depends on nothing before it, so a resume draws the same.
         transformers.set_seed(derive_seed(run.seed, number))
-        counts = add_gradient(number, totals["tokens"])
-        loss, norm = counts.pop("loss"), float(torch.nn.utils.clip_grad_norm_(weights, 1.0))
-        if not math.isfinite(loss + norm):
+        counts, done = add_gradient(number, totals["tokens"]), number + 1
+        loss = counts.pop("loss")
+        length = float(torch.nn.utils.clip_grad_norm_(weights, run.longest_gradient))
+        if not math.isfinite(loss + length):
             raise StageFailed(
-                f"the loss or its gradient is not finite at step {number + 1}. "
-                "Try a lower learning rate."
+                f"the loss or its gradient is not finite at step {done}. Try a lower learning rate."
             )
-        totals.update({key: totals.get(key, 0) + count for key, count in counts.items()})
+        for key, count in counts.items():
+            totals[key] = totals.get(key, 0) + count
         rate = rates.get_last_lr()[0]
-        rows.append({"step": number + 1, "loss": loss, "learning_rate": rate, **totals})
+        metrics.append({"step": done, "loss": loss, "learning_rate": rate, **totals})
         optimiser.step()
         rates.step()
         optimiser.zero_grad()
         for place, kept in enumerate(run.checkpoint_steps, start=1):
-            if kept == number + 1:
+            if kept == done:
                 write(run.out / f"checkpoints/{place}")
-        run.progress(totals["tokens"], round(totals["tokens"] / len(rows) * steps))
+        run.progress(totals["tokens"], round(totals["tokens"] / done * steps))
 
-    state = {"rows": rows, "totals": totals}
-    resumable = path if run.resume_points else None
     take_steps(
-        range(len(rows), steps),
-        step,
-        resumable,
+        range(len(metrics), steps),
+        update,
+        path if run.resume_points else None,
         parts,
-        lambda: state,
+        lambda: {"rows": metrics, "totals": totals},
         run.compute.checkpoint_minutes,
     )
     write(run.out / "model")
-    write_lines(run.out / "metrics.jsonl", rows)
+    write_lines(run.out / "metrics.jsonl", metrics)
     return totals
+
+
+def _adam(run: TrainingRun, weights: list[torch.nn.Parameter]) -> torch.optim.AdamW:
+    # As in TRL's trainers, norms and biases do not decay.
+    groups: list[dict[str, Any]] = [
+        {"params": [weight for weight in weights if weight.ndim > 1]},
+        {"params": [weight for weight in weights if weight.ndim < 2], "weight_decay": 0},
+    ]
+    decay = run.optimiser.weight_decay
+    return torch.optim.AdamW(groups, run.learning_rate, ADAM_BETAS, weight_decay=decay, fused=True)

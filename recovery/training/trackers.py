@@ -9,7 +9,7 @@ from recovery.training.run import TrainingRun
 
 
 def point_trackers(run: TrainingRun) -> None:
-    """Left alone, they would write to the stage's scratch folder and to the working folder."""
+    """Send the trackers to the run's logs, away from the scratch and the working folder."""
     if not run.compute.trackers:
         return
     run.logs.mkdir(parents=True, exist_ok=True)
@@ -21,7 +21,7 @@ def point_trackers(run: TrainingRun) -> None:
 
 @contextmanager
 def closing_trackers(run: TrainingRun) -> Iterator[None]:
-    """The trainer leaves its wandb run open, and the next stage would log into it."""
+    """Close the wandb run that the trainer leaves open, or the next stage would log into it."""
     try:
         yield
     finally:

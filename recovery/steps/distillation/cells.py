@@ -10,6 +10,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import takewhile
+from typing import NamedTuple
 
 import torch
 
@@ -18,76 +19,113 @@ from recovery.tokens.counterparts import ids_by_bytes
 from recovery.tokens.vocabulary import Vocabulary
 
 
+class _Continuations(NamedTuple):
+    """These are the teacher's tokens that go on from some bytes, each with its cell."""
+
+    tokens: torch.Tensor  # [continuations]
+    cells: torch.Tensor  # [continuations]
+
+
 class Cells:
+    """A cell has the id of the student's token that begins all of the cell's tokens.
+
+    `begun` always stands for the bytes of the teacher's next token that the student has read.
+    """
+
     def __init__(self, aligner: Aligner) -> None:
         self.teacher, self.student = aligner.teacher, aligner.student
-        self._theirs, self._own = ids_by_bytes(self.teacher), ids_by_bytes(self.student)
-        self._sorted = sorted(self._theirs)
-        # A cell has the id of the token that begins all of its tokens.
-        self.of_token = self._roots()
-        # The student's BOS may have the row of the teacher's EOS too, but is never written.
-        ends = sorted(aligner.specials, key=lambda i: (i != self.student.bos_id, i))
-        self._of_special = {aligner.specials[i]: i for i in ends}
+        self._teacher_ids = ids_by_bytes(self.teacher)
+        self._student_ids = ids_by_bytes(self.student)
+        self._teacher_spellings = sorted(self._teacher_ids)
+        self.of_token = self._student_cells()  # [student's vocabulary]
+        # The student's BOS may stand for the teacher's EOS too, but is never written. So it comes
+        # first, and any other token that stands for the same one takes its place.
+        specials = sorted(aligner.specials, key=lambda token: (token != self.student.bos_id, token))
+        self._of_special = {aligner.specials[token]: token for token in specials}
+        # `learn` fills these two.
         self._of_bytes: dict[bytes, int] = {}
-        self._going_on: dict[bytes, tuple[torch.Tensor, torch.Tensor]] = {}
+        self._continuations: dict[bytes, _Continuations] = {}
 
-    def _roots(self) -> list[int]:
-        firsts = _first_tokens(self.teacher, self._theirs, self._own)
-        spelt = {one: self.teacher.token_bytes[i] or b"" for one, i in firsts.items()}
-        back = _first_tokens(self.student, self._own, spelt.values())
-        shorter = {self._own[one]: back[start] for one, start in spelt.items() if start in back}
+    def _student_cells(self) -> list[int]:
+        """Shorten each token to what both tokenizers would begin it with, until nothing changes."""
+        firsts = _first_tokens(self.teacher, self._teacher_ids, self._student_ids)
+        teacher_starts = {
+            spelling: self.teacher.token_bytes[token] or b"" for spelling, token in firsts.items()
+        }
+        student_starts = _first_tokens(self.student, self._student_ids, teacher_starts.values())
+        shorter = {
+            self._student_ids[spelling]: student_starts[start]
+            for spelling, start in teacher_starts.items()
+            if start in student_starts
+        }
 
-        def root(token: int) -> int:
+        def shortest(token: int) -> int:
             while (start := shorter.get(token, token)) != token:
                 token = start
             return token
 
-        return list(map(root, range(self.student.size)))
+        return [shortest(token) for token in range(self.student.size)]
 
     def learn(self, beginnings: Iterable[bytes]) -> None:
-        """Call it for those that `targets` and `cell` will get. Many at once are cheaper."""
-        longer = {one: self._longer(one) for one in set(beginnings) - self._going_on.keys()}
-        rests = {token[len(begun) :] for begun, tokens in longer.items() for token in tokens}
-        firsts = _first_tokens(self.student, self._own, rests - self._of_bytes.keys())
-        self._of_bytes |= {rest: self.of_token[i] for rest, i in firsts.items()}
-        for begun, tokens in longer.items():
-            ids = [*map(self._theirs.__getitem__, tokens), *([] if begun else self._of_special)]
-            known = {i: cell for i in ids if (cell := self.cell(i, begun)) is not None}
-            self._going_on[begun] = (
-                torch.tensor(list(known), dtype=torch.long),
-                torch.tensor(list(known.values()), dtype=torch.long),
+        """Prepare for each `begun` that `targets` and `cell` will get. Many at once are cheaper."""
+        new = set(beginnings) - self._continuations.keys()
+        longer = {begun: self._longer(begun) for begun in new}
+        rests = {one[len(begun) :] for begun, spellings in longer.items() for one in spellings}
+        firsts = _first_tokens(self.student, self._student_ids, rests - self._of_bytes.keys())
+        self._of_bytes |= {rest: self.of_token[token] for rest, token in firsts.items()}
+        for begun, spellings in longer.items():
+            tokens = [self._teacher_ids[spelling] for spelling in spellings]
+            if not begun:
+                # A special token has no bytes, so it can only come between tokens.
+                tokens.extend(self._of_special)
+            cells = {one: cell for one in tokens if (cell := self.cell(one, begun)) is not None}
+            self._continuations[begun] = _Continuations(
+                torch.tensor(list(cells), dtype=torch.long),
+                torch.tensor(list(cells.values()), dtype=torch.long),
             )
 
     def _longer(self, begun: bytes) -> list[bytes]:
-        later = range(bisect_right(self._sorted, begun), len(self._sorted))
-        return list(takewhile(lambda one: one.startswith(begun), (self._sorted[i] for i in later)))
+        """List the teacher's tokens that go on from these bytes. In order, they follow them."""
+        spellings = self._teacher_spellings
+        later = (spellings[at] for at in range(bisect_right(spellings, begun), len(spellings)))
+        return list(takewhile(lambda spelling: spelling.startswith(begun), later))
 
     def cell(self, token: int, begun: bytes) -> int | None:
-        """For what is left of a teacher's token."""
+        """Return the cell of the rest of a teacher's token, or None if the student has none."""
         if token in self._of_special:
             return self._of_special[token]
         return self._of_bytes.get((self.teacher.token_bytes[token] or b"")[len(begun) :])
 
-    def targets(self, logits: torch.Tensor, begun: Sequence[bytes], width: int) -> torch.Tensor:
-        """For each row of the teacher's logits, the cells' probabilities."""
-        alike = defaultdict(list)
-        for row, start in enumerate(begun):
-            alike[start].append(row)
-        found = logits.new_zeros((len(logits), width), dtype=torch.float32)
-        for start, rows in alike.items():
-            at = torch.tensor(rows, device=logits.device)
-            ids, cells = (one.to(logits.device) for one in self._going_on[start])
-            shares = logits[at[:, None], ids].float().softmax(-1)
-            found[at] = found.new_zeros(len(rows), width).index_add_(1, cells, shares)
-        return found
+    def targets(
+        self,
+        logits: torch.Tensor,  # [places, teacher's vocabulary]
+        begun: Sequence[bytes],  # [places]
+        width: int,
+    ) -> torch.Tensor:  # [places, width]
+        """Return the teacher's probability of each cell, for a student with `width` logits."""
+        places_after = defaultdict(list)
+        for place, start in enumerate(begun):
+            places_after[start].append(place)
+        targets = logits.new_zeros((len(logits), width), dtype=torch.float32)
+        for start, places in places_after.items():
+            at = torch.tensor(places, device=logits.device)
+            tokens, cells = (one.to(logits.device) for one in self._continuations[start])
+            shares = logits[at[:, None], tokens].float().softmax(-1)  # [places, continuations]
+            targets[at] = targets.new_zeros(len(places), width).index_add_(1, cells, shares)
+        return targets
 
 
 def _first_tokens(
     vocabulary: Vocabulary, whole: dict[bytes, int], spellings: Iterable[bytes]
 ) -> dict[bytes, int]:
-    """The token that each spelling begins with, where the vocabulary can write it."""
+    """Return the token that each spelling begins with, where the vocabulary can write it.
+
+    `whole` has the vocabulary's tokens by their bytes.
+    """
     spellings = set(spellings)
-    others = sorted(spellings - whole.keys())
-    pieces = zip(others, vocabulary.pieces(others) if others else (), strict=True)
-    found = {one: whole[one] for one in spellings if one in whole}
-    return found | {one: ids[0] for one, ids in pieces if ids}
+    firsts = {spelling: whole[spelling] for spelling in spellings if spelling in whole}
+    if others := sorted(spellings - whole.keys()):
+        for spelling, ids in zip(others, vocabulary.pieces(others), strict=True):
+            if ids:
+                firsts[spelling] = ids[0]
+    return firsts

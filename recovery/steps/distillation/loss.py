@@ -16,146 +16,187 @@ from transformers import GenerationConfig
 from trl.models import unwrap_model_for_generation
 
 from recovery.compute import ranks
+from recovery.inference.sampling import sample
 from recovery.packing.attention import takes_packing
 from recovery.steps.distillation.cells import Cells
-from recovery.steps.grpo.shared_prompts import sample
-from recovery.tokens.alignment import Aligner
+from recovery.tokens.alignment import Aligned, Aligner, Place
 from recovery.tokens.vocabulary import Vocabulary
 from recovery.training.models import load_answering, unwrapped
-from recovery.training.rows import TokenRow, logits_at
-from recovery.training.run import TrainingRun, derive_seed
+from recovery.training.rows import STAND_IN, TokenRow, logits_at
+from recovery.training.run import Metrics, TrainingRun, derive_seed
 
 _MOST_LOGITS = 2**27
+# The student writes at most so many of a row's last tokens itself.
 _MOST_SAMPLED = 16
-# Where the two all but agree, the KL's gradient is rounding error.
+# Where the two all but agree, the KL's gradient is rounding error, and must not be scaled up far.
 _MOST_GAIN = 10
 _TINY = 1e-30
 
 
 class Lesson:
+    """It is the `RowLoss` of distillation. What it reports is the next-token loss alone."""
+
     def __init__(
         self, run: TrainingRun, student: Vocabulary, teacher: str, share: float, sampled: float
     ) -> None:
-        self.seed, self.share, self.sampled_share = run.seed, share, sampled
+        """Load the `teacher`, which gets this `share` of each row's gradient.
+
+        In the share `sampled` of the rows, the student writes the last tokens itself.
+        """
+        self.seed, self.teacher_share, self.sampled_share = run.seed, share, sampled
         packs = "supervised" not in run.compute.plain_paths
         self.teacher = load_answering(Path(teacher), run.precision, packs=packs)
         self.aligner = Aligner(Vocabulary.load(teacher), student)
         self.cells = Cells(self.aligner)
         self.room = _MOST_LOGITS // max(student.size, self.aligner.teacher.size)
-        self._read = 0
+        self._teacher_read = 0
 
-    def counts(self) -> dict[str, float]:
-        read, self._read = sum(ranks.gather(self._read)), 0
+    def counts(self) -> Metrics:
+        """Return the tokens that the teacher has read on all ranks since the last call."""
+        read = sum(ranks.gather(self._teacher_read))
+        self._teacher_read = 0
         return {"teacher_read": read}
 
     def __call__(self, trainer: Any, model: Any, rows: list[TokenRow]) -> torch.Tensor:
-        is_own = [self._rng(row).random() < self.sampled_share for row in rows]
+        is_sampled = [self._rng(row).random() < self.sampled_share for row in rows]
         if self.sampled_share:
-            rows = self._with_samples(trainer, rows, is_own)
-        # Every rank must take part in every pass.
-        read = rows or [TokenRow([0, 0], 1)]
-        places = [range(row.context - 1, len(row.ids) - 1) for row in read]
-        logits = logits_at(model, unwrapped(trainer.model), [row.ids for row in read], places)
+            rows = self._with_samples(trainer, rows, is_sampled)
+        read = rows or [STAND_IN]
+        ids, places = [row.ids for row in read], [row.places for row in read]
+        logits = logits_at(model, unwrapped(trainer.model), ids, places)  # [predicted, vocabulary]
         if not rows:
             return logits.sum() * 0
         with torch.no_grad():
-            loss, gradient = self._gradient(logits.float().softmax(-1), rows, is_own)
-        moved = (logits * gradient).sum()
-        return loss + (moved - moved.detach())
+            loss, gradient = self._gradient(logits.float().softmax(-1), rows, is_sampled)
+        # The sum below has the value of `loss`, and hands the logits exactly that gradient.
+        carrier = (logits * gradient).sum()
+        return loss + (carrier - carrier.detach())
 
     def _gradient(
-        self, chances: torch.Tensor, rows: list[TokenRow], is_own: list[bool]
+        self,
+        chances: torch.Tensor,  # [predicted, vocabulary]
+        rows: list[TokenRow],
+        is_sampled: list[bool],
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        """The next-token loss, which is logged, and the gradient of both losses at the logits."""
-        tensor = chances.new_tensor
-        predicted = [row.ids[row.context :] for row in rows]
-        right = torch.from_numpy(np.concatenate(predicted)).to(chances.device)
-        counts = torch.tensor(list(map(len, predicted)), device=right.device)
-        row_of, each = torch.repeat_interleave(counts), torch.arange(len(right)).to(right)
+        """Return the next-token loss, and the gradient of both losses at the logits.
 
-        def by_row(values: torch.Tensor, at: torch.Tensor = each) -> torch.Tensor:
-            return values.new_zeros(len(rows)).index_add_(0, row_of[at], values)
+        That gradient overwrites `chances`, the student's probabilities.
+        """
+        device = chances.device
+        right = torch.from_numpy(np.concatenate([row.predicted for row in rows])).to(device)
+        row_lengths = torch.tensor([len(row.places) for row in rows], device=device)
+        row_of = torch.repeat_interleave(row_lengths)  # [predicted]
+        every = torch.arange(len(right), device=device)
+
+        def row_sums(values: torch.Tensor, predictions: torch.Tensor) -> torch.Tensor:  # [rows]
+            return values.new_zeros(len(rows)).index_add_(0, row_of[predictions], values)
 
         taught, targets = self._targets(rows, chances)
-        cell_of = torch.arange(chances.shape[1]).to(right)
-        cell_of[: len(self.cells.of_token)] = torch.tensor(self.cells.of_token)
-        some = chances[taught]
-        own = torch.zeros_like(some).index_add_(1, cell_of, some)
-        ratios = targets.div_(own.clamp_(min=_TINY))
-        lead = by_row(ratios[each[: len(taught)], cell_of[right[taught]]].add(_TINY).log(), taught)
-        of_kl = ratios.index_select(1, cell_of).neg_().add_(1).mul_(some)
-        surprise = -chances[each, right].add(_TINY).log()
-        chances[each, right] -= 1
-        lengths = by_row(chances.norm(dim=1) ** 2), by_row(of_kl.norm(dim=1) ** 2, taught)
-        gain = (lengths[0] / lengths[1].clamp(min=_TINY)).sqrt().clamp(max=_MOST_GAIN)
+        kl_gradient, leads = self._kl_gradient(chances[taught], targets, right[taught])
+        losses = -chances[every, right].add(_TINY).log()  # [predicted]
+        # The next-token loss has each probability as its gradient, less one for the right token.
+        text_gradient = chances
+        text_gradient[every, right] -= 1
+
+        text_squares = row_sums(text_gradient.norm(dim=1) ** 2, every)
+        kl_squares = row_sums(kl_gradient.norm(dim=1) ** 2, taught)
+        gains = (text_squares / kl_squares.clamp(min=_TINY)).sqrt().clamp(max=_MOST_GAIN)  # [rows]
+        shares = torch.where(row_sums(leads, taught) > 0, self.teacher_share, 0.0)  # [rows]
         # A sample has no right tokens to learn, or to judge the teacher by.
-        sampled, weights = tensor(is_own).bool(), tensor([row.weight for row in rows])
-        share = torch.where(sampled, 1, (lead > 0) * self.share)
-        chances *= (weights * (1 - share))[row_of, None]
-        of_kl *= (weights * share * gain)[row_of[taught], None]
-        return (surprise * weights[row_of]).sum(), chances.index_add_(0, taught, of_kl)
+        shares = torch.where(torch.tensor(is_sampled, device=device), 1, shares)
+        weights = chances.new_tensor([row.weight for row in rows])  # [rows]
+        text_gradient *= (weights * (1 - shares))[row_of, None]
+        kl_gradient *= (weights * shares * gains)[row_of[taught], None]
+        return (losses * weights[row_of]).sum(), text_gradient.index_add_(0, taught, kl_gradient)
+
+    def _kl_gradient(
+        self,
+        chances: torch.Tensor,  # [taught, vocabulary]
+        targets: torch.Tensor,  # [taught, vocabulary]
+        right: torch.Tensor,  # [taught]
+    ) -> tuple[torch.Tensor, torch.Tensor]:  # [taught, vocabulary], [taught]
+        """Return the gradient of the KL over cells at the logits, and the teacher's leads.
+
+        A lead is the log of how much likelier the teacher finds the right cell than the student
+        does. The `targets` are overwritten.
+        """
+        # A row of the head that has no token is a cell of its own.
+        cell_of = torch.arange(chances.shape[1], device=chances.device)  # [vocabulary]
+        cell_of[: len(self.cells.of_token)] = torch.tensor(self.cells.of_token)
+        cell_chances = torch.zeros_like(chances).index_add_(1, cell_of, chances)
+        ratios = targets.div_(cell_chances.clamp_(min=_TINY))
+        every = torch.arange(len(right), device=chances.device)
+        leads = ratios[every, cell_of[right]].add(_TINY).log()
+        # A token's gradient is its probability, times one less the ratio of its cell.
+        return ratios.index_select(1, cell_of).neg_().add_(1).mul_(chances), leads
 
     def _targets(
         self, rows: list[TokenRow], like: torch.Tensor
-    ) -> tuple[torch.Tensor, torch.Tensor]:
-        """The predictions for which the teacher has a target, and those targets."""
-        aligned = self.aligner.align([list(row.ids) for row in rows])
-        self.cells.learn(place.begun for one in aligned for place in one.places)
-        taught, begun, asked, first = [], [], [], 0
-        for row, one in zip(rows, aligned, strict=True):
-            places = [
-                place
-                for place in one.places
-                if row.context <= place.student + 1 < len(row.ids)
-                and place.teacher + 1 < len(one.ids)
-                # Where the two go on in different cells, the teacher's says nothing of the text.
-                and self.cells.cell(one.ids[place.teacher + 1], place.begun)
-                == self._cell(row.ids[place.student + 1])
-            ]
-            taught += [first + place.student + 1 - row.context for place in places]
-            begun += [place.begun for place in places]
-            asked += [(one.ids, [place.teacher for place in places])] * bool(places)
-            first += len(row.ids) - row.context
-        at = torch.tensor(taught, dtype=torch.long, device=like.device)
-        if not asked:
-            return at, like[:0].clone()
-        ids, wanted = zip(*asked, strict=True)
-        self._read += sum(map(len, ids))
-        logits = logits_at(self.teacher.to(like.device), self.teacher, ids, wanted)
-        return at, self.cells.targets(logits, begun, like.shape[1])
+    ) -> tuple[torch.Tensor, torch.Tensor]:  # [taught], [taught, vocabulary]
+        """Return the numbers of the predictions that the teacher has a target for, and those."""
+        alignments = self.aligner.align([list(row.ids) for row in rows])
+        self.cells.learn(place.begun for aligned in alignments for place in aligned.places)
+        taught: list[int] = []
+        begun: list[bytes] = []
+        teacher_rows, teacher_places, earlier_predictions = [], [], 0
+        for row, aligned in zip(rows, alignments, strict=True):
+            if places := [one for one in aligned.places if self._can_teach(row, aligned, one)]:
+                taught += [earlier_predictions + row.places.index(one.student) for one in places]
+                begun += [one.begun for one in places]
+                teacher_rows.append(aligned.ids)
+                teacher_places.append([one.teacher for one in places])
+            earlier_predictions += len(row.places)
+        numbers = torch.tensor(taught, dtype=torch.long, device=like.device)
+        if not taught:
+            return numbers, like.new_zeros(0, like.shape[1])
+        self._teacher_read += sum(map(len, teacher_rows))
+        self.teacher.to(like.device)
+        logits = logits_at(self.teacher, self.teacher, teacher_rows, teacher_places)
+        return numbers, self.cells.targets(logits, begun, like.shape[1])
 
-    def _cell(self, token: int) -> int:
-        return self.cells.of_token[token] if token < len(self.cells.of_token) else token
+    def _can_teach(self, row: TokenRow, aligned: Aligned, place: Place) -> bool:
+        """Tell whether both predict a token at this place, and the text goes on in one cell."""
+        if place.student not in row.places or place.teacher + 1 >= len(aligned.ids):
+            return False
+        # Where the two go on in different cells, the teacher's says nothing of the text.
+        teacher_cell = self.cells.cell(aligned.ids[place.teacher + 1], place.begun)
+        token, cell_of = row.ids[place.student + 1], self.cells.of_token
+        return teacher_cell == (cell_of[token] if token < len(cell_of) else token)
 
     def _rng(self, row: TokenRow) -> np.random.Generator:
+        """A row's draws follow from its ids, so they are the same in any pass and on any rank."""
         return np.random.default_rng(derive_seed(self.seed, list(row.ids)))
 
     @torch.no_grad()
     def _with_samples(
-        self, trainer: Any, rows: list[TokenRow], is_own: list[bool]
+        self, trainer: Any, rows: list[TokenRow], is_sampled: list[bool]
     ) -> list[TokenRow]:
-        """Each keeps its length, so it costs what the schedule counted."""
-        chosen = [row for row, own in zip(rows, is_own, strict=True) if own]
-        starts = [max(row.context, len(row.ids) - _MOST_SAMPLED) for row in chosen]
-        prompts = [list(row.ids[:start]) for row, start in zip(chosen, starts, strict=True)]
-        limits = [len(row.ids) - start for row, start in zip(chosen, starts, strict=True)]
-        draws = np.array([self._rng(row).random(1 + _MOST_SAMPLED)[1:] for row in chosen])
+        """Let the student rewrite the ends of some rows, at the length that was budgeted."""
+        chosen = [number for number, sampled in enumerate(is_sampled) if sampled]
+        prompts, limits, draws = [], [], []
+        for row in (rows[number] for number in chosen):
+            start = max(row.context, len(row.ids) - _MOST_SAMPLED)
+            prompts.append(list(row.ids[:start]))
+            limits.append(len(row.ids) - start)
+            # The row's first number has decided that it is sampled.
+            draws.append(self._rng(row).random(1 + _MOST_SAMPLED)[1:])
         with (
             unwrap_model_for_generation(trainer.model_wrapped, trainer.accelerator) as wrapped,
             trainer.accelerator.autocast(),
         ):
             model = unwrapped(wrapped)
             if takes_packing(model):
-                written = sample(model, prompts, draws, 1.0, lambda _: False, limits)
+                written = sample(model, prompts, np.array(draws), 1.0, lambda _: False, limits)
             else:
-                written = [_write(model, *one) for one in zip(prompts, limits, strict=True)]
-        new = (prompt + more for prompt, more in zip(prompts, written, strict=True))
-        return [
-            replace(r, ids=next(new)) if own else r for r, own in zip(rows, is_own, strict=True)
-        ]
+                written = [_generate(model, *one) for one in zip(prompts, limits, strict=True)]
+        rows = list(rows)
+        for number, prompt, ids in zip(chosen, prompts, written, strict=True):
+            rows[number] = replace(rows[number], ids=prompt + ids)
+        return rows
 
 
-def _write(model: Any, prompt: list[int], count: int) -> list[int]:
+def _generate(model: Any, prompt: list[int], count: int) -> list[int]:
+    """Sample so many tokens on the plain path, with no stop and none of the model's preferences."""
     model.generation_config = GenerationConfig(do_sample=True, top_k=0, pad_token_id=0)
     ids = torch.tensor([prompt], device=model.device)
     written = model.generate(ids, attention_mask=torch.ones_like(ids), max_new_tokens=count)

@@ -5,7 +5,7 @@ product of about one with all of them. A multiple of it in a row acts as a bias.
 """
 
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -21,47 +21,85 @@ _RIDGE = 0.01
 _MOST_BIAS = 10
 
 
+class _Predictions(NamedTuple):
+    """This is what the model's head takes in and predicts, at each place of a sample of text."""
+
+    states: torch.Tensor  # [places, width]
+    chances: torch.Tensor  # [places, vocabulary]
+    # The model multiplies the head's output by this, to get its logits.
+    logit_scale: float
+
+
 @torch.no_grad()
 def match_frequencies(training: Training) -> dict[str, Any]:
+    """Give each changed token its share of the predictions, save the model, and return facts."""
     run, notes = training.run, training.schedule.notes
     model = load_model(run.model, packs=False).to(device())
-    head, rows = model.get_output_embeddings(), list(chain(*training.passages))
-    states, chances, scale = _read(model, rows)
-    ids = torch.tensor([i for i, _ in notes["shares"]], dtype=torch.long, device=device())
-    wanted = chances.new_tensor([share for _, share in notes["shares"]]) * len(chances)
-    factors = torch.ones_like(chances[0])
-    for _ in range(_ROUNDS):
-        expected = (1 / (chances @ factors)) @ chances
-        factors[ids] = (wanted / expected[ids]).log().clamp(-_MOST_BIAS, _MOST_BIAS).exp()
-    biases = factors[ids].log() / scale
+    rows = list(chain.from_iterable(training.passages))
+    states, chances, logit_scale = _predict(model, rows)
+    changed = [token for token, _ in notes["shares"]]
+    ids = torch.tensor(changed, dtype=torch.long, device=device())  # [changed]
+    shares = chances.new_tensor([share for _, share in notes["shares"]])  # [changed]
+    biases = _fit_biases(chances, ids, shares) / logit_scale  # [changed]
+    head = model.get_output_embeddings()
     if head.bias is not None:
         head.bias[ids] += biases
     else:
-        moments = states.T @ states / len(states)
-        moments.diagonal().add_(_RIDGE * moments.diagonal().mean())
-        head.weight[ids] += biases[:, None] * torch.linalg.solve(moments, states.mean(0))
+        head.weight[ids] += biases[:, None] * _constant_direction(states)
     save_trained(model, run, run.out / "model")
     tokens = sum(map(len, rows))
     write_lines(run.out / "metrics.jsonl", [{"step": 1, "tokens": tokens}])
     run.progress(tokens, tokens)
-    counted = {"changed_rows": len(ids), "counted_bytes": notes["counted_bytes"]}
-    return {"steps": 1, "tokens": tokens, "learning_rate": 0.0} | counted
+    return {
+        "steps": 1,
+        "tokens": tokens,
+        "learning_rate": 0.0,
+        "changed_rows": len(ids),
+        "counted_bytes": notes["counted_bytes"],
+    }
 
 
-def _read(model: Any, rows: list[list[int]]) -> tuple[torch.Tensor, torch.Tensor, float]:
-    """What enters the head, the probabilities, and the factor that the model puts on its logits."""
-    seen: list[torch.Tensor] = []
-    hook = model.get_output_embeddings().register_forward_hook(
-        lambda _, given, raw: seen.extend([given[0][0], raw[0].clone()])
-    )
-    states, chances, scale = [], [], 1.0
+def _fit_biases(
+    chances: torch.Tensor,  # [places, vocabulary]
+    ids: torch.Tensor,  # [changed]
+    shares: torch.Tensor,  # [changed]
+) -> torch.Tensor:  # [changed]
+    """Return what to add to these tokens' logits, so that their mean probabilities are `shares`."""
+    wanted = shares * len(chances)
+    # A bias multiplies a token's probability by a factor, before all are made to sum to one again.
+    factors = torch.ones_like(chances[0])  # [vocabulary]
+    for _ in range(_ROUNDS):
+        sums = chances @ factors  # [places]
+        # A token's expected count is this times its own factor.
+        counts = (1 / sums) @ chances  # [vocabulary]
+        factors[ids] = (wanted / counts[ids]).log().clamp(-_MOST_BIAS, _MOST_BIAS).exp()
+    return factors[ids].log()
+
+
+def _constant_direction(states: torch.Tensor) -> torch.Tensor:  # [width]
+    """Find, by ridge regression, the vector whose product with every state is nearest to one."""
+    moments = states.T @ states / len(states)  # [width, width]
+    moments.diagonal().add_(_RIDGE * moments.diagonal().mean())
+    return torch.linalg.solve(moments, states.mean(0))
+
+
+def _predict(model: Any, rows: list[list[int]]) -> _Predictions:
+    """Watch the head during the model's own forward pass, which works for any family."""
+    seen: list[tuple[torch.Tensor, torch.Tensor]] = []
+
+    def note(head: Any, inputs: tuple[torch.Tensor], output: torch.Tensor) -> None:
+        # The model may go on to scale the output in place.
+        seen.append((inputs[0][0], output[0].clone()))
+
+    hook = model.get_output_embeddings().register_forward_hook(note)
+    states, chances, logit_scale = [], [], 1.0
     for row in rows:
-        logits = model(input_ids=torch.tensor([row], device=model.device), use_cache=False).logits[
-            0
-        ]
-        raw, state = seen.pop(), seen.pop()
-        scale = float(logits.std() / raw.std())
+        ids = torch.tensor([row], device=model.device)
+        logits = model(input_ids=ids, use_cache=False).logits[0]  # [tokens, vocabulary]
+        state, unscaled = seen.pop()  # [tokens, width], [tokens, vocabulary]
+        logit_scale = float(logits.std() / unscaled.std())
+        # The last token predicts nothing of the text.
         states.append(state[:-1])
         chances.append(logits[:-1].float().softmax(-1))
     hook.remove()
-    return torch.cat(states), torch.cat(chances), scale
+    return _Predictions(torch.cat(states), torch.cat(chances), logit_scale)

@@ -1,7 +1,9 @@
-"""GRPO through TRL's GRPOTrainer.
+"""GRPO (arXiv 2402.03300) through TRL's GRPOTrainer.
 
-One update for each batch of rollouts, advantages scaled within the group, the loss averaged over
-the step's completion tokens, and by default no KL term.
+As published, advantages are scaled within their group. Unlike there, one update follows each batch
+of rollouts, so nothing is ever clipped. The loss is the mean over the update's completion tokens,
+as in DAPO, and by default has no KL term. Unlike in stock TRL, each rollout has a limit of its own
+and ends as a completion of the probe does, and some text may be replayed beside the rollouts.
 """
 
 import math
@@ -9,7 +11,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
-from typing import Any
+from typing import Any, TypedDict
 
 import torch
 from datasets import Dataset
@@ -21,59 +23,56 @@ from trl.trainer.utils import add_fused_lm_head
 from data_gen.examples import Example
 from recovery.compute import ranks
 from recovery.cures.parts import RolloutUse
-from recovery.cures.schedule import encode_example
+from recovery.cures.schedule import Cost, encode_example
 from recovery.cures.training import Training
 from recovery.inference.rollouts import RolloutRule
 from recovery.packing.attention import takes_packing
 from recovery.steps.grpo.shared_prompts import SharedRollouts, SharedUpdate
 from recovery.steps.grpo.vllm_rollouts import VllmRollouts
-from recovery.training.loop import Offline, Row, TablesApart, train, trainer_arguments
+from recovery.training.loop import OfflineMixin, TableOptionsMixin, train, trainer_arguments
 from recovery.training.models import load_model, load_trainable, unwrapped
-from recovery.training.rows import logits_at
+from recovery.training.rows import STAND_IN, TokenRow, logits_at
+from recovery.training.run import Metrics
+
+
+class _Problem(TypedDict):
+    """This is a row of the trainer's data set."""
+
+    # TRL needs the text, but the model reads `asked`: the ids that the budget counted, which in a
+    # chat are not those of the plain text.
+    prompt: str
+    asked: list[int]
+    # This is the example's place in the schedule.
+    example: int
+    # A rollout has at most so many tokens.
+    limit: int
 
 
 @dataclass(frozen=True)
-class Replay:
-    """Each step's passages, and the share of its loss that their mean has."""
+class _Replay:
+    """It has the ids of each update's passages, and the share of the loss that their mean gets."""
 
-    steps: list[list[list[int]]]
+    passages: list[list[list[int]]]  # [updates, passages, tokens]
     share: float
 
-    def tokens(self, steps: int) -> int:
-        return sum(len(ids) for step in self.steps[:steps] for ids in step)
+    def tokens(self, updates: int) -> int:
+        """Count the tokens of the first so many updates."""
+        return sum(len(ids) for passages in self.passages[:updates] for ids in passages)
 
 
-class _Plain(Offline, TablesApart, GRPOTrainer):
+class _PlainTrainer(OfflineMixin, TableOptionsMixin, GRPOTrainer):
     rule: RolloutRule
-    replay: Replay | None = None
-    # The most tokens of each rollout that is being drawn.
+    replay: _Replay | None = None
+    # These are the most tokens of each rollout that is being drawn.
     limits: list[int]
 
-    def _generate_and_score_completions(self, inputs: Any) -> dict[str, Any]:
+    def _generate_and_score_completions(self, inputs: list[_Problem]) -> dict[str, Any]:
+        # TRL hands only the prompts on to the methods that need these.
         self.limits = [problem["limit"] for problem in inputs]
         self._asked = [problem["asked"] for problem in inputs]
         return super()._generate_and_score_completions(inputs)
 
-    def compute_loss(self, model: Any, inputs: Any, **options: Any) -> torch.Tensor:
-        loss = super().compute_loss(model, inputs, **options)
-        if not (self.replay and (passages := self.replay.steps[self.state.global_step])):
-            return loss
-        passes, world = self.args.gradient_accumulation_steps, ranks.world_size()
-        own = passages[self._step % passes * world + ranks.rank() :: passes * world]
-        # Every rank must take part in every pass.
-        rows = own or [[0, 0]]
-        # Not by TRL's head, which applies the rollouts' temperature.
-        with self.accelerator.autocast():
-            places = [range(len(ids) - 1) for ids in rows]
-            logits = logits_at(model, unwrapped(self.model), rows, places).float()
-        right = torch.tensor([token for ids in rows for token in ids[1:]], device=logits.device)
-        summed = torch.nn.functional.cross_entropy(logits, right, reduction="sum") * bool(own)
-        # The ranks' gradients are averaged.
-        text = summed * world / sum(len(ids) - 1 for ids in passages)
-        return (1 - self.replay.share) * loss + self.replay.share * text
-
     def _tokenize_prompts(self, prompts: list[str]) -> tuple[list[list[int]], None, dict]:
-        """The ids that the budget counted, which in a chat are not those of the plain prompt."""
         return self._asked, None, {}
 
     def _generate_single_turn(self, *arguments: Any, **options: Any) -> tuple[Any, Any, Any]:
@@ -84,56 +83,89 @@ class _Plain(Offline, TablesApart, GRPOTrainer):
         self.eos_token_ids = self.rule.line_stops
         return self.cut(written), None, None
 
+    def cut(self, written: list[list[int]]) -> list[list[int]]:
+        """Drop what an engine wrote past the end of each rollout."""
+        pairs = zip(written, self.limits, strict=True)
+        return [ids[: self.rule.length(ids, limit)] for ids, limit in pairs]
+
     def _get_per_token_logps_and_entropies(
-        self, model: Any, ids: Any, mask: Any, width: int, **options: Any
-    ) -> tuple[Any, Any, Any]:
+        self,
+        model: Any,
+        ids: torch.Tensor,  # [rollouts, prompt width + completion width]
+        mask: torch.Tensor,  # [rollouts, prompt width + completion width]
+        completion_width: int,
+        **options: Any,
+    ) -> tuple[Any, Any, Any]:  # [rollouts, completion width] each, and the experts' own loss
         """TRL pads on the left and passes no positions, so the padding is moved to the right.
 
         A model with learnt positions, such as GPT-2, would otherwise score another text than it
         wrote.
         """
-        padding, length = mask.argmax(dim=1, keepdim=True), ids.shape[1]
-        most, columns = int(padding.max()), torch.arange(length, device=ids.device)
-        ids, mask = (one.gather(1, (columns + padding) % length) for one in (ids, mask))
-        *scores, balance = super()._get_per_token_logps_and_entropies(
-            model, ids, mask, width + most, **options
+        padding = mask.argmax(dim=1, keepdim=True)  # [rollouts, 1]
+        most_padding, length = int(padding.max()), ids.shape[1]
+        columns = torch.arange(length, device=ids.device)
+        shifted = (columns + padding) % length  # [rollouts, length]
+        # Each completion has moved left by its row's padding, so that many more columns are scored.
+        logprobs, entropies, balance = super()._get_per_token_logps_and_entropies(
+            model,
+            ids.gather(1, shifted),
+            mask.gather(1, shifted),
+            completion_width + most_padding,
+            **options,
         )
-        written = columns[:width] + most - padding
-        logprobs, entropies = (one if one is None else one.gather(1, written) for one in scores)
-        return logprobs, entropies, balance
+        written = columns[:completion_width] + most_padding - padding
+        if entropies is not None:
+            entropies = entropies.gather(1, written)
+        return logprobs.gather(1, written), entropies, balance
 
-    def cut(self, written: list[list[int]]) -> list[list[int]]:
-        pairs = zip(written, self.limits, strict=True)
-        return [ids[: self.rule.length(ids, limit)] for ids, limit in pairs]
+    def compute_loss(self, model: Any, inputs: Any, **options: Any) -> torch.Tensor:
+        loss = super().compute_loss(model, inputs, **options)
+        if not (self.replay and (passages := self.replay.passages[self.state.global_step])):
+            return loss
+        text_loss = self._text_loss(model, passages)
+        return (1 - self.replay.share) * loss + self.replay.share * text_loss
+
+    def _text_loss(self, model: Any, passages: list[list[int]]) -> torch.Tensor:
+        """Return this pass's part of the mean loss on the update's passages."""
+        passes, processes = self.args.gradient_accumulation_steps, ranks.world_size()
+        # The passages are dealt in turn to every pass of every rank.
+        slot = (self._step % passes) * processes + ranks.rank()
+        own = [TokenRow(ids, 1) for ids in passages[slot :: passes * processes]]
+        rows = own or [STAND_IN]
+        # TRL's head would apply the rollouts' temperature, so the model's own is used.
+        with self.accelerator.autocast():
+            ids, places = [row.ids for row in rows], [row.places for row in rows]
+            logits = logits_at(model, unwrapped(self.model), ids, places).float()
+        targets = [token for row in rows for token in row.predicted]
+        summed = torch.nn.functional.cross_entropy(
+            logits, torch.tensor(targets, device=logits.device), reduction="sum"
+        )
+        if not own:
+            return summed * 0
+        # The ranks' gradients will be averaged, and their sum is wanted.
+        return summed * processes / sum(len(passage) - 1 for passage in passages)
 
 
-class _Shared(SharedRollouts, SharedUpdate, _Plain):
+class _SharedTrainer(SharedRollouts, SharedUpdate, _PlainTrainer):
     pass
 
 
-class _PlainOnVllm(VllmRollouts, _Plain):
+class _PlainVllmTrainer(VllmRollouts, _PlainTrainer):
     pass
 
 
-class _SharedOnVllm(VllmRollouts, SharedUpdate, _Plain):
+class _SharedVllmTrainer(VllmRollouts, SharedUpdate, _PlainTrainer):
     pass
-
-
-_TRAINERS = {
-    ("transformers", False): _Plain,
-    ("transformers", True): _Shared,
-    ("vllm", False): _PlainOnVllm,
-    ("vllm", True): _SharedOnVllm,
-}
 
 
 @dataclass(frozen=True)
 class _Rewards:
-    """The step's reward as TRL calls it: for a batch, with the data set's columns by name."""
+    """TRL calls this for a batch's rewards, and gives it the data set's columns by name."""
 
     use: RolloutUse
     rule: RolloutRule
     examples: list[Example]
+    # TRL logs a reward under its function's name.
     __name__ = "reward"
 
     def __call__(
@@ -145,42 +177,68 @@ class _Rewards:
         ]
 
 
-def train_grpo(trainer: Any, training: Training) -> dict[str, Any]:
-    run, cost = training.run, training.cost
-    with trainer.serving(run, cost.longest_row) if run.engine == "vllm" else nullcontext():
-        rows = train(trainer, run, partial(_measure, trainer.replay), cost.tokens)
-    facts = {"tokens": rows[-1]["tokens"], "mixed_groups": fmean(r["mixed_groups"] for r in rows)}
-    # The reference reads every rollout.
-    return facts | ({"teacher_tokens": trainer.state.num_input_tokens_seen} if trainer.beta else {})
-
-
 def make_trainer(
     training: Training, use: RolloutUse, *, kl_weight: float = 0, replay_share: float = 0
 ) -> Any:
-    run, schedule, cost = training.run, training.schedule, training.cost
-    vocabulary, temperature = training.vocabulary, use.temperature
+    """Load the arm, and return a trainer for `train_grpo` that samples and rewards as `use` says.
+
+    `kl_weight` is that of a KL term towards the model as it starts. `replay_share` is the share of
+    the loss that goes to the schedule's passages.
+    """
+    run, schedule = training.run, training.schedule
     assert schedule.rollouts
-    model, size = load_trainable(run, "grpo"), schedule.rollouts.group_size
+    group_size = schedule.rollouts.group_size
+    model = load_trainable(run, "grpo")
     shares_prompts = takes_packing(model)
-    # With LoRA, TRL switches the adapter off instead.
+    # With LoRA no reference is needed, since TRL switches the adapter off instead.
     reference = None
     if kl_weight and not run.lora:
         reference = load_model(run.model, packs=shares_prompts, gpu_paths=run.compute.gpu_paths)
-    micro_batch, accumulation = _share_out(training, size, shares_prompts)
-    rule = RolloutRule(vocabulary, model.config.vocab_size)
+    rule = RolloutRule(training.vocabulary, model.config.vocab_size)
     # TRL stops at the ids that are registered here. A new config also drops the checkpoint's own
     # sampling preferences.
     plain = unwrapped(model)
     plain.generation_config = type(plain.generation_config)(eos_token_id=rule.sure_stops)
-    config = GRPOConfig(
-        **trainer_arguments(run, len(schedule.steps)),
-        per_device_train_batch_size=micro_batch,
-        gradient_accumulation_steps=accumulation,
-        steps_per_generation=accumulation,
-        num_generations=size,
+    if run.engine == "vllm":
+        trainer_class: Any = _SharedVllmTrainer if shares_prompts else _PlainVllmTrainer
+    else:
+        trainer_class = _SharedTrainer if shares_prompts else _PlainTrainer
+    trainer = trainer_class(
+        model=model,
+        args=_config(training, group_size, use.temperature, shares_prompts=shares_prompts),
+        reward_funcs=_Rewards(use, rule, schedule.examples),
+        train_dataset=Dataset.from_list(_problems(training)),
+        processing_class=training.vocabulary.for_transformers(),
+    )
+    trainer.rule, trainer.eos_token_ids = rule, rule.line_stops
+    if replay_share:
+        trainer.replay = _Replay(training.passages, replay_share)
+    trainer.table_options = run.table_options(group_size * training.cost.answer_tokens)
+    # It is set only now, since TRL would load a reference without our guards or the fast path.
+    trainer.beta = kl_weight
+    if reference:
+        _set_reference(trainer, reference, use.temperature)
+    return trainer
+
+
+def _config(
+    training: Training, group_size: int, temperature: float, *, shares_prompts: bool
+) -> GRPOConfig:
+    run, updates = training.run, training.schedule.steps
+    rollouts = len(updates[0]) * group_size // ranks.world_size()
+    at_once = rollouts_a_pass(
+        rollouts, training.cost, run.compute.micro_batch_tokens, shares_prompts=shares_prompts
+    )
+    passes = rollouts // at_once
+    return GRPOConfig(
+        **trainer_arguments(run, len(updates)),
+        per_device_train_batch_size=at_once,
+        gradient_accumulation_steps=passes,
+        steps_per_generation=passes,
+        num_generations=group_size,
         num_iterations=1,
         shuffle_dataset=False,
-        max_completion_length=cost.completion_limit,
+        max_completion_length=training.cost.completion_limit,
         temperature=temperature,
         top_p=1.0,
         top_k=0,
@@ -190,62 +248,67 @@ def make_trainer(
         mask_truncated_completions=False,
         disable_dropout=True,
         pad_to_multiple_of=None,
-        # One loss on both engines. The correction would weight rollouts by vLLM's rounding and drop
-        # some, more so for the arm with longer answers.
+        # Both engines get one loss. The correction would weight rollouts by vLLM's rounding and
+        # drop some, more so for the arm with longer answers.
         vllm_importance_sampling_correction=False,
     )
-    problems = []
-    for number, example in enumerate(schedule.examples):
-        asked, answer = encode_example(example, vocabulary)
-        limit = cost.limit(len(answer))
-        problems.append(
-            {"prompt": example.prompt, "asked": asked, "example": number, "limit": limit}
-        )
-    trainer = _TRAINERS[run.engine, shares_prompts](
-        model=model,
-        args=config,
-        reward_funcs=_Rewards(use, rule, schedule.examples),
-        train_dataset=Dataset.from_list(problems),
-        processing_class=vocabulary.for_transformers(),
-    )
-    trainer.rule, trainer.eos_token_ids = rule, rule.line_stops
-    if replay_share:
-        trainer.replay = Replay(training.passages, replay_share)
-    trainer.table_options = run.table_options(size * cost.answer_tokens)
-    # Set only now, since TRL would load a reference without our guards or the fast path.
-    trainer.beta = kl_weight
-    if reference:
-        add_fused_lm_head(reference, temperature, outputs=("log_probs", "entropy"))
-        reference.requires_grad_(False).to(trainer.args.device)
-        # Under ZeRO-3, TRL's head takes every model to be sharded.
-        is_sharded = is_deepspeed_zero3_enabled()
-        trainer.ref_model = (
-            prepare_deepspeed(reference, trainer.accelerator) if is_sharded else reference
-        )
-    return trainer
 
 
-def _measure(replay: Replay | None, state: Any, logs: dict[str, Any]) -> Row:
-    return {
-        # TRL counts each rollout's prompt and completion, sums over ranks and keeps it on resume.
-        "tokens": state.num_input_tokens_seen + (replay.tokens(state.global_step) if replay else 0),
-        "reward": logs["reward"],
-        "mixed_groups": 1 - logs["frac_reward_zero_std"],
-        **{key: logs[key] for key in ("engine_gap", "kl") if key in logs},
-    }
+def rollouts_a_pass(rollouts: int, cost: Cost, room: int, *, shares_prompts: bool) -> int:
+    """Return the largest divisor of a rank's `rollouts` whose pass surely fits in `room` tokens."""
+    assert cost.rollouts
+    group_size = cost.rollouts.group_size
 
-
-def _share_out(training: Training, group_size: int, shares_prompts: bool) -> tuple[int, int]:
-    """The rollouts in a micro-batch, and the micro-batches in a rank's part of a step."""
-    run, cost = training.run, training.cost
-    rollouts = len(training.schedule.steps[0]) * group_size // ranks.world_size()
-
-    def tokens(size: int) -> int:
-        # A micro-batch of shared prompts can begin and end within a group.
+    def most_tokens(size: int) -> int:
+        # A pass can begin and end within a group.
         groups = min(size, math.ceil((size - 1) / group_size) + 1)
         prompts = groups if shares_prompts else size
         return prompts * cost.longest_prompt + size * cost.completion_limit
 
-    sizes = (size for size in range(1, rollouts + 1) if rollouts % size == 0)
-    micro_batch = max((s for s in sizes if tokens(s) <= run.compute.micro_batch_tokens), default=1)
-    return micro_batch, rollouts // micro_batch
+    divisors = (size for size in range(1, rollouts + 1) if rollouts % size == 0)
+    return max((size for size in divisors if most_tokens(size) <= room), default=1)
+
+
+def _problems(training: Training) -> list[_Problem]:
+    problems = []
+    for number, example in enumerate(training.schedule.examples):
+        asked, answer = encode_example(example, training.vocabulary)
+        limit = training.cost.limit(len(answer))
+        problems.append(_Problem(prompt=example.prompt, asked=asked, example=number, limit=limit))
+    return problems
+
+
+def _set_reference(trainer: Any, reference: Any, temperature: float) -> None:
+    add_fused_lm_head(reference, temperature, outputs=("log_probs", "entropy"))
+    reference.requires_grad_(False).to(trainer.args.device)
+    # Under ZeRO-3, TRL's head takes every model to be sharded.
+    if is_deepspeed_zero3_enabled():
+        reference = prepare_deepspeed(reference, trainer.accelerator)
+    trainer.ref_model = reference
+
+
+def train_grpo(trainer: Any, training: Training) -> dict[str, Any]:
+    """Run a trainer of `make_trainer`'s, save the model, and return its facts for training.json."""
+    run, cost = training.run, training.cost
+    engine = trainer.serving(run, cost.longest_row) if run.engine == "vllm" else nullcontext()
+    with engine:
+        metrics = train(trainer, run, partial(_measure, trainer.replay), cost.tokens)
+    facts = {
+        "tokens": metrics[-1]["tokens"],
+        "mixed_groups": fmean(update["mixed_groups"] for update in metrics),
+    }
+    if trainer.beta:
+        # The reference reads every rollout.
+        facts["teacher_tokens"] = trainer.state.num_input_tokens_seen
+    return facts
+
+
+def _measure(replay: _Replay | None, state: Any, logs: dict[str, Any]) -> Metrics:
+    replayed = replay.tokens(state.global_step) if replay else 0
+    return {
+        # TRL counts each rollout's prompt and completion, sums over ranks and keeps it on resume.
+        "tokens": state.num_input_tokens_seen + replayed,
+        "reward": logs["reward"],
+        "mixed_groups": 1 - logs["frac_reward_zero_std"],
+        **{key: logs[key] for key in ("engine_gap", "kl") if key in logs},
+    }
