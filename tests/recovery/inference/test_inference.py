@@ -131,11 +131,8 @@ def test_repeated_and_nested_prompts_answer_as_the_plain_path_does(small):
 
 
 def test_a_beginning_that_prompts_share_is_computed_once(small):
-    model, requests, fed = (
-        TransformersModel(small.stage("base") / "model", "fp32"),
-        fixed_shots(),
-        [],
-    )
+    model = TransformersModel(small.stage("base") / "model", "fp32")
+    requests, fed = fixed_shots(), []
     model.model.get_input_embeddings().register_forward_pre_hook(
         lambda _, inputs: fed.append(inputs[0].numel())
     )

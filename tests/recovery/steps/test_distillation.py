@@ -1,3 +1,5 @@
+"""Aligning two tokenizers, the teacher's targets, and the gradient of the balanced loss."""
+
 import pytest
 import torch
 from hypothesis import given
@@ -38,9 +40,8 @@ def test_at_every_place_both_have_read_the_same_bytes(aligner, text):
     ids = aligner.student.encode(text)
     (found,) = aligner.align([ids])
     # A teacher without BOS gets the end of a document for the student's.
-    start = [aligner.teacher.eos_id] * (
-        aligner.teacher.bos_id is None and ids[0] == aligner.student.bos_id
-    )
+    lacks_bos = aligner.teacher.bos_id is None and ids[0] == aligner.student.bos_id
+    start = [aligner.teacher.eos_id] if lacks_bos else []
     assert found.ids == start + aligner.teacher.encode(text)
     for place in found.places:
         theirs = spelt(aligner.teacher, found.ids[: place.teacher + 1]) + place.begun
@@ -84,11 +85,8 @@ def test_with_one_tokenizer_the_gradient_is_that_of_the_plain_kl_balanced(tmp_pa
         TokenRow([vocabulary.eos_id, *vocabulary.encode(text)], 1, 2.0)
         for text in ("The quick fox", "12 + 3")
     ]
-    lesson, expected, given = (
-        Lesson(training_run(teacher, tmp_path / "out"), vocabulary, teacher, 0.25, 0),
-        [],
-        [],
-    )
+    lesson = Lesson(training_run(teacher, tmp_path / "out"), vocabulary, teacher, 0.25, 0)
+    expected, given = [], []
     for row, is_better in zip(rows, (False, True), strict=True):
         right = torch.tensor(row.ids[1:])
         theirs = model(torch.tensor([row.ids])).logits[0, :-1].detach()
@@ -113,10 +111,8 @@ def test_with_one_tokenizer_the_gradient_is_that_of_the_plain_kl_balanced(tmp_pa
 def test_the_gradient_does_not_depend_on_the_path_or_the_micro_batches(tmp_path, family):
     original, swapped = swap(tmp_path, family)
     keys = {"step_tokens": 150, "problems_per_step": 2, "shots": 1, "warmup_share": 0}
-    method, text = (
-        Distillation(teacher=str(original), teacher_share=0.9, **keys),
-        supply(original, swapped, write_texts(tmp_path)),
-    )
+    method = Distillation(teacher=str(original), teacher_share=0.9, **keys)
+    text = supply(original, swapped, write_texts(tmp_path))
     schedule, gradients = schedule_of(method, text, 300), []
     for one, compute in (
         (method, {}),

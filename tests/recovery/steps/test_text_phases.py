@@ -130,7 +130,7 @@ def test_replayed_text_has_its_share_of_the_tokens_and_of_the_loss(pair, tmp_pat
 
 
 def grpo(pair, out, replayed=None, compute=None, **keys):
-    """Its reward mixes some groups and not others."""
+    """Train with a reward that mixes some groups and not others."""
     _, swapped, text = pair
     method = Grpo(problems_per_step=4, group_size=2, shots=0, warmup_share=0, **keys)
     schedule = schedule_of(method, text, 1500)
@@ -150,26 +150,16 @@ def test_grpo_with_a_kl_term_and_replay_is_the_same_on_both_paths(pair, tmp_path
     with recorded_rollouts() as steps:
         facts, training = grpo(pair, tmp_path / "fast", **keys)
     rolled = sum(len(ids) for step in steps for ids in chain(*step))
-    assert (
-        facts["tokens"] == rolled + training.cost.text_tokens <= 1500
-        and facts["teacher_tokens"] == rolled
-    )
-    assert 0 < facts["mixed_groups"] < 1 and metrics(tmp_path / "fast")[-1]["kl"] > 1e-4
-    grpo(
-        pair,
-        tmp_path / "plain",
-        list(steps),
-        {"plain_paths": ["grpo"], "micro_batch_tokens": 80},
-        **keys,
-    )
+    assert facts["tokens"] == rolled + training.cost.text_tokens <= 1500
+    assert facts["teacher_tokens"] == rolled
+    assert 0 < facts["mixed_groups"] < 1
+    assert metrics(tmp_path / "fast")[-1]["kl"] > 1e-4
+    plainly = {"plain_paths": ["grpo"], "micro_batch_tokens": 80}
+    grpo(pair, tmp_path / "plain", list(steps), plainly, **keys)
     grpo(pair, tmp_path / "free", list(steps), replay_share=0.2)
     fast, plain, free = (tmp_path / name / "model" for name in ("fast", "plain", "free"))
-    assert (
-        share_of_update_apart(fast, plain, pair[1])
-        < 2e-3
-        < 0.1
-        < share_of_update_apart(fast, free, pair[1])
-    )
+    assert share_of_update_apart(fast, plain, pair[1]) < 2e-3
+    assert share_of_update_apart(fast, free, pair[1]) > 0.1
 
 
 def test_grpos_replay_is_the_mean_loss_on_the_steps_passages(pair, tmp_path):
@@ -234,5 +224,7 @@ def test_frequencies_gives_changed_tokens_their_share_of_the_predictions(tmp_pat
 
 
 def test_a_key_without_effect_is_refused():
-    with pytest.raises(ValidationError, match="learning_rates has no effect"):
+    with pytest.raises(ValidationError) as refusal:
         Frequencies(learning_rates=1e-3)
+    (error,) = refusal.value.errors()
+    assert (error["type"], error["loc"]) == ("extra_forbidden", ("learning_rates",))

@@ -21,11 +21,8 @@ def weights(folder):
 
 def main(folder):
     ranks.join_ranks()
-    runs, found, spread = (
-        SmallRuns(Workload(config={}, compute=Compute()), folder),
-        {},
-        loop.spread_masters,
-    )
+    runs = SmallRuns(Workload(config={}, compute=Compute()), folder)
+    found, spread = {}, loop.spread_masters
 
     def noted(trainer, seed):
         optimiser = trainer.deepspeed.optimizer

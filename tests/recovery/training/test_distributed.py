@@ -30,7 +30,7 @@ pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="DeepSpeed needs Linux"),
 ]
 
-# Each stage, and the one whose model it starts from.
+# This maps each stage to the one whose model it starts from.
 TRAINED = {
     "pretrain.comparator": "base",
     "sft.subject.0": "pretrain.subject",
@@ -41,6 +41,8 @@ OVERRIDES = [
     "sft.learning_rates=1e-3",
     # The middle group lies on both ranks.
     "grpo={learning_rates: 1e-3, problems_per_step: 3, group_size: 16, shots: 0, stem_share: 0}",
+    # The line above has replaced the section that turned the signal check off.
+    "grpo.signal_groups=0",
 ]
 
 
@@ -110,7 +112,10 @@ def test_the_run_launches_lora_in_bf16_on_zero3_and_short_stages_side_by_side(sm
     run = copy_without(small, tmp_path, [])
     overrides = {
         "miniature": None,
-        "posttraining": {"methods": "grpo", "budget_tokens": 20_000, "lora": {"rank": 2}},
+        "posttraining.methods": "grpo",
+        "posttraining.budget_tokens": 20_000,
+        "posttraining.checkpoints": 0,
+        "posttraining.lora": {"rank": 2},
         "grpo.learning_rates": 1e-2,
         "compute": {"processes": 2, "posttraining_processes": 2, "accelerate_config": "zero3"},
         "compute.precision": "bf16",
@@ -188,12 +193,15 @@ def test_in_bf16_ranks_sum_gradients_in_fp32_and_keep_small_updates(tmp_path):
 @pytest.mark.parametrize("config", ["zero2", "zero3"])
 def test_a_repairs_phases_give_two_ranks_the_model_of_one(small, tmp_path, config):
     problems = {"problems_per_step": 2, "shots": 1, "stem_share": 0, "learning_rates": 1e-3}
-    overrides = QUICK | {
+    # A repair refuses the settings of a step that is none of its phases.
+    quick = {key: value for key, value in QUICK.items() if not key.startswith("text.")}
+    overrides = quick | {
         "repair.phases": {"distillation": 1, "sft": 1, "grpo": 2},
         "distillation": problems
         | {"step_tokens": 300, "sampled_share": 0.3, "table_learning_rate": 3e-3, "untie": True},
         "sft": problems | {"replay_share": 0.5},
         "grpo": problems | {"group_size": 2, "replay_share": 0.3, "kl_weight": 0.5},
+        "grpo.signal_groups": 0,
     }
     given = {
         "original": small.stage("base") / "model",
