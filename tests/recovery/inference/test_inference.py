@@ -69,6 +69,7 @@ def test_trained_arms_answer_as_the_plain_path_does(small, stage, monkeypatch):
     assert len({len(response.completion) for response in responses}) > 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "options"),
     [
@@ -90,6 +91,7 @@ def test_every_family_answers_as_the_plain_path_does(tmp_path, family, options):
     assert_equals_plain(model)
 
 
+@pytest.mark.slow
 def test_guessing_how_answers_go_on_spares_passes_and_changes_nothing(tmp_path, monkeypatch):
     # An untrained model with tied tables repeats its last token, so guesses come true.
     model, passes = TransformersModel(tiny.save_model(tmp_path, "llama"), "fp32"), []
@@ -200,6 +202,7 @@ def test_a_prompt_that_merges_with_its_answer_is_refused(small):
         encode_together(Vocabulary.load(small.stage("base") / "model"), "A: ", ["the"])
 
 
+@pytest.mark.slow
 def test_the_validation_problems_are_none_of_the_probes(tmp_path, cli):
     model, asked = tiny.save_model(tmp_path / "model"), []
     for flags in ([], ["--validation"]):

@@ -23,6 +23,7 @@ from recovery.training.settings import Compute
 without_vllm = pytest.mark.skipif(bool(find_spec("vllm")), reason="vLLM is installed")
 
 
+@pytest.mark.slow
 def test_choosing_an_engine_imports_no_vllm_and_without_it_no_torch():
     code = (
         "import sys; from recovery.inference.engines import available_engine; "

@@ -59,6 +59,7 @@ def assert_learns_as_plain(plain, fast, tolerance=1e-4):
     )
 
 
+@pytest.mark.slow
 @EACH_MODEL
 def test_packed_rows_have_the_stock_logits_and_gradients(name):
     plain, fast = fused_pair(name)
@@ -142,6 +143,7 @@ def test_a_fused_model_can_be_pickled():
     assert_as_plain(plain, pickle.loads(pickle.dumps(fast)), rows_of(SEQUENCES), SEQUENCES)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["llama", "gemma2"])
 def test_a_loaded_model_takes_the_products_and_answers_as_with_the_stock_layers(tmp_path, family):
     tiny.save_model(tmp_path, family, initializer_range=0.3)

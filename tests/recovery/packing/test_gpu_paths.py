@@ -59,6 +59,7 @@ def rows_of(sequences):
     return Packing.of_rows(sequences, range(sum(map(len, sequences))))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["qwen2", "windowed", "gemma2"])
 @settings(max_examples=12)
 @given(SEQUENCES)
@@ -144,12 +145,14 @@ def assert_decodes_as_plain(plain, fast, lengths):
     reader.write_on(starts, choose, lambda row, ids: len(ids) == lengths[row])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_one_captured_pass_decodes_every_later_token(graphs, name):
     assert_decodes_as_plain(*pair(name, "static_decoding"), [6, 4, 1, 8, 3])
     assert len(graphs) == 1
 
 
+@pytest.mark.slow
 def test_decoding_goes_on_when_it_outgrows_its_buffers(graphs, monkeypatch):
     monkeypatch.setattr(decoder, "_PASSES_AHEAD", 2)
     assert_decodes_as_plain(*pair("llama", "static_decoding"), [20, 20])
@@ -165,6 +168,7 @@ def test_too_many_rows_take_packed_passes_until_few_are_left(graphs, monkeypatch
     assert (len(graphs), sizes) == (1, [(2, 64)])
 
 
+@pytest.mark.slow
 def test_decoding_keeps_an_adapter(graphs):
     models = pair("qwen2", "static_decoding")
     for model in models:

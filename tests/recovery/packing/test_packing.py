@@ -16,7 +16,11 @@ from tests.recovery.training_kit import PACKING_FAMILIES
 
 # So few tokens make sequences share beginnings, repeat, and contain one another.
 SEQUENCES = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=12), min_size=1, max_size=8)
-EACH_MODEL = pytest.mark.parametrize("name", [*sorted(PACKING_FAMILIES), "windowed"])
+# One family stands for all among the quick tests.
+OTHERS = [*sorted(set(PACKING_FAMILIES) - {"llama"}), "windowed"]
+EACH_MODEL = pytest.mark.parametrize(
+    "name", ["llama", *(pytest.param(name, marks=pytest.mark.slow) for name in OTHERS)]
+)
 
 
 @cache

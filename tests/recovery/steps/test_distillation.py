@@ -107,6 +107,7 @@ def test_with_one_tokenizer_the_gradient_is_that_of_the_plain_kl_balanced(tmp_pa
     torch.testing.assert_close(found, torch.cat(expected), atol=1e-4, rtol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["llama", "granite", "mixtral"])
 def test_the_gradient_does_not_depend_on_the_path_or_the_micro_batches(tmp_path, family):
     original, swapped = swap(tmp_path, family)
@@ -128,6 +129,7 @@ def test_the_gradient_does_not_depend_on_the_path_or_the_micro_batches(tmp_path,
     assert (fast - plain).norm() < 1e-4 * plain.norm() < 0.01 * (fast - untaught).norm()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("plain_paths", [[], ["supervised"]])
 def test_its_own_samples_bring_a_student_nearer_to_its_teacher(tmp_path, plain_paths):
     teacher = tiny.shake(tiny.save_model(tmp_path / "teacher", "llama"))

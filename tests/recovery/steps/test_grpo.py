@@ -1,6 +1,8 @@
 """GRPO learns, and with shared prompts it equals stock TRL."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
 from statistics import fmean
 from unittest.mock import patch
 
@@ -30,51 +32,74 @@ from tests.recovery.training_kit import (
 pytestmark = pytest.mark.slow
 
 METHOD = Grpo(problems_per_step=4, group_size=16, temperature=0.7)
+VARIATIONS = {
+    "full": {},
+    "micro-batches": {"compute": {"micro_batch_tokens": 400, "activation_checkpointing": True}},
+    "lora": {"lora": Lora(rank=2, train_embeddings=True)},
+}
 
 
-def fit(small, out, **changes):
+@dataclass
+class Trained:
+    out: Path
+    facts: dict
+    # For each update, this has the prompts and the rollouts that the fast path drew.
+    drawn: list
+    computed_tokens: int
+
+
+def fit(small, out, updates=None, **changes):
     schedule = Schedule.load(small.stage("schedule.grpo.0"))
-    steps = schedule.steps * 2
+    steps = (schedule.steps * 2)[:updates]
     schedule = replace(schedule, budget_tokens=10**6, rollouts=Rollouts(16, 2), steps=steps)
-    model = small.stage("pretrain.comparator") / "model"
-    return posttrain(training_run(model, out, learning_rate=1e-5, **changes), schedule, METHOD)
+    run = training_run(arm(small, "comparator"), out, learning_rate=1e-5, **changes)
+    with recorded_rollouts() as drawn, training_passes() as passes:
+        facts = posttrain(run, schedule, METHOD)
+    return Trained(out, facts, drawn, sum(one["input_ids"].numel() for one in passes))
+
+
+@pytest.fixture(scope="module")
+def fast(small, tmp_path_factory):
+    """Return a function that trains a variation on the fast path, once."""
+    return cache(lambda name: fit(small, tmp_path_factory.mktemp("fast"), **VARIATIONS[name]))
+
+
+@pytest.fixture(scope="module")
+def stock(small, fast, tmp_path_factory):
+    """Return a function that trains a variation by stock TRL, once, on the fast path's rollouts."""
+
+    @cache
+    def train(name):
+        replay = [(rollouts, None, None) for _, rollouts in fast(name).drawn]
+        with plain_paths(), patch.object(GRPOTrainer, "_generate_single_turn", side_effect=replay):
+            return fit(small, tmp_path_factory.mktemp("stock"), **VARIATIONS[name])
+
+    return train
 
 
 @pytest.mark.parametrize(
-    "changes",
-    [
-        {},
-        {"compute": {"micro_batch_tokens": 400, "activation_checkpointing": True}},
-        {"lora": Lora(rank=2, train_embeddings=True)},
-    ],
-    ids=["full", "micro-batches", "lora"],
+    ("name", "stock_name"), [("full", "full"), ("micro-batches", "full"), ("lora", "lora")]
 )
-def test_the_same_rollouts_give_stock_trls_weights_and_count(small, tmp_path, changes):
-    with recorded_rollouts() as steps, training_passes() as passes:
-        fast = fit(small, tmp_path / "fast", **changes)
-    replay = [(rollouts, None, None) for _, rollouts in steps]
-    with plain_paths(), patch.object(GRPOTrainer, "_generate_single_turn", side_effect=replay):
-        stock = fit(small, tmp_path / "stock", **changes)
-    assert fast == stock
-    assert fast["tokens"] == sum(len(ids) for step in steps for part in step for ids in part)
-    mixed = [row["mixed_groups"] for row in metrics(tmp_path / "fast")]
+def test_the_same_rollouts_give_stock_trls_weights_and_count(small, fast, stock, name, stock_name):
+    ours, theirs = fast(name), stock(stock_name)
+    assert ours.facts == theirs.facts
+    tokens = ours.facts["tokens"]
+    assert tokens == sum(len(ids) for update in ours.drawn for part in update for ids in part)
+    mixed = [row["mixed_groups"] for row in metrics(ours.out)]
     assert min(mixed) == 0 and max(mixed) >= 0.5
-    assert weight_distance(tmp_path / "fast/model", tmp_path / "stock/model") < 1e-6
-    start = small.stage("pretrain.comparator") / "model"
-    assert weight_distance(tmp_path / "fast/model", start) > 2e-5
-    assert share_of_update_apart(tmp_path / "fast/model", tmp_path / "stock/model", start) < 2e-3
-    assert sum(one["input_ids"].numel() for one in passes) < fast["tokens"] / 10
+    own, other, start = ours.out / "model", theirs.out / "model", arm(small, "comparator")
+    assert weight_distance(own, other) < 1e-6
+    assert weight_distance(own, start) > 2e-5
+    assert share_of_update_apart(own, other, start) < 2e-3
+    assert ours.computed_tokens < tokens / 10
 
 
-def test_micro_batches_change_no_rollout(small, tmp_path):
-    with recorded_rollouts() as whole:
-        fit(small, tmp_path / "whole")
-    with recorded_rollouts() as parts:
-        fit(small, tmp_path / "parts", compute={"micro_batch_tokens": 400})
-    with recorded_rollouts() as reseeded:
-        fit(small, tmp_path / "reseeded", seed=1)
-    assert whole == parts
-    assert whole[0][1] != reseeded[0][1]
+def test_micro_batches_change_no_rollout_and_the_seed_does(small, fast, tmp_path):
+    assert fast("full").drawn == fast("micro-batches").drawn
+    (reseeded,) = fit(small, tmp_path, updates=1, seed=1).drawn
+    prompts, rollouts = fast("full").drawn[0]
+    assert reseeded[0] == prompts
+    assert reseeded[1] != rollouts
 
 
 @torch.no_grad()

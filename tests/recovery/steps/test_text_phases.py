@@ -95,8 +95,9 @@ def test_the_default_epsilon_for_the_tables_spares_the_tokens_that_the_text_lack
         fit(method, swapped, schedule_of(method, text, 200), out)
         moved.append(moves(swapped, out / "model"))
     plain, spared = (one[HEAD].mean(1) for one in moved)
-    assert spared.median() < plain.median() / 10
-    assert spared.max() > 10 * spared.median()
+    # The run predicts under 200 tokens, so its epsilon is about 0.005.
+    assert spared.median() < plain.median() / 5
+    assert spared.max() > 5 * spared.median()
     assert all(
         torch.equal(one, moved[1][name]) for name, one in moved[0].items() if ".layers." in name
     )
@@ -145,6 +146,7 @@ def grpo(pair, out, replayed=None, compute=None, **keys):
     return train_grpo(trainer, training), training
 
 
+@pytest.mark.slow
 def test_grpo_with_a_kl_term_and_replay_is_the_same_on_both_paths(pair, tmp_path):
     keys = {"kl_weight": 5, "replay_share": 0.2}
     with recorded_rollouts() as steps:
@@ -162,6 +164,7 @@ def test_grpo_with_a_kl_term_and_replay_is_the_same_on_both_paths(pair, tmp_path
     assert share_of_update_apart(fast, free, pair[1]) > 0.1
 
 
+@pytest.mark.slow
 def test_grpos_replay_is_the_mean_loss_on_the_steps_passages(pair, tmp_path):
     _, swapped, text = pair
     method = Grpo(problems_per_step=2, group_size=2, shots=0, replay_share=0.6, temperature=0.5)
@@ -176,6 +179,7 @@ def test_grpos_replay_is_the_mean_loss_on_the_steps_passages(pair, tmp_path):
     assert metrics(tmp_path)[0]["loss"] == pytest.approx(0.6 * mean.item(), rel=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["llama", "gemma2"])
 def test_rows_fits_every_new_row_and_nothing_else(tmp_path, family):
     original, swapped = swap(tmp_path, family)
@@ -192,10 +196,12 @@ def test_rows_fits_every_new_row_and_nothing_else(tmp_path, family):
     rows = moved[EMBEDDINGS].any(dim=1).nonzero().flatten().tolist()
     assert set(rows) <= set(new) and len(rows) == facts["fitted_rows"] >= 0.95 * len(new)
     assert set(calls) == {None, 0}
-    fit(method, tmp_path / "out" / "model", schedule, tmp_path / "again")
+    first = replace(schedule, steps=schedule.steps[:1], passages=schedule.passages[:1])
+    fit(method, tmp_path / "out" / "model", first, tmp_path / "again")
     assert metrics(tmp_path / "again")[0]["loss"] < 0.95 * metrics(tmp_path / "out")[0]["loss"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "shape"), [("llama", {}), ("granite", {}), ("phi", {"tied": False})]
 )

@@ -58,6 +58,7 @@ def logits(model):
         return model.eval()(input_ids=IDS).logits.float()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", [*PACKING_FAMILIES, "mixtral"])
 def test_two_unmerged_adapters_give_what_peft_merges(tmp_path, family):
     start = stored_in_bf16(tmp_path / "start", family)
@@ -68,6 +69,7 @@ def test_two_unmerged_adapters_give_what_peft_merges(tmp_path, family):
     torch.testing.assert_close(logits(load_answering(second, "fp32")), expected, atol=2e-5, rtol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tied", [True, False])
 def test_trained_tables_are_applied_unrounded_and_merged_for_other_programs(tmp_path, tied):
     start = stored_in_bf16(tmp_path / "start", tied=tied)
@@ -127,6 +129,7 @@ def test_a_large_plain_model_answers_in_fp32_from_its_stored_weights(tmp_path, m
     torch.testing.assert_close(logits(model), logits(by_peft(start)))
 
 
+@pytest.mark.slow
 def test_adapters_move_with_their_run_folder_and_refuse_another_base(tmp_path):
     start = stored_in_bf16(tmp_path / "start")
     (tmp_path / "stages").mkdir()
