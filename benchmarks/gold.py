@@ -4,6 +4,7 @@ It needs two byte-level tokenizers. It gets the next-token loss too, and none of
 """
 
 from itertools import chain
+from pathlib import Path
 
 from datasets import Dataset
 from transformers import AutoTokenizer, TrainerCallback
@@ -49,7 +50,7 @@ class Gold(Distillation):
             def on_step_end(self, arguments, state, control, **_):
                 run.progress(tokens * state.global_step // steps, tokens)
 
-        model, teacher = (load_model(one, packs=False) for one in (run.model, self.teacher))
+        model, teacher = (load_model(Path(one), packs=False) for one in (run.model, self.teacher))
         _Trainer(
             model,
             teacher,
