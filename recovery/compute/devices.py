@@ -7,19 +7,11 @@ import subprocess
 import sys
 from collections.abc import Mapping
 from functools import cache
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal
 
 from data_gen.base.errors import InputError
 
 Device = Literal["cpu", "cuda"]
-
-
-class DriverGpu(TypedDict):
-    """A GPU in the words of nvidia-smi, such as "NVIDIA H100", "580.1" and "81559 MiB"."""
-
-    name: str
-    driver: str
-    memory: str
 
 
 @cache
@@ -109,8 +101,11 @@ def visible_gpus() -> tuple[str, ...]:
     return tuple(str(number) for number in range(count))
 
 
-def driver_gpus() -> list[DriverGpu]:
-    """List the GPUs that the driver grants to this job, whatever torch makes of them."""
+def driver_gpus() -> list[dict[str, str]]:
+    """List the GPUs that the driver grants to this job, whatever torch makes of them.
+
+    Each has a `name`, a `driver` and a `memory`, in the words of nvidia-smi.
+    """
     if not (program := shutil.which("nvidia-smi")):
         return []
     query = [program, "--query-gpu=name,driver_version,memory.total", "--format=csv,noheader"]
@@ -119,7 +114,7 @@ def driver_gpus() -> list[DriverGpu]:
     except (OSError, subprocess.SubprocessError):
         return []
     rows = [line.rsplit(", ", 2) for line in listed.stdout.splitlines()]
-    return [DriverGpu(name=row[0], driver=row[1], memory=row[2]) for row in rows if len(row) == 3]
+    return [{"name": row[0], "driver": row[1], "memory": row[2]} for row in rows if len(row) == 3]
 
 
 def device_in_use() -> str:
