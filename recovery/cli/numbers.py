@@ -1,7 +1,7 @@
 """recovery numbers"""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -10,10 +10,21 @@ from recovery.cli.output import console, print_json, work_prints_to_stderr
 from recovery.cli.run import resumable
 from recovery.cli.tables import print_table
 
-numbers = typer.Typer(help="Number encodings, and the scratchpad calculator.", no_args_is_help=True)
+if TYPE_CHECKING:
+    from recovery.numbers.comparison import Comparison
 
-Problem = Annotated[str, typer.Argument(metavar="PROBLEM", help="Such as 842/37.")]
-# Or "-5+3" would be taken for an option.
+numbers = typer.Typer(
+    help="Compare ways to represent numbers, on small models that are trained from scratch.",
+    no_args_is_help=True,
+)
+
+Problem = Annotated[
+    str,
+    typer.Argument(
+        metavar="PROBLEM", help="One of + - * / on whole numbers from -999 to 999, such as 842/37."
+    ),
+]
+# Without this, "-5+3" would be taken for an option.
 _MAY_START_WITH_MINUS = {"ignore_unknown_options": True}
 
 
@@ -37,7 +48,9 @@ def train(
 
 @numbers.command("eval")
 def evaluate(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The --out folder of train.")],
+    folder: Annotated[
+        Path, typer.Argument(metavar="DIR", help="The folder that `numbers train` wrote.")
+    ],
     overrides: SetOption = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -54,10 +67,13 @@ def trace(
     problem: Problem,
     as_json: JsonFlag = False,
     grammar: Annotated[
-        Literal["plain", "split"], typer.Option(help="split checks signs and quotient digits.")
+        Literal["plain", "split"],
+        typer.Option(
+            help="The steps to write. split breaks up signs, quotient digits and rounding."
+        ),
     ] = "split",
 ) -> None:
-    """Print the calculator's reference trace."""
+    """Print the steps that the calculator is taught to write for a problem."""
     from recovery.numbers import calculator
 
     found = calculator.trace(problem, grammar=grammar)
@@ -88,7 +104,7 @@ def solve(
         print(f"First wrong step: {step['number']}, the {step['name']}: {written} for {expected}")
 
 
-def _print_comparison(found: dict[str, Any], folder: Path, as_json: bool) -> None:
+def _print_comparison(found: "Comparison", folder: Path, as_json: bool) -> None:
     if as_json:
         print_json(found)
         return

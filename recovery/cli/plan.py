@@ -1,11 +1,17 @@
 """recovery plan"""
 
 from collections import defaultdict
-from typing import Any
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from rich.table import Table
 
 from data_gen.base.errors import InputError
 from recovery.cli.options import ArmOption, JsonFlag, OutOption, RecipeArgument, SetOption
 from recovery.cli.output import console, plain_table, print_json, work_prints_to_stderr
+
+if TYPE_CHECKING:
+    from recovery.running.forecast import Plan, StagePlan
 
 
 def plan(
@@ -26,60 +32,75 @@ def plan(
     if as_json:
         print_json(result)
     else:
-        _print(result)
+        title = f"{result['kind'].capitalize()} {result['name']}"
+        console().print(title, _stage_table(result["stages"]), sep="\n")
+        console().print("\n".join(_summary(result)), soft_wrap=True)
     if result["errors"]:
         raise InputError("\n       ".join(result["errors"]))
 
 
-def _print(result: dict[str, Any]) -> None:
+def _stage_table(stages: list["StagePlan"]) -> Table:
+    """Give one row to all stages whose names begin alike."""
     from recovery.compute.progress import duration
+    from recovery.running.forecast import total_seconds
 
     groups = defaultdict(list)
-    for stage in result["stages"]:
+    for stage in stages:
         groups[stage["name"].split(".")[0], stage["steps"] is None].append(stage)
     headers = ("Count", "Finished", "Steps each", "Tokens each", "Time")
     table = plain_table("Stages", *headers, right=headers)
-    for (name, _), stages in groups.items():
-        times = [stage["seconds"] for stage in stages]
+    for (name, _), group in groups.items():
+        if (seconds := total_seconds(group)) is None:
+            time = "?"
+        else:
+            time = duration(seconds) if seconds else ""
         table.add_row(
             name,
-            str(len(stages)),
-            str(sum(stage["finished"] for stage in stages)),
-            _span(stage["steps"] for stage in stages),
-            _span(stage["tokens"] for stage in stages),
-            "?" if None in times else duration(sum(times)) if sum(times) else "",
+            str(len(group)),
+            str(len([stage for stage in group if stage["finished"]])),
+            _span(stage["steps"] for stage in group),
+            _span(stage["tokens"] for stage in group),
+            time,
         )
-    seconds, size = result["seconds"], result["parameters"]
+    return table
+
+
+def _summary(result: "Plan") -> list[str]:
+    from recovery.compute.progress import duration
+
+    parameters = f"{result['parameters']:,}" if result["parameters"] else "unknown"
+    time = "unknown" if result["seconds"] is None else f"about {duration(result['seconds'])}"
     lines = [
         "Post-training tokens are the cap, and its steps are estimated from a sample.",
         "",
-        f"Model:   {f'{size:,}' if size else 'unknown'} parameters, {result['precision']}, "
+        f"Model:   {parameters} parameters, {result['precision']}, "
         f"generating with {result['engine']}",
         f"Memory:  {_gigabytes(result['memory_bytes'])} (each process)",
         f"Disk:    {_gigabytes(result['disk_bytes'])}, "
         f"with {result['free_disk_bytes'] / 1e9:,.0f} GB free",
-        *(
-            f"         with compute.keep_weights={keep}: {_gigabytes(size['peak_bytes'])} at the "
-            f"peak, {_gigabytes(size['end_bytes'])} at the end"
-            for keep, size in result["disk_by_kept_weights"].items()
-            if size
-        ),
-        f"Time:    {'unknown' if seconds is None else f'about {duration(seconds)}'}, "
-        f"assuming {result['time_assumption']}",
     ]
-    if chances := result["power"]:
+    for keep, needs in result["disk_by_kept_weights"].items():
+        if needs:
+            lines.append(
+                f"         with compute.keep_weights={keep}: {_gigabytes(needs['peak_bytes'])} at "
+                f"the peak, {_gigabytes(needs['end_bytes'])} at the end"
+            )
+    lines.append(f"Time:    {time}, assuming {result['time_assumption']}")
+    if power := result["power"]:
         lines.append(
-            f"Power:   {chances['power']:.0%} for complete recovery of a deficit of 4.1 points"
+            f"Power:   {power['power']:.0%} for complete recovery of a deficit of 4.1 points"
         )
     lines += [f"Warning: {warning}" for warning in result["warnings"]]
     lines += [f"Not checked: {reason}" for reason in result["unchecked"]]
-    console().print(f"{result['kind'].capitalize()} {result['name']}", table, sep="\n")
-    console().print("\n".join(lines), soft_wrap=True)
+    return lines
 
 
-def _span(counts: Any) -> str:
-    known = sorted({count for count in counts if count is not None})
-    return "–".join(f"{count:,}" for count in dict.fromkeys(known[:1] + known[-1:]))
+def _span(counts: Iterable[int | None]) -> str:
+    """Write the lowest and the highest of the known counts, or the one if they are equal."""
+    known = {count for count in counts if count is not None}
+    if not known:
+        return ""
+    return f"{min(known):,}" if len(known) == 1 else f"{min(known):,}–{max(known):,}"
 
 
 def _gigabytes(size: int | None) -> str:

@@ -1,4 +1,4 @@
-"""`recovery repair`."""
+"""recovery repair"""
 
 from pathlib import Path
 from typing import Annotated
@@ -12,19 +12,35 @@ from recovery.cli.run import resumable
 
 def repair(
     model: Annotated[
-        str, typer.Argument(metavar="MODEL", help="The model with the new tokenizer.")
+        str,
+        typer.Argument(
+            metavar="MODEL", help="The model with the new tokenizer: a folder or a hub id."
+        ),
     ],
     original: Annotated[
         str, typer.Option(metavar="MODEL", help="The model that it was made from.")
     ],
     text: Annotated[
-        list[str], typer.Option(metavar="[LABEL=]PATH", help="Text in one language. Repeatable.")
+        list[str],
+        typer.Option(
+            metavar="[LABEL=]PATH",
+            help="A file, folder or glob of text in one language. Give one for each language that "
+            "matters, since no other is trained on or measured.",
+        ),
     ],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="For the model, report and stages.")],
-    budget_tokens: Annotated[str, typer.Option(metavar="N", help="For all phases.")] = "200k",
+    out: Annotated[
+        Path,
+        typer.Option(metavar="DIR", help="The run folder, which gets the model and its report."),
+    ],
+    budget_tokens: Annotated[
+        str, typer.Option(metavar="N", help="The tokens to train on, in all phases together.")
+    ] = "200k",
     held_out: Annotated[
         list[str] | None,
-        typer.Option(metavar="[LABEL=]PATH", help="Measure on this text instead. Repeatable."),
+        typer.Option(
+            metavar="[LABEL=]PATH",
+            help="Text to measure on. Without it, some of each --text is held out. Repeatable.",
+        ),
     ] = None,
     overrides: SetOption = None,
     as_json: JsonFlag = False,

@@ -14,6 +14,7 @@ from recovery.compute.stops import Stopped
 
 @contextmanager
 def resumable() -> Iterator[None]:
+    """Within this, a stop signal ends the command with the advice to resume."""
     try:
         yield
     except Stopped as stop:
@@ -29,7 +30,8 @@ def run(
         list[str] | None,
         typer.Option(
             metavar="STAGE",
-            help="A stage, the first parts of a name, a pattern such as 'sft.*.0', or 'prepare'.",
+            help="Run only these stages, and write no report. Give a stage's name, its first "
+            "parts, a pattern such as 'sft.*.0', or 'prepare'. Repeatable.",
         ),
     ] = None,
     subject: ArmOption = None,

@@ -10,14 +10,16 @@ from recovery.cli.output import console, plain_table, print_json
 
 
 def status(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")],
+    folder: Annotated[
+        Path, typer.Argument(metavar="DIR", help="The folder of a study or a repair.")
+    ],
     as_json: JsonFlag = False,
 ) -> None:
-    """Show how far a study has come."""
+    """Show how far a study or a repair has come, stage by stage."""
     from recovery.compute.progress import duration
-    from recovery.running import status as study
+    from recovery.running.status import status as read_status
 
-    result = study.status(folder)
+    result = read_status(folder)
     if as_json:
         print_json(result)
         return
@@ -27,8 +29,10 @@ def status(
     for stage in result["stages"]:
         seconds = "" if stage["seconds"] is None else duration(stage["seconds"])
         table.add_row(stage["name"], stage["state"], seconds, stage["detail"])
-    done = sum(stage["state"] == "finished" for stage in result["stages"])
+    states = [stage["state"] for stage in result["stages"]]
     console().print(table)
-    console().print(f"{result['name']}: {done} of {len(result['stages'])} stages are finished.")
+    console().print(
+        f"{result['name']}: {states.count('finished')} of {len(states)} stages are finished."
+    )
     if result["report"]:
         console().print(f"Report: {result['report']}", soft_wrap=True)

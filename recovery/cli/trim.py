@@ -10,10 +10,12 @@ from recovery.cli.output import console, print_json, printable
 
 
 def trim(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A finished run folder.")],
+    folder: Annotated[
+        Path, typer.Argument(metavar="DIR", help="The folder of a finished study or repair.")
+    ],
     as_json: JsonFlag = False,
 ) -> None:
-    """Free disk: remove the post-trained weights, but for each method's best subject."""
+    """Free disk by removing trained weights. Pretrained models and each cure's best one stay."""
     from recovery.running import weights
 
     result = weights.trim(folder)

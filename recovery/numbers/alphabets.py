@@ -12,10 +12,10 @@ from recovery.tokens.vocabulary import Vocabulary
 
 class Alphabet(Protocol):
     size: int
-    # What a sequence begins with, and the ids that end a completion.
+    # A sequence begins with these ids.
     start: list[int]
+    # Any one of `stops` ends a completion, and a model is taught to end it with the ids `end`.
     stops: frozenset[int]
-    # What a completion is taught to end with.
     end: list[int]
 
     def encode(self, text: str) -> Sequence[int]: ...
@@ -24,6 +24,8 @@ class Alphabet(Protocol):
 
 
 class Bytes:
+    """Each byte is a token, and one more token marks both the start and the end."""
+
     def __init__(self) -> None:
         self.size, self.start, self.end = 257, [256], [256]
         self.stops = frozenset(self.end)
@@ -36,6 +38,8 @@ class Bytes:
 
 
 class TraceTokens:
+    """The calculator's digits, signs and tags."""
+
     def __init__(self) -> None:
         self._ids = {token: i for i, token in enumerate(TOKENS)}
         self.size, self.start, self.end = len(TOKENS), [self._ids["<bos>"]], [self._ids["<eos>"]]

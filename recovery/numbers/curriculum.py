@@ -8,18 +8,20 @@ from data_gen.numbers.questions import Question
 from data_gen.numbers.tasks import TaskSettings, draw_binary, draw_question
 from data_gen.problems import Split
 
-# One-bits in the two operands together.
+# A level is the number of one-bits in the two operands together.
 LEVELS = range(2, 107)
 _STAGED = ("multiplication", "division")
+# So many levels are open at first, and each success opens so many more.
 _FIRST_OPEN, _OPENED = round(0.15 * len(LEVELS)), round(0.02 * len(LEVELS))
-_CHECKED = 48
+_REVIEWED_PROBLEMS = 48
 
 
 @dataclass
 class Curriculum:
     tasks: TaskSettings
-    # For each task that is still on binary problems, how many levels are open.
+    # This counts the open levels of each task that is still on binary problems.
     open_levels: dict[str, int] = field(default_factory=dict)
+    # Each task gets this share of the problems.
     shares: dict[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -41,10 +43,15 @@ class Curriculum:
     def review(
         self, score: Callable[[Sequence[Question]], float], progress: float, rng: random.Random
     ) -> None:
-        """`score` gives log-sMAPE, and `progress` is the share of training that is done."""
+        """Open more levels where the model does well, and give weak tasks a larger share.
+
+        `score` gives log-sMAPE, and `progress` is the share of training that is done.
+        """
         weakness = {}
         for task in self.shares:
-            found = score([self._hardest(task, "validation", rng) for _ in range(_CHECKED)])
+            found = score(
+                [self._hardest(task, "validation", rng) for _ in range(_REVIEWED_PROBLEMS)]
+            )
             weakness[task] = (1 - found) ** 2 + 1e-3
             if task in self.open_levels and found >= 0.9 * (1 - progress):
                 self.open_levels[task] += _OPENED

@@ -26,6 +26,7 @@ _WEIGHTS = "encoding.safetensors"
 
 
 def from_scratch(description: Description, shape: Backbone) -> NumberModel:
+    """Build an untrained model with torch's present random state."""
     alphabet = _own_alphabet(description)
     # Arcee is Llama with an ungated feed-forward layer, as the published calculator has.
     config = transformers.ArceeConfig(
@@ -42,7 +43,7 @@ def from_scratch(description: Description, shape: Backbone) -> NumberModel:
         eos_token_id=alphabet.end[0],
     )
     backbone = transformers.ArceeForCausalLM(config)
-    # As large as the encodings' features, and as the state that a loop adds them to.
+    # The rows are made as large as the features, and as the state that a loop adds them to.
     table = torch.nn.init.normal_(backbone.get_input_embeddings().weight)
     if ENCODINGS[description.name].adds_features:
         # A random vector of full size would drown a few features, and training would stall.
@@ -51,24 +52,19 @@ def from_scratch(description: Description, shape: Backbone) -> NumberModel:
 
 
 def grafted(arm: Path, description: Description) -> tuple[NumberModel, Description]:
-    """A new token starts as the mean of the digits, so the arm expects it where one could stand."""
+    """Put an encoding beside an arm's own tokens, and return it with the arm's `scale` noted."""
     backbone = load_model(arm)
-    rows = backbone.get_input_embeddings().weight
+    rows = backbone.get_input_embeddings().weight  # [rows, width]
     alphabet = ArmTokens(Vocabulary.load(arm), len(rows))
     scale = float(rows[: alphabet.vocabulary.size].detach().square().mean().sqrt())
-    if extra := extra_tokens(description):
-        digits = [i for digit in "0123456789" for i in alphabet.encode(digit)]
-        backbone.resize_token_embeddings(alphabet.size + extra, mean_resizing=False)
-        for table in (backbone.get_input_embeddings(), backbone.get_output_embeddings()):
-            table.weight.data[alphabet.size :] = table.weight.data[digits].mean(0)
-    description = description.model_copy(update={"scale": scale})
+    description = description.model_copy(update={"scale": scale, "beside": True})
     return _assemble(backbone, alphabet, description), description
 
 
 def save(
     model: NumberModel, description: Description, folder: Path, *, rounded: bool = False
 ) -> None:
-    """`rounded` stores the backbone in bf16. Training may go on, so the model stays as it is."""
+    """Write the model, with its backbone in bf16 if `rounded`. The model itself is not changed."""
     transformers.logging.disable_progress_bar()
     backbone = model.backbone
     state = stored_weights(backbone, backbone.state_dict(), torch.bfloat16) if rounded else None
@@ -93,8 +89,9 @@ def describe(folder: Path) -> Description:
 
 def load(folder: Path) -> NumberModel:
     description, backbone = describe(folder), load_model(folder)
-    alphabet = _own_alphabet(description)
-    if description.scale is not None:
+    if description.scale is None:
+        alphabet = _own_alphabet(description)
+    else:
         rows = backbone.config.vocab_size - extra_tokens(description)
         alphabet = ArmTokens(Vocabulary.load(folder), rows)
     model = _assemble(backbone, alphabet, description)

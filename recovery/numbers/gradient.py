@@ -1,4 +1,4 @@
-"""One step's gradient, over as many passes as its rows need."""
+"""One update's gradient, over as many passes as its rows need."""
 
 import math
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ import torch
 
 from data_gen.base.errors import StageFailed
 from recovery.numbers.encodings.interface import Row
-from recovery.numbers.model import NumberModel, in_passes
+from recovery.numbers.model import Loops, NumberModel, in_passes
 
 
 def add_gradient(
@@ -16,15 +16,18 @@ def add_gradient(
     micro_batch_tokens: int,
     *,
     weights: Sequence[float] | None = None,
-    loops: tuple[int, int] | None = None,
+    loops: Loops | None = None,
     bf16: bool = False,
 ) -> float:
-    """Of the mean loss over the completions' tokens. `weights` scales each row's part."""
-    count, total = sum(len(row.tokens) - row.context for row in rows), 0.0
+    """Add the gradient of the mean loss over the completions' tokens, and return that loss.
+
+    `weights` scales each row's part of it.
+    """
+    count, total = sum(row.completion_tokens for row in rows), 0.0
     for lot in in_passes(rows, micro_batch_tokens):
-        # Without the cache, or a loop without a gradient would leave its casts to the next.
+        # With the cache, a loop without a gradient would leave its casts to the next loop.
         with torch.autocast(model.backbone.device.type, torch.bfloat16, bf16, cache_enabled=False):
-            losses, _ = model.costs([rows[index] for index in lot], loops)
+            losses = model.costs([rows[index] for index in lot], loops).losses  # [lot]
         if weights is not None:
             losses = losses * losses.new_tensor([weights[index] for index in lot])
         loss = losses.sum() / count

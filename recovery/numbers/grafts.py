@@ -22,6 +22,8 @@ from recovery.training.stepwise import descend
 
 
 class EncodedMeter(Meter):
+    """It counts examples as the graft will read them, without loading any weights."""
+
     def __init__(self, vocabulary: Vocabulary, description: Description) -> None:
         super().__init__(vocabulary)
         grafted = description.model_copy(update={"scale": 1.0})
@@ -29,16 +31,16 @@ class EncodedMeter(Meter):
 
     def lengths(self, examples: Sequence[Example]) -> list[tuple[int, int]]:
         rows = (self.encoding.row(one.prompt, one.completion) for one in examples)
-        return [(row.context, len(row.tokens) - row.context) for row in rows]
+        return [(row.context, row.completion_tokens) for row in rows]
 
 
 def fit_graft(training: Training, description: Description) -> dict[str, Any]:
-    run, steps = training.run, training.schedule.steps
+    run, updates = training.run, training.schedule.steps
     transformers.set_seed(run.seed)
     model, description = folders.grafted(run.model, description)
 
-    def step(number: int, spent: int) -> dict[str, float]:
-        rows = [model.encoding.row(one.prompt, one.completion) for one in steps[number]]
+    def gradient(number: int, spent: int) -> dict[str, float]:
+        rows = [model.encoding.row(one.prompt, one.completion) for one in updates[number]]
         loss = add_gradient(
             model, rows, run.compute.micro_batch_tokens, bf16=run.precision == "bf16"
         )
@@ -47,11 +49,15 @@ def fit_graft(training: Training, description: Description) -> dict[str, Any]:
     # Weights that were spread for stochastic rounding mean only what they round to.
     save = partial(folders.save, model, description, rounded=run.precision == "bf16")
     predicted = training.cost.answer_tokens
-    return descend(run, model, step, len(steps), save, tables(model.backbone), predicted)
+    return descend(run, model, gradient, len(updates), save, tables(model.backbone), predicted)
 
 
-class Probed:
-    """It gives no likelihoods: those of a value and of a text cannot be compared."""
+class GraftResponder:
+    """A trained graft as the probe asks it.
+
+    It gives no likelihoods, since those of a value and of a text cannot be compared. A completion
+    gets `more_bytes` beyond the probe's limit, for a scratchpad.
+    """
 
     def __init__(self, folder: Path, more_bytes: int) -> None:
         self.model, self.more_bytes = folders.load(folder), more_bytes

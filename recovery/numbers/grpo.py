@@ -4,7 +4,7 @@ import copy
 import random
 from collections.abc import Sequence
 from statistics import fmean, stdev
-from typing import Any
+from typing import TypedDict
 
 import torch
 
@@ -14,32 +14,44 @@ from recovery.numbers.encodings.interface import Row
 from recovery.numbers.gradient import add_gradient
 from recovery.numbers.model import NumberModel
 from recovery.numbers.results import score_calculations
-from recovery.numbers.settings import Experiment
+from recovery.numbers.settings import Reinforcement
 from recovery.training.run import derive_seed
 
 
+class GrpoFacts(TypedDict):
+    # These two are accuracies on the validation problems.
+    before: float
+    after: float
+    # A step whose groups all have equal rewards makes no update.
+    updates: int
+    kept: bool
+
+
 def reinforce(
-    model: NumberModel, recipe: Experiment, validation: Sequence[Question]
-) -> dict[str, Any]:
-    """The new weights stay only if they get more validation problems right."""
+    model: NumberModel,
+    plan: Reinforcement,
+    validation: Sequence[Question],
+    *,
+    seed: int,
+    micro_batch_tokens: int,
+) -> GrpoFacts:
+    """Train the model in place. New weights stay only if they get more of `validation` right."""
 
     def accuracy() -> float:
         return fmean(row["correct"] for row in score_calculations(model, validation))
 
-    plan = recipe.grpo
-    assert plan is not None
     before, start = accuracy(), copy.deepcopy(model.state_dict())
     optimiser = torch.optim.AdamW(
         model.parameters(), plan.learning_rate, (0.9, 0.95), weight_decay=0
     )
-    rng, updates = random.Random(derive_seed(recipe.seed, "numbers", "grpo")), 0
+    rng, updates = random.Random(derive_seed(seed, "numbers", "grpo")), 0
     torch.manual_seed(rng.getrandbits(63))
     for _ in range(plan.steps):
         signs = rng.choices(list(OPERATIONS), k=plan.problems_per_step)
         drawn = [traces.draw_calculation(sign, "training", rng, uniform=True) for sign in signs]
         rows, advantages = rollouts(model, [one.prompt for one in drawn], plan.group_size)
         if rows:
-            add_gradient(model, rows, recipe.training.micro_batch_tokens, weights=advantages)
+            add_gradient(model, rows, micro_batch_tokens, weights=advantages)
             torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
             optimiser.step()
             optimiser.zero_grad()
@@ -47,20 +59,24 @@ def reinforce(
     after = accuracy()
     if after <= before:
         model.load_state_dict(start)
-    return {"before": before, "after": after, "updates": updates, "kept": after > before}
+    return GrpoFacts(before=before, after=after, updates=updates, kept=after > before)
 
 
-def rollouts(model: NumberModel, prompts: list[str], size: int) -> tuple[list[Row], list[float]]:
-    """The groups with mixed rewards, and each rollout's advantage."""
+def rollouts(
+    model: NumberModel, prompts: list[str], group_size: int
+) -> tuple[list[Row], list[float]]:
+    """Sample a group for each prompt. Return the rollouts of mixed groups, and their advantages."""
     starts = [model.encoding.prompt(prompt) for prompt in prompts]
     longest = traces.LONGEST[model.encoding.settings.grammar]
-    written = model.write([s for s in starts for _ in range(size)], longest, samples=True)
+    repeated = [start for start in starts for _ in range(group_size)]
+    written = model.write(repeated, longest, samples=True)
     rows, advantages = [], []
     for number, (prompt, start) in enumerate(zip(prompts, starts, strict=True)):
-        group = written[number * size : (number + 1) * size]
+        group = written[number * group_size : (number + 1) * group_size]
         answer = traces.answer_of(traces.Calculation.parse(prompt).trace("plain"))
-        rewards = [traces.answer_of(model.encoding.detokenize(one)) == answer for one in group]
-        if spread := stdev(map(float, rewards)):
+        given = (traces.answer_of(model.encoding.detokenize(one)) for one in group)
+        rewards = [1.0 if one == answer else 0.0 for one in given]
+        if spread := stdev(rewards):
             rows += [Row(start + one, len(start)) for one in group]
             advantages += [(reward - fmean(rewards)) / spread for reward in rewards]
     return rows, advantages

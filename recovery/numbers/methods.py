@@ -29,19 +29,36 @@ Exploration = Literal["scratchpad", "place_role", "xval", "fone", "bittokens"]
 
 
 class Exploratory(Optimiser, StepFamily):
-    """The recipe section, which stands for one method an encoding."""
+    """Fine-tuning with numbers written another way. It adds one method for each encoding."""
 
     methods: tuple[Exploration, ...] = Field(min_length=1)
+    """The encodings to fine-tune both arms with, under the study's budget, seeds and probe. They
+    stay outside the verdict and cannot be exported. They go with neither `problems.file` nor
+    `problems.chat`."""
+
     learning_rates: Rates = (1e-5,)
+    """The peak learning rates to try. Of several, each encoding takes the one that does best on
+    the validation problems."""
+
     problems_per_step: Count = Field(32, ge=1)
+    """The number of problems in each update."""
+
     shots: int = Field(4, ge=0, le=64)
+    """The number of solved problems that stand before each training problem."""
+
     sweep: dict[str, Any] = Field(default_factory=dict)
+    """Other keys of this section, each with a list of values to try. Every combination is tried
+    with every rate, as for SFT."""
+
     shortlist: Shortlist | None = None
+    """A first round, in which every trial gets only a share of the budget. With None, every trial
+    gets the whole budget."""
 
     _lists = field_validator("methods", "learning_rates", mode="wrap")(distinct_list)
 
     @model_validator(mode="after")
     def _check_sweep(self) -> Self:
+        # Each step checks the sweep as it is made.
         self.steps(ProblemSettings())
         return self
 
@@ -57,7 +74,7 @@ class Exploratory(Optimiser, StepFamily):
 
 
 class Graft(Method):
-    """All weights, with the optimiser of SFT, in one process."""
+    """One encoding's step, and its notation. It trains all weights in one process, as SFT would."""
 
     judged = False
     not_swept = (*Method.not_swept, "encoding", "problems", "stem_share")
@@ -93,7 +110,7 @@ class Graft(Method):
         return fit_graft(training, self.description)
 
     def load(self, folder: Path) -> Responder:
-        from recovery.numbers.grafts import Probed
+        from recovery.numbers.grafts import GraftResponder
 
         room = scratchpad_bytes(self.problems) if self.encoding == "scratchpad" else 0
-        return Probed(folder, room)
+        return GraftResponder(folder, room)

@@ -3,7 +3,7 @@
 import inspect
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,21 +11,37 @@ from transformers import DynamicCache
 
 from recovery.numbers.encodings.interface import Encoding, Row, Token
 
-_TOKENS_AT_ONCE = 16384
+# A batch that is written, or one that is only scored, holds at most so many tokens.
+_WRITTEN_AT_ONCE, SCORED_AT_ONCE = 16384, 8192
+
+
+class Loops(NamedTuple):
+    """How often the layers run in one pass. The loops without a gradient come first."""
+
+    without_gradient: int
+    with_gradient: int
+
+
+class Costs(NamedTuple):
+    """What each row's completion costs. The loss weighs a number's value as its encoding says."""
+
+    losses: torch.Tensor  # [rows]
+    nats: torch.Tensor  # [rows]
 
 
 class NumberModel(torch.nn.Module):
     def __init__(self, backbone: Any, encoding: Encoding, loops: int = 1) -> None:
         super().__init__()
         self.backbone, self.encoding, self.loops = backbone, encoding, loops
-        # transformers renamed it within the versions that we support.
+        # transformers renamed this argument within the versions that we support.
         is_renamed = "cache" in inspect.signature(backbone.base_model.forward).parameters
         self._cache_argument = "cache" if is_renamed else "past_key_values"
 
     def tensors(self, rows: Sequence[Sequence[Token]]) -> tuple[torch.Tensor, torch.Tensor]:
-        """Ids and features, padded on the right, where no real token looks."""
+        """Return the rows' ids and features, padded on the right, where no real token looks."""
         shape = len(rows), max(map(len, rows))
-        ids, features = np.zeros(shape, np.int64), np.zeros((*shape, self.encoding.feature_count))
+        ids = np.zeros(shape, np.int64)  # [rows, length]
+        features = np.zeros((*shape, self.encoding.feature_count))  # [rows, length, features]
         for index, tokens in enumerate(rows):
             ids[index, : len(tokens)] = [token.id for token in tokens]
             if self.encoding.feature_count:
@@ -37,46 +53,46 @@ class NumberModel(torch.nn.Module):
         self,
         ids: torch.Tensor,
         features: torch.Tensor,
-        caches: Sequence[Any] = (),
-        loops: tuple[int, int] | None = None,
+        caches: Sequence[DynamicCache] = (),
+        loops: Loops | None = None,
     ) -> torch.Tensor:
-        """`caches` has one for each loop. `loops` counts those without and with a gradient."""
+        """Return the last hidden states, as [rows, length, width]. Each loop has its own cache."""
         vectors = self.encoding.embed(self.backbone.get_input_embeddings()(ids), ids, features)
-        named: dict[str, Any] = {"use_cache": bool(caches)}
+        arguments: dict[str, Any] = {"use_cache": bool(caches)}
         if not self.encoding.is_rotary:
             # Without a mask, transformers would take every position 0 for a new sequence.
             seen = caches[0].get_seq_length() if caches else 0
-            named["position_ids"] = torch.zeros_like(ids)
-            named["attention_mask"] = ids.new_ones(len(ids), seen + ids.shape[1])
-        unlearnt, learnt = loops or (0, self.loops)
+            arguments["position_ids"] = torch.zeros_like(ids)
+            arguments["attention_mask"] = ids.new_ones(len(ids), seen + ids.shape[1])
+        without_gradient, with_gradient = loops or (0, self.loops)
         state = torch.zeros_like(vectors)
-        for loop in range(unlearnt + learnt):
+        for loop in range(without_gradient + with_gradient):
             if caches:
-                named[self._cache_argument] = caches[loop]
-            with torch.set_grad_enabled(torch.is_grad_enabled() and loop >= unlearnt):
-                output = self.backbone.base_model(inputs_embeds=state + vectors, **named)
+                arguments[self._cache_argument] = caches[loop]
+            with torch.set_grad_enabled(torch.is_grad_enabled() and loop >= without_gradient):
+                output = self.backbone.base_model(inputs_embeds=state + vectors, **arguments)
             state = output.last_hidden_state
         return state
 
-    def costs(
-        self, rows: Sequence[Row], loops: tuple[int, int] | None = None
-    ) -> tuple[torch.Tensor, torch.Tensor]:
-        """For each row's completion, the training loss and the negative log-likelihood."""
+    def costs(self, rows: Sequence[Row], loops: Loops | None = None) -> Costs:
+        """Return the training loss and the negative log-likelihood of each row, in one pass."""
         ids, features = self.tensors([row.tokens for row in rows])
         places = torch.arange(1, ids.shape[1], device=ids.device)
-        spans = ids.new_tensor([(row.context, len(row.tokens)) for row in rows])
-        counts = (places >= spans[:, :1]) & (places < spans[:, 1:])
-        hidden = self.hidden(ids[:, :-1], features[:, :-1], loops=loops)[counts]
-        targets, values = ids[:, 1:][counts], features[:, 1:][counts]
-        logits = self.backbone.get_output_embeddings()(hidden).float()
-        tokens = torch.nn.functional.cross_entropy(logits, targets, reduction="none")
+        spans = ids.new_tensor([(row.context, len(row.tokens)) for row in rows])  # [rows, 2]
+        is_target = (places >= spans[:, :1]) & (places < spans[:, 1:])  # [rows, length - 1]
+        states = self.hidden(ids[:, :-1], features[:, :-1], loops=loops)
+        hidden = states[is_target]  # [targets, width]
+        targets = ids[:, 1:][is_target]  # [targets]
+        values = features[:, 1:][is_target]  # [targets, features]
+        logits = self.backbone.get_output_embeddings()(hidden).float()  # [targets, vocabulary]
+        token_nats = torch.nn.functional.cross_entropy(logits, targets, reduction="none")
         # bf16 would leave a regressed value two or three digits.
         with torch.autocast(ids.device.type, enabled=False):
-            numbers, weight = self.encoding.number_costs(hidden.float(), targets, values)
-        owners, totals = counts.nonzero()[:, 0], tokens.new_zeros(len(rows))
-        return (
-            totals.index_add(0, owners, tokens + weight * numbers),
-            totals.index_add(0, owners, tokens + numbers),
+            value_nats, weight = self.encoding.number_costs(hidden.float(), targets, values)
+        target_rows, zeros = is_target.nonzero()[:, 0], token_nats.new_zeros(len(rows))
+        return Costs(
+            losses=zeros.index_add(0, target_rows, token_nats + weight * value_nats),
+            nats=zeros.index_add(0, target_rows, token_nats + value_nats),
         )
 
     @torch.no_grad()
@@ -88,9 +104,10 @@ class NumberModel(torch.nn.Module):
         *,
         samples: bool = False,
     ) -> list[list[Token]]:
-        """Each prompt's completion, with its stop token if it reached one. Greedy by default.
+        """Return each prompt's completion, with its stop token if it reached one.
 
-        `on_done` hears each prompt's index as soon as its batch is finished.
+        Decoding is greedy unless it `samples`. `on_done` hears each prompt's index as soon as its
+        batch is finished.
         """
         was_training = self.training
         self.eval()
@@ -103,27 +120,27 @@ class NumberModel(torch.nn.Module):
         self.train(was_training)
         return [written[index] for index in range(len(prompts))]
 
-    def _write(self, prompts: list[list[Token]], most: int, samples: bool) -> list[list[Token]]:
+    def _write(
+        self, prompts: list[list[Token]], most_tokens: int, samples: bool
+    ) -> list[list[Token]]:
         caches = [DynamicCache() for _ in range(self.loops)]
-        rows = [list(prompt) for prompt in prompts]
+        rows, stops = [list(prompt) for prompt in prompts], self.encoding.alphabet.stops
         going, seen = rows, 0
-        for _ in range(most):
+        for _ in range(most_tokens):
             ids, features = self.tensors(going)
-            hidden = self.hidden(ids[:, seen:], features[:, seen:], caches)[:, -1]
-            logits = self.backbone.get_output_embeddings()(hidden).float()
+            hidden = self.hidden(ids[:, seen:], features[:, seen:], caches)[:, -1]  # [going, width]
+            logits = self.backbone.get_output_embeddings()(hidden).float()  # [going, vocabulary]
             chosen = logits.softmax(-1).multinomial(1)[:, 0] if samples else logits.argmax(-1)
-            for row, token in zip(
-                going, self.encoding.complete(hidden, chosen.tolist()), strict=True
-            ):
+            tokens = self.encoding.complete(hidden, chosen.tolist())
+            for row, token in zip(going, tokens, strict=True):
                 row.append(token)
-            kept = [
-                n for n, row in enumerate(going) if row[-1].id not in self.encoding.alphabet.stops
-            ]
+            kept = [index for index, token in enumerate(tokens) if token.id not in stops]
             if not kept:
                 break
-            for cache in caches if len(kept) < len(going) else ():
-                cache.batch_select_indices(ids.new_tensor(kept))
-            going, seen = [going[n] for n in kept], ids.shape[1]
+            if len(kept) < len(going):
+                for cache in caches:
+                    cache.batch_select_indices(ids.new_tensor(kept))
+            going, seen = [going[index] for index in kept], ids.shape[1]
         return [row[len(prompts[0]) :] for row in rows]
 
     def answers(
@@ -132,29 +149,30 @@ class NumberModel(torch.nn.Module):
         most_tokens: int,
         on_done: Callable[[int], object] = lambda _: None,
     ) -> list[tuple[str, bool]]:
-        """Each greedy completion as text, and whether the limit cut it off."""
+        """Return each greedy completion as text, and whether the limit cut it off."""
         written = self.write([self.encoding.prompt(text) for text in prompts], most_tokens, on_done)
         stops = self.encoding.alphabet.stops
         return [(self.encoding.detokenize(one), one[-1].id not in stops) for one in written]
 
 
-def _of_equal_length(prompts: Sequence[list[Token]], more: int) -> Iterator[list[int]]:
-    """Batches that need no padding."""
+def _of_equal_length(prompts: Sequence[list[Token]], new_tokens: int) -> Iterator[list[int]]:
+    """Yield the prompts' indices in batches that need no padding."""
     by_length = defaultdict(list)
     for index, prompt in enumerate(prompts):
         by_length[len(prompt)].append(index)
     for length, indices in by_length.items():
-        size = max(1, _TOKENS_AT_ONCE // (length + more))
+        size = max(1, _WRITTEN_AT_ONCE // (length + new_tokens))
         yield from (indices[start : start + size] for start in range(0, len(indices), size))
 
 
 def in_passes(rows: Sequence[Row], tokens: int) -> Iterator[list[int]]:
-    """The rows' numbers, in lots of like length that hold at most this many tokens."""
+    """Yield the rows' indices in lots of like length, which hold at most this many tokens."""
     lot: list[int] = []
     for index in sorted(range(len(rows)), key=lambda index: len(rows[index].tokens)):
         length = len(rows[index].tokens)
         shortest = len(rows[lot[0]].tokens) if lot else length
-        if lot and (length > shortest + max(24, shortest // 5) or (len(lot) + 1) * length > tokens):
+        pads_too_much = length > shortest + max(24, shortest // 5)
+        if lot and (pads_too_much or (len(lot) + 1) * length > tokens):
             yield lot
             lot = []
         lot.append(index)

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from recovery.tokens.vocabulary import Vocabulary
 
 # Arithmetic needs about so many tokens, and language takes all that it can get.
 _SFT_TOKENS = 20_000
-# The width of the model on which the rates were chosen. Adam's best rate falls with the width.
+# The rates were chosen on a model of this width. Adam's best rate falls with the width.
 _MEASURED_WIDTH = 576
 
 
@@ -25,20 +25,19 @@ def default_recipe(
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return the sections that every repair has, and those of each step that may be a phase.
 
-    `model` is the swapped one's folder, and `texts` has a path for each label.
+    `model` is the swapped model's folder, and `texts` has a path for each label.
     """
     width = read_config(model / CONFIG).get("hidden_size", _MEASURED_WIDTH)
-    slower = min(1, _MEASURED_WIDTH / width)
-    # Steps grow with the root of the budget, and so does their size.
+    rate_factor = min(1, _MEASURED_WIDTH / width)
+    # The number of updates grows with the root of the budget, and so does their size.
     step_tokens = max(64, round(math.sqrt(budget_tokens)))
-    sft = round(min(0.5, max(0.1, _SFT_TOKENS / budget_tokens)), 2)
+    sft_share = round(min(0.5, max(0.1, _SFT_TOKENS / budget_tokens)), 2)
+    # A passage must fit into the context even if each of its bytes takes a token.
     passage_bytes = max(100, min(max(500, step_tokens), 1000, context_tokens(model) - 24))
 
     def rate(measured: float) -> float:
-        return float(f"{measured * slower:.1g}")
+        return float(f"{measured * rate_factor:.1g}")
 
-    packs = [pack for pack, code in PACK_CODES.items() if {pack, code} & set(map(str.lower, texts))]
-    others = [pack for pack in packs if pack != "english"] or ["polish"]
     on_text = {"learning_rates": [rate(1e-4 if is_extended else 2e-4)], "step_tokens": step_tokens}
     shared = {
         "corpus": {
@@ -46,7 +45,7 @@ def default_recipe(
             "held_out_bytes": min(200_000, max(10 * passage_bytes, budget_tokens // 10)),
         },
         "problems": {
-            "formats": ["symbolic", "english", *others],
+            "formats": ["symbolic", "english", *_other_languages(texts)],
             "chat": bool(Vocabulary.load(model).chat),
         },
         "probe": {
@@ -59,7 +58,9 @@ def default_recipe(
             "validation_items": min(400, max(8, step_tokens // 10)),
             "passage_bytes": passage_bytes,
         },
-        "repair": {"phases": {"frequencies": 0.05, "text": round(0.95 - sft, 2), "sft": sft}},
+        "repair": {
+            "phases": {"frequencies": 0.05, "text": round(0.95 - sft_share, 2), "sft": sft_share}
+        },
         "compute": {
             "precision": "bf16" if on_gpu() else "fp32",
             "engine": "transformers",
@@ -82,16 +83,24 @@ def default_recipe(
     return shared, steps
 
 
-def keeps_most_tokens(model: Path, original: Path) -> bool:
-    """Whether most of the model's tokens are the original's, as after `extend`."""
-    own, old = (set(Vocabulary.load(one).token_bytes) for one in (model, original))
+def _other_languages(labels: Iterable[str]) -> list[str]:
+    """Return the language packs other than English that the labels name, or else Polish."""
+    named = set(map(str.lower, labels))
+    packs = [pack for pack, code in PACK_CODES.items() if {pack, code} & named]
+    return [pack for pack in packs if pack != "english"] or ["polish"]
+
+
+def keeps_most_tokens(swapped: Path, original: Path) -> bool:
+    """Tell whether most of the swapped model's tokens are the original's, as after `extend`."""
+    own, old = (set(Vocabulary.load(one).token_bytes) for one in (swapped, original))
     return len(own & old) > len(own) / 2
 
 
 def slow_tables(recipe: RepairRecipe) -> dict[str, float]:
-    """Settings for an extended model, whose old rows are right, and which a full rate would spoil.
+    """Return overrides that give the tables a tenth of the lowest rate of each phase on text.
 
-    They follow the user's, and stay out where only the tables train, or where those do not.
+    An extended model's old rows are right, and a full rate would spoil them. There is no override
+    where the user has set that rate, where only the tables train, or where they do not train.
     """
     lora, found = recipe.posttraining.lora, {}
     if lora and not lora.train_embeddings:
@@ -100,13 +109,14 @@ def slow_tables(recipe: RepairRecipe) -> dict[str, float]:
         if not (phase := getattr(recipe, name)):
             continue
         layers = phase.sweep.get("trained_layers", [phase.trained_layers])
-        if "table_learning_rate" not in {*phase.model_fields_set, *phase.sweep} and 0 not in layers:
+        is_set = "table_learning_rate" in {*phase.model_fields_set, *phase.sweep}
+        if not is_set and 0 not in layers:
             found[f"{name}.table_learning_rate"] = float(f"{min(phase.learning_rates) / 10:.3g}")
     return found
 
 
-def labelled_paths(given: Mapping[str, Any], flag: str) -> dict[str, str]:
-    """A text without a label is named after its file."""
+def labelled_paths(given: Mapping[str, object], flag: str) -> dict[str, str]:
+    """Return each text's path by a plain name. A text without a label is named after its file."""
     found: dict[str, str] = {}
     for label, path in given.items():
         name = Path(label).name.partition(".")[0] if label == str(path) else label

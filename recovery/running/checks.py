@@ -28,6 +28,7 @@ from recovery.tokens.vocabulary import Vocabulary
 
 
 def check_stages(graph: Graph, outputs: Outputs, names: Iterable[str]) -> None:
+    """Run every check of the named stages, and raise for the first that fails."""
     checker = Checker(graph, outputs)
     for name in names:
         for check in checker.checks(graph.stages[name]):
@@ -36,7 +37,7 @@ def check_stages(graph: Graph, outputs: Outputs, names: Iterable[str]) -> None:
 
 @dataclass
 class Checker:
-    """The stages' `Context`. Only unfinished ones are checked, so a prepared study needs no hub."""
+    """The stages' `Context`. Only unfinished ones are checked, so a prepared run needs no hub."""
 
     graph: Graph
     outputs: Outputs
@@ -50,25 +51,23 @@ class Checker:
         self.compute = self.graph.recipe.compute
         self._tokenizers = self.graph.tokenizers
 
-    def _of(self, stage: Stage) -> Self:
-        """A variant's stage meets that variant's tokenizers."""
+    def _for_stage(self, stage: Stage) -> Self:
+        """Return a context with the stage's own tokenizers, which in a variant may be others."""
         context = copy.copy(self)
         context._tokenizers = self.graph.tokenizers_for(stage.name)
         return context
 
     def checks(self, stage: Stage) -> Iterator[Check]:
-        """Those that any stage of its traits needs, and its own."""
+        """Yield the stage's own checks, and those that follow from what it takes of a machine."""
         if stage.runs_on_device:
             yield device
             yield partial(self.once, "transplants", self._check_transplants)
         for source in stage.inputs.values():
             if isinstance(source, Given):
                 yield partial(self.once, source, partial(self._check_given, source))
-        yield from stage.checks(self._of(stage))
+        yield from stage.checks(self._for_stage(stage))
         if "engine" in stage.settings:
-            yield partial(
-                self.once, "engine", partial(check_engine, self.graph.engines.writing, self.compute)
-            )
+            yield partial(self.once, "engine", self._check_engine)
         if stage.runs_on_device and stage.models:
             yield partial(check_launch, stage, self.compute)
             yield self._check_packages
@@ -88,7 +87,7 @@ class Checker:
         assert isinstance(source, Output)
         if source.stage not in self._sizes:
             stage = self.graph.stages[source.stage]
-            self._sizes[source.stage] = stage.size(self._of(stage))
+            self._sizes[source.stage] = stage.size(self._for_stage(stage))
         return self._sizes[source.stage]
 
     def path(self, source: Input) -> Path:
@@ -100,19 +99,22 @@ class Checker:
         return {arm: self.vocabulary(source) for arm, source in self._tokenizers.items()}
 
     def vocabulary(self, source: Input) -> Vocabulary:
-        if source in self._vocabularies:
-            return self._vocabularies[source]
-        if isinstance(source, Given) or self.outputs.is_finished(source.stage):
-            return self._vocabularies.setdefault(source, Vocabulary.load(self.path(source)))
-        if stand_in := self.graph.stages[source.stage].stand_in(self):
-            return self._vocabularies.setdefault(source, stand_in)
-        # The miniature's tokenizers take a second to make, and have no inputs.
-        with tempfile.TemporaryDirectory() as name:
-            job = Job(source.stage, {}, Path(name), Path(name), self.compute, lambda *_: None)
-            self.graph.stages[source.stage].run(job)
-            for part in job.out.iterdir():
-                self._vocabularies[Output(source.stage, part.name)] = Vocabulary.load(part)
+        if source not in self._vocabularies:
+            self._vocabularies.update(self._find_vocabularies(source))
         return self._vocabularies[source]
+
+    def _find_vocabularies(self, source: Input) -> dict[Input, Vocabulary]:
+        """Return the source's tokenizer, with any others that come to hand on the way."""
+        if isinstance(source, Given) or self.outputs.is_finished(source.stage):
+            return {source: Vocabulary.load(self.path(source))}
+        stage = self.graph.stages[source.stage]
+        if stand_in := stage.stand_in(self):
+            return {source: stand_in}
+        # Only the miniature's tokenizers have no stand-in. They need no inputs, and take a second.
+        with tempfile.TemporaryDirectory() as name:
+            scratch = Path(name)
+            stage.run(Job(stage.name, {}, scratch, scratch, self.compute, lambda *_: None))
+            return {Output(stage.name, one.name): Vocabulary.load(one) for one in scratch.iterdir()}
 
     def check_context(self, tokens: int, what: str) -> None:
         recipe = self.graph.recipe
@@ -128,6 +130,9 @@ class Checker:
         if given.weights and (self.downloads_weights or is_local(given.name)):
             check_tensors(self.path(given))
 
+    def _check_engine(self) -> None:
+        check_engine(self.graph.engines.writing, self.compute)
+
     def _check_transplants(self) -> None:
         for folder in transplant_folders(self.graph, self.outputs):
             refuse_faulty(folder)
@@ -137,16 +142,13 @@ class Checker:
             check_trainable(self.path(Given(model, weights=True)), model)
 
     def _check_memory(self, stage: Stage, teacher: Input) -> None:
-        """A plan may be made on another machine than the run, unless it sees a GPU."""
-        recipe = self.graph.recipe
+        # A plan that sees no GPU may be made on another machine than the run.
         if not (self.downloads_weights or on_gpu()):
             return
-        own = Given(recipe.shaping_model, weights=True)
-        student, other = (
-            Shape.of(read_config(self.path(one) / CONFIG))
-            for one in (own, teacher if isinstance(teacher, Given) else own)
-        )
-        weights, taught = Estimator(student, self.compute).least_bytes(stage, other)
+        student = self._shape(Given(self.graph.recipe.shaping_model, weights=True))
+        # A teacher that the run makes itself is about as large as the student.
+        teacher_shape = self._shape(teacher) if isinstance(teacher, Given) else student
+        weights, taught = Estimator(student, self.compute).least_bytes(stage, teacher_shape)
         if weights + taught > (room := memory_bytes()):
             raise InputError(
                 f"{stage.name}: the teacher does not fit in memory. It takes {taught / 1e9:.1f} GB "
@@ -154,6 +156,9 @@ class Checker:
                 f"{room / 1e9:.1f} GB. Set compute.precision=bf16, use LoRA or more GPUs, or take "
                 "a method without a teacher."
             )
+
+    def _shape(self, model: Given) -> Shape:
+        return Shape.of(read_config(self.path(model) / CONFIG))
 
     def _check_packages(self) -> None:
         for tracker in self.compute.trackers:

@@ -1,7 +1,7 @@
-"""The disk that a study takes, at its peak and at its end, by arithmetic on the model's shape."""
+"""The disk that a run takes, at its peak and at its end, by arithmetic on the model's shape."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, TypedDict
 
 from recovery.graphs.graph import Graph
 from recovery.machine import hardware
@@ -11,38 +11,47 @@ from recovery.running.weights import foundations
 from recovery.stages.stage import Stage
 
 
+class DiskNeeds(TypedDict):
+    peak_bytes: int
+    end_bytes: int
+
+
 def disk_needs(
     graph: Graph, pending: Sequence[Stage], estimator: Estimator, keep: Literal["all", "needed"]
-) -> dict[str, int] | None:
-    """What the pending stages add. None where the model's shape is not known."""
+) -> DiskNeeds | None:
+    """Return the disk that the pending stages add, or None if the model's shape is not known.
+
+    `keep` is a value of compute.keep_weights.
+    """
     if estimator.shape is None:
         return None
-    compute = graph.recipe.compute
     sizes = {stage.name: estimator.disk_bytes(stage) or 0 for stage in pending}
     pretraining = [stage for stage in pending if stage.work == "pretrain"]
-    short = [stage for stage in pending if stage.work in ("sft", "grpo")]
-    processes = hardware.all_processes(compute)
+    posttraining = [stage for stage in pending if stage.work in ("sft", "grpo")]
+    processes = hardware.all_processes(graph.recipe.compute)
     if keep == "all":
-        # Two checkpoints and a third being written, or one for each stage that a signal stops.
-        resume = max(map(estimator.resume_bytes, (*pretraining, *short)), default=0)
-        return {
-            "peak_bytes": sum(sizes.values()) + max(3, min(processes, len(short))) * resume,
-            "end_bytes": sum(sizes.values()),
-        }
-    model = max((sizes[stage.name] // stage.models for stage in short), default=0)
+        end = sum(sizes.values())
+        # Two points to resume from are kept while a third is written. A signal leaves one for each
+        # stage that it stops.
+        points = max(3, min(processes, len(posttraining)))
+        point = max(map(estimator.resume_bytes, (*pretraining, *posttraining)), default=0)
+        return DiskNeeds(peak_bytes=end + points * point, end_bytes=end)
+
+    model = max((sizes[stage.name] // stage.models for stage in posttraining), default=0)
     text = sum(sizes[stage.name] for stage in pending if not stage.models)
-    start = text + sum(sizes.get(name, 0) for name in foundations(graph.stages))
-    # The best subject of each cure is kept.
-    short_names = {stage.name for stage in short}
-    cures = {one.method for one in graph.models if one.training in short_names}
-    end = start + len(cures) * model
+    lasting = text + sum(sizes.get(name, 0) for name in foundations(graph.stages))
+    # The best subject of each cure is kept too.
+    trained = {stage.name for stage in posttraining}
+    cures = {one.method for one in graph.models if one.training in trained}
+    end = lasting + len(cures) * model
+
+    most_of_a_stage = max((stage.models for stage in posttraining), default=0)
+    unprobed = min(processes * most_of_a_stage, max(MOST_UNPROBED_MODELS, most_of_a_stage))
+    posttraining_peak = end + unprobed * model
+
+    # Recovery pretraining comes last, when the best subjects are there already. One point to resume
+    # from is kept while the next is written.
     has_rescue = any(name.startswith("rescue.") for name in graph.stages)
-    resume = max(map(estimator.resume_bytes, pretraining), default=0)
-    largest = max((stage.models for stage in short), default=0)
-    unprobed = min(processes * largest, max(MOST_UNPROBED_MODELS, largest)) * model
-    peaks = [
-        end + unprobed,
-        # One checkpoint, and the next being written. Recovery pretraining comes last.
-        (end if has_rescue else start) + 2 * resume,
-    ]
-    return {"peak_bytes": max(peaks), "end_bytes": end}
+    point = max(map(estimator.resume_bytes, pretraining), default=0)
+    pretraining_peak = (end if has_rescue else lasting) + 2 * point
+    return DiskNeeds(peak_bytes=max(posttraining_peak, pretraining_peak), end_bytes=end)

@@ -1,16 +1,14 @@
-"""What a study would do and cost, and what stands in its way. Nothing is trained or written."""
+"""What a run would do and cost, and what stands in its way. Nothing is trained or written."""
 
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any, Literal, TypedDict
 
 from data_gen.base.destinations import nearest_existing
 from data_gen.base.errors import InputError, Unreachable
 from data_gen.base.files import PathText
-from evals.stats.estimates import FEWEST_DIFFERING_ITEMS
-from evals.stats.power import assumed_power
-from evals.stats.thresholds import FEWEST_SEEDS, FEWEST_TESTED_SEEDS
 from recovery.graphs.graph import Graph
 from recovery.inference.vllm_server import is_loopback
 from recovery.machine.estimates import Estimator, Shape
@@ -21,12 +19,48 @@ from recovery.models.known_shapes import known_config
 from recovery.recipe.loader import Overrides, load_recipe
 from recovery.recipe.study import StudyRecipe
 from recovery.running.checks import Checker
-from recovery.running.disk import disk_needs
+from recovery.running.disk import DiskNeeds, disk_needs
 from recovery.running.reruns import Reruns, find_reruns
 from recovery.running.runner import open_run
-from recovery.stages.stage import Given, Output, Size, Stage
+from recovery.running.study_power import power_warnings, study_power
+from recovery.stages.stage import Given, Output, Size, Stage, Value
 
-Value = TypeVar("Value")
+
+class StagePlan(TypedDict):
+    name: str
+    finished: bool
+    # These are the base's tokens in pretraining, and the cap in post-training.
+    steps: int | None
+    tokens: int | None
+    memory_bytes: int | None
+    disk_bytes: int | None
+    seconds: float | None
+
+
+class Plan(TypedDict):
+    """The totals cover the unfinished stages. A figure that cannot be known is None."""
+
+    name: str
+    kind: Literal["study", "repair"]
+    precision: str
+    engine: str
+    accelerate_config: str | None
+    parameters: int | None
+    stages: list[StagePlan]
+    memory_bytes: int | None
+    disk_bytes: int | None
+    # It has an entry for each value of compute.keep_weights.
+    disk_by_kept_weights: dict[str, DiskNeeds | None]
+    free_disk_bytes: int
+    seconds: float | None
+    time_assumption: str
+    # This is what `recovery power` gives for a study. A repair has none.
+    power: dict[str, Any] | None
+    reruns: list[str]
+    possible_reruns: list[str]
+    warnings: list[str]
+    errors: list[str]
+    unchecked: list[str]
 
 
 def plan(
@@ -36,77 +70,86 @@ def plan(
     overrides: Overrides = (),
     subject: PathText | None = None,
     comparator: PathText | None = None,
-) -> dict[str, Any]:
-    """Stages, steps, tokens, memory, disk, time and power; null where they cannot be known.
+) -> Plan:
+    """Check a recipe without training, and return its stages, memory, disk, time and power.
 
-    `errors` lists what would stop the run, and `unchecked` what the hub could not be asked.
+    The arguments are those of `run`. In the result, `errors` lists what would stop the run, and
+    `unchecked` what the hub could not be asked. A figure that cannot be known is None.
     """
     loaded = load_recipe(recipe, overrides, {"subject": subject, "comparator": comparator})
     graph, outputs = open_run(loaded, out)
-    planner = _Planner(Checker(graph, outputs, downloads_weights=False))
+    compute, planner = loaded.compute, _Planner(Checker(graph, outputs, downloads_weights=False))
     shape = planner.attempt(planner.shape)
-    estimator = Estimator(shape, loaded.compute, read_measured(outputs.root, graph))
-    stages = [planner.entry(stage, estimator) for stage in graph.stages.values()]
+    estimator = Estimator(shape, compute, read_measured(outputs.root, graph))
+    stages = [planner.stage_plan(stage, estimator) for stage in graph.stages.values()]
     pending = [stage for stage in stages if not stage["finished"]]
+
     left = [graph.stages[stage["name"]] for stage in pending]
-    disks = {keep: disk_needs(graph, left, estimator, keep) for keep in ("all", "needed")}
-    disk = (disks[loaded.compute.keep_weights] or {}).get("peak_bytes", None if left else 0)
-    nearest = nearest_existing(outputs.root)
-    free = shutil.disk_usage(nearest).free
-    warnings: list[str] = []
-    if disk and disk > free:
-        # Without the hub, the size rests on a shape that could not be confirmed.
-        (warnings if planner.unchecked else planner.errors).append(
-            f"the run needs about {disk / 1e9:,.0f} GB of disk, but {nearest} has "
-            f"{free / 1e9:,.0f} GB free. Choose another --out"
-            + (
-                ", or set compute.keep_weights=needed."
-                if loaded.compute.keep_weights == "all"
-                else "."
-            )
-        )
-    chances = _power(loaded) if isinstance(loaded, StudyRecipe) else None
+    disks: dict[str, DiskNeeds | None] = {
+        keep: disk_needs(graph, left, estimator, keep) for keep in ("all", "needed")
+    }
+    disk_bytes = None if pending else 0
+    if needs := disks[compute.keep_weights]:
+        disk_bytes = needs["peak_bytes"]
+    free_disk_bytes = planner.check_disk(nearest_existing(outputs.root), disk_bytes)
+
+    power = study_power(loaded) if isinstance(loaded, StudyRecipe) else None
     reruns = planner.attempt(lambda: find_reruns(outputs)) or Reruns([], [])
-    return {
-        "name": loaded.name,
-        "kind": "study" if isinstance(loaded, StudyRecipe) else "repair",
-        "precision": loaded.compute.precision,
-        "engine": graph.engines.writing,
-        "accelerate_config": planner.attempt(lambda: str(accelerate_config(loaded.compute))),
-        "parameters": estimator.shape and estimator.shape.parameters,
-        "stages": stages,
-        "memory_bytes": max(filter(None, (s["memory_bytes"] for s in pending)), default=None),
-        "disk_bytes": disk,
-        "disk_by_kept_weights": disks,
-        "free_disk_bytes": free,
-        "seconds": _total(pending, "seconds"),
-        "time_assumption": estimator.assumption,
-        "power": chances,
-        "reruns": reruns.certain,
-        "possible_reruns": reruns.possible,
-        "warnings": [
+    return Plan(
+        name=loaded.name,
+        kind="study" if isinstance(loaded, StudyRecipe) else "repair",
+        precision=compute.precision,
+        engine=graph.engines.writing,
+        accelerate_config=planner.attempt(lambda: str(accelerate_config(compute))),
+        parameters=shape.parameters if shape else None,
+        stages=stages,
+        memory_bytes=max(filter(None, (stage["memory_bytes"] for stage in pending)), default=None),
+        disk_bytes=disk_bytes,
+        disk_by_kept_weights=disks,
+        free_disk_bytes=free_disk_bytes,
+        seconds=total_seconds(pending),
+        time_assumption=estimator.assumption,
+        power=power,
+        reruns=reruns.certain,
+        possible_reruns=reruns.possible,
+        warnings=[
             *reruns.warnings(),
-            *warnings,
-            *(_power_warnings(chances) if chances else ()),
+            *planner.warnings,
+            *(power_warnings(power) if power else ()),
             *_server_warnings(graph, stages, estimator),
         ],
-        "errors": list(dict.fromkeys(planner.errors)),
-        "unchecked": list(dict.fromkeys(planner.unchecked)),
-    }
+        errors=list(dict.fromkeys(planner.errors)),
+        unchecked=list(dict.fromkeys(planner.unchecked)),
+    )
+
+
+def total_seconds(stages: Iterable[StagePlan]) -> float | None:
+    """Add up the stages' times, or return None if one of them is unknown."""
+    total: float = 0
+    for stage in stages:
+        if stage["seconds"] is None:
+            return None
+        total += stage["seconds"]
+    return total
 
 
 @dataclass
 class _Planner:
+    """It notes each refusal and goes on, so that one plan shows all that is wrong."""
+
     checker: Checker
     errors: list[str] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
     def attempt(self, work: Callable[[], Value]) -> Value | None:
         try:
             return work()
+        except Unreachable as error:
+            self.unchecked.append(str(error))
         except InputError as error:
-            (self.unchecked if isinstance(error, Unreachable) else self.errors).append(str(error))
-            return None
+            self.errors.append(str(error))
+        return None
 
     def shape(self) -> Shape:
         recipe = self.checker.graph.recipe
@@ -117,87 +160,53 @@ class _Planner:
         try:
             return Shape.of(check_config(self.checker.path(Given(name, weights=True)), name))
         except InputError:
-            # The stage that reads the model reports that.
+            # The error is not lost: the stage that reads the model reports it.
             if config := known_config(name):
                 return Shape.of(config)
             raise
 
-    def entry(self, stage: Stage, estimator: Estimator) -> dict[str, Any]:
+    def stage_plan(self, stage: Stage, estimator: Estimator) -> StagePlan:
         finished = bool(self.attempt(lambda: self.checker.outputs.is_finished(stage.name)))
-        for check in () if finished else self.checker.checks(stage):
-            self.attempt(check)
-        # Steps and tokens are the base's in pretraining, and the cap in post-training.
-        steps, tokens = self.attempt(lambda: self.checker.size(Output(stage.name))) or Size()
-        shows_size = stage.work != "prepare" or stage.text_tokens
-        return {
-            "name": stage.name,
-            "finished": finished,
-            "steps": steps if shows_size else None,
-            "tokens": tokens if shows_size else None,
-            "memory_bytes": self.attempt(lambda: estimator.memory_bytes(stage)),
-            "disk_bytes": estimator.disk_bytes(stage),
-            "seconds": estimator.seconds(stage, tokens),
-        }
+        if not finished:
+            for check in self.checker.checks(stage):
+                self.attempt(check)
+        size = self.attempt(lambda: self.checker.size(Output(stage.name))) or Size()
+        # The size of a schedule or of prompts is that of the stage that will read them.
+        shown = size if stage.work != "prepare" or stage.text_tokens else Size()
+        return StagePlan(
+            name=stage.name,
+            finished=finished,
+            steps=shown.steps,
+            tokens=shown.tokens,
+            memory_bytes=self.attempt(lambda: estimator.memory_bytes(stage)),
+            disk_bytes=estimator.disk_bytes(stage),
+            seconds=estimator.seconds(stage, size.tokens),
+        )
+
+    def check_disk(self, place: Path, needed_bytes: int | None) -> int:
+        """Note it if the disk at `place` is too small, and return its free bytes."""
+        free = shutil.disk_usage(place).free
+        if needed_bytes and needed_bytes > free:
+            remedy = "Choose another --out"
+            if self.checker.compute.keep_weights == "all":
+                remedy += ", or set compute.keep_weights=needed"
+            # Without the hub, the size rests on a shape that could not be confirmed.
+            findings = self.warnings if self.unchecked else self.errors
+            findings.append(
+                f"the run needs about {needed_bytes / 1e9:,.0f} GB of disk, but {place} has "
+                f"{free / 1e9:,.0f} GB free. {remedy}."
+            )
+        return free
 
 
-def _total(stages: list[dict[str, Any]], key: str) -> Any:
-    values = [stage[key] for stage in stages]
-    return None if None in values else sum(values)
-
-
-def _server_warnings(graph: Graph, stages: list[dict[str, Any]], estimator: Estimator) -> list[str]:
-    remote = [url for url in graph.recipe.compute.vllm_servers if not is_loopback(url)]
-    steps = sum(s["steps"] or 0 for s in stages if graph.stages[s["name"]].work == "grpo")
-    if not (remote and steps and estimator.model_bytes):
+def _server_warnings(graph: Graph, stages: list[StagePlan], estimator: Estimator) -> list[str]:
+    is_remote = not all(map(is_loopback, graph.recipe.compute.vllm_servers))
+    sampling = (stage for stage in stages if graph.stages[stage["name"]].work == "grpo")
+    updates = sum(stage["steps"] or 0 for stage in sampling)
+    if not (is_remote and updates and estimator.model_bytes):
         return []
     return [
-        f"a vLLM server on another machine gets the weights as a file at each of about {steps:,} "
-        f"steps, which writes {steps * estimator.model_bytes / 1e12:,.1f} TB to the run folder's "
+        f"a vLLM server on another machine gets the weights as a file at each of about {updates:,} "
+        f"steps, which writes {updates * estimator.model_bytes / 1e12:,.1f} TB to the run folder's "
         "disk. A server on this machine's loopback address gets them through memory."
     ]
-
-
-def _power(recipe: StudyRecipe) -> dict[str, Any]:
-    return assumed_power(
-        items=max(recipe.probe.items, FEWEST_DIFFERING_ITEMS),
-        formats=1 if recipe.problems.file else len(recipe.problems.formats),
-        seeds=recipe.posttraining.seeds,
-        methods=len(recipe.judged_cures) or 1,
-        reference=recipe.analysis.planning_reference,
-    )
-
-
-def _power_warnings(chances: dict[str, Any]) -> list[str]:
-    seeds, warnings = chances["assumptions"]["seeds"], []
-    if seeds < FEWEST_TESTED_SEEDS:
-        return ["with one seed, the study is never supported or refuted. Raise posttraining.seeds."]
-    if seeds < FEWEST_SEEDS:
-        warnings.append(
-            f"under {FEWEST_SEEDS} seeds, a result is conditional on those runs, and a false "
-            "verdict is about twice as likely as it should be. Raise posttraining.seeds."
-        )
-    if chances["power"] >= chances["assumptions"]["target"]:
-        return warnings
-    return [
-        *warnings,
-        "underpowered: with a deficit of 4.1 points, even complete recovery would pass every "
-        f"method's test only {chances['power']:.0%} of the time. {_sizes_needed(chances)} "
-        "`recovery power` takes other assumptions, or a pilot.",
-    ]
-
-
-def _sizes_needed(chances: dict[str, Any]) -> str:
-    given = chances["assumptions"]
-    sizes = {row["seeds"]: row["items_needed"] for row in chances["by_seeds"]}
-    if given["seeds"] >= FEWEST_SEEDS:
-        sizes[given["seeds"]] = chances["items_needed"]
-    if chances["seeds_needed"]:
-        sizes[chances["seeds_needed"]] = given["items"]
-    enough = [
-        f"{items:,} items with {seeds} seeds"
-        for seeds, items in sorted(sizes.items())
-        if items and seeds >= given["seeds"]
-    ]
-    if not enough:
-        return f"No size reaches {given['target']:.0%}."
-    return f"{given['target']:.0%} takes {', or '.join(enough[:3])}."

@@ -1,7 +1,5 @@
-"""The run folder's index: which study it holds now, and which stage folders belong to that."""
+"""The run folder's index: which run it holds now, and which stage folders belong to that."""
 
-import itertools
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,28 +22,32 @@ from recovery.arms.transplant.faults import transplant_warnings
 from recovery.graphs.graph import Graph
 from recovery.recipe.loader import dump_recipe
 from recovery.running.transplants import transplant_folders
+from recovery.stages.aside import set_aside
 from recovery.stages.outputs import Outputs
+from recovery.stages.pins import PINS
 from recovery.stages.stage import Stage
 
-PINS = "pins.json"
+EARLIER = "earlier"
 
 
 def check_usable(root: Path) -> None:
-    """A run never overwrites a file that it did not write."""
+    """Refuse a folder in which a run would overwrite a file that it did not write."""
     if (root / INDEX).is_file():
         read_index(root)
     elif (root / PINS).is_file() or any(root.glob(f"stages/*/{MANIFEST}")):
-        # A run folder whose index was lost, or moved away because it was damaged.
+        # This is a run folder whose index was lost, or moved away because it was damaged.
         check_free(root, ())
     else:
         check_free(root, (RECIPE, *REPORTS))
 
 
 class Index:
+    """It keeps study.json and recipe.yaml current, and sets an earlier run's files aside."""
+
     def __init__(self, graph: Graph, outputs: Outputs) -> None:
         self.graph, self.outputs, self.root = graph, outputs, outputs.root
         self._started: set[str] = set()
-        # Those that then pass on this GPU say nothing of the next machine that reads the recipe.
+        # The paths that pass on this GPU say nothing of the next machine that reads the recipe.
         self._asked_gpu_paths = graph.recipe.compute.gpu_paths
         self._lease = lease(self.root / f".{INDEX}.lease")
 
@@ -58,8 +60,9 @@ class Index:
                 yield
 
     def note_start(self, stage: Stage) -> None:
-        # An earlier study keeps its place until preparation has proved all input good, and while
-        # a finished stage only gets its weights back.
+        """Take the folder for this run, and record the analysis before a cure's first result."""
+        # An earlier run keeps its place until preparation has proved all input good, and while a
+        # finished stage only gets its weights back.
         is_new = stage.name not in self._started and not self.outputs.is_finished(stage.name)
         if stage.work == "prepare" or not is_new:
             return
@@ -71,27 +74,22 @@ class Index:
                 self.record_analysis()
 
     def publish(self) -> None:
-        """Make this the folder's study, while it is held. Another's files move to earlier/."""
-        if _are_two_studies(self._stored(), self._contents()):
-            folders = (self.root / "earlier" / str(number) for number in itertools.count(1))
-            folder = next(folder for folder in folders if not folder.exists())
-            folder.mkdir(parents=True)
-            for name in (*REPORTS, RECIPE, INDEX):
-                if (self.root / name).exists():
-                    shutil.move(self.root / name, folder / name)
+        """Make this the folder's run, while it is held. Another run's files move to earlier/."""
+        if _are_two_runs(self._stored(), self._contents()):
+            set_aside(self.root, f"{self.root / EARLIER}/", only=(*REPORTS, RECIPE, INDEX))
         self.refresh()
 
     def refresh(self) -> None:
-        """Note the stages that are finished by now, unless the folder holds another study."""
+        """Note the stages that are finished by now, unless the folder holds another run."""
         with self.held():
             self.outputs.pins.save()
             old, new = self._stored(), self._contents()
-            if not _are_two_studies(old, new):
+            if not _are_two_runs(old, new):
                 recipe = self.graph.recipe
                 compute = recipe.compute.model_copy(update={"gpu_paths": self._asked_gpu_paths})
                 saved = recipe.model_copy(update={"compute": compute})
                 write_atomically(self.root / RECIPE, dump_recipe(saved))
-                # Last, since its version says how the recipe beside it is read.
+                # The index comes last, since its version says how the recipe beside it is read.
                 write_json(self.root / INDEX, _with_known(old, new).model_dump(mode="json"))
 
     def record_analysis(self) -> None:
@@ -112,45 +110,56 @@ class Index:
                 index.stages[name], index.output_hashes[name] = place, manifest.output_hash
             else:
                 index.ready[name] = place
-        index.models = [self._with_step(model) for model in index.models]
+        index.models = [self._with_checkpoint_step(model) for model in index.models]
         transplants = transplant_folders(self.graph, self.outputs)
         warnings = (text for folder in transplants for text in transplant_warnings(folder))
         index.warnings = list(dict.fromkeys(warnings))
         return index
 
-    def _with_step(self, model: ModelEntry) -> ModelEntry:
+    def _with_checkpoint_step(self, model: ModelEntry) -> ModelEntry:
+        """Add to a checkpoint's entry the update after which it was taken, once that is known."""
         if not (model.checkpoint and model.training and self.outputs.is_finished(model.training)):
             return model
-        folder = self.outputs.folder(model.training)
-        assert folder is not None
+        folder = self.outputs.known_folder(model.training)
         facts = read_stage(folder).read("training.json", dict[str, Any])
         return model.model_copy(update={"step": facts["checkpoint_steps"][model.checkpoint - 1]})
 
 
-def _are_two_studies(old: StudyIndex | None, new: StudyIndex) -> bool:
-    """A stage that is not seen to be finished proves nothing: another node may be ahead."""
+def _are_two_runs(old: StudyIndex | None, new: StudyIndex) -> bool:
+    """Tell whether the indexes differ in their settings, or in a stage that both of them know.
+
+    A stage that is not seen to be finished proves nothing, since another node may be ahead.
+    """
     if old is None:
         return False
     places = new.ready | {name: place for name, place in new.stages.items() if place}
     moved = any(place and places.get(name, place) != place for name, place in old.stages.items())
-    changed = any(new.output_hashes.get(n, one) != one for n, one in old.output_hashes.items())
+    hashes = old.output_hashes.items()
+    changed = any(new.output_hashes.get(name, digest) != digest for name, digest in hashes)
+    return moved or changed or _defining(old.recipe) != _defining(new.recipe)
 
-    def defining(recipe: dict[str, Any]) -> dict[str, Any]:
-        # Precision and engine do make another study, but that shows in the stages.
-        labels = ("name", "note", "compute")
-        return {
-            key: one for key, one in recipe.items() if key not in labels and one not in (None, {})
-        }
 
-    return moved or changed or defining(old.recipe) != defining(new.recipe)
+def _defining(recipe: dict[str, Any]) -> dict[str, Any]:
+    """Return the sections of a recipe that tell one run from another."""
+    # Precision and engine do make another run, but that shows in the stages.
+    labels = ("name", "note", "compute")
+    return {key: one for key, one in recipe.items() if key not in labels and one not in (None, {})}
 
 
 def _with_known(old: StudyIndex | None, new: StudyIndex) -> StudyIndex:
-    """On a shared file system, another node's manifest can show later than its index does."""
-    steps = {model.probe: model.step for model in old.models} if old else {}
-    new.models = [m.model_copy(update={"step": m.step or steps.get(m.probe)}) for m in new.models]
-    for name, place in old.stages.items() if old else ():
-        if old and place and new.stages.get(name, place) is None:
+    """Add to the new index what only the stored one knows.
+
+    On a shared file system, another node's manifest can show later than its index does.
+    """
+    if old is None:
+        return new
+    steps = {model.probe: model.step for model in old.models}
+    new.models = [
+        model.model_copy(update={"step": model.step or steps.get(model.probe)})
+        for model in new.models
+    ]
+    for name, place in old.stages.items():
+        if place and name in new.stages and new.stages[name] is None:
             new.stages[name] = place
             new.ready.pop(name, None)
             if name in old.output_hashes:

@@ -27,20 +27,22 @@ from recovery.recipe.loader import dump_recipe
 from recovery.running.worker import IDLE_VARIABLE, WORKER_VARIABLE, order
 from recovery.stages.outputs import Outputs
 from recovery.stages.stage import LOGS, Output, Stage
-from recovery.stages.unfinished import STOP_FILE, read_state
+from recovery.stages.unfinished import STOP_FILE, State, read_state
 
 # Where only needed weights are kept, one job has at most this many on disk that await their probe.
 MOST_UNPROBED_MODELS = 18
-# Each holds the tokenizers and a whole schedule in memory.
+# Each process that prepares holds the tokenizers and a whole schedule in memory.
 _MOST_PREPARING = 8
 
 
 @dataclass
 class _Process:
+    """A launched command, which may stay for further stages."""
+
     popen: subprocess.Popen[bytes]
-    # Of GPUs or ranks. One that only prepares has none.
+    # A slot is a GPU, or a rank on the CPU. A process that only prepares has none.
     slots: list[int]
-    # It appears when the process waits for another stage. None where it ends after its first.
+    # The file appears when the process waits for another stage. Without one, it does only one.
     idle_file: Path | None
 
     @property
@@ -50,12 +52,12 @@ class _Process:
     def give(self, stage: str, log: Path) -> None:
         assert self.idle_file and self.popen.stdin
         self.idle_file.unlink()
-        # One that has just died is found when it is collected.
+        # A process that has just died is found when it is collected.
         with suppress(OSError):
             self.popen.stdin.write(order(stage, log))
 
     def end(self) -> None:
-        """After its present stage."""
+        """Let the process finish its present stage, and wait until it has ended."""
         self.popen.communicate()
         if self.idle_file:
             self.idle_file.unlink(missing_ok=True)
@@ -63,19 +65,24 @@ class _Process:
 
 @dataclass
 class _Worker:
-    # Keeps other jobs from giving the same stage a GPU, on which it could only wait.
+    """A process while it works on one stage."""
+
+    # The claim keeps other jobs from giving the same stage a GPU, on which it could only wait.
     claim: SoftFileLease
     process: _Process
     log: Path
     folder: Path
-    # What an earlier attempt left there says nothing about this one.
-    earlier_state: dict[str, object]
+    # What an earlier attempt left in the folder says nothing about this one.
+    earlier_state: State
     started: float
     restores_weights: bool
 
 
 class Launcher:
-    """Leaving its context stops every worker at a state that it can resume from."""
+    """It gives stages to workers while there is room, and notices when they end.
+
+    Leaving its context stops every worker at a state that it can resume from.
+    """
 
     def __init__(self, graph: Graph, outputs: Outputs, display: Display) -> None:
         self.graph, self.outputs, self.display = graph, outputs, display
@@ -107,10 +114,11 @@ class Launcher:
         return list(range(hardware.all_processes(self.compute)))
 
     def takes(self, stage: Stage) -> bool:
+        """Tell whether the stage belongs in a worker, and not in the job's own process."""
         if not stage.runs_on_device:
             return stage.runs_beside and cores() > 1
         is_shared = max(hardware.all_processes(self.compute), len(hardware.visible_gpus())) > 1
-        return _has_engine(stage) or is_shared
+        return _uses_vllm(stage) or is_shared
 
     def has_room(self, stage: Stage) -> bool:
         if not stage.runs_on_device:
@@ -119,25 +127,26 @@ class Launcher:
         return hardware.stage_processes(stage, self.compute) <= len(self.free_slots)
 
     def has_disk(self, stage: Stage) -> bool:
+        """Tell whether the models that await their probe would stay within the planned number."""
         if self.compute.keep_weights == "all" or not stage.models or not self.workers:
             return True
-        training = {*self.workers, stage.name}
+        trainings = {*self.launched, *self.workers, stage.name}
         unprobed = {
             source
             for probe in self.graph.stages.values()
             if probe.work == "probe" and not self.outputs.is_finished(probe.name)
             for source in probe.inputs.values()
-            if isinstance(source, Output) and source.stage in training | self.launched
+            if isinstance(source, Output) and source.stage in trainings
         }
         return len(unprobed) <= MOST_UNPROBED_MODELS
 
     def start_unless_claimed(self, stage: Stage) -> None:
-        count = hardware.stage_processes(stage, self.compute)
-        folder = self.outputs.folder(stage.name)
-        assert folder is not None
+        """Give the stage to a worker, unless another job has launched it."""
+        folder = self.outputs.known_folder(stage.name)
         if not (claim := self.claims.try_take(folder.with_name(f"{folder.name}.launch.lock"))):
             return
-        slots = [self.free_slots.pop(0) for _ in range(count if stage.runs_on_device else 0)]
+        count = hardware.stage_processes(stage, self.compute) if stage.runs_on_device else 0
+        slots = [self.free_slots.pop(0) for _ in range(count)]
         log = self.outputs.root / LOGS / f"{folder.name}.log"
         log.parent.mkdir(exist_ok=True)
         earlier_state, restores = read_state(folder), self.outputs.is_finished(stage.name)
@@ -152,12 +161,13 @@ class Launcher:
         self.display.start(stage.name)
 
     def _stays(self, stage: Stage, slots: list[int]) -> bool:
-        """Whether its process is fit for another stage. Other kernels change transformers."""
-        is_plain = self.compute.kernels == "eager" and not _has_engine(stage)
+        """Tell whether the stage leaves its process fit for another one."""
+        # Other kernels change transformers for good.
+        is_plain = self.compute.kernels == "eager" and not _uses_vllm(stage)
         return not slots or (len(slots) == 1 and is_plain)
 
     def _take_waiting(self, stage: Stage, slots: list[int]) -> _Process | None:
-        """One that can do the stage. Any other on these slots ends, and so frees its GPU."""
+        """Return a waiting process that can do the stage, and end any other on these slots."""
         for process in list(self.waiting):
             if process.slots == slots or set(process.slots) & set(slots):
                 self.waiting.remove(process)
@@ -190,27 +200,29 @@ class Launcher:
         if (self.outputs.root / STOP_FILE).exists():
             stops.ask(signal.SIGTERM)
         for name, worker in list(self.workers.items()):
-            has_ended = worker.process.is_free
             if "done" in (state := read_state(worker.folder)):
                 self.display.update(name, state["done"], state["total"])
-            if not has_ended:
-                continue
-            del self.workers[name]
-            worker.claim.release()
-            self.free_slots += worker.process.slots
-            self.waiting.append(worker.process)
-            if worker.restores_weights:
-                self.outputs.forget()
-            is_whole = not (worker.restores_weights and self.outputs.lacks_weights(Output(name)))
-            if not (is_whole and self.outputs.is_finished(name)):
-                self.display.end(name)
-                self.outputs.check_unchanged(name)
-                raise _failure(name, worker)
-            # The last count that the worker wrote down may be a second old, so none is shown.
-            self.display.end(name, time.monotonic() - worker.started, with_tokens=False)
+            if worker.process.is_free:
+                self._release(name)
+
+    def _release(self, name: str) -> None:
+        worker = self.workers.pop(name)
+        worker.claim.release()
+        # These slots are taken next, since their process has paid for its imports.
+        self.free_slots[:0] = worker.process.slots
+        self.waiting.append(worker.process)
+        if worker.restores_weights:
+            self.outputs.forget()
+        is_unrestored = worker.restores_weights and self.outputs.lacks_weights(Output(name))
+        if is_unrestored or not self.outputs.is_finished(name):
+            self.display.end(name)
+            self.outputs.check_unchanged(name)
+            raise _failure(name, worker)
+        # The last count that the worker wrote down may be a second old, so none is shown.
+        self.display.end(name, time.monotonic() - worker.started, with_tokens=False)
 
     def dismiss_preparers(self) -> None:
-        """Those that wait, since they would hold their memory for days."""
+        """End the waiting processes that only prepare, which would hold their memory for days."""
         for process in [process for process in self.waiting if not process.slots]:
             self.waiting.remove(process)
             process.end()
@@ -228,14 +240,14 @@ class Launcher:
         return environment
 
 
-def _has_engine(stage: Stage) -> bool:
-    """A vLLM engine gives its memory back only when its process ends."""
+def _uses_vllm(stage: Stage) -> bool:
+    """Tell whether the stage starts vLLM, which frees its memory only when its process ends."""
     return stage.settings.get("engine") == "vllm"
 
 
 def _ask_to_stop(process: subprocess.Popen[bytes]) -> None:
     """Signal the ranks themselves: their launcher would kill them half a minute later."""
-    ranks = []
+    ranks: list[psutil.Process] = []
     with suppress(psutil.Error):
         children = psutil.Process(process.pid).children()
         ranks = [child for child in children if "TORCHELASTIC_RUN_ID" in child.environ()]
@@ -245,6 +257,7 @@ def _ask_to_stop(process: subprocess.Popen[bytes]) -> None:
 
 
 def _failure(name: str, worker: _Worker) -> Exception:
+    """Return the error that the worker wrote down, or else one that points to its log."""
     state, status = read_state(worker.folder), worker.process.popen.returncode
     kind = state.get("failure_kind") if state != worker.earlier_state else None
     for explained in (InputError, StageFailed):

@@ -1,4 +1,4 @@
-"""The stages that a run folder has finished, and that a study would now run again."""
+"""The stages that a run folder has finished, and that a recipe would now run again."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,9 +10,9 @@ from recovery.stages.outputs import Outputs
 
 @dataclass(frozen=True)
 class Reruns:
-    # Their settings or inputs are others, or they now do their work otherwise.
+    # These stages have other settings or inputs, or now do their work otherwise.
     certain: list[str]
-    # They come after one of those, and run again only if its output differs.
+    # These come after a certain one, and run again only if its output differs.
     possible: list[str]
 
     def warnings(self) -> Iterator[str]:
@@ -36,5 +36,5 @@ def find_reruns(outputs: Outputs) -> Reruns:
 
 
 def _groups(names: list[str]) -> str:
-    """Each by the first two parts of its name, which `--only` takes too."""
+    """List the stages by the first two parts of their names, which `--only` takes too."""
     return ", ".join(dict.fromkeys(".".join(name.split(".")[:2]) for name in names))

@@ -1,4 +1,4 @@
-"""Running or resuming a study."""
+"""Running or resuming a study or a repair."""
 
 import time
 from collections.abc import Sequence
@@ -19,14 +19,14 @@ from recovery.recipe.loader import Overrides, load_recipe
 from recovery.recipe.shared import Recipe
 from recovery.recipe.study import StudyRecipe
 from recovery.running.checks import check_stages
-from recovery.running.index import PINS, Index, check_usable
+from recovery.running.index import Index, check_usable
 from recovery.running.launcher import Launcher
 from recovery.running.selection import due_stages, missing_weights, preparation, select_stages
 from recovery.running.weights import drop_unneeded
 from recovery.running.worker import further_stages, is_worker, stop_with_launcher
 from recovery.stages.executor import Executor
 from recovery.stages.outputs import Outputs
-from recovery.stages.pins import Pins
+from recovery.stages.pins import PINS, Pins
 from recovery.stages.unfinished import STOP_FILE
 from recovery.training.settings import Engine
 
@@ -45,6 +45,7 @@ def open_run(recipe: Recipe, out: PathText | None) -> tuple[Graph, Outputs]:
 
 
 def _engines(recipe: Recipe, pins: Pins) -> Engines:
+    """Return the run's engines. The first choice for `auto` is pinned, and stands from then on."""
     probe = recipe.compute.probe_engine
     if recipe.compute.engine != "auto" or recipe.rounds_merged_adapters:
         return Engines(probe, probe)
@@ -60,12 +61,20 @@ def run(
     subject: PathText | None = None,
     comparator: PathText | None = None,
 ) -> dict[str, Any] | None:
-    """Run or resume a study, and return its report; with `only`, run those stages and no report."""
+    """Run or resume a study, and return its report.
+
+    `recipe` is a YAML file or the name of a shipped recipe, and `out` is the run folder, by default
+    runs/NAME. `overrides` changes keys of the recipe, as a mapping from dotted keys or as KEY=VALUE
+    texts. `subject` and `comparator` are existing models to take as the two arms.
+
+    `only` names stages as `--only` does. Then just those are run, and None is returned.
+    """
     loaded = load_recipe(recipe, overrides, {"subject": subject, "comparator": comparator})
     return run_recipe(loaded, out, [only] if isinstance(only, str) else list(only or ()))
 
 
 def run_recipe(recipe: Recipe, out: PathText | None, patterns: list[str]) -> dict[str, Any] | None:
+    """Run the stages that the patterns name. Without any, run them all and return the report."""
     graph, outputs = open_run(recipe, out)
     if is_worker():
         stop_with_launcher()
@@ -73,10 +82,10 @@ def run_recipe(recipe: Recipe, out: PathText | None, patterns: list[str]) -> dic
         further = further_stages()
         _work_as_told(graph, outputs, patterns)
         for name in further:
-            # Opened anew, since other processes have finished stages and pinned files meanwhile.
+            # Other processes have finished stages and pinned files meanwhile, so it is opened anew.
             _work_as_told(*open_run(recipe, out), [name])
         return None
-    wanted = select_stages(graph, outputs, patterns) if patterns else list(graph.stages)
+    wanted = select_stages(graph, outputs, patterns)
     pending = due_stages(graph, outputs, patterns)
     if patterns and all(graph.stages[name].work == "prepare" for name in wanted):
         # The machine that prepares may have no GPU, so it must not choose the engine.
@@ -84,8 +93,8 @@ def run_recipe(recipe: Recipe, out: PathText | None, patterns: list[str]) -> dic
     index = Index(graph, outputs)
     with stops.handled(), Display() as display:
         check_stages(graph, outputs, pending)
-        if finished := sum(map(outputs.is_finished, wanted)):
-            display.say(f"{finished} of {len(wanted)} stages are finished already")
+        if finished := list(filter(outputs.is_finished, wanted)):
+            display.say(f"{len(finished)} of {len(wanted)} stages are finished already")
         with writing(outputs.root):
             (outputs.root / STOP_FILE).unlink(missing_ok=True)
         index.refresh()
@@ -102,9 +111,11 @@ def run_recipe(recipe: Recipe, out: PathText | None, patterns: list[str]) -> dic
 
 
 def _work_off(patterns: list[str], index: Index, display: Display) -> None:
+    """Start stages as they become ready, until this job and any others have finished them."""
     graph, outputs = index.graph, index.outputs
     executor = Executor(outputs, graph.recipe.compute, display)
-    pending = None
+    pending: list[str] | None = None
+    # These pending stages are finished, and only get their weights back.
     restoring: set[str] = set()
     with Launcher(graph, outputs, display) as launcher:
         while pending != []:
@@ -127,7 +138,7 @@ def _work_off(patterns: list[str], index: Index, display: Display) -> None:
 
 
 def _start_some(pending: list[str], index: Index, launcher: Launcher, executor: Executor) -> bool:
-    """Whether a stage was finished in this process."""
+    """Launch the ready stages that have room, or finish one here. Tell whether one was finished."""
     stages, outputs = index.graph.stages, index.outputs
     # Bad input must show before a device works, also where other processes prepare.
     unprepared = set(preparation(index.graph)).intersection(pending)
@@ -161,19 +172,20 @@ def _start_some(pending: list[str], index: Index, launcher: Launcher, executor: 
 
 
 def _work_as_told(graph: Graph, outputs: Outputs, patterns: list[str]) -> None:
-    """As a launched process or rank: the named stages, here and in order."""
+    """Carry out the named stages here and in order, as a worker or a rank does."""
     if not patterns:
         raise InputError("under a launcher, name the training stages to run with --only")
     names = patterns if is_worker() else due_stages(graph, outputs, patterns)
     stages = [graph.stages[name] for name in names]
-    for stage in stages if ranks.world_size() > 1 else ():
-        if not stage.spreads:
+    for stage in stages:
+        if ranks.world_size() > 1 and not stage.spreads:
             raise InputError(
                 f"{stage.name} runs in one process. First run, without a launcher: "
                 f"recovery run ... --only {stage.name}"
             )
     ranks.join_ranks()
     index = Index(graph, outputs)
+    # A worker leaves the index to its launcher. Ranks that the user has started have none.
     keeps_index = ranks.is_main() and not is_worker()
     with stops.handled(), Display() as display:
         if not is_worker():
@@ -184,8 +196,7 @@ def _work_as_told(graph: Graph, outputs: Outputs, patterns: list[str]) -> None:
         for stage in stages:
             if keeps_index:
                 index.note_start(stage)
-            while not executor.try_stage(stage):
-                time.sleep(1)
+            executor.finish_stage(stage)
             if keeps_index:
                 index.refresh()
             stops.stop_if_asked()

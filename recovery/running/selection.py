@@ -10,7 +10,12 @@ from recovery.stages.stage import Output
 
 
 def select_stages(graph: Graph, outputs: Outputs, patterns: list[str]) -> list[str]:
-    """With any preparation that they need. Training that was not asked for is never added."""
+    """Return the stages that the patterns name, or all of them if there is no pattern.
+
+    Any preparation that they need is added. Training that was not asked for never is.
+    """
+    if not patterns:
+        return list(graph.stages)
     chosen = {name for pattern in patterns for name in _matches(graph, pattern)}
     for name in reversed(graph.stages):
         if name not in chosen or outputs.is_finished(name):
@@ -25,11 +30,11 @@ def select_stages(graph: Graph, outputs: Outputs, patterns: list[str]) -> list[s
 
 
 def due_stages(graph: Graph, outputs: Outputs, patterns: list[str]) -> list[str]:
-    """What is left to run: unfinished stages, and finished ones whose removed weights are needed.
+    """Return the unfinished stages, and the finished ones whose removed weights are needed.
 
     Naming a stage in full asks for its weights too.
     """
-    wanted = select_stages(graph, outputs, patterns) if patterns else list(graph.stages)
+    wanted = select_stages(graph, outputs, patterns)
     due = {name for name in wanted if not outputs.is_finished(name)}
     due |= {name for name in patterns if name in wanted and outputs.lacks_weights(Output(name))}
     for name in reversed(graph.stages):
@@ -41,20 +46,24 @@ def due_stages(graph: Graph, outputs: Outputs, patterns: list[str]) -> list[str]
 
 
 def missing_weights(graph: Graph, outputs: Outputs, name: str) -> list[str]:
-    """The finished stages that must run again before this one can."""
+    """Return the finished stages that must run again before this one can."""
     inputs = outputs.with_all_beneath(graph.stages[name].inputs.values())
     return [one.stage for one in inputs if isinstance(one, Output) and outputs.lacks_weights(one)]
 
 
 def preparation(graph: Graph) -> list[str]:
-    """The stages that need no training."""
+    """Return the stages that come before all training, and need none."""
     return list(takewhile(lambda name: graph.stages[name].work == "prepare", graph.stages))
 
 
 def _matches(graph: Graph, pattern: str) -> list[str]:
     if pattern == "prepare":
         return preparation(graph)
-    names = [n for n in graph.stages if fnmatchcase(n, pattern) or fnmatchcase(n, f"{pattern}.*")]
+    names = [
+        name
+        for name in graph.stages
+        if fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}.*")
+    ]
     if not names:
         groups = ", ".join(dict.fromkeys(name.split(".")[0] for name in graph.stages))
         raise InputError(f"--only {pattern} matches no stage. Their names begin with: {groups}.")

@@ -1,4 +1,4 @@
-"""The transplants that a study has made or was given, for their warnings and faults."""
+"""The transplants that a run has made or was given, for their warnings and faults."""
 
 from pathlib import Path
 
@@ -8,7 +8,7 @@ from recovery.stages.outputs import Outputs
 
 
 def transplant_folders(graph: Graph, outputs: Outputs) -> list[Path]:
-    """The given models are among them, since any of those may be a transplant."""
+    """List the finished transplants, and the given models, any of which may be a transplant."""
     names = (name for name in graph.stages if name.partition(VARIANT_MARK)[0] == "transplant")
-    made = (outputs.folder(name) for name in names if outputs.is_finished(name))
-    return [*map(user_path, graph.recipe.given_models), *(one / "model" for one in made if one)]
+    made = (outputs.known_folder(name) / "model" for name in names if outputs.is_finished(name))
+    return [*map(user_path, graph.recipe.given_models), *made]

@@ -3,50 +3,66 @@
 A stage without its weights stays finished. It runs again only once another stage needs them.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from data_gen.base.errors import InputError
 from data_gen.base.files import PathText, user_path
-from evals.run_folder.reader import read_manifest, read_run_folder, read_stage
+from evals.run_folder.reader import RunFolder, read_manifest, read_run_folder, read_stage
+from evals.run_folder.schema import ModelEntry
 from recovery.graphs.graph import VARIANT_MARK, Graph
 from recovery.models.adapted import is_adapted
 from recovery.stages.outputs import Outputs, is_weights
 from recovery.stages.stage import Output
 
-# What every other model is made from, and what costs the most. Another machine cannot make them
-# again bit for bit, so that losing one would mean running the whole study again.
+# Every other model is made from these, and they cost the most. Another machine cannot make them
+# again bit for bit, so losing one would mean running everything again.
 _FOUNDATIONS = ("base", "transplant", "pretrain", "rescue")
 
 
-def trim(folder: PathText) -> dict[str, Any]:
-    """Remove a finished study's post-trained weights, but for each method's best subject."""
+class TrimResult(TypedDict):
+    freed_bytes: int
+    kept_bytes: int
+    # These are the names of the stage folders that still hold weights.
+    kept: list[str]
+
+
+def trim(folder: PathText) -> TrimResult:
+    """Remove the weights that the finished study or repair in `folder` can make again.
+
+    The pretrained models stay, and so does the best subject of each cure.
+    """
     run = read_run_folder(user_path(folder))
-    scores = {
-        model.training or "": (model.method or "", run.results(model).accuracy)
-        for model in run.models("after", arm="subject")
-    }
-    lasting = foundations(run.stages)
-    kept = {run.stages[name].folder for name in (*lasting, *_best(scores))}
-    # An adapter is useless without the earlier steps of its cure, which it was trained upon.
-    for model in run.models("after", arm="subject"):
-        for later, earlier in pairwise(reversed(run.trainings(model))):
-            if later.folder in kept and is_adapted(later.folder / "model"):
-                kept.add(earlier.folder)
-    # An earlier study's models may be the only copy of something that was shipped.
-    kept |= {s.folder for s in run.unused if _is_foundation(s.manifest.stage)}
-    kept |= {s.folder for s in run.unused if s.manifest.stage in scores}
+    kept = _kept_folders(run)
     freed, left = 0, {}
     for stage in [*run.stages.values(), *run.unused]:
         freed += _remove(stage.folder, keeping=["model"] if stage.folder in kept else [])
         if size := sum(path.stat().st_size for path in _weights(stage.folder)):
             left[stage.folder.name] = size
-    return {"freed_bytes": freed, "kept_bytes": sum(left.values()), "kept": list(left)}
+    return TrimResult(freed_bytes=freed, kept_bytes=sum(left.values()), kept=list(left))
+
+
+def _kept_folders(run: RunFolder) -> set[Path]:
+    subjects = run.models("after", arm="subject")
+    best = _best_trainings((model, run.results(model).accuracy) for model in subjects)
+    kept = {run.stages[name].folder for name in (*foundations(run.stages), *best)}
+    # An adapter is useless without the earlier steps of its cure, which it was trained upon.
+    for model in subjects:
+        for later, earlier in pairwise(reversed(run.trainings(model))):
+            if later.folder in kept and is_adapted(later.folder / "model"):
+                kept.add(earlier.folder)
+    # An earlier run's models may be the only copy of something that was shipped.
+    trainings = {model.training for model in subjects}
+    for stage in run.unused:
+        if _is_foundation(stage.manifest.stage) or stage.manifest.stage in trainings:
+            kept.add(stage.folder)
+    return kept
 
 
 def foundations(stages: Collection[str]) -> list[str]:
+    """Return the stages among these whose models are always kept."""
     return [name for name in stages if _is_foundation(name)]
 
 
@@ -57,49 +73,52 @@ def _is_foundation(stage: str) -> bool:
 def drop_unneeded(
     graph: Graph, outputs: Outputs, due: Collection[str], asked: Collection[str]
 ) -> None:
-    """As a study runs. `due` names the stages left to run, and `asked` those to leave whole."""
+    """Remove, while a run goes on, the weights that `trim` would and that no stage still needs.
+
+    `due` names the stages that are left to run, and `asked` those to leave whole.
+    """
     unfinished = [name for name in graph.stages if name in due or not outputs.is_finished(name)]
-    needed = {source for name in unfinished for source in graph.stages[name].inputs.values()}
-    scores = {}
-    for model in graph.models:
-        if (model.role, model.arm) == ("after", "subject") and outputs.is_finished(model.probe):
-            found = read_stage(outputs.path(Output(model.probe, "scores.json")).parent)
-            scores[model.training or ""] = model.method or "", found.accuracy
-    needed |= {Output(name, "model") for name in (*foundations(graph.stages), *_best(scores))}
-    needed = set(outputs.with_all_beneath(needed))
+    inputs = [source for name in unfinished for source in graph.stages[name].inputs.values()]
+    best = _best_trainings(
+        (model, read_stage(outputs.path(Output(model.probe, "scores.json")).parent).accuracy)
+        for model in graph.models
+        if (model.role, model.arm) == ("after", "subject") and outputs.is_finished(model.probe)
+    )
+    lasting = [Output(name, "model") for name in (*foundations(graph.stages), *best)]
+    needed = set(outputs.with_all_beneath({*inputs, *lasting}))
     for name in graph.stages.keys() - {*unfinished, *asked}:
         parts = [one.part for one in needed if isinstance(one, Output) and one.stage == name]
-        folder = outputs.folder(name)
-        assert folder is not None
-        _remove(folder, keeping=parts)
+        _remove(outputs.known_folder(name), keeping=parts)
 
 
-def _best(scores: Mapping[str, tuple[str, float]]) -> list[str]:
-    """From each stage's method and accuracy, those that `export` takes. The first wins a tie."""
-    best: dict[str, str] = {}
-    for name, (method, accuracy) in scores.items():
-        if method not in best or accuracy > scores[best[method]][1]:
-            best[method] = name
-    return list(best.values())
+def _best_trainings(accuracies: Iterable[tuple[ModelEntry, float]]) -> list[str]:
+    """Name the stage of each cure's best model, which `export` takes. The first wins a tie."""
+    best: dict[str | None, tuple[ModelEntry, float]] = {}
+    for model, accuracy in accuracies:
+        if model.method not in best or accuracy > best[model.method][1]:
+            best[model.method] = model, accuracy
+    return [model.training for model, _ in best.values() if model.training]
 
 
 def _weights(folder: Path) -> Iterator[Path]:
-    """Only files that the stage itself wrote, and that lie within its folder."""
+    """Yield the files of weights that the stage itself wrote, and that lie within its folder."""
     for name in filter(is_weights, read_manifest(folder).outputs):
         if (path := folder / name).is_file() and path.resolve().is_relative_to(folder.resolve()):
             yield path
 
 
 def _remove(folder: Path, keeping: Iterable[str]) -> int:
+    """Remove a stage's weights but for those in the parts `keeping`, and count the freed bytes."""
     freed, kept = 0, [folder / part for part in keeping]
     for path in _weights(folder):
-        if not any(map(path.is_relative_to, kept)):
-            try:
-                size = path.stat().st_size
-                path.unlink()
-            except FileNotFoundError:
-                continue  # Another job was quicker.
-            except OSError as error:
-                raise InputError(f"{path} cannot be removed: {error.strerror}") from None
-            freed += size
+        if any(map(path.is_relative_to, kept)):
+            continue
+        try:
+            size = path.stat().st_size
+            path.unlink()
+        except FileNotFoundError:
+            continue  # Another job was quicker.
+        except OSError as error:
+            raise InputError(f"{path} cannot be removed: {error.strerror}") from None
+        freed += size
     return freed

@@ -13,9 +13,9 @@ from typing import BinaryIO
 
 import psutil
 
-# Holds the launcher's process id.
+# This variable holds the launcher's process id.
 WORKER_VARIABLE = "RECOVERY_WORKER"
-# For a worker that stays: the file that it makes when it is ready for another stage.
+# A worker that stays makes the file of this name when it is ready for another stage.
 IDLE_VARIABLE = "RECOVERY_IDLE_FILE"
 
 
@@ -24,7 +24,7 @@ def is_worker() -> bool:
 
 
 def stop_with_launcher() -> None:
-    """A worker that outlived a killed run would keep its GPU from the next one."""
+    """Stop when the launcher ends. A worker that outlived it would keep its GPU for itself."""
 
     def watch() -> None:
         with suppress(psutil.Error):
@@ -37,12 +37,15 @@ def stop_with_launcher() -> None:
 
 
 def order(stage: str, log: Path) -> bytes:
-    """What a launcher writes to the standard input of a worker that waits."""
+    """Return what a launcher writes to the standard input of a worker that waits."""
     return json.dumps([stage, str(log.resolve())]).encode() + b"\n"
 
 
 def further_stages() -> Iterator[str]:
-    """Each stage that is ordered, with the output turned to its log. Imports are paid for once."""
+    """Return the stages that the launcher will order, and turn the output to the log of each.
+
+    A worker that stays pays for its imports only once.
+    """
     if not (idle_file := os.environ.pop(IDLE_VARIABLE, None)):
         return iter(())
     orders = os.fdopen(os.dup(0), "rb")

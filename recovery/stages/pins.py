@@ -1,11 +1,11 @@
-"""What a study takes from outside, held still: hub revisions, and the contents of local files."""
+"""What a run takes from outside, held still: hub revisions, and the contents of local files."""
 
 import json
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, TypeAdapter
+from pydantic import BaseModel
 
 from data_gen.base.errors import InputError
 from data_gen.base.files import user_path, write_json
@@ -23,34 +23,44 @@ from data_gen.own.reading import problem_file
 from recovery.models import contents, hub
 from recovery.stages.stage import Given
 
-CHANGED_REMEDY = "Put it back to resume, or run again for a study of the new one."
+PINS = "pins.json"
+CHANGED_REMEDY = "Put it back to resume, or run again to start over with the new one."
+
+
+class _SavedPins(BaseModel):
+    """The content of pins.json."""
+
+    format_version: int = 1
+    choices: dict[str, str] = {}
+    file_hashes: dict[str, str] = {}
 
 
 class Pins:
-    """A choice is made once for a run folder, so a hub update never splits a study in two."""
+    """A choice is made once for a run folder, so a hub update never splits a run in two."""
 
     def __init__(self, path: Path, *, chats: bool = False) -> None:
-        """A template's file changes no score, and so does not count, unless a study `chats`."""
+        """Read the pins at `path`. A model's chat template counts only if the run `chats`."""
         self.path, self.chats = path, chats
         saved = self._read()
-        self.choices: dict[str, str] = saved.get("choices", {})
-        self.file_hashes: dict[str, str] = saved.get("file_hashes", {})
+        self.choices, self.file_hashes = saved.choices, saved.file_hashes
         self._packs: dict[str, str] = {}
-        # The first hash that this run saw of each file.
+        # This holds the first hash that this process saw of each file.
         self._seen: dict[Path, str] = {}
         self._misnamed: dict[Path, bool] = {}
 
     def save(self) -> None:
+        """Add to the file. Where another job has chosen meanwhile, its choice stands."""
         saved = self._read()
-        merged = {
-            "format_version": FORMAT_VERSION,
-            "choices": self.choices | saved.get("choices", {}),
-            "file_hashes": saved.get("file_hashes", {}) | self.file_hashes,
-        }
-        if merged != saved:
-            write_json(self.path, merged)
+        merged = _SavedPins(
+            format_version=FORMAT_VERSION,
+            choices=self.choices | saved.choices,
+            file_hashes=saved.file_hashes | self.file_hashes,
+        )
+        if merged != saved or not self.path.is_file():
+            write_json(self.path, merged.model_dump())
 
     def choose(self, key: str, decide: Callable[[], str]) -> str:
+        """Return the choice that is pinned under `key`. The first one comes from `decide`."""
         if key not in self.choices:
             self.choices[key] = decide()
         return self.choices[key]
@@ -60,14 +70,16 @@ class Pins:
         return hub.fetch(given.name, weights=given.weights, revision=revision)
 
     def content(self, given: Given) -> str:
+        """Return what stands for a given model or tokenizer in a fingerprint."""
         if not hub.is_local(given.name):
             return f"{given.name}@{self._revision(given)}"
         folder = self.fetch(given)
         read = contents.model_files(folder, weights=given.weights)
-        return self.of_files(read + contents.template_files(folder) * self.chats)
+        templates = contents.template_files(folder) if self.chats else []
+        return self.of_files([*read, *templates])
 
     def pinned(self, value: Value) -> Value:
-        """The settings, with every hub data set within them at its pinned revision."""
+        """Return the settings with every hub data set within them at its pinned revision."""
 
         def pin(origin: Origin) -> Origin:
             if not sources.on_hub(origin):
@@ -79,12 +91,12 @@ class Pins:
         return replaced(value, Origin, pin)
 
     def describe(self, value: Any) -> Any:
-        """The settings as JSON, with contents in the place of paths, at any depth."""
+        """Return the settings as JSON, with contents in the place of paths, at any depth."""
         value = self.pinned(value)
         return self._described(value, value)
 
     def _described(self, value: Any, plain: Any) -> Any:
-        """`plain` is the value as its section writes it."""
+        """Describe one value, where `plain` is the JSON that its section writes for it."""
         if isinstance(value, Model):
             return "a model among the inputs"
         if isinstance(value, Text):
@@ -92,29 +104,30 @@ class Pins:
         if isinstance(value, Path):
             return self._of_path(user_path(value))
         if isinstance(value, Mapping):
-            return {
-                k: self._described(v, p)
-                for v, (k, p) in zip(value.values(), plain.items(), strict=True)
-            }
+            described = self._described(list(value.values()), list(plain.values()))
+            return dict(zip(plain, described, strict=True))
         if isinstance(value, list | tuple):
             return [self._described(*pair) for pair in zip(value, plain, strict=True)]
         if isinstance(value, set | frozenset):
             return sorted((self._described(one, one) for one in value), key=hash_value)
-        if not isinstance(value, BaseModel):
-            return plain
-        dumped = value.model_dump(mode="json")
-        plain = {key: self._described(getattr(value, key), one) for key, one in dumped.items()}
-        if isinstance(value, Origin) and not sources.on_hub(value) and not value.is_generated:
-            files = (self._of_texts if value.path else self.of_files)(sources.source_files(value))
-            plain |= {"path": files, "dataset": None, "revision": None}
-        return value.described(plain, self) if isinstance(value, Settings) else plain
+        return self._of_section(value) if isinstance(value, BaseModel) else plain
+
+    def _of_section(self, section: BaseModel) -> dict[str, Any]:
+        dumped = section.model_dump(mode="json")
+        plain = {key: self._described(getattr(section, key), one) for key, one in dumped.items()}
+        if isinstance(section, Origin) and not sources.on_hub(section) and not section.is_generated:
+            files = sources.source_files(section)
+            content = self._of_texts(files) if section.path else self.of_files(files)
+            plain |= {"path": content, "dataset": None, "revision": None}
+        return section.described(plain, self) if isinstance(section, Settings) else plain
 
     def of_pack(self, name: str) -> str:
         if name != WORKSHEETS and name not in self._packs:
             pack = load_pack(name)
             self._packs[name] = f"{pack.name} sha256:{hash_value(pack.model_dump(mode='json'))}"
         if (path := user_path(name)).is_file():
-            self.of_file(path)  # It refuses one that has changed since.
+            # This refuses a pack that has changed since it was read.
+            self.of_file(path)
         return self._packs.get(name, name)
 
     def of_problems(self, path: str) -> str:
@@ -124,22 +137,23 @@ class Pins:
         return f"sha256:{hash_value(list(map(self.of_file, files)))}"
 
     def of_file(self, path: Path) -> str:
-        """Reading gigabytes again at every start is spared while a file is untouched."""
+        """Return the file's hash. One that is untouched is not read again at every start."""
         stat = path.stat()
         key = hash_value([str(path.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns])
         if key not in self.file_hashes:
             self.file_hashes[key] = hash_file(path)
         if self._seen.setdefault(path, self.file_hashes[key]) != self.file_hashes[key]:
-            raise InputError(f"{path} changed while the study ran. {CHANGED_REMEDY}")
+            raise InputError(f"{path} changed during the run. {CHANGED_REMEDY}")
         return self.file_hashes[key]
 
     def _of_texts(self, files: Sequence[Path]) -> str:
-        """An ending decides how a file is read, and at most one way can read it."""
+        """Describe text files. The same bytes under a wrong ending must not count as finished."""
         self._misnamed |= {one: is_misnamed(one) for one in files if one not in self._misnamed}
-        return self.of_files(files) + " misnamed" * any(self._misnamed[one] for one in files)
+        content = self.of_files(files)
+        return f"{content} misnamed" if any(self._misnamed[one] for one in files) else content
 
     def _of_path(self, path: Path) -> dict[str, str]:
-        """With the names, since nothing is known of how they are read."""
+        """Describe a file or a folder. Names count too, since it is unknown how they are read."""
         if not path.exists():
             raise InputError(f"{path} does not exist. Check the path.")
         if not path.is_dir():
@@ -149,18 +163,16 @@ class Pins:
     def _revision(self, given: Given) -> str:
         return self.choose(f"model {given.name}", lambda: hub.resolve_revision(given.name))
 
-    def _read(self) -> dict[str, Any]:
+    def _read(self) -> _SavedPins:
         try:
             saved = json.loads(self.path.read_bytes()) if self.path.is_file() else {}
             refuse_newer(saved, self.path)
-            for key in ("choices", "file_hashes"):
-                TypeAdapter(dict[str, str]).validate_python(saved.get(key, {}))
+            return _SavedPins.model_validate(saved)
         except InputError:
             raise
-        except (OSError, ValueError, AttributeError):
+        except (OSError, ValueError):
             raise InputError(
                 f"{self.path} is damaged. Restore it from a copy, or delete it and run again. Hub "
                 "revisions and the engine are then chosen anew, and finished stages stay finished "
                 "if those are the same as before."
             ) from None
-        return saved

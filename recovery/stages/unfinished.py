@@ -3,10 +3,11 @@
 import signal
 import time
 from pathlib import Path
-from typing import Any
+from typing import TypedDict, Unpack
 
 from filelock import SoftFileLease
 
+from data_gen.base.credentials import redacted
 from data_gen.base.errors import InputError, StageFailed
 from data_gen.base.files import read_json, write_json
 from data_gen.base.leases import LEASE_SECONDS
@@ -18,59 +19,88 @@ from recovery.training.run import WORK
 STOP_FILE = "stop"
 
 
+class State(TypedDict, total=False):
+    """What an unfinished stage writes down for `status` and for its launcher."""
+
+    # Progress is counted in tokens, and `pace` puts it into words.
+    done: int
+    total: int
+    pace: str
+    # Interrupted attempts are included.
+    seconds: float
+    # After an error, these hold its message and the name of its class.
+    failure: str
+    failure_kind: str
+
+
 def partial_folder(folder: Path) -> Path:
     return folder.with_name(f"{folder.name}.partial")
 
 
-def lock_file(folder: Path) -> Path:
-    return folder.with_name(f"{folder.name}.lock")
+def lock_file(path: Path) -> Path:
+    return path.with_name(f"{path.name}.lock")
 
 
-def is_alive(folder: Path) -> bool:
-    """Whether the stage's lock has a recent heartbeat. Only a hint: the lock itself decides."""
+def is_alive(path: Path) -> bool:
+    """Tell whether the path's lock has a recent heartbeat. That is a hint: the lock decides."""
     try:
-        return time.time() - lock_file(folder).stat().st_mtime < LEASE_SECONDS
+        return time.time() - lock_file(path).stat().st_mtime < LEASE_SECONDS
     except FileNotFoundError:
         return False
 
 
-def read_state(folder: Path) -> dict[str, Any]:
-    """What an unfinished stage last said of itself: done, total, pace, seconds, any failure."""
+def read_state(folder: Path) -> State:
+    """Return what the stage that belongs in this folder last wrote down, which may be nothing."""
     try:
-        return read_json(partial_folder(folder) / WORK / "state.json")
+        return read_json(_state_file(folder))
     except InputError:
         return {}
 
 
-class State:
-    """A running stage's progress, on the display and in a file for `status`."""
+def _state_file(folder: Path) -> Path:
+    return partial_folder(folder) / WORK / "state.json"
+
+
+class Attempt:
+    """One try at a stage. It shows the progress, writes the state, and heeds the stop file."""
 
     def __init__(
-        self, name: str, folder: Path, display: Display, lock: SoftFileLease | None
+        self, name: str, folder: Path, root: Path, display: Display, lock: SoftFileLease | None
     ) -> None:
-        self.name, self.folder, self.display, self.lock = name, folder, display, lock
+        self._name, self._folder, self._root = name, folder, root
+        self._display, self._lock = display, lock
         # Interrupted attempts count towards the stage's cost.
-        self.started = time.monotonic() - read_state(folder).get("seconds", 0)
-        self.written_at = 0.0
-        self.fields: dict[str, Any] = {}
+        self._started = time.monotonic() - read_state(folder).get("seconds", 0)
+        self._written_at = 0.0
+        self._state: State = {}
 
     @property
     def seconds(self) -> float:
-        return time.monotonic() - self.started
+        return time.monotonic() - self._started
 
     def progress(self, done: int, total: int) -> None:
-        pace = self.display.update(self.name, done, total)
-        if ranks.is_main() and time.monotonic() - self.written_at >= 1:
+        pace = self._display.update(self._name, done, total)
+        if ranks.is_main() and time.monotonic() - self._written_at >= 1:
             self.check_lock()
-            self.write(done=done, total=total, pace=str(pace))
-            if (self.folder.parent.parent / STOP_FILE).exists():
+            self.write_state(done=done, total=total, pace=str(pace))
+            if (self._root / STOP_FILE).exists():
                 stops.ask(signal.SIGTERM)
 
-    def write(self, **fields: Any) -> None:
-        self.fields |= fields | {"seconds": self.seconds}
-        write_json(partial_folder(self.folder) / WORK / "state.json", self.fields)
-        self.written_at = time.monotonic()
+    def write_state(self, **changes: Unpack[State]) -> None:
+        self._state.update(changes)
+        self._state["seconds"] = self.seconds
+        write_json(_state_file(self._folder), self._state)
+        self._written_at = time.monotonic()
+
+    def note_failure(self, failure: Exception) -> None:
+        """Write the failure down, unless the state now belongs to another job."""
+        if not self._is_taken_over:
+            self.write_state(failure=redacted(str(failure)), failure_kind=type(failure).__name__)
 
     def check_lock(self) -> None:
-        if self.lock and self.lock.compromise:
+        if self._is_taken_over:
             raise StageFailed("another job took the stage over while this one was not responding")
+
+    @property
+    def _is_taken_over(self) -> bool:
+        return bool(self._lock and self._lock.compromise)

@@ -1,13 +1,13 @@
 """Each way to represent a number: its tokens, input embedding, output head, loss and decoding."""
 
 from recovery.numbers.alphabets import Alphabet, ArmTokens
-from recovery.numbers.encodings.beside import Beside, PlaceRoleBeside, ValueBeside
+from recovery.numbers.encodings.beside import PlaceRoleGraft, PlainGraft, ValueGraft
 from recovery.numbers.encodings.interface import Encoding
 from recovery.numbers.encodings.positional import (
     Abacus,
     Chunks,
     PlaceRole,
-    Reversed,
+    ReversedDigits,
     TracePositions,
 )
 from recovery.numbers.encodings.single_token import BitTokens, Fone, SingleToken, XVal
@@ -16,7 +16,7 @@ from recovery.numbers.settings import Description, Name
 ENCODINGS: dict[Name, type[Encoding]] = {
     "digits": Encoding,
     "chunks": Chunks,
-    "reversed": Reversed,
+    "reversed": ReversedDigits,
     "place_role": PlaceRole,
     "abacus": Abacus,
     "xval": XVal,
@@ -32,9 +32,11 @@ def make_encoding(description: Description, alphabet: Alphabet, width: int) -> E
         return kind(alphabet, settings, width, scale)
     assert isinstance(alphabet, ArmTokens)
     if issubclass(kind, SingleToken):
-        return ValueBeside(kind, alphabet, settings, width, scale or 1.0)
-    return (PlaceRoleBeside if kind is PlaceRole else Beside)(alphabet, settings, width, scale)
+        return ValueGraft(kind, alphabet, settings, width, scale or 1.0)
+    graft = PlaceRoleGraft if kind is PlaceRole else PlainGraft
+    return graft(alphabet, settings, width, scale)
 
 
 def extra_tokens(description: Description) -> int:
+    """Count the rows that the encoding adds to the tables of its alphabet."""
     return 0 if description.beside else ENCODINGS[description.name].extra_tokens

@@ -16,15 +16,15 @@ from recovery.numbers.settings import EncodingSettings
 
 # An arm also reads languages with a decimal comma.
 _NUMBER = re.compile(r"(?P<whole>[0-9]+)(?:[.,][0-9]+)?")
-# At a rate that spares the arm's weights, new ones would hardly leave zero. This lets a step move
-# them by that many times the rate, in units of the arm's embeddings.
+# At a rate that spares the arm's weights, new ones would hardly leave zero. This lets an update
+# move them by that many times the rate, in units of the arm's embeddings.
 _GAIN = 100
 
 Marks = dict[int, Sequence[float]]
 
 
-class Beside(Encoding):
-    """As it stands it adds nothing, which is what the scratchpad needs."""
+class PlainGraft(Encoding):
+    """This graft adds nothing, which is what the scratchpad needs. The others build on it."""
 
     alphabet: ArmTokens
 
@@ -40,15 +40,15 @@ class Beside(Encoding):
         return found
 
     def marks(self, text: str) -> Marks:
-        """Features by the index of a character. A prompt is never predicted, so none can leak."""
+        """Return features by the index of a character. A prompt is not predicted, so none leak."""
         return {}
 
     def features(self, tokens: Sequence[Token]) -> Sequence[Sequence[float]]:
         return [token.marks or (0.0,) * self.feature_count for token in tokens]
 
 
-class PlaceRoleBeside(Beside):
-    """Each digit's place, counted from the decimal mark, and which number of its line it is in."""
+class PlaceRoleGraft(PlainGraft):
+    """A digit gets its place, counted from the decimal mark, and its number's order in the line."""
 
     feature_count = 2
     _PLACES, _ROLES = 32, 10
@@ -62,18 +62,21 @@ class PlaceRoleBeside(Beside):
             for role, number in enumerate(_NUMBER.finditer(text, *line.span()), start=1):
                 mark = number.end("whole")
                 for at in {*range(*number.span())} - {mark}:
-                    place = min(abs(mark - at), self._PLACES) + self._PLACES * (at > mark)
+                    place = min(abs(mark - at), self._PLACES)
+                    if at > mark:
+                        # Fractions have places of their own, after those of whole numbers.
+                        place += self._PLACES
                     found[at] = place, min(role, self._ROLES)
         return found
 
     def embed(
         self, vectors: torch.Tensor, ids: torch.Tensor, features: torch.Tensor
     ) -> torch.Tensor:
-        places, roles = features.long().unbind(-1)
+        places, roles = features.long().unbind(-1)  # [rows, length] each
         return vectors + _GAIN * self.scale * (self.places(places) + self.roles(roles))
 
 
-class ValueBeside(Beside):
+class ValueGraft(PlainGraft):
     """A number's last token also gets its value, as a single-token encoding writes it."""
 
     def __init__(
@@ -88,9 +91,10 @@ class ValueBeside(Beside):
         # Only its ways of describing a number are used, so its weights are kept out of the model.
         self.__dict__["code"] = kind(alphabet, settings, 1, scale)
         self.code: SingleToken
+        # The first feature says whether the token ends a number.
         self.feature_count = 1 + self.code.feature_count
-        count = self.code.signal(torch.ones(1, self.code.feature_count).double()).shape[1]
-        self.projection = torch.nn.Parameter(torch.zeros(count, width))
+        signals = self.code.signal(torch.ones(1, self.code.feature_count).double()).shape[1]
+        self.projection = torch.nn.Parameter(torch.zeros(signals, width))
 
     def marks(self, text: str) -> Marks:
         numbers = self.code.numbers(text)
@@ -99,7 +103,7 @@ class ValueBeside(Beside):
     def embed(
         self, vectors: torch.Tensor, ids: torch.Tensor, features: torch.Tensor
     ) -> torch.Tensor:
-        is_number = features[..., 0] > 0
-        added = self.code.signal(features[is_number][:, 1:]) @ self.projection
+        is_number = features[..., 0] > 0  # [rows, length]
+        added = self.code.signal(features[is_number][:, 1:]) @ self.projection  # [numbers, width]
         added = _GAIN * self.scale / len(self.projection) ** 0.5 * added
         return vectors.index_put((is_number,), added.to(vectors.dtype), accumulate=True)

@@ -12,9 +12,9 @@ from recovery.numbers.settings import EncodingSettings
 
 class Token(NamedTuple):
     id: int
-    # The number that a token of the encoding's own stands for.
+    # A token of the encoding's own stands for this number.
     text: str = ""
-    # Features that were found when its whole prompt was read.
+    # These features were found when its whole prompt was read.
     marks: tuple[float, ...] = ()
 
 
@@ -23,21 +23,25 @@ class Row(NamedTuple):
     # This many tokens at the start are read but not predicted.
     context: int
 
+    @property
+    def completion_tokens(self) -> int:
+        return len(self.tokens) - self.context
+
 
 class Encoding(torch.nn.Module):
-    # Tokens of its own, which are numbered after the alphabet's.
+    # It has so many tokens of its own, which are numbered after the alphabet's.
     extra_tokens = 0
-    # Numbers that describe each token to `embed`.
+    # So many numbers describe each token to `embed`.
     feature_count = 0
-    # Whether the backbone is told each token's position in the sequence.
+    # A rotary backbone is told each token's position in the sequence.
     is_rotary = True
-    # Whether a number's value is added to its token's vector.
+    # This is set where a number's value is added to its token's vector.
     adds_features = False
 
     def __init__(
         self, alphabet: Alphabet, settings: EncodingSettings, width: int, scale: float | None = None
     ) -> None:
-        """`scale` is the size of a trained model's embeddings; None for a model from scratch."""
+        """`scale` is the size of a trained model's embeddings. A model from scratch has None."""
         super().__init__()
         self.alphabet, self.settings, self.width = alphabet, settings, width
         self.is_grafted, self.scale = scale is not None, scale or 1.0
@@ -53,6 +57,7 @@ class Encoding(torch.nn.Module):
         return [*map(Token, self.alphabet.start), *self.tokenize(text)]
 
     def row(self, prompt: str, completion: str, *, ends: bool = True) -> Row:
+        """Return a prompt with its completion, and with the alphabet's end if it `ends`."""
         start, end = self.prompt(prompt), map(Token, self.alphabet.end if ends else ())
         return Row([*start, *self.tokenize(completion), *end], len(start))
 
@@ -60,35 +65,42 @@ class Encoding(torch.nn.Module):
         return [Token(i) for i in self.alphabet.encode(text)]
 
     def detokenize(self, tokens: Sequence[Token]) -> str:
-        return "".join(
-            "".join(token.text for token in run)
-            if is_own
-            else self.alphabet.decode([token.id for token in run])
-            for is_own, run in groupby(tokens, lambda token: token.id >= self.alphabet.size)
-        )
+        texts: list[str] = []
+        for is_own, run in groupby(tokens, lambda token: token.id >= self.alphabet.size):
+            if is_own:
+                texts += (token.text for token in run)
+            else:
+                texts.append(self.alphabet.decode([token.id for token in run]))
+        return "".join(texts)
 
     def features(self, tokens: Sequence[Token]) -> Sequence[Sequence[float]]:
-        """A row for each token, from it and earlier ones alone: a later one would leak."""
+        """Describe each token from it and the earlier ones alone, since a later one would leak."""
         return [()] * len(tokens)
 
     def embed(
         self, vectors: torch.Tensor, ids: torch.Tensor, features: torch.Tensor
     ) -> torch.Tensor:
-        """The input, from the token table's vectors. `features` is float64."""
+        """Return the backbone's input, from the token table's `vectors` of [rows, length, width].
+
+        `ids` is [rows, length], and `features` is [rows, length, feature_count] in float64.
+        """
         return vectors
 
     def number_costs(
         self, hidden: torch.Tensor, ids: torch.Tensor, features: torch.Tensor
     ) -> tuple[torch.Tensor, float]:
-        """For each next token, the negative log-likelihood of its value, and the loss's weight."""
+        """Return the negative log-likelihood of each target's value, and its weight in the loss.
+
+        `hidden` is [targets, width], `ids` is [targets], and `features` describes those targets.
+        """
         return hidden.new_zeros(len(hidden), dtype=torch.float32), 0.0
 
     def complete(self, hidden: torch.Tensor, ids: list[int]) -> list[Token]:
-        """The tokens that the token head chose, with the values that they stand for."""
+        """Return the tokens that the head chose, with the values that they stand for."""
         return [Token(i) for i in ids]
 
     def table(self, rows: int) -> torch.nn.Embedding:
-        """Row 0 is for tokens that get nothing. Grafted, all start at zero and change nothing."""
+        """Make a table whose row 0 adds nothing. In a graft, all of its rows start at zero."""
         table = torch.nn.Embedding(rows, self.width, padding_idx=0)
         if self.is_grafted:
             torch.nn.init.zeros_(table.weight)

@@ -8,12 +8,12 @@ import torch
 from data_gen.numbers.traces import LONGEST
 from recovery.numbers.encodings.interface import Encoding, Token
 
-# A number's whole part, and the digits after its decimal mark if it has any.
+# The groups are a number's whole part, and the digits after its decimal mark if it has any.
 _NUMBER = re.compile(r"([0-9]+)((?:[.,][0-9]+)*)")
 
 
 class Chunks(Encoding):
-    """Up to three digits a token, from the left, as many subword tokenizers have it."""
+    """A token holds up to three digits, taken from the left, as in many subword tokenizers."""
 
     _TEXTS = tuple(f"{n:0{length}}" for length in (1, 2, 3) for n in range(10**length))
     extra_tokens = len(_TEXTS)
@@ -24,26 +24,29 @@ class Chunks(Encoding):
         }
 
     def tokenize(self, text: str) -> list[Token]:
-        parts = re.split("([0-9]{1,3})", text)
-        return [t for p in parts for t in ([self._own[p]] if p in self._own else self.as_text(p))]
+        tokens = []
+        for part in re.split("([0-9]{1,3})", text):
+            tokens += [self._own[part]] if part in self._own else self.as_text(part)
+        return tokens
 
     def complete(self, hidden: torch.Tensor, ids: list[int]) -> list[Token]:
         first = self.alphabet.size
         return [Token(i, self._TEXTS[i - first] if i >= first else "") for i in ids]
 
 
-class Reversed(Encoding):
-    """Units first, so that a carry is known before it is needed. Fractions keep their order."""
-
-    def tokenize(self, text: str) -> list[Token]:
-        # Digit by digit, also where an arm's tokenizer would join them.
-        return [t for part in re.split("([0-9])", _reverse(text)) for t in self.as_text(part)]
-
-    def detokenize(self, tokens: Sequence[Token]) -> str:
-        return _reverse(super().detokenize(tokens))
+class ReversedDigits(Encoding):
+    """The units come first, so a carry is known before it is needed. Fractions keep their order."""
 
     def build(self) -> None:
         self._texts: dict[int, str] = {}
+
+    def tokenize(self, text: str) -> list[Token]:
+        # Each digit is encoded alone, also where an arm's tokenizer would join them.
+        parts = re.split("([0-9])", _reverse(text))
+        return [token for part in parts for token in self.as_text(part)]
+
+    def detokenize(self, tokens: Sequence[Token]) -> str:
+        return _reverse(super().detokenize(tokens))
 
     def spelling(self, token: Token) -> str:
         if token.id not in self._texts:
@@ -59,8 +62,11 @@ def _is_digit(text: str) -> bool:
     return len(text) == 1 and "0" <= text <= "9"
 
 
-class PlaceRole(Reversed):
-    """Atom's place and role ids, reconstructed from its description."""
+class PlaceRole(ReversedDigits):
+    """A digit also gets its place, and its role: which operand it is in, or that it is a result.
+
+    These are Atom's ids, reconstructed from its description.
+    """
 
     feature_count = 2
     _PLACES, _OPERANDS = 32, 10
@@ -72,30 +78,35 @@ class PlaceRole(Reversed):
 
     def features(self, tokens: Sequence[Token]) -> Sequence[Sequence[float]]:
         rows = []
+        # `run` counts the digits in a row so far, and `operands` the numbers of the line.
         run = operands = 0
         is_result = is_fraction = False
         for text in map(self.spelling, tokens):
             if _is_digit(text):
-                operands += not run and not is_fraction
+                if not run and not is_fraction:
+                    operands += 1
                 run += 1
                 role = self._OPERANDS + 1 if is_result else min(operands, self._OPERANDS)
-                rows.append((min(run, self._PLACES) + self._PLACES * is_fraction, role))
+                place = min(run, self._PLACES)
+                rows.append((place + self._PLACES if is_fraction else place, role))
                 continue
             is_fraction, run = bool(run) and text in (".", ","), 0
-            is_result = "=" in text.rpartition("\n")[2] or (is_result and "\n" not in text)
-            operands = 0 if "\n" in text else operands
+            if "\n" in text:
+                operands, is_result = 0, False
+            if "=" in text.rpartition("\n")[2]:
+                is_result = True
             rows.append((0, 0))
         return rows
 
     def embed(
         self, vectors: torch.Tensor, ids: torch.Tensor, features: torch.Tensor
     ) -> torch.Tensor:
-        places, roles = features.long().unbind(-1)
+        places, roles = features.long().unbind(-1)  # [rows, length] each
         return vectors + self.places(places) + self.roles(roles)
 
 
-class Abacus(Reversed):
-    """From arXiv 2405.17399. A digit's index in its number is its position."""
+class Abacus(ReversedDigits):
+    """A digit's index in its number is its only position (arXiv 2405.17399)."""
 
     feature_count = 1
     is_rotary = False
@@ -115,14 +126,14 @@ class Abacus(Reversed):
     def embed(
         self, vectors: torch.Tensor, ids: torch.Tensor, features: torch.Tensor
     ) -> torch.Tensor:
-        indices = features[..., 0].long()
+        indices = features[..., 0].long()  # [rows, length]
         # One shift for the whole pass trains the indices that only longer numbers will reach.
         shift = int(torch.randint(self.settings.offsets, ())) if self.training else 0
         return vectors + self.indices(torch.where(indices > 0, indices + shift, 0))
 
 
 class TracePositions(Encoding):
-    """The calculator's tokens and, if asked for, each one's position after the `=`."""
+    """The calculator's encoding, in which a token may also get its position after the `=`."""
 
     feature_count = 1
 
@@ -142,6 +153,6 @@ class TracePositions(Encoding):
     def embed(
         self, vectors: torch.Tensor, ids: torch.Tensor, features: torch.Tensor
     ) -> torch.Tensor:
-        return (
-            vectors if self.positions is None else vectors + self.positions(features[..., 0].long())
-        )
+        if self.positions is None:
+            return vectors
+        return vectors + self.positions(features[..., 0].long())

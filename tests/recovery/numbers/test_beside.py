@@ -15,7 +15,7 @@ from recovery.cures.stages import posttrain
 from recovery.cures.step import meter_of
 from recovery.numbers import folders
 from recovery.numbers.gradient import add_gradient
-from recovery.numbers.grafts import Probed
+from recovery.numbers.grafts import GraftResponder
 from recovery.numbers.methods import Graft
 from recovery.numbers.settings import Description, EncodingSettings
 from recovery.tokens.answers import encode_together
@@ -79,7 +79,7 @@ def test_digits_that_an_arm_writes_itself_are_never_rounded(tmp_path):
 
 def test_a_probed_graft_reports_each_request_before_it_starts_the_next_batch(tmp_path):
     folders.save(*grafted(tiny.save_model(tmp_path / "arm"), "place_role"), tmp_path / "graft")
-    probed = Probed(tmp_path / "graft", more_bytes=0)
+    probed = GraftResponder(tmp_path / "graft", more_bytes=0)
     short, long, other = (Request(text, ()) for text in ("1 + 2 =", "100 + 200 =", "3 + 4 ="))
     events = []
     probed.model.backbone.base_model.register_forward_hook(lambda *_: events.append("pass"))
@@ -101,6 +101,7 @@ def to_train(tmp_path):
     return arm, method, schedule
 
 
+@pytest.mark.slow
 def test_stochastic_rounding_keeps_a_grafts_small_updates(tmp_path):
     arm, method, schedule = to_train(tmp_path)
     load_model(arm, torch.bfloat16).save_pretrained(arm)
@@ -117,6 +118,7 @@ def test_stochastic_rounding_keeps_a_grafts_small_updates(tmp_path):
     assert (kept @ exact / (exact @ exact)).item() == pytest.approx(1, abs=0.2)
 
 
+@pytest.mark.slow
 def test_a_stopped_graft_resumes_to_the_unbroken_result(tmp_path):
     arm, method, schedule = to_train(tmp_path)
     whole, part, heard = tmp_path / "whole", tmp_path / "part", []

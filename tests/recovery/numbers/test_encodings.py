@@ -17,7 +17,6 @@ from recovery.numbers.encodings.single_token import bits_float, float_bits, plai
 from recovery.numbers.gradient import add_gradient
 from recovery.numbers.scores import is_exact, log_smape, r_squared, read_answer
 from recovery.numbers.settings import Backbone, Description, EncodingSettings
-from recovery.training.models import load_model
 
 NAMES = [name for name in ENCODINGS if name != "calculator"]
 TEXT = st.lists(st.sampled_from([*"0123456789.,-+=; \n'eż", "007", "1e5"]), max_size=25).map(
@@ -189,16 +188,6 @@ def test_a_model_saves_and_reloads(name, tmp_path):
     assert loaded.costs([loaded.encoding.row("12+7=", "19")]) == built.costs(
         [built.encoding.row("12+7=", "19")]
     )
-
-
-@torch.no_grad()
-def test_the_place_and_role_adapter_starts_as_the_arm(small):
-    arm = small.stage("pretrain.subject") / "model"
-    built, _ = folders.grafted(arm, Description(name="place_role", settings=EncodingSettings()))
-    ids, features = built.eval().tensors([built.encoding.prompt("Ile to jest 12 plus 7?")])
-    assert features.any()
-    own = load_model(arm).base_model(ids, use_cache=False).last_hidden_state
-    assert built.hidden(ids, features).equal(own)
 
 
 def test_the_scores_follow_their_definitions():

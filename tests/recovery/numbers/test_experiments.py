@@ -4,22 +4,26 @@ import json
 import random
 import shutil
 import signal
-from unittest.mock import Mock
+import threading
+from unittest.mock import Mock, patch
 
 import pytest
 import torch
 
 import recovery
+from data_gen.base.leases import lease
 from data_gen.numbers.tasks import TaskSettings
 from recovery import InputError, numbers
 from recovery.compute import stops
+from recovery.compute.progress import Display
 from recovery.numbers import folders, grpo
 from recovery.numbers.curriculum import Curriculum
 from recovery.numbers.experiment import SHELF, load_experiment
 from recovery.numbers.results import held_out
-from recovery.numbers.trainer import Trainer
+from recovery.numbers.settings import Reinforcement
+from recovery.numbers.trainer import EncodingTraining, Trainer
 from recovery.recipe.loader import shipped_recipes
-from tests.recovery.conftest import SMALL, Finished
+from tests.recovery.conftest import SMALL
 
 pytestmark = pytest.mark.slow
 
@@ -38,7 +42,7 @@ def test_a_shipped_recipe_has_the_problems_that_it_asks_for(name):
 
 
 def test_the_published_calculator_has_the_published_size():
-    trainer = Trainer(load_experiment("calculator-published"), "calculator", print)
+    trainer = Trainer(EncodingTraining.of(load_experiment("calculator-published"), "calculator"))
     assert sum(weight.numel() for weight in trainer.model.parameters()) == 1_596_160
 
 
@@ -77,26 +81,74 @@ def test_every_encoding_lowers_its_loss_and_is_compared_on_the_same_problems(tmp
     assert cli("numbers", "solve", tmp_path / "fone" / "model", "1+1").code == 2
 
 
-@pytest.mark.parametrize("name", ["abacus", "bittokens"])
-def test_a_stopped_training_resumes_to_the_unbroken_result(name, tmp_path):
+def as_release_0_2_left_it(root, name):
+    """It had no manifests, and kept the checkpoint on top of the encoding's own folder."""
+    (root / name).mkdir()
+    (root / f"{name}.partial/work/checkpoint.pt").rename(root / name / "checkpoint.pt")
+    shutil.rmtree(root / f"{name}.partial")
+    (root / "digits/manifest.json").unlink()
+
+
+@pytest.mark.parametrize(("name", "is_old"), [("abacus", True), ("bittokens", False)])
+def test_a_stopped_training_resumes_to_the_unbroken_result(name, is_old, tmp_path, monkeypatch):
     changes = {
+        "encodings": ["digits", name],
         "tasks": {
             "names": ["multiplication", "addition"],
             "significant_digits": 1,
             "decades": [0, 2],
-        }
+        },
     }
     changes |= {"training.curriculum": True, "backbone.loops": 2, "backbone.progressive": True}
-    recipe = load_experiment("addition", TINY | changes)
-    whole, resumed = (Trainer(recipe, name, print) for _ in range(2))
-    whole.train(tmp_path / "whole.pt", lambda *_: None)
-    with stops.handled(), pytest.raises(stops.Stopped):
-        Trainer(recipe, name, print).train(
-            tmp_path / "part.pt", lambda *_: stops.ask(signal.SIGTERM)
-        )
-    resumed.train(tmp_path / "part.pt", lambda *_: None)
-    torch.testing.assert_close(resumed.model.state_dict(), whole.model.state_dict(), atol=0, rtol=0)
-    assert resumed.facts["tokens"] == whole.facts["tokens"]
+    whole, part, heard, update = tmp_path / "whole", tmp_path / "part", [], Display.update
+
+    def train(out, **more):
+        return numbers.train("addition", out=out, overrides=TINY | changes | more)
+
+    def stop_once(display, stage, *tokens):
+        heard.append(stage)
+        if stage == name and heard.count(name) == 1:
+            stops.ask(signal.SIGTERM)
+        return update(display, stage, *tokens)
+
+    unbroken = train(whole)
+    monkeypatch.setattr(Display, "update", stop_once)
+    with pytest.raises(stops.Stopped):
+        train(part)
+    if is_old:
+        as_release_0_2_left_it(part, name)
+    with pytest.raises(InputError, match="another `seed`"):
+        train(part, seed=1)
+    assert train(part)["results"] == unbroken["results"]
+    assert heard == ["digits"] * 4 + [name] * 4
+    weights = (folders.load(out / name / "model").state_dict() for out in (whole, part))
+    torch.testing.assert_close(*weights, atol=0, rtol=0)
+    assert {path.name for path in (part / name).iterdir()} == {
+        *("model", "training.json", "results.jsonl", "manifest.json")
+    }
+
+
+def test_a_job_that_waited_for_the_folder_does_not_take_models_of_other_settings(tmp_path):
+    overrides, out = TINY | {"encodings": ["digits"]}, tmp_path / "out"
+    numbers.train("addition", out=tmp_path / "other", overrides=overrides | {"seed": 1})
+    out.mkdir()
+    is_held, has_waited = threading.Event(), threading.Event()
+
+    def other_job():
+        with lease(out / "numbers.yaml.lock"):
+            is_held.set()
+            has_waited.wait(60)
+            shutil.copytree(tmp_path / "other", out, dirs_exist_ok=True)
+
+    (thread := threading.Thread(target=other_job)).start()
+    is_held.wait(60)
+    with (
+        patch.object(Display, "say", lambda *_: has_waited.set()),
+        pytest.raises(InputError, match="another `seed`"),
+    ):
+        numbers.train("addition", out=out, overrides=overrides)
+    thread.join()
+    assert load_experiment(out / "numbers.yaml").seed == 1
 
 
 def test_the_curriculum_opens_levels_on_success_and_favours_weak_tasks():
@@ -133,11 +185,12 @@ def test_only_a_users_file_is_named_as_arithmark(tmp_path):
 @pytest.fixture(scope="module")
 def calculator(tmp_path_factory):
     folder = tmp_path_factory.mktemp("calculator")
-    numbers.train(
-        "calculator",
-        out=folder,
-        overrides=TINY | {"training.steps": 2, "evaluation.validation_problems": 2},
-    )
+    overrides = TINY | {
+        "training.steps": 1,
+        "evaluation": {"problems": 2, "validation_problems": 2},
+        "grpo": {"steps": 1, "problems_per_step": 1, "group_size": 2},
+    }
+    numbers.train("calculator", out=folder, overrides=overrides)
     return folder
 
 
@@ -163,16 +216,16 @@ def test_grpo_favours_right_rollouts_and_stays_only_if_validation_improves(
     left = iter(scores)
     monkeypatch.setattr(grpo, "score_calculations", lambda *_: [{"correct": next(left)}])
     before = model.costs(rows)[1].diff().item()
-    recipe = load_experiment("calculator", {"grpo": {"steps": 2, "learning_rate": 1e-3}})
-    kept = grpo.reinforce(model, recipe, [])["kept"]
+    plan = Reinforcement(steps=2, learning_rate=1e-3)
+    kept = grpo.reinforce(model, plan, [], seed=0, micro_batch_tokens=8192)["kept"]
     assert kept == (scores[1] > scores[0])
     after = model.costs(rows)[1].diff().item()
     assert after > before if kept else after == before
 
 
-def test_a_study_reports_every_exploratory_method_outside_its_verdict(small, tmp_path):
+def test_a_study_reports_every_exploratory_method_outside_its_verdict(copy, tmp_path):
     methods = ["scratchpad", "place_role", "xval", "fone", "bittokens"]
-    run = Finished(shutil.copytree(small.root, tmp_path / "run"))
+    run = copy
     plain = json.loads((run.root / "report.json").read_text())
     overrides = {
         "exploratory": {
@@ -204,7 +257,7 @@ def test_settings_may_change_while_nothing_is_trained(tmp_path, monkeypatch):
         monkeypatch.context() as patched,
         pytest.raises(recovery.StageFailed, match="Lower training"),
     ):
-        patched.setattr(Trainer, "_step", Mock(side_effect=torch.OutOfMemoryError))
+        patched.setattr(Trainer, "_update", Mock(side_effect=torch.OutOfMemoryError))
         numbers.train("addition", out=tmp_path, overrides=overrides)
     smaller = {"training.micro_batch_tokens": 64, "training.precision": "bf16"}
     found = numbers.train("addition", out=tmp_path, overrides=overrides | smaller)

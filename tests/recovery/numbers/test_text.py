@@ -10,7 +10,7 @@ import torch
 from recovery import InputError, numbers
 from recovery.numbers.experiment import load_experiment
 from recovery.numbers.text import Passages
-from recovery.numbers.trainer import Trainer
+from recovery.numbers.trainer import EncodingTraining, Trainer
 from tests.recovery.numbers.test_experiments import TINY
 
 pytestmark = pytest.mark.slow
@@ -28,7 +28,7 @@ def test_a_model_that_knows_nothing_spends_a_whole_token_on_each_byte(tmp_path):
     text = Passages.read(recipe)
     assert not any(document in text.training for document in text.held_out)
     for name in recipe.encodings:
-        model = Trainer(recipe, name, print, text).model
+        model = Trainer(EncodingTraining.of(recipe, name, text)).model
         torch.nn.init.zeros_(model.backbone.lm_head.weight)
         assert text.bits_per_byte(model) == pytest.approx(
             math.log2(model.backbone.config.vocab_size)

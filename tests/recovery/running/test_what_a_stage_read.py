@@ -20,6 +20,8 @@ from recovery.scoring.probe import Probe
 from tests.recovery import tiny
 from tests.recovery.conftest import SMALL
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_run_returns_its_own_report_while_another_takes_the_folder(copy, monkeypatch):
     other = Index(*open_run(load_recipe(SMALL, {"analysis.reference": 0.9}), copy.root))
@@ -50,7 +52,7 @@ def test_a_model_that_is_replaced_during_a_stage_gives_no_result(tmp_path, monke
         return load(self, job)
 
     monkeypatch.setattr(Probe, "load", replaced_first)
-    with pytest.raises(recovery.InputError, match="changed while the study ran"):
+    with pytest.raises(recovery.InputError, match="changed during the run"):
         recovery.run(
             SMALL, out=tmp_path / "run", overrides=["miniature=null"], only="probe.subject", **arms
         )

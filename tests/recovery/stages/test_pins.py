@@ -17,7 +17,7 @@ class Inner(BaseModel):
 
 
 class Outer(recovery.Method):
-    parts: tuple[Inner, ...]
+    inners: tuple[Inner, ...]
 
 
 @pytest.mark.parametrize("changed", ["text.txt", "table.bin", "source.txt"])
@@ -28,7 +28,7 @@ def test_files_count_by_their_contents_at_any_depth(tmp_path, changed):
             "table": folder / "table.bin",
             "source": {"path": str(folder / "source.txt"), "share": 1},
         }
-        return Pins(tmp_path / "pins.json").describe({"method": Outer(parts=[inner])})
+        return Pins(tmp_path / "pins.json").describe({"method": Outer(inners=[inner])})
 
     for folder in (tmp_path / "a", tmp_path / "b"):
         folder.mkdir()
@@ -43,5 +43,5 @@ def test_a_nested_data_set_gets_its_pinned_revision(tmp_path):
     pins = Pins(tmp_path / "pins.json")
     pins.choices["data set owner/name at main"] = "a" * 40
     inner = Inner(texts={}, table=tmp_path, source=Source(dataset="owner/name", share=1))
-    assert pins.pinned(Outer(parts=[inner])).parts[0].source.revision == "a" * 40
-    assert pins.describe(Outer(parts=[inner]))["parts"][0]["source"]["revision"] == "a" * 40
+    assert pins.pinned(Outer(inners=[inner])).inners[0].source.revision == "a" * 40
+    assert pins.describe(Outer(inners=[inner]))["inners"][0]["source"]["revision"] == "a" * 40
