@@ -14,14 +14,21 @@ SMALL = Path(__file__).parent / "small.yaml"
 
 @dataclass
 class Finished:
+    """A run folder, whose stages a test reads by their names."""
+
     root: Path
 
     def stage(self, name):
         return self.root / json.loads((self.root / "study.json").read_text())["stages"][name]
 
     def read(self, stage, file):
-        text = (self.stage(stage) / file).read_text()
-        return list(map(json.loads, text.splitlines())) if file[-1] == "l" else json.loads(text)
+        text, is_lines = (self.stage(stage) / file).read_text(), file.endswith(".jsonl")
+        return list(map(json.loads, text.splitlines())) if is_lines else json.loads(text)
+
+    def lend(self, root, *names):
+        """Copy finished stages into another run folder, which then need not make them."""
+        for name in names:
+            shutil.copytree(self.stage(name), root / "stages" / self.stage(name).name)
 
 
 @pytest.fixture(scope="session")
@@ -38,6 +45,7 @@ def small(tmp_path_factory):
 
 @pytest.fixture
 def copy(small, tmp_path):
+    """A copy of the small study, which the test may change."""
     shutil.copytree(small.root, tmp_path / "run")
     return Finished(tmp_path / "run")
 
@@ -57,6 +65,7 @@ def fresh_device(monkeypatch):
 
 @pytest.fixture
 def unusable_gpu(fresh_device, tmp_path_factory, monkeypatch):
+    """The driver lists a GPU that torch cannot use."""
     program = tmp_path_factory.mktemp("bin") / "nvidia-smi"
     program.write_text("#!/bin/sh\necho 'NVIDIA H100 80GB HBM3, 535.1, 81559 MiB'\n")
     program.chmod(0o755)

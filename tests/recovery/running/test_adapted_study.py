@@ -27,8 +27,7 @@ OVERRIDES = {
 @pytest.fixture(scope="module")
 def adapted(small, tmp_path_factory):
     root = tmp_path_factory.mktemp("adapted") / "run"
-    for name in ("tokenizers", "base"):
-        shutil.copytree(small.stage(name), root / "stages" / small.stage(name).name)
+    small.lend(root, "tokenizers", "base")
     recovery.run(SMALL, out=root, overrides=OVERRIDES)
     return Finished(root)
 

@@ -58,14 +58,25 @@ def test_a_study_finishes_offline_when_transformers_chooses_kernels_for_cuda(cop
     assert all(copy.read(name, "manifest.json")["outputs"] for name in hashes)
 
 
-def test_workers_run_from_a_folder_with_the_users_own_modules(copy, tmp_path):
+def test_a_worker_restores_weights_and_probes_them_beside_the_users_own_modules(
+    copy, tmp_path, monkeypatch
+):
     for name in ("evals", "data_gen", "datasets"):
         (tmp_path / f"{name}.py").write_text("raise SystemExit('the wrong module')")
-    without(copy, "probe.subject", "sft.subject.0")
-    command = [sys.executable, "-m", "recovery", "run", SMALL, "--out", copy.root]
-    ran = subprocess.run([*command, "--set=compute.processes=2"], cwd=tmp_path, capture_output=True)
+    monkeypatch.chdir(tmp_path)
+    recovery.trim(copy.root)
+    without(copy, "probe.grpo.comparator.0")
+    recovery.run(
+        SMALL, out=copy.root, overrides={"compute.processes": 2}, only="probe.grpo.comparator.0"
+    )
+    logged = {path.name.rpartition("-")[0] for path in (copy.root / "logs").glob("*.log")}
+    assert logged == {"grpo.comparator.0", "probe.grpo.comparator.0"}
+    assert len(list(copy.root.glob("stages/grpo.comparator.0-*/**/*.safetensors"))) == 2
+    assert not list(copy.root.glob("stages/sft.comparator.0-*/**/*.safetensors"))
+    ran = subprocess.run(
+        [sys.executable, "-m", "recovery", "status", copy.root], capture_output=True
+    )
     assert ran.returncode == 0, ran.stderr[-3000:]
-    assert len(list((copy.root / "logs").glob("*.log"))) >= 2
     hidden = subprocess.run(
         [sys.executable, "-c", "import recovery; recovery.run"],
         cwd=tmp_path,

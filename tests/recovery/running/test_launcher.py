@@ -90,38 +90,27 @@ def test_a_stage_that_fails_in_a_worker_that_stayed_ends_the_job(tmp_path, capfd
     assert all(map(is_gone, workers(tmp_path)))
 
 
-def test_long_schedules_are_made_side_by_side_and_come_out_the_same(copy, monkeypatch):
-    names = ("schedule.sft.0", "schedule.grpo.0")
-    before = [copy.read(name, "manifest.json")["outputs"] for name in names]
-    for name in names:
+def test_long_schedules_are_made_side_by_side_and_alike_before_anything_else_starts(
+    copy, monkeypatch
+):
+    schedules = ("schedule.sft.0", "schedule.grpo.0")
+    before = [copy.read(name, "manifest.json")["outputs"] for name in schedules]
+    for name in (*schedules, "probe.subject"):
         shutil.rmtree(copy.stage(name))
     monkeypatch.setattr("recovery.cures.scheduling._LONG_SCHEDULE_TOKENS", 1)
     monkeypatch.setattr("recovery.running.launcher.cores", lambda: 2)
-    at_once, collect = [], Launcher.collect
-    monkeypatch.setattr(
-        Launcher, "collect", lambda self: at_once.append(len(self.workers)) or collect(self)
-    )
-    recovery.run(SMALL, out=copy.root, only=names)
-    assert max(at_once) == 2
-    assert [copy.read(name, "manifest.json")["outputs"] for name in names] == before
-
-
-def test_nothing_but_preparation_starts_while_a_long_schedule_is_made(copy, monkeypatch):
-    for name in ("schedule.grpo.0", "probe.subject"):
-        shutil.rmtree(copy.stage(name))
-    monkeypatch.setattr("recovery.cures.scheduling._LONG_SCHEDULE_TOKENS", 1)
-    monkeypatch.setattr("recovery.running.launcher.cores", lambda: 2)
-    launchers, others, enter, start = [], {}, Launcher.__enter__, Index.note_start
+    launchers, beside, enter, start = [], {}, Launcher.__enter__, Index.note_start
 
     def note_start(index, stage):
-        others[stage.name] = [*launchers[0].workers, *launchers[0].waiting]
+        beside[stage.name] = [*launchers[0].workers, *launchers[0].waiting]
         start(index, stage)
 
     monkeypatch.setattr(Launcher, "__enter__", lambda self: launchers.append(self) or enter(self))
     monkeypatch.setattr(Index, "note_start", note_start)
     recovery.run(SMALL, out=copy.root)
-    assert launchers[0].launched == {"schedule.grpo.0"}
-    assert others == {"schedule.grpo.0": [], "probe.subject": []}
+    assert launchers[0].launched == set(schedules)
+    assert beside == {schedules[0]: [], schedules[1]: [schedules[0]], "probe.subject": []}
+    assert [copy.read(name, "manifest.json")["outputs"] for name in schedules] == before
 
 
 def test_preparing_leaves_the_engine_to_the_machine_that_trains(tmp_path, monkeypatch):

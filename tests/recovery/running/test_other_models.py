@@ -65,22 +65,18 @@ def logits(folder, ids):
     return load_model(folder, packs=False)(torch.tensor([ids])).logits
 
 
-@pytest.fixture
-def new_tokenizer(tmp_path, request):
-    """APT4, where it is at hand."""
-    apt4 = request.config.rootpath.parent / "shared" / "data" / "tokenizers" / "apt4"
-    return apt4 if apt4.is_dir() else tiny.save_tokenizer(tmp_path / "new", "sentencepiece")
-
-
 @pytest.mark.parametrize("family", [*tiny.FAMILIES[1:], *UNLISTED])
-def test_a_family_takes_a_tokenizer_and_runs_a_study_to_its_export(tmp_path, family, new_tokenizer):
+def test_a_family_takes_a_tokenizer_and_runs_a_study_to_its_export(tmp_path, family):
+    new_tokenizer = tiny.save_tokenizer(tmp_path / "new", "sentencepiece", tiny.POLISH)
     base = tiny.shake(
         tiny.save_chat_model(tmp_path / "base", family, tied=False, **UNLISTED.get(family, {}))
     )
     recovery.transplant(base, base, tmp_path / "same")
     assert torch.equal(logits(tmp_path / "same", range(40)), logits(base, range(40)))
     run = Finished(tmp_path / "run")
-    recovery.run(recipe(tmp_path, base=base, tokenizer=new_tokenizer), out=run.root)
+    budget = {"budget_tokens": 400}
+    path = recipe(tmp_path, base=base, tokenizer=new_tokenizer, posttraining=budget)
+    recovery.run(path, out=run.root)
     recovery.export(run.root, out := tmp_path / "out", method="grpo")
     trained, exported = run.stage("grpo.subject.0") / "model", AutoTokenizer.from_pretrained(out)
     ids = exported.encode(tiny.POLISH[0])

@@ -49,7 +49,7 @@ def test_both_methods_train_on_the_file_and_the_forced_choice_is_not_checked(rec
         assert {splits[identity] for identity in trained} == {"training"}
         assert report["methods"][method]["guards"]["likelihood"]["status"] == "not_checked"
     assert list(report["breakdowns"]) == ["task", "format"]
-    assert "own problem file" in (run.root / "report.md").read_text(encoding="utf-8")
+    assert report["training_wordings"] == "file"
 
 
 def test_too_few_or_screened_problems_stop_a_study_before_anything_is_written(recipe, tmp_path):

@@ -46,18 +46,16 @@ def test_an_unfinished_study_is_not_trimmed(copy, cli):
     assert weights(copy) == before
 
 
-@pytest.mark.parametrize("processes", [1, 2])
-def test_removed_weights_come_back_when_a_later_stage_needs_them(copy, processes):
+def test_removed_weights_come_back_when_a_later_stage_needs_them(copy):
     before, report = weights(copy), (copy.root / "report.json").read_bytes()
     recovery.trim(copy.root)
-    overrides = {"probe.items": 16, "compute.processes": processes}
+    overrides = {"probe.items": 16}
     recovery.run(SMALL, out=copy.root, overrides=overrides, only="prepare")
     assert (copy.root / "report.json").read_bytes() == report
     recovery.run(SMALL, out=copy.root, overrides=overrides, only="probe.grpo.comparator.0")
     assert with_weights(copy).count("grpo.comparator.0") == 2
     assert "sft.comparator.0" not in with_weights(copy)
-    if processes == 1:
-        assert weights(copy).items() <= before.items()
+    assert weights(copy).items() <= before.items()
 
 
 def test_recovery_pretraining_restores_the_arms_that_it_needs_and_outlasts_a_trim(copy):
@@ -108,6 +106,7 @@ def test_a_study_that_keeps_needed_weights_finds_the_same_within_the_planned_dis
         "compute.checkpoint_minutes": 0,
     }
     planned = recovery.plan(SMALL, out=tmp_path, overrides=overrides)["disk_by_kept_weights"]
+    small.lend(tmp_path, "tokenizers", "base")
     finish = Outputs.finish
 
     def measured(*arguments):

@@ -8,10 +8,7 @@ import sys
 import time
 
 from data_gen.base.errors import StageFailed
-from recovery.cli import main
-from recovery.graphs.graph import Graph
-from recovery.machine import hardware
-from recovery.running import launcher, runner
+from recovery.compute import devices
 from recovery.stages.stage import Stage
 
 
@@ -25,13 +22,19 @@ class Wait(Stage):
         if (root / f"{job.name}.fails").exists():
             raise StageFailed("as it was told to")
         while not (root / "go").exists():
-            time.sleep(0.02)
+            time.sleep(0.05)
 
 
 if __name__ == "__main__":
+    # Asking for the real device would make each process import torch.
+    devices.device, devices.visible_gpus = (lambda: "cpu"), tuple
+
+    from recovery.cli import main
+    from recovery.graphs.graph import Graph
+    from recovery.running import launcher, runner
+
     stages = {f"wait.{number}": Wait(f"wait.{number}") for number in range(4)}
     runner.build_graph = lambda recipe, engines: Graph(recipe, engines, stages=stages)
-    hardware.visible_gpus = tuple
     command = launcher.Launcher._command
     launcher.Launcher._command = lambda *given: [sys.executable, __file__, *command(*given)[3:]]
     main()

@@ -1,3 +1,5 @@
+"""Repairs from end to end, and what they refuse."""
+
 import json
 import shutil
 from itertools import chain, product

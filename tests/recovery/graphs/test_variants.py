@@ -88,7 +88,9 @@ def test_a_variant_that_cannot_be_compared_is_refused(changes, message):
         recovery.plan(SMALL, overrides={"variants": {"a": changes}})
 
 
-def test_every_phase_is_a_method_of_a_study_and_only_replay_is_judged(copy):
+def test_every_phase_is_a_method_of_a_study_and_only_replay_is_judged(copy, monkeypatch):
+    # Generated text never ends, so `rows` would search the most passages that it may.
+    monkeypatch.setattr("recovery.steps.rows.snippets._MOST_PASSAGES", 50)
     sections = {name: {"step_tokens": 1000} for name in ("text", "distillation", "rows")}
     overrides = sections | {
         "frequencies": {"counted_bytes": "20k"},
