@@ -3,7 +3,7 @@ PYTHON ?= python3
 PYTEST := OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses logical --maxprocesses 8 --dist loadfile
 INSTALL := .venv/bin/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test test-fast test-distributed test-wheel test-vllm test-exports lint install bench bench-gpu
+.PHONY: demo test test-fast test-distributed test-wheel test-vllm test-exports lint docs install bench bench-gpu
 
 demo: .venv/installed
 	.venv/bin/recovery run demo --out runs/demo
@@ -33,6 +33,9 @@ lint: .venv/installed
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports
+
+docs: .venv/installed
+	.venv/bin/python docs/reference.py
 
 bench: .venv/installed-bench .venv-vllm/installed-bench
 	.venv/bin/python -m benchmarks.speed.cpu

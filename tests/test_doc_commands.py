@@ -18,6 +18,7 @@ from tests.recovery.repair_kit import write_texts
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TUTORIAL = ROOT / "docs" / "tutorial.md"
 
 ONLY_PARSED = re.compile(r"(run|plan|doctor) (demo|h51|smollm2|RECIPE)|compare .*samples_gsm8k")
 _PROBE = ["probe.shots=0", "probe.completion_bytes=36"]
@@ -30,6 +31,26 @@ _STUDY = [
     "grpo={problems_per_step: 2, group_size: 2, shots: 0, signal_groups: 0, learning_rates: 1e-5}",
     "compute.precision=fp32",
 ]
+# The tutorial and the Python example run the demo itself, at this size.
+SMALL_DEMO = {
+    "miniature": {"steps": 2, "step_tokens": 256, "layers": 1, "width": 16, "heads": 2},
+    "corpus.held_out_bytes": 200,
+    "pretraining": {"steps": 1, "step_tokens": 200, "sequence_length": 32},
+    "rescue": None,
+    "probe": {"items": 4, "shots": 0, "completion_bytes": 16},
+    "posttraining.budget_tokens": 600,
+    "posttraining.seeds": 1,
+    "posttraining.checkpoints": 0,
+    "sft.problems_per_step": 2,
+    "sft.shots": 0,
+    "grpo": {
+        "problems_per_step": 2,
+        "group_size": 2,
+        "shots": 0,
+        "signal_groups": 0,
+        "learning_rates": 1e-3,
+    },
+}
 _NUMBERS = [
     "backbone={width: 16, layers: 1, heads: 2}",
     "training={steps: 1, problems_per_step: 2}",
@@ -97,7 +118,9 @@ def lay_out_stand_ins():
             save(Path(f"{name}.csv"), model)
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if any(shown_commands(p))], ids=lambda p: p.stem)
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if p != TUTORIAL and any(shown_commands(p))], ids=lambda p: p.stem
+)
 def test_the_commands_of_a_page_work_in_their_order(page, format_1, cli):
     lay_out_stand_ins()
     if page.stem == "audit":
@@ -122,13 +145,33 @@ def test_the_commands_of_a_page_work_in_their_order(page, format_1, cli):
         assert output in (None, outcome.out.rstrip())
 
 
-def test_the_python_examples_run(format_1, capsys):
+@pytest.mark.slow
+def test_the_tutorial_can_be_followed_in_an_empty_folder(tmp_path, monkeypatch, cli):
+    monkeypatch.chdir(tmp_path)
+    for name, text in re.findall(r"```yaml\n# (\S+)\n(.*?)```", TUTORIAL.read_text(), re.DOTALL):
+        Path(name).write_text(text)
+    smaller = [f"--set={key}={json.dumps(value)}" for key, value in SMALL_DEMO.items()]
+    for arguments, _ in shown_commands(TUTORIAL):
+        outcome = cli(*arguments, *(smaller if arguments[0] in ("run", "plan") else ()))
+        assert outcome.code == 0, f"{' '.join(arguments)}: {outcome.err}"
+    report = json.loads(Path("runs/demo/report.json").read_text())
+    assert list(report["spending"]["warm"]["steps"]) == ["sft", "grpo"]
+
+
+def test_the_python_examples_run(format_1, monkeypatch, capsys):
     lay_out_stand_ins()
+    shutil.rmtree("runs/demo")
+    run = recovery.run
+
+    def run_smaller(recipe, *, overrides=(), **more):
+        return run(recipe, overrides=dict(overrides) | SMALL_DEMO, **more)
+
+    monkeypatch.setattr(recovery, "run", run_smaller)
     pages = "".join(page.read_text() for page in PAGES)
     examples = re.findall(r"```python\n(.*?)```", pages, re.DOTALL)
     assert examples
     for example in examples:
-        exec(example.replace('run("demo"', 'run("study.yaml"'), {})
+        exec(example, {})
     assert "'estimate'" in capsys.readouterr().out
 
 

@@ -1,18 +1,16 @@
 import re
-import typing
 from pathlib import Path
 
 import pytest
-from pydantic import BaseModel
 
 import recovery
 from data_gen.base.validation import dotted_keys
 from data_gen.languages import load_pack
 from data_gen.own.reading import read_problems
+from docs import reference
 from recovery.cli import app
 from recovery.numbers.settings import Experiment
 from recovery.recipe.loader import load_recipe
-from recovery.recipe.registry import section_class, shipped_names
 from recovery.recipe.repair import RepairRecipe
 from recovery.recipe.sections import recipe_class
 from recovery.recipe.study import StudyRecipe
@@ -20,58 +18,35 @@ from recovery.recipe.study import StudyRecipe
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FILE = re.compile(r"\.(jsonl?|yaml|md|py|html|csv|svg|txt|safetensors)$")
-# These sections have a page of their own.
-ELSEWHERE = {
-    "transplant",
-    "analysis",
-    "corpus.sources",
-    "corpus.screen",
-    "rescue.sources",
-    "evaluation.tests",
-    *("benchmark", "harness", "frequencies", "rows", "text", "distillation"),
-}
+RECIPES = [recipe_class(StudyRecipe), recipe_class(RepairRecipe), Experiment]
 
 
-def recipe_keys(model, prefix=""):
-    for name, field in model.model_fields.items():
-        kinds = [field.annotation, *typing.get_args(field.annotation)]
-        sections = [
-            kind for kind in kinds if isinstance(kind, type) and issubclass(kind, BaseModel)
-        ]
-        if sections and prefix + name not in ELSEWHERE:
-            yield from recipe_keys(sections[0], f"{prefix}{name}.")
-        else:
-            yield prefix + name
+def test_the_generated_pages_are_up_to_date():
+    stale = [path.name for path, text in reference.pages().items() if path.read_text() != text]
+    assert stale == [], "run `make docs`"
 
 
-def test_the_recipe_reference_lists_exactly_the_schemas_keys():
-    page = (ROOT / "docs" / "recipes.md").read_text().partition("## The study")[2]
-    cells = " ".join(line.split("|")[1] for line in page.splitlines() if line.startswith("| `"))
-    assert set(re.findall("`(.+?)`", cells)) == {
-        *recipe_keys(recipe_class(StudyRecipe)),
-        *recipe_keys(RepairRecipe),
-    }
+def test_every_recipe_key_is_in_the_reference():
+    page = (ROOT / "docs" / "keys.md").read_text()
+    keys = [key for recipe in RECIPES for key in dotted_keys(recipe)]
+    assert [key for key in keys if f"`{key}`" not in page and f"## {key}\n" not in page] == []
 
 
-def test_the_keys_of_phases_and_endpoints_are_on_their_pages():
-    keys = {name: section_class(name).model_fields for name in shipped_names()}
-    phases, endpoints = (
-        (ROOT / "docs" / f"{name}.md").read_text() for name in ("phases", "endpoints")
-    )
-    for name in ("frequencies", "rows", "text", "distillation"):
-        assert [key for key in keys[name] if f"`{key}`" not in phases] == []
-    for name in ("benchmark", "harness"):
-        assert set(re.findall(rf"^\| `{name}\.(\w+)`", endpoints, re.MULTILINE)) == set(keys[name])
+def test_every_recipe_key_has_a_description():
+    keys = [one for recipe in RECIPES for one in reference.keys_of(recipe).items()]
+    assert [name for name, key in keys if not key.description] == []
 
 
-def test_the_number_recipes_reference_lists_exactly_the_schemas_keys():
-    page = (ROOT / "docs" / "numbers.md").read_text().partition("| Key |")[2].partition("## ")[0]
-    cells = " ".join(line.split("|")[1] for line in page.splitlines() if line.startswith("| `"))
-    assert set(re.findall("`(.+?)`", cells)) == set(recipe_keys(Experiment))
+def test_every_argument_and_flag_has_a_description():
+    commands = reference.commands().items()
+    bare = [
+        (name, one.name) for name, command in commands for one in command.params if not one.help
+    ]
+    assert bare == []
 
 
 def test_the_guides_language_pack_and_problem_file_are_read(tmp_path):
-    page = (ROOT / "docs" / "your-own-model.md").read_text()
+    page = (ROOT / "docs" / "study.md").read_text()
     for kind in ("yaml", "csv"):
         (tmp_path / f"own.{kind}").write_text(page.partition(f"```{kind}\n")[2].partition("```")[0])
     assert load_pack(str(tmp_path / "own.yaml")).name == "spanish"
@@ -80,7 +55,6 @@ def test_the_guides_language_pack_and_problem_file_are_read(tmp_path):
 
 
 def test_every_command_is_a_documented_function():
-    page = (ROOT / "docs" / "commands.md").read_text()
     commands = {command.callback.__name__ for command in app.registered_commands}
     assert set(recovery.__all__) == commands | {
         "numbers",
@@ -95,16 +69,11 @@ def test_every_command_is_a_documented_function():
     }
     for name in recovery.__all__:
         assert getattr(recovery, name).__doc__
-        assert f"`{name}`" in page.partition("## Python")[2]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_every_recipe_key_that_a_page_names_exists(page):
-    known = {
-        *dotted_keys(recipe_class(StudyRecipe)),
-        *dotted_keys(RepairRecipe),
-        *dotted_keys(Experiment),
-    }
+    known = {key for recipe in RECIPES for key in dotted_keys(recipe)}
     sections = {key.partition(".")[0] for key in known if "." in key}
     # The user names what lies within these.
     free = ("corpus.sources.", "rescue.sources.", "repair.phases.", "repair.held_out.")
