@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from evals.report.document import Cell, Tone
 from evals.stats.shapes import (
@@ -110,7 +110,7 @@ def interval(ends: Ends | None, unit: Callable[[float], str] = points) -> str:
     return f"{unit(low)} or more" if high is None else f"{unit(low)} to {unit(high)}"
 
 
-def difference(found: DifferenceJson | dict[str, Any]) -> Cell:
+def difference(found: DifferenceJson) -> Cell:
     return Cell(points(found["estimate"]), interval(found["ci"]))
 
 
@@ -162,7 +162,7 @@ def reference(report: FindingsJson) -> Cell:
     return Cell(share_value(report["reference"]), share_interval(ends) if ends else "")
 
 
-def verdict(found: FindingsJson | MethodJson | dict[str, Any]) -> Cell:
+def verdict(found: FindingsJson | MethodJson) -> Cell:
     """Write the verdict of a report, or that of one of its methods."""
     if found["verdict"] is None:
         return Cell("not judged", tone="quiet")
@@ -174,7 +174,7 @@ def verdict_words(name: str) -> str:
     return "no deficit shown" if name == "no_deficit" else name
 
 
-def reconstruction(report: "Report | dict[str, Any]") -> str:
+def reconstruction(report: "Report") -> str:
     """Return a sentence to append if the study's name or note mentions H51, or else nothing."""
     if "h51" not in f"{report['name']} {report['note']}".lower():
         return ""
@@ -193,7 +193,7 @@ def sentences(found: Iterable[str]) -> str:
     return re.sub(r"[^\s,]*[^\s,.:]", lambda word: method_name(word[0]), " ".join(found))
 
 
-def label(report: FindingsJson | dict[str, Any], name: str) -> str:
+def label(report: FindingsJson, name: str) -> str:
     """Name a method, with a mark if its figures are no part of a valid verdict."""
     method = report["methods"][name]
     marks = []

@@ -1,7 +1,5 @@
 """The report of a repair: original, swapped and repaired, and what is still worse."""
 
-from typing import Any
-
 from data_gen.base.format_version import FORMAT_VERSION
 from evals.report import phrases, side_by_side
 from evals.report.document import Block, Cautions, Cell, Document, Paragraph, Row, Section, Table
@@ -137,7 +135,7 @@ def compose(report: RepairReport, run: RunFolder) -> Document:
     return document(report, [training(report), provenance(run)])
 
 
-def document(report: RepairReport | dict[str, Any], sections: list[Section]) -> Document:
+def document(report: RepairReport, sections: list[Section]) -> Document:
     """Put the report's answer before the sections. A repaired model's card opens with it too."""
     if worse := len(report["still_worse"]):
         verdict = Cell(f"worse on {worse} of {len(report['measures'])} measures", tone="bad")
@@ -150,7 +148,7 @@ def document(report: RepairReport | dict[str, Any], sections: list[Section]) -> 
     return Document(report["name"], report["note"], verdict, report["headline"], opening, sections)
 
 
-def training(report: RepairReport | dict[str, Any]) -> Section:
+def training(report: RepairReport) -> Section:
     choices = {phase["method"]: Choice.model_validate(phase) for phase in report["phases"]}
     start = next(iter(choices.values())).start
     rows: list[Row] = [["swapped", "", "", "", *_scores(start), ""]]

@@ -1,12 +1,11 @@
 """The model card. It is a Document like the report, so names and notes stay text."""
 
-from typing import Any
-
 from evals.report import phrases
 from evals.report.as_markdown import as_markdown
 from evals.report.document import Block, Cautions, Document, Paragraph, Row, Section, Table
 from evals.report.escapes import markdown
 from evals.report.sections.setup import treatment, with_lora
+from evals.report.shapes import Report
 from evals.run_folder.reader import FinishedStage, RunFolder
 from recovery.exports.choice import Candidate, Choice
 from recovery.exports.origins import origins
@@ -15,9 +14,7 @@ from recovery.exports.portable import Portable
 _UNMEASURED = "This folder holds a model as it was given, with no figures on what it can do."
 
 
-def model_card(
-    run: RunFolder, report: dict[str, Any], choice: Choice, usage: list[Paragraph]
-) -> str:
+def model_card(run: RunFolder, report: Report, choice: Choice, usage: list[Paragraph]) -> str:
     """Return the card of a study's model as Markdown. `usage` says how to load the model."""
     opening: list[Block] = [_what_it_is(report, choice.model)]
     if report["cautions"]:
@@ -50,7 +47,7 @@ def selection_warning(best_of: int) -> str:
     )
 
 
-def _what_it_is(report: dict[str, Any], model: Candidate) -> Paragraph:
+def _what_it_is(report: Report, model: Candidate) -> Paragraph:
     method = report["methods"][model.method]
     scope = "That verdict is the study's, over all its runs. This folder holds one of them:"
     if method["is_pretraining"]:
@@ -66,16 +63,16 @@ def _what_it_is(report: dict[str, Any], model: Candidate) -> Paragraph:
     )
 
 
-def _name(report: dict[str, Any], model: Candidate) -> str:
+def _name(report: Report, model: Candidate) -> str:
     return _run_name(report, model.method, model.seed)
 
 
-def _run_name(report: dict[str, Any], method: str, seed: int) -> str:
+def _run_name(report: Report, method: str, seed: int) -> str:
     label = phrases.label(report, method)
     return label if report["methods"][method]["is_pretraining"] else f"{label}, seed {seed}"
 
 
-def _results(report: dict[str, Any], choice: Choice) -> list[Block]:
+def _results(report: Report, choice: Choice) -> list[Block]:
     before, model = report["before"], choice.model
     rows: list[Row] = [["Before post-training", *phrases.stage(before)]]
     for name, method in report["methods"].items():
@@ -113,7 +110,7 @@ def _how_chosen(choice: Choice) -> str:
     return "No score was used to choose this model."
 
 
-def _bits_per_byte(report: dict[str, Any], model: Candidate) -> list[Block]:
+def _bits_per_byte(report: Report, model: Candidate) -> list[Block]:
     labels = {
         ("base", None, None, None): "The untouched base",
         ("before", "subject", None, None): "Subject before post-training",

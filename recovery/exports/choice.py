@@ -1,9 +1,9 @@
 """Which of a study's trained subjects is exported."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from data_gen.base.errors import InputError
+from evals.report.shapes import Report
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Choice:
     best_of: int
 
 
-def choose(report: dict[str, Any], method: str | None, seed: int | None) -> Choice:
+def choose(report: Report, method: str | None, seed: int | None) -> Choice:
     """Choose the most accurate subject that fits `method` and `seed`. A tie goes to the first.
 
     Recovery pretraining is what post-training is compared with, so it must be asked for by name.

@@ -65,8 +65,8 @@ def test_overrides():
 @pytest.mark.parametrize(
     ("override", "message"),
     [
-        ("probe.itmes=3", r"unknown key probe\.itmes\. Did you mean items\?"),
-        ("corpus.sources.polish.shar=1", "Did you mean share"),
+        ("probe.itmes=3", r"unknown key probe\.itmes\. Did you mean probe.items\?"),
+        ("corpus.sources.polish.shar=1", "Did you mean corpus.sources.polish.share"),
         ("zzz=1", "The keys here are: name"),
         ("probe.items=many", r"probe\.items is 'many': write a whole number"),
         ("probe.items=true", "not true or false"),
