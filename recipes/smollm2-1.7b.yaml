@@ -1,4 +1,4 @@
-# Post-training against recovery pretraining, on a model of H51's size. docs/smollm2.md has the result.
+# Post-training against recovery pretraining, on a model of H51's size.
 note: >-
   SmolLM2-1.7B has the size of H51's model, but trains here with LoRA and on a tiny share of its
   tokens. The result says what happens to this model, and does not settle H51.

@@ -1,6 +1,9 @@
 """Locks that hold among machines: a cluster's file system may keep flock to one node."""
 
+import time
+from contextlib import suppress
 from pathlib import Path
+from typing import Self
 
 from filelock import SoftFileLease, Timeout
 
@@ -9,9 +12,26 @@ from filelock import SoftFileLease, Timeout
 LEASE_SECONDS = 120.0
 
 
+class _WaitingLease(SoftFileLease):
+    def __enter__(self) -> Self:
+        while True:
+            _clear_if_abandoned(Path(self.lock_file))
+            with suppress(Timeout):
+                self.acquire(timeout=5)
+                return self
+
+
 def lease(path: Path) -> SoftFileLease:
     """Return a lock that waits for its turn when it is entered as a context."""
-    return SoftFileLease(path, lease_duration=LEASE_SECONDS)
+    return _WaitingLease(path, lease_duration=LEASE_SECONDS)
+
+
+def _clear_if_abandoned(path: Path) -> None:
+    """A job that is killed as it makes its lock leaves it empty, and such a lease never expires."""
+    with suppress(OSError):
+        stat = path.stat()
+        if not stat.st_size and time.time() - stat.st_mtime > LEASE_SECONDS:
+            path.unlink()
 
 
 class Leases:
@@ -22,6 +42,7 @@ class Leases:
 
     def try_take(self, path: Path) -> SoftFileLease | None:
         """Return the lock on a path, now held, or None if anybody holds it already."""
+        _clear_if_abandoned(path)
         lock = self._leases.setdefault(path, lease(path))
         if lock.is_locked:
             return None

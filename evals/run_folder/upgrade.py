@@ -3,11 +3,13 @@
 Format 1 left a key out while it had the first release's behaviour. Such a key is written in, with
 the value that the folder was run with, since today's default may be another.
 
-Nothing is rewritten or renamed. A stage's folder is named after its fingerprint, so `stage_folder`
-works out the name that format 1 gave the same work, and takes that folder if it exists.
+Nothing finished is rewritten or renamed.
+
+A stage's folder is named after its fingerprint, so `stage_folder` works out the name that
+format 1 gave the same work, and takes that folder if it exists.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -113,6 +115,22 @@ def _encoding(names: list[Any], settings: Values) -> Values:
     """A key that none of the encodings reads may take today's default."""
     unwritten = [_UNWRITTEN_BY_ENCODING.get(name, {}) for name in names]
     return {key: one for some in unwritten for key, one in some.items()} | settings
+
+
+def move_unfinished_encodings(root: Path, unfinished: Iterable[str]) -> None:
+    """Move each unfinished training to where its stage looks for it.
+
+    Format 1 trained an encoding in its final folder, with checkpoint.pt on top. A
+    finished one needs no upgrade: it lacks only a manifest, which nothing reads.
+    """
+    for name in unfinished:
+        folder = root / name
+        if not folder.is_dir() or (folder / MANIFEST).is_file():
+            continue
+        if (checkpoint := folder / "checkpoint.pt").is_file():
+            (folder / "work").mkdir(exist_ok=True)
+            checkpoint.rename(folder / "work" / checkpoint.name)
+        folder.rename(root / f"{name}.partial")
 
 
 def analysis(entry: Values) -> Values:

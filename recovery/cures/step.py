@@ -1,5 +1,6 @@
 """A step takes a model and gives a model, at a cost in tokens."""
 
+import inspect
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 from pydantic import Field, ValidationError, field_validator, model_validator
@@ -52,6 +53,11 @@ class Step(Settings):
     def varied(self, changes: Combination) -> Self:
         """Return this step with the changed settings, and without a sweep."""
         return self.model_validate(dict(self) | {"sweep": {}, "shortlist": None} | changes)
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "parts" in inspect.get_annotations(cls):
+            raise TypeError(f"{cls.__name__} cannot have a setting named `parts`. Rename it.")
 
     @field_validator("sweep", mode="before")
     @classmethod

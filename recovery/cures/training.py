@@ -19,11 +19,11 @@ from recovery.inference.sampling import sample
 from recovery.models.context import check_context
 from recovery.tokens.vocabulary import Vocabulary
 from recovery.training.models import load_trainable, unwrapped
-from recovery.training.parts import tables
 from recovery.training.rows import ExampleSteps
 from recovery.training.run import TrainingRun
 from recovery.training.saving import save_trained
 from recovery.training.stepwise import descend
+from recovery.training.trained_layers import tables
 
 if TYPE_CHECKING:
     from recovery.training.supervised import RowLoss

@@ -77,7 +77,7 @@ def _results(report: Report, choice: Choice) -> list[Block]:
     rows: list[Row] = [["Before post-training", *phrases.stage(before)]]
     for name, method in report["methods"].items():
         for run in method["runs"]:
-            label = _run_name(report, name, run["seed"])
+            label = _run_name(report, name, run["seed"] or 0)
             if (name, run["seed"]) == (model.method, model.seed):
                 label += " (this model)"
             rows.append([label, *phrases.stage(run["after"])])

@@ -31,7 +31,7 @@ def choose(report: Report, method: str | None, seed: int | None) -> Choice:
     Recovery pretraining is what post-training is compared with, so it must be asked for by name.
     """
     plain = [
-        Candidate(name, run["seed"], run["after"]["subject_accuracy"], not found["faults"])
+        Candidate(name, run["seed"] or 0, run["after"]["subject_accuracy"], not found["faults"])
         for name, found in report["methods"].items()
         if name in report["plain_methods"]
         for run in found["runs"]

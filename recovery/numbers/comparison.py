@@ -149,7 +149,9 @@ def _share_cell(mean: Mean | None) -> Cell:
 
 
 def _gain_cell(gain: Mean | None) -> Cell:
-    return phrases.difference(dict(gain)) if gain else Cell("")
+    if gain is None:
+        return Cell("")
+    return Cell(phrases.points(gain["estimate"]), phrases.interval(gain["ci"]))
 
 
 def _r_squared_cell(value: float | None) -> Cell:

@@ -22,6 +22,7 @@ from data_gen.base.files import (
 from data_gen.base.format_version import FORMAT_VERSION, refuse_newer
 from data_gen.base.leases import lease
 from data_gen.base.validation import validate
+from evals.run_folder.upgrade import move_unfinished_encodings
 from recovery.compute import stops
 from recovery.compute.progress import Display
 from recovery.numbers import comparison, folders
@@ -30,7 +31,6 @@ from recovery.numbers.results import Result, Scorer, scorers_of
 from recovery.numbers.settings import Experiment, Name
 from recovery.numbers.text import Passages
 from recovery.numbers.trainer import CHECKPOINT, FACTS, EncodingTraining
-from recovery.numbers.upgrade import upgrade_unfinished_encodings
 from recovery.recipe.loader import Overrides, apply_overrides, dump_recipe, read_recipe
 from recovery.recipe.shipped import RECIPES
 from recovery.stages.executor import Executor
@@ -165,7 +165,7 @@ def _bind_folder(recipe: Experiment, text: Passages | None, root: Path) -> list[
             write_json(root / _TEXT, checksum)
         write_atomically(root / _RECIPE, dump_recipe(recipe))
         (root / STOP_FILE).unlink(missing_ok=True)
-        upgrade_unfinished_encodings(root, unfinished)
+        move_unfinished_encodings(root, unfinished)
     return unfinished
 
 

@@ -17,8 +17,8 @@ from recovery.numbers.encodings import make_encoding
 from recovery.numbers.gradient import add_gradient
 from recovery.numbers.settings import Description
 from recovery.tokens.vocabulary import Vocabulary
-from recovery.training.parts import tables
 from recovery.training.stepwise import descend
+from recovery.training.trained_layers import tables
 
 
 class EncodedMeter(Meter):

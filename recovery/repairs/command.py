@@ -106,7 +106,7 @@ def _paths(text: Labelled | None, flag: str) -> dict[str, str]:
     return labelled_paths(given, flag)
 
 
-def _export(recipe: RepairRecipe, root: Path, report: dict[str, Any]) -> None:
+def _export(recipe: RepairRecipe, root: Path, report: Any) -> None:
     """Write the model that was kept, with its card. Another model in its place is set aside."""
     run, out = read_run_folder(root), root / MODEL
     stage = run.training(run.model("after"))

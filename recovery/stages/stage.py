@@ -192,8 +192,8 @@ class Stage:
 
     @property
     def runs_on_device(self) -> bool:
-        """Whether it takes a GPU where there is one. A miniature is too small to need any."""
-        return self.work not in ("prepare", "miniature")
+        """Say whether it takes a GPU where there is one."""
+        return self.work != "prepare"
 
     @property
     def runs_beside(self) -> bool:

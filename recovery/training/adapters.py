@@ -10,8 +10,8 @@ from safetensors.torch import load_file
 
 from recovery.models import files
 from recovery.training.frozen_layers import fuse_terms
-from recovery.training.parts import is_tied
 from recovery.training.settings import Lora
+from recovery.training.trained_layers import is_tied
 
 # PEFT begins every stored tensor's name with this.
 _PREFIX = "base_model.model."

@@ -21,12 +21,12 @@ from recovery.compute import ranks, stops
 from recovery.compute.cpu_memory import reusing_memory
 from recovery.compute.devices import on_gpu
 from recovery.training.models import unwrapped
-from recovery.training.parts import set_tables_apart, tables
 from recovery.training.resume_points import ResumePoints, metrics_at
 from recovery.training.rounding import spread_masters, sum_gradients_in_fp32
 from recovery.training.run import ADAM_BETAS, WORK, Metrics, TrainingRun, derive_seed
 from recovery.training.saving import finish_folder, save_weights
 from recovery.training.trackers import closing_trackers, point_trackers
+from recovery.training.trained_layers import set_tables_apart, tables
 
 # It takes the trainer's state and its log of an update, and gives `tokens` and any further metrics.
 Measure = Callable[[Any, dict[str, Any]], Metrics]

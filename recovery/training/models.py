@@ -30,9 +30,9 @@ from recovery.packing.attention import allow_packing, takes_packing
 from recovery.packing.cpu_layers import fuse_layers
 from recovery.training import adapters
 from recovery.training.frozen_layers import freeze_layers
-from recovery.training.parts import freeze_middle, untie
 from recovery.training.run import TrainingRun
 from recovery.training.settings import FastPath, GpuPath, Precision
+from recovery.training.trained_layers import freeze_middle, untie
 
 # A model whose files are smaller answers faster with its weights widened once, and has the room.
 SMALL_MODEL_BYTES = 2**30

@@ -20,9 +20,9 @@ from data_gen.base.format_version import FORMAT_VERSION, refuse_newer
 from recovery.compute import stops
 from recovery.compute.cpu_memory import reusing_memory
 from recovery.compute.devices import device
-from recovery.training.parts import set_tables_apart
 from recovery.training.rounding import spread
 from recovery.training.run import ADAM_BETAS, WORK, Metrics, TrainingRun, derive_seed
+from recovery.training.trained_layers import set_tables_apart
 
 
 def restore(path: Path, parts: Sequence[Any]) -> dict[str, Any]:

@@ -1,7 +1,5 @@
 """The content of a study's report.json: what evals.stats finds in its run folder."""
 
-from typing import Any
-
 from data_gen.base.format_version import FORMAT_VERSION
 from evals.report.content import outcomes
 from evals.report.content.cautions import cautions, grader_warnings
@@ -24,7 +22,7 @@ from evals.stats.shapes import FindingsJson
 from evals.stats.token_worth import token_worth
 
 
-def gather(run: RunFolder) -> Any:
+def gather(run: RunFolder) -> Report:
     """Return the `Report` of a study, as plain JSON."""
     study = run.study
     before = run.pair("before")

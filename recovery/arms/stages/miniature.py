@@ -30,6 +30,8 @@ class MiniatureBase(Stage):
     seed: int
 
     work, models, saves_fp32 = "miniature", 1, True
+    # It is too small to gain from a GPU.
+    runs_on_device = False
 
     def size(self, context: Context) -> Size:
         return Size(self.miniature.steps, self.miniature.tokens)

@@ -18,9 +18,9 @@ from recovery.tokens.alignment import Aligned, Aligner
 from recovery.tokens.counterparts import new_ids
 from recovery.tokens.vocabulary import Vocabulary
 from recovery.training.models import DTYPES, load_model
-from recovery.training.parts import layers, untie
 from recovery.training.saving import save_trained
 from recovery.training.stepwise import descend
+from recovery.training.trained_layers import layers, untie
 
 # A token that is not new has this in the place of its slot.
 _NO_SLOT = -1

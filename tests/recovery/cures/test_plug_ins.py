@@ -288,3 +288,10 @@ def test_a_reward_that_is_no_number_is_refused(given):
 
     with pytest.raises(recovery.InputError, match="must give a number"):
         Faulty().parts.rollouts.earned(None, Rollout([], "", cut_off=False))
+
+
+def test_a_setting_cannot_hide_the_parts_of_a_step():
+    with pytest.raises(TypeError, match="named `parts`"):
+
+        class Hiding(recovery.Method):
+            parts: int = 1

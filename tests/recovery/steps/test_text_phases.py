@@ -22,7 +22,7 @@ from recovery.steps.sft import Sft
 from recovery.steps.text import TextTraining
 from recovery.tokens.counterparts import new_ids
 from recovery.training.models import load_model
-from recovery.training.parts import untie
+from recovery.training.trained_layers import untie
 from tests.recovery.repair_kit import fit, schedule_of, supply, swap, write_texts
 from tests.recovery.training_kit import (
     metrics,
