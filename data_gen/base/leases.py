@@ -31,6 +31,8 @@ def _clear_if_abandoned(path: Path) -> None:
     with suppress(OSError):
         stat = path.stat()
         if not stat.st_size and time.time() - stat.st_mtime > LEASE_SECONDS:
+            # Only the job that makes this mark removes the file. Another would remove a new lock.
+            path.with_name(f".{path.name}.cleared-{stat.st_mtime_ns}").touch(exist_ok=False)
             path.unlink()
 
 

@@ -22,7 +22,8 @@ COMMIT = re.compile(r"[0-9a-f]{40}")
 OUTAGE_SECONDS = 30
 DATA_SET_WAY_ROUND = "set `path` to a local copy"
 
-_TIMEOUT_SECONDS = 10
+# The hub lists all files with a commit, and a data set may have thousands.
+_TIMEOUT_SECONDS = {"model": 10, "dataset": 30}
 _Answer = TypeVar("_Answer")
 
 
@@ -60,15 +61,18 @@ class Repository:
             raise unreachable(str(self), outage.reason, self._way_round)
 
         def look_up() -> str:
+            timeout = _TIMEOUT_SECONDS[self.kind]
             found = api.repo_info(
-                self.name, repo_type=self.kind, revision=revision, timeout=_TIMEOUT_SECONDS
+                self.name, repo_type=self.kind, revision=revision, timeout=timeout
             )
             return str(found.sha)
 
         try:
             return self.ask(look_up, patient=False)
         except Unreachable as error:
-            if (cause := error.__context__) and is_transient(cause):
+            # A hub that answers with an error for one repository may still serve the others.
+            has_answered = any(map(http_status, causes(error)))
+            if (cause := error.__context__) and is_transient(cause) and not has_answered:
                 until = time.monotonic() + OUTAGE_SECONDS
                 _outages_by_endpoint[api.endpoint] = _Outage(until, reason_for(cause))
             raise

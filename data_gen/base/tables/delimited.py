@@ -83,7 +83,7 @@ def _refuse_rows_above(
         if len(filled) > 1 and filled >= needed:
             raise InputError(
                 f"{source}, row {row}: this looks like data, but the header is below it, in row "
-                f"{header.row}. Move the header to the top, or remove the row."
+                f"{header.row}. Move the header to the top. If it is a title, quote or remove it."
             )
 
 

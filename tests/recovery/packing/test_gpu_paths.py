@@ -12,9 +12,10 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.attention import varlen
 
 from recovery.machine import fast_paths
-from recovery.machine.checks import Check, Workload, attempt
+from recovery.machine.outcomes import Check, attempt
 from recovery.machine.preflight import with_passed_gpu_paths
 from recovery.machine.small_runs import SmallRuns
+from recovery.machine.workload import Workload
 from recovery.models.families import FAMILIES
 from recovery.models.known_shapes import QWEN_1_5B
 from recovery.packing import attention, decoder

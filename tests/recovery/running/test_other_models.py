@@ -11,8 +11,8 @@ import recovery
 from data_gen.base.errors import InputError
 from recovery.cures.schedule import Schedule, encode_example
 from recovery.machine import fast_paths
-from recovery.machine.checks import Workload
 from recovery.machine.small_runs import SmallRuns
+from recovery.machine.workload import Workload
 from recovery.packing.attention import takes_packing
 from recovery.tokens.vocabulary import Vocabulary
 from recovery.training.models import load_model, load_trainable

@@ -8,8 +8,8 @@ import torch
 from safetensors.torch import load_file
 
 from recovery.compute import ranks
-from recovery.machine.checks import Workload
 from recovery.machine.small_runs import SmallRuns
+from recovery.machine.workload import Workload
 from recovery.training import loop
 from recovery.training.settings import Compute
 

@@ -15,8 +15,9 @@ from transformers import AutoModelForCausalLM
 
 import recovery
 from recovery.compute.children import child_environment, free_port, module_command
-from recovery.machine.checks import Workload, run_apart
 from recovery.machine.random_models import write_small_model
+from recovery.machine.separate_process import run_apart
+from recovery.machine.workload import Workload
 from recovery.models.known_shapes import QWEN_1_5B
 from recovery.recipe.shipped import RECIPES
 from recovery.training.models import load_model
