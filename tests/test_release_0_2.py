@@ -166,6 +166,11 @@ def test_a_stored_variant_loses_the_removed_keys_at_any_depth():
     }
 
 
+def test_a_chain_that_is_added_to_a_stored_recipe_is_kept():
+    cures = {"warm": {"sft": 1, "grpo": 1}}
+    assert upgrade.recipe_file(Path("study/recipe.yaml"), {"cures": cures})["cures"] == cures
+
+
 def test_only_the_pretraining_that_was_stored_keeps_its_epsilon():
     def epsilon(*overrides):
         study, _ = open_run(load_recipe("stopped.yaml", overrides), "stopped")

@@ -65,6 +65,7 @@ class StepEntry(BaseModel):
     label: str
     budget_tokens: int
     wordings: Wordings | None = None
+    arms: tuple[str, ...] = ARMS
 
 
 class MethodEntry(BaseModel):
@@ -79,6 +80,11 @@ class MethodEntry(BaseModel):
     wordings: Wordings | None = None
     # Only a named chain lists its steps.
     steps: list[StepEntry] = []
+
+    @property
+    def unmatched_steps(self) -> list[str]:
+        """List the steps of a chain that trained only the subject."""
+        return [step.name for step in self.steps if step.arms != ARMS]
 
 
 class EndpointEntry(BaseModel):

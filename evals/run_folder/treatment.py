@@ -6,19 +6,15 @@ from evals.run_folder.reader import FinishedStage, RunFolder
 from evals.run_folder.schema import Signal, StepEntry, Sweep
 
 
-def read_sweep(run: RunFolder, step: StepEntry) -> Sweep | None:
-    stage = _stage(run, f"rate.{step.label}")
+def read_sweep(run: RunFolder, step: StepEntry, mark: str = "") -> Sweep | None:
+    """`mark` ends the names of a variant's own stages."""
+    stage = run.stages.get(f"rate.{step.label}{mark}")
     return stage.read("rate.json", Sweep) if stage else None
 
 
 def read_signal(run: RunFolder, step: StepEntry) -> Signal | None:
-    stage = _stage(run, f"signal.{step.label}")
+    stage = run.stages.get(f"signal.{step.label}")
     return stage.read("signal.json", Signal) if stage else None
-
-
-def _stage(run: RunFolder, name: str) -> FinishedStage | None:
-    # A variant may have a stage of its own in the place of the study's.
-    return run.stages.get(f"{name}@{run.variant_name}") or run.stages.get(name)
 
 
 def trained_wordings(run: RunFolder, cure: str) -> str:
@@ -29,11 +25,14 @@ def trained_wordings(run: RunFolder, cure: str) -> str:
 
 def step_wordings(run: RunFolder, cure: str, step: StepEntry) -> str:
     """Return a step's wordings: its sweep's choice, or else its own setting, or the study's."""
-    if not any(stage.read("problems.json", list[str]) for stage in run.step_runs(cure, step)):
+    stages = run.step_runs(cure, step)
+    if not any(stage.read("problems.json", list[str]) for stage in stages):
         return "none"
     if run.study.training_wordings == "file":
         return "file"
-    sweep = read_sweep(run, step)
+    # A run that a variant has changed followed that variant's sweep, if it had one.
+    mark = max("".join(stage.manifest.stage.partition("@")[1:]) for stage in stages)
+    sweep = read_sweep(run, step, mark)
     own = sweep.settings.get("wordings", step.wordings) if sweep else step.wordings
     return own or run.study.training_wordings
 

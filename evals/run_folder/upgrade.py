@@ -172,7 +172,7 @@ def _recipe(values: Values) -> Values:
     variants = {name: _variant(keys) for name, keys in values.get("variants", {}).items()}
     # One that only chose between two behaviours now repeats the study.
     variants = {name: changes for name, changes in variants.items() if changes}
-    return _without(_sections(values), "repair") | {"cures": {}, "variants": variants}
+    return {"cures": {}} | _without(_sections(values), "repair") | {"variants": variants}
 
 
 def _repair_recipe(values: Values) -> Values:

@@ -24,6 +24,11 @@ class Cure:
         return tuple(arm for arm in ARMS if any(arm in one.arms for one in self.steps.values()))
 
     @property
+    def is_matched(self) -> bool:
+        """Only where every step trains both arms does the tokenizer alone set them apart."""
+        return all(step.arms == ARMS for step in self.steps.values())
+
+    @property
     def is_plain(self) -> bool:
         """A plain model loads without our code, so endpoints can score it and it can be shipped."""
         return not any(step.parts.notation for step in self.steps.values())

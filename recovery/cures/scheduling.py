@@ -176,7 +176,7 @@ class Scheduling(ExamplesStage):
             self.examples.stream(step, self._strata_left_out(job)),
             {arm: meter_of(step, Vocabulary.load(job.inputs[arm])) for arm in self.arms},
             step_name=self.step_name,
-            budget_tokens=self.budget_tokens,
+            budget_tokens=min(self.budget_tokens, step.parts.most_tokens or self.budget_tokens),
             problems_per_update=step.parts.problems_per_update,
             rollouts=step.parts.rollout_size,
             passages=text.passages(supply) if text and supply else None,

@@ -29,7 +29,9 @@ def _cure_entry(recipe: StudyRecipe, name: str, cure: Cure) -> MethodEntry:
         wordings = problems.wordings_beside(recipe.posttraining.wordings) if problems else None
         label = step_label(name, key)
         steps.append(
-            StepEntry(name=key, label=label, budget_tokens=budgets[key], wordings=wordings)
+            StepEntry(
+                name=key, label=label, budget_tokens=budgets[key], wordings=wordings, arms=step.arms
+            )
         )
     entry = MethodEntry(arms=cure.arms, is_plain=cure.is_plain, judged=recipe.can_judge(name))
     own = {"steps": steps} if name in recipe.cures else {"wordings": steps[0].wordings}

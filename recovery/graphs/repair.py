@@ -53,7 +53,9 @@ class Repair(Graph):
     def _phase(self, name: str, budget: int, model: Input, scores: Output) -> str:
         """Add the step's trials, and return the stage that keeps the best model."""
         steps = self.recipe.cure.steps
-        graph = StepGraph(self, name, name, steps[name], {"subject": model}, budget)
+        graph = StepGraph(
+            self, name, name, steps[name], {"subject": model}, budget, is_validated=True
+        )
         inputs, trials = {"model": model, "scores": scores}, []
         for number, (label, trial, stage) in enumerate(graph.trials()):
             trained = Output(stage.name, "model")

@@ -34,6 +34,8 @@ class StepGraph:
     # Trials and the signal check start from these models, one for each arm.
     starts: Inputs
     budget_tokens: int
+    # This is set where validation data judges any model that the step leads to.
+    is_validated: bool
     # Each later step of a chain draws other problems and text than those before it.
     position: int = 0
 
@@ -80,8 +82,7 @@ class StepGraph:
         graph = self.graph
         if not (texts := tuple(found_in(self.step, Text))):
             return {}
-        validates = self._has_choice or "prompts.validation" in graph.stages
-        splits: list[Split] = ["probe", "validation"] if validates else ["probe"]
+        splits: list[Split] = ["probe", "validation"] if self.is_validated else ["probe"]
         asked: Inputs = {split: graph.prompts(split) for split in splits}
         inputs = asked | graph.held_out | graph.screened(own_problems=False)
         stage = Leaks(f"leaks.{self.label}", inputs, texts=texts, screens=graph.recipe.screens)
@@ -134,13 +135,16 @@ class StepGraph:
         if reads or recipe.problems.file:
             inputs |= graph.screened(own_problems=reads)
         allowed = int(share * self.budget_tokens)
+        # Until a sweep has chosen, the budget must suit any trial. The stage then narrows it.
+        possible = swept_parts(self.step) if chosen else [step.parts]
+        usable = max(parts.most_tokens or allowed for parts in possible)
         stage = Scheduling(
             f"schedule.{self.label}.{last}",
             inputs | self._signal | (chosen if settings else {}),
             step=step,
             step_name=self.name,
             examples=self._examples(seed),
-            budget_tokens=min(allowed, step.parts.most_tokens or allowed),
+            budget_tokens=min(allowed, usable),
             only_arms=self._arms if self._arms != step.arms else (),
             reading=recipe.reading(self._derived_seed("text", seed)) if reads else None,
             screens=recipe.screens if recipe.problems.file else (),

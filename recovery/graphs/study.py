@@ -10,7 +10,7 @@ from evals.arms import ARMS
 from evals.run_folder.schema import ModelEntry, StudyIndex, VariantEntry
 from recovery.cures.cure import Cure
 from recovery.cures.stages import NotationProbe
-from recovery.cures.step import Step
+from recovery.cures.step import Step, trials_of
 from recovery.graphs.arms import ArmGraph
 from recovery.graphs.entries import analysis_record, cure_entries, step_label
 from recovery.graphs.graph import VARIANT_MARK, Graph, Inputs
@@ -81,8 +81,11 @@ class Study(Graph):
             for position, (key, step) in enumerate(cure.steps.items()):
                 # A later step's sweep and signal check go on from the first seed's models.
                 label = step_label(name, key)
-                graph = StepGraph(self, key, label, step, dict(models), budgets[key], position)
                 later = list(cure.steps.values())[position + 1 :]
+                has_sweep = any(len(trials_of(one)) > 1 for one in (step, *later))
+                graph = StepGraph(
+                    self, key, label, step, dict(models), budgets[key], has_sweep, position
+                )
                 # A point of the curve needs all arms of the cure at the same place in it.
                 is_on_curve = has_curve and step.arms == cure.arms
                 kept = plan.checkpoints if is_on_curve and not later else 0

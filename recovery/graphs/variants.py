@@ -36,6 +36,12 @@ def variant_recipe(recipe: StudyRecipe, name: str) -> StudyRecipe:
         values["tokenizer"] = None
     apply_overrides(values, changes)
     varied = checked_recipe(StudyRecipe, values, f"variants.{name}")
+    # A step that the variant takes out of a chain must not run alone for still having its section.
+    chained = {step for shares in recipe.cures.values() for step in shares}
+    freed = (chained & varied.all_cures.keys()) - {*recipe.all_cures, *varied.posttraining.methods}
+    if freed & values.keys():
+        values |= dict.fromkeys(freed & values.keys())
+        varied = checked_recipe(StudyRecipe, values, f"variants.{name}")
     if varied.probe_precision != recipe.probe_precision:
         raise InputError(
             f"variants.{name}: its LoRA would be probed in another precision than the study."

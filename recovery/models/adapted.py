@@ -5,6 +5,7 @@ another program fails on it, and cannot take the model beneath for the trained o
 """
 
 import os
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
@@ -60,6 +61,15 @@ def beneath(folder: Path) -> Path:
             f"have changed. Put them back, or give their new place in {folder / _LOCATION}."
         )
     return model
+
+
+def folders_beneath(folder: Path) -> Iterator[Path]:
+    """Yield the local models that an adapter rests on, from the nearest down, unchecked."""
+    while is_adapted(folder) and (folder / _LOCATION).is_file():
+        if (path := files.read_config(folder / _LOCATION).get("path")) is None:
+            return
+        folder = (folder / path).resolve()
+        yield folder
 
 
 def plain_and_adapters(folder: Path) -> tuple[Path, list[Path]]:

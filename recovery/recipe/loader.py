@@ -81,17 +81,20 @@ def _read_with_parents(path: Path, children: list[Path], shelf: Path) -> dict[st
     return _merged(inherited, values)
 
 
-def _merged(under: Any, over: Any) -> Any:
-    if not (isinstance(under, dict) and isinstance(over, dict)):
+def _merged(under: Any, over: Any, place: tuple[str, ...] = ()) -> Any:
+    # A chain is replaced whole, since a merge would keep the order and the steps of the old one.
+    is_chain = place == ("repair", "phases") or (len(place) == 2 and place[0] == "cures")
+    if is_chain or not (isinstance(under, dict) and isinstance(over, dict)):
         return over
-    return _without_removed(under | {key: _merged(under.get(key), over[key]) for key in over})
+    merged = under | {key: _merged(under.get(key), over[key], (*place, key)) for key in over}
+    if _holds_named_entries(place):
+        return {name: one for name, one in merged.items() if one is not None}
+    return merged
 
 
-def _without_removed(section: dict[str, Any]) -> dict[str, Any]:
-    """Sources are named by the user, so null is the only way to take an inherited one out."""
-    if isinstance(sources := section.get("sources"), dict):
-        section["sources"] = {name: one for name, one in sources.items() if one is not None}
-    return section
+def _holds_named_entries(place: Sequence[str]) -> bool:
+    """The user names sources and cures, so null is the only way to take an inherited one out."""
+    return bool(place) and (place[-1] == "sources" or tuple(place) == ("cures",))
 
 
 def _pairs(overrides: Overrides) -> list[tuple[str, Any]]:
@@ -127,7 +130,7 @@ def _assign(values: dict[str, Any], key: str, value: Any) -> None:
         # The section is copied, because a YAML alias may share it with another.
         values[name] = dict(section or {})
         values = values[name]
-    if value is None and sections[-1:] == ["sources"] and last in values:
+    if value is None and _holds_named_entries(sections) and last in values:
         del values[last]
     else:
         values[last] = value

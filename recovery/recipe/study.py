@@ -7,7 +7,6 @@ from pydantic import Field, model_validator
 
 from data_gen.base.settings import Count, Settings
 from data_gen.corpus.settings import Source
-from evals.arms import ARMS
 from evals.run_folder.rescue import MIXES
 from evals.stats.settings import AnalysisSettings
 from recovery.arms.extension.settings import Extension
@@ -106,7 +105,7 @@ class StudyRecipe(Recipe):
                 raise ValueError(unknown_step("posttraining.methods", name))
             found |= {name: chains[name]} if name in chains else self._single_cures(name)
         # The section of a chain's step is there for the chain, unless it is also listed.
-        chained = {name for cure in chains.values() for name in cure.steps}
+        chained = {name for shares in self.cures.values() for name in shares}
         for section in self.step_sections:
             if section not in self.standard_steps:
                 singles = self._single_cures(section).items()
@@ -116,15 +115,13 @@ class StudyRecipe(Recipe):
     @property
     def judged_cures(self) -> list[str]:
         """List the cures that the verdict covers."""
-        return [
-            name
-            for name, cure in self.all_cures.items()
-            if name in self.posttraining.methods and self.can_judge(name) and cure.arms == ARMS
-        ]
+        listed = (name for name in self.all_cures if name in self.posttraining.methods)
+        return [name for name in listed if self.can_judge(name)]
 
     def can_judge(self, name: str) -> bool:
-        """Say whether listing a cure puts it into the verdict. For a chain, it always does."""
-        return name in self.cures or self.all_cures[name].steps[name].judged
+        """Say whether listing a cure puts it into the verdict. A chain only has to be matched."""
+        cure = self.all_cures[name]
+        return cure.is_matched and (name in self.cures or cure.steps[name].judged)
 
     @property
     def given_arms(self) -> dict[str, str]:

@@ -16,7 +16,7 @@ from recovery.compute.devices import device, memory_bytes, on_gpu
 from recovery.graphs.graph import Graph
 from recovery.inference.engines import check_engine
 from recovery.machine.estimates import Estimator, Shape
-from recovery.machine.hardware import check_launch
+from recovery.machine.hardware import check_launch, stage_processes
 from recovery.models.contents import check_tensors, check_trainable
 from recovery.models.context import check_context
 from recovery.models.files import CONFIG, read_config
@@ -70,6 +70,7 @@ class Checker:
             yield partial(self.once, "engine", self._check_engine)
         if stage.runs_on_device and stage.models:
             yield partial(check_launch, stage, self.compute)
+            yield partial(self._check_adapter_beneath, stage)
             yield self._check_packages
             yield partial(self.once, "trainable", self._check_trainable)
         if stage.teacher and not self.graph.recipe.built_architecture:
@@ -159,6 +160,17 @@ class Checker:
 
     def _shape(self, model: Given) -> Shape:
         return Shape.of(read_config(self.path(model) / CONFIG))
+
+    def _check_adapter_beneath(self, stage: Stage) -> None:
+        start = stage.inputs.get("model")
+        is_on_adapter = isinstance(start, Output) and self.graph.stages[start.stage].adapter
+        is_shared = stage_processes(stage, self.compute) > 1
+        if is_on_adapter and is_shared and self.compute.precision == "bf16":
+            key = "processes" if stage.work == "pretrain" else "posttraining_processes"
+            raise InputError(
+                f"{stage.name} starts from an adapter, which several ranks would merge and bf16 "
+                f"would then round away. Set compute.{key} to 1, or compute.precision to fp32."
+            )
 
     def _check_packages(self) -> None:
         for tracker in self.compute.trackers:

@@ -43,11 +43,14 @@ def disk_needs(
     # The best subject of each cure is kept too.
     trained = {stage.name for stage in posttraining}
     cures = {one.method for one in graph.models if one.training in trained}
-    end = lasting + len(cures) * model
+    # The earlier steps of a chain may all wait for a later one's sweep, and adapters stay for good.
+    earlier = {name for one in graph.models for name in one.earlier} & trained
+    adapters = sum(sizes[name] for name in earlier if graph.stages[name].adapter)
+    end = lasting + len(cures) * model + adapters
 
     most_of_a_stage = max((stage.models for stage in posttraining), default=0)
     unprobed = min(processes * most_of_a_stage, max(MOST_UNPROBED_MODELS, most_of_a_stage))
-    posttraining_peak = end + unprobed * model
+    posttraining_peak = end + unprobed * model + sum(sizes[name] for name in earlier) - adapters
 
     # Recovery pretraining comes last, when the best subjects are there already. One point to resume
     # from is kept while the next is written.

@@ -4,7 +4,6 @@ A stage without its weights stays finished. It runs again only once another stag
 """
 
 from collections.abc import Collection, Iterable, Iterator
-from itertools import pairwise
 from pathlib import Path
 from typing import TypedDict
 
@@ -13,7 +12,7 @@ from data_gen.base.files import PathText, user_path
 from evals.run_folder.reader import RunFolder, read_manifest, read_run_folder, read_stage
 from evals.run_folder.schema import ModelEntry
 from recovery.graphs.graph import VARIANT_MARK, Graph
-from recovery.models.adapted import is_adapted
+from recovery.models.adapted import folders_beneath
 from recovery.stages.outputs import Outputs, is_weights
 from recovery.stages.stage import Output
 
@@ -48,17 +47,15 @@ def _kept_folders(run: RunFolder) -> set[Path]:
     subjects = run.models("after", arm="subject")
     best = _best_trainings((model, run.results(model).accuracy) for model in subjects)
     kept = {run.stages[name].folder for name in (*foundations(run.stages), *best)}
-    # An adapter is useless without the earlier steps of its cure, which it was trained upon.
-    for model in subjects:
-        for later, earlier in pairwise(reversed(run.trainings(model))):
-            if later.folder in kept and is_adapted(later.folder / "model"):
-                kept.add(earlier.folder)
     # An earlier run's models may be the only copy of something that was shipped.
     trainings = {model.training for model in subjects}
     for stage in run.unused:
         if _is_foundation(stage.manifest.stage) or stage.manifest.stage in trainings:
             kept.add(stage.folder)
-    return kept
+    # An adapter is useless without the earlier steps of its cure, which it was trained upon.
+    beneath = {model.parent for folder in kept for model in folders_beneath(folder / "model")}
+    stages = (*run.stages.values(), *run.unused)
+    return kept | {stage.folder for stage in stages if stage.folder.resolve() in beneath}
 
 
 def foundations(stages: Collection[str]) -> list[str]:

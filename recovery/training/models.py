@@ -22,7 +22,7 @@ from data_gen.base.errors import InputError
 from recovery.compute import devices, ranks
 from recovery.compute.cpu_products import use_faster_products
 from recovery.compute.devices import on_gpu
-from recovery.models.adapted import plain_and_adapters
+from recovery.models.adapted import is_adapted, plain_and_adapters
 from recovery.models.families import FAMILIES, family_of
 from recovery.models.files import CONFIG, read_config, weight_shards
 from recovery.models.shards import stored_type
@@ -162,6 +162,12 @@ def load_trainable(run: TrainingRun, path: FastPath) -> Any:
     is_alone = ranks.world_size() == 1 and run.engine != "vllm"
     if run.lora and packs and is_alone and _can_freeze(run.model):
         model = _load_frozen(*plain_and_adapters(run.model), run.precision, gpu_paths)
+    elif run.lora and run.has_bf16_passes and is_adapted(run.model):
+        raise InputError(
+            f"{run.name} would have to merge the adapter that it starts from, and bf16 would round "
+            "most of that away. Train on one process and the fast path, or set compute.precision "
+            "to fp32."
+        )
     else:
         model = load_model(run.model, packs=packs, gpu_paths=gpu_paths)
     if model.config.model_type not in FAMILIES:

@@ -2,7 +2,7 @@
 
 from data_gen.base.format_version import FORMAT_VERSION
 from evals.report.content import outcomes
-from evals.report.content.cautions import cautions, grader_warnings
+from evals.report.content.cautions import cautions, grader_warnings, unmatched_chains
 from evals.report.content.checkpoints import curve
 from evals.report.content.endpoints import endpoint
 from evals.report.content.headline import headline
@@ -69,7 +69,7 @@ def gather(run: RunFolder) -> Report:
         "bits_per_byte": _text_scores(run),
         "samples": samples(before, after),
         "record": history(run),
-        "warnings": [*study.warnings, *grader_warnings(run)],
+        "warnings": [*study.warnings, *grader_warnings(run), *unmatched_chains(run)],
         "cautions": [],
     }
     if study.variants:

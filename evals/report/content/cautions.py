@@ -33,6 +33,15 @@ def cautions(report: Report) -> list[str]:
     return [*found, *_forking_paths(report["record"])]
 
 
+def unmatched_chains(run: RunFolder) -> Iterator[str]:
+    for name in run.methods:
+        if steps := run.study.method(name).unmatched_steps:
+            yield (
+                f"In {name}, only the subject had {' and '.join(steps)}. The arms were not trained "
+                "alike, so that cure is outside the verdict."
+            )
+
+
 def grader_warnings(run: RunFolder) -> list[str]:
     """Warn where the stored grades or rewards came from another version of the grader."""
     found = []

@@ -84,6 +84,8 @@ def _trained(view: RunFolder, method: MethodRuns, judged: MethodJson) -> Variant
         doubts.append("invalid")
     if method.subject_only:
         doubts.append("subject only")
+    elif view.study.method(method.name).unmatched_steps:
+        doubts.append("a step for the subject only")
     if readings.is_blocked(judged):
         doubts += readings.fired(judged, "blocks")
     return {

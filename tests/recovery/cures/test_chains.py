@@ -7,15 +7,17 @@ import signal
 import pytest
 
 import recovery
-from recovery.compute import stops
+from recovery.compute import devices, stops
 from recovery.compute.progress import Display
 from recovery.cures.schedule import Schedule
 from recovery.graphs import build_graph
 from recovery.models.adapted import beneath
 from recovery.recipe.loader import load_recipe
-from recovery.stages.stage import Output
+from recovery.stages.stage import Job, Output
+from recovery.training.models import load_trainable
+from recovery.training.settings import Compute, Lora
 from tests.recovery.conftest import SMALL, Finished
-from tests.recovery.training_kit import ARMS, stored_weights, weight_distance
+from tests.recovery.training_kit import ARMS, fit, stored_weights, training_run, weight_distance
 
 CHAINS = {
     "cures": {
@@ -24,7 +26,7 @@ CHAINS = {
     },
     "frequencies": {"sample_tokens": 300, "counted_bytes": "10k"},
     "text.step_tokens": 512,
-    "posttraining.methods": ["sft", "warm"],
+    "posttraining.methods": ["sft", "warm", "read"],
     "posttraining.passage_bytes": 100,
 }
 
@@ -49,12 +51,15 @@ def tokens(run, stage):
     return run.read(stage, "training.json")["tokens"]
 
 
-def test_only_a_listed_chain_is_in_the_verdict_and_its_steps_do_not_run_alone(chained):
+def test_only_a_matched_chain_is_in_the_verdict_and_its_steps_do_not_run_alone(chained):
     _, report = chained
     declared = {name: one["declared"] for name, one in report["methods"].items()}
     assert declared == {"sft": True, "warm": True, "read": False}
     assert [one["faults"] for one in report["methods"].values()] == [[], [], []]
     assert len(report["contrasts"]) == 3
+    assert (
+        len([one for one in report["cautions"] if "only the subject had frequencies" in one]) == 1
+    )
     assert report["record"]["unrecorded_changes"] == []
 
 
@@ -148,11 +153,14 @@ def test_the_adapters_of_a_chain_outlast_the_removal_of_weights(small, tmp_path,
         "compute.keep_weights": keep,
     }
     recovery.run(SMALL, out=run.root, overrides=overrides)
-    recovery.trim(run.root)
     last, first = (run.stage(f"both.{step}.subject.0") / "model" for step in ("sft", "text"))
+    if keep == "all":
+        # A second study leaves those two stages unused, and `trim` must keep them all the same.
+        recovery.run(SMALL, out=run.root, overrides=overrides | {"text.learning_rates": 1e-3})
+    recovery.trim(run.root)
     assert beneath(last) == first.resolve()
     recovery.export(run.root, tmp_path / "model")
-    assert_holds_weights_of(tmp_path / "model", last)
+    assert_holds_weights_of(tmp_path / "model", run.stage("both.sft.subject.0") / "model")
     assert weight_distance(first, last) > 0
 
 
@@ -174,6 +182,61 @@ def test_a_step_on_full_weights_goes_on_from_an_adapter_and_a_notation_may_come_
         run, "odd.sft.comparator.0"
     )
     assert (run.stage("odd.frequencies.subject.0") / "model/model.safetensors").is_file()
+
+
+def test_a_chain_that_is_not_listed_is_outside_the_verdict():
+    recipe = load_recipe(SMALL, {"cures.warm": {"sft": 1, "grpo": 1}})
+    assert (list(recipe.all_cures), recipe.judged_cures) == (
+        ["sft", "grpo", "warm"],
+        ["sft", "grpo"],
+    )
+
+
+def test_extends_replaces_a_chain_whole_and_can_take_one_out(tmp_path):
+    cures = {"a": {"sft": 1, "grpo": 1}, "b": {"sft": 1}, "c": {"sft": 1}}
+    (tmp_path / "parent.yaml").write_text(json.dumps({"extends": "demo", "cures": cures}))
+    child = {"extends": "parent.yaml", "cures": {"a": {"text": 1, "sft": 2}, "b": None}}
+    (tmp_path / "child.yaml").write_text(json.dumps(child))
+    found = load_recipe(tmp_path / "child.yaml").cures
+    assert {name: list(one.items()) for name, one in found.items()} == {
+        "a": [("text", 1), ("sft", 2)],
+        "c": [("sft", 1)],
+    }
+
+
+@pytest.mark.parametrize("change", [{"cures.x.text": 0}, {"cures.x": {"grpo": 1, "sft": 1}}])
+def test_a_step_that_a_variant_takes_out_of_a_chain_does_not_run_alone(change):
+    overrides = {"cures.x": {"text": 1, "sft": 1}, "variants": {"v": change}}
+    stages = build_graph(load_recipe(SMALL, overrides)).stages
+    assert "x.sft.subject.0@v" in stages and not [n for n in stages if n.startswith("text.")]
+
+
+def test_a_swept_sample_has_the_size_that_was_chosen(small, tmp_path):
+    section = {"sweep": {"sample_tokens": [100, 400]}, "counted_bytes": 1000}
+    stage = build_graph(load_recipe(SMALL, {"frequencies": section})).stages[
+        "schedule.frequencies.0"
+    ]
+    inputs = {
+        key: small.stage(one.stage) / one.part for key, one in stage.inputs.items() if key != "rate"
+    }
+    for size in (100, 400):
+        choice = {"learning_rate": 0, "settings": {"sample_tokens": size}}
+        (rate := tmp_path / "rate.json").write_text(json.dumps(choice))
+        stage.run(Job("", inputs | {"rate": rate}, tmp_path, tmp_path, Compute(), print))
+        assert Schedule.load(tmp_path).budget_tokens == size
+
+
+def test_in_bf16_no_step_merges_the_adapter_that_it_starts_from(small, tmp_path, monkeypatch):
+    overrides = {"cures.x": {"text": 1, "sft": 1}, "posttraining.lora": {}}
+    overrides["compute"] = {"precision": "bf16", "processes": 2, "posttraining_processes": 2}
+    errors = recovery.plan(SMALL, out=tmp_path / "plan", overrides=overrides)["errors"]
+    assert any("x.sft.subject.0 starts from an adapter" in error for error in errors)
+    fit(small, "sft", tmp_path / "first", lora=Lora(rank=2))
+    monkeypatch.setattr(devices, "has_bf16_products", lambda: True)
+    plain = {"plain_paths": ["supervised"]}
+    run = training_run(tmp_path / "first/model", tmp_path, plain, lora=Lora(), precision="bf16")
+    with pytest.raises(recovery.InputError, match="would have to merge"):
+        load_trainable(run, "supervised")
 
 
 def test_a_step_without_an_optimiser_has_no_checkpoints():
