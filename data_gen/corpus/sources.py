@@ -147,13 +147,18 @@ def _check_exclusions(source: Source, unmet: list[tuple[str, str]], *, is_read: 
             )
 
 
-def check_enough(name: str, source: Source, tokens: float) -> None:
+def check_enough(name: str, source: Source, tokens: float, held_out_bytes: int) -> None:
     """Refuse a source that is sure to run out, since a token takes at least a byte."""
     size = plain_bytes(find_files(source.path)) if source.path else None
     if size is not None and size < tokens:
         raise InputError(
             f"Corpus source `{name}`: {source.path} has {size:,} bytes, too few for its "
             f"{tokens:,.0f} tokens, which take about four bytes each. Add text, or lower the steps."
+        )
+    if size is not None and size < tokens + held_out_bytes:
+        raise InputError(
+            f"Corpus source `{name}`: {source.path} has {size:,} bytes, of which {held_out_bytes:,} "
+            "are to be held out. Add text, or lower corpus.held_out_bytes."
         )
 
 

@@ -288,7 +288,7 @@ def _has_changed(kind: str, settings: Values) -> bool:
     if kind == "Scheduling":
         # A chat's prompt may have grown, and a rollout's limit and end have changed.
         # More is now screened out of text, and out of the user's problems.
-        if settings["reading"] or settings["rollouts"]:
+        if settings["reading"] or settings["rollouts"] or not settings["examples"]:
             return True
         problems = settings["examples"]["problems"]
         return bool(problems.get("file") or problems["chat"])

@@ -102,9 +102,10 @@ def _lines(summary: "Summary", out: Path) -> Iterator[str]:
     meanings = {one.route: one.meaning for one in methods.by_name().values()} | MEANINGS
     chosen = methods.by_name()[summary["method"]]
     meanings[chosen.route] = chosen.meaning
+    width = max(map(len, summary["routes"]))
     for route, count in summary["routes"].items():
         if count:
-            yield f"{count:>9,}  {route:<9}  {meanings.get(route, '')}"
+            yield f"{count:>9,}  {route:<{width}}  {meanings.get(route, '')}"
     if bos := summary.get("restored_bos"):
         yield f"The model was trained with BOS, so the tokenizer now prepends {bos}."
     if chat := summary.get("chat"):

@@ -44,8 +44,7 @@ class Cure:
         budgets, shares = {}, dict(self.shares)
         for name, step in self.steps.items():
             allowed = int(budget_tokens * (shares[name] / sum(shares.values())))
-            usable = max(parts.most_tokens or allowed for parts in swept_parts(step))
-            budgets[name] = min(allowed, usable)
+            budgets[name] = max(parts.usable(allowed) for parts in swept_parts(step))
             budget_tokens -= budgets[name]
             del shares[name]
         return budgets

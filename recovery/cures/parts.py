@@ -119,6 +119,10 @@ class Parts:
     # A step that takes no LoRA changes and stores the full weights.
     takes_lora: bool = False
 
+    def usable(self, budget_tokens: int) -> int:
+        """Return as much of a budget as the step can use."""
+        return budget_tokens if self.most_tokens is None else min(budget_tokens, self.most_tokens)
+
     @property
     def problems_per_update(self) -> int:
         return self.problems.per_update if self.problems else 0

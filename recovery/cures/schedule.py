@@ -197,6 +197,8 @@ def make_schedule(
 
     `text_due` gives the tokens of text that go with so many updates and tokens of problems.
     """
+    if not (problems_per_update or passages):
+        return Schedule(budget_tokens, rollouts, [[]])
     schedule = Schedule(budget_tokens, rollouts, [])
     costs = dict.fromkeys(meters, Cost(rollouts))
     is_spent = False

@@ -125,7 +125,9 @@ class Scheduling(ExamplesStage):
         return self.budget_tokens >= _LONG_SCHEDULE_TOKENS
 
     def size(self, context: Context) -> Size:
-        return Size(int(self.budget_tokens / self.update_tokens(context)), self.budget_tokens)
+        update_tokens = self.update_tokens(context)
+        updates = int(self.budget_tokens / update_tokens) if update_tokens else 1
+        return Size(updates, self.budget_tokens)
 
     def checks(self, context: Context) -> Iterator[Check]:
         yield partial(self._check_budget, context)
@@ -176,7 +178,7 @@ class Scheduling(ExamplesStage):
             self.examples.stream(step, self._strata_left_out(job)),
             {arm: meter_of(step, Vocabulary.load(job.inputs[arm])) for arm in self.arms},
             step_name=self.step_name,
-            budget_tokens=min(self.budget_tokens, step.parts.most_tokens or self.budget_tokens),
+            budget_tokens=step.parts.usable(self.budget_tokens),
             problems_per_update=step.parts.problems_per_update,
             rollouts=step.parts.rollout_size,
             passages=text.passages(supply) if text and supply else None,

@@ -40,14 +40,15 @@ class Step(Settings):
 
     @property
     def parts(self) -> Parts:
-        raise NotImplementedError
+        """By default a step reads nothing, and changes the full weights once."""
+        return Parts(most_tokens=0)
 
     def cost(self, tokens: int) -> int:
         """Return the most tokens that an update can read, whose examples have this many."""
         return tokens
 
     def fit(self, training: "Training") -> dict[str, Any]:
-        """Train the arm, and return what `training.minimise` or `training.supervise` does."""
+        """Train the arm, and return what `minimise`, `supervise` or `change` does."""
         raise NotImplementedError
 
     def varied(self, changes: Combination) -> Self:

@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
+import transformers
 
 from data_gen.base.errors import InputError, StageFailed
+from data_gen.base.files import write_lines
 from data_gen.examples import Example
 from recovery.compute.devices import device
 from recovery.cures.schedule import Cost, Schedule, encode_example, encode_passage
@@ -18,7 +20,7 @@ from recovery.inference.rollouts import Rollout, RolloutRule
 from recovery.inference.sampling import sample
 from recovery.models.context import check_context
 from recovery.tokens.vocabulary import Vocabulary
-from recovery.training.models import load_trainable, unwrapped
+from recovery.training.models import load_model, load_trainable, unwrapped
 from recovery.training.rows import ExampleSteps
 from recovery.training.run import TrainingRun
 from recovery.training.saving import save_trained
@@ -38,7 +40,7 @@ class Training:
     schedule: Schedule
     vocabulary: Vocabulary
     cost: Cost
-    # `minimise` or `supervise` leaves here what it counted.
+    # Whichever function trains the model leaves its counts here.
     totals: dict[str, Any] | None = None
     # The arm and its teachers have read these tokens since the last update.
     _read: dict[str, int] = field(default_factory=lambda: {"tokens": 0})
@@ -152,6 +154,21 @@ class Training:
             tables(unwrapped(model)),
             self.cost.answer_tokens,
         )
+        return dict(self.totals)
+
+    def change(self, edit: Callable[[Any], None]) -> dict[str, Any]:
+        """Let `edit` change the model's weights in place, once and without an optimiser."""
+        self._refuse_second_run()
+        model = load_model(self.run.model, packs=False).to(device())
+        self._count(model, "tokens")
+        transformers.set_seed(self.run.seed)
+        with torch.no_grad():
+            edit(model)
+        if self._read["tokens"] > self.schedule.budget_tokens:
+            raise StageFailed(f"it read more than its {self.schedule.budget_tokens:,} tokens")
+        save_trained(model, self.run, self.run.out / "model")
+        write_lines(self.run.out / "metrics.jsonl", [{"step": 1, **self._read}])
+        self.totals = {"steps": 1, **self._read}
         return dict(self.totals)
 
     def _refuse_second_run(self) -> None:

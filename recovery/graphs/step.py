@@ -137,14 +137,13 @@ class StepGraph:
         allowed = int(share * self.budget_tokens)
         # Until a sweep has chosen, the budget must suit any trial. The stage then narrows it.
         possible = swept_parts(self.step) if chosen else [step.parts]
-        usable = max(parts.most_tokens or allowed for parts in possible)
         stage = Scheduling(
             f"schedule.{self.label}.{last}",
             inputs | self._signal | (chosen if settings else {}),
             step=step,
             step_name=self.name,
             examples=self._examples(seed),
-            budget_tokens=min(allowed, usable),
+            budget_tokens=max(parts.usable(allowed) for parts in possible),
             only_arms=self._arms if self._arms != step.arms else (),
             reading=recipe.reading(self._derived_seed("text", seed)) if reads else None,
             screens=recipe.screens if recipe.problems.file else (),

@@ -1,7 +1,7 @@
 """Linear layers whose weights do not train, with LoRA's low-rank terms beside them.
 
 A frozen weight stays in the precision that it was stored in. Where the products are in fp32, it is
-widened for each product and not kept, which halves the model's memory.
+widened, that is converted to fp32, for each product and not kept. That halves the model's memory.
 
 The low-rank terms are added within the product, before its result is rounded. Added to a bf16
 result, as PEFT does, a term under half a rounding step would be lost.
@@ -17,15 +17,16 @@ from recovery.compute.cpu_products import product
 
 # A widened block of this many weights stays in a CPU's cache until it has been used.
 _WIDENED_AT_ONCE = 2**20
+# A narrower block would make the product itself slow.
 _FEWEST_COLUMNS = 512
 
 
 class FrozenLinear(torch.nn.Linear):
     """It computes `x @ weight.T + bias + x @ down.T @ up.T`, and gives the weight no gradient."""
 
-    # The finished adapters stand side by side in these, and `up` includes their scales.
-    down: torch.Tensor | None  # [ranks, in]
-    up: torch.Tensor | None  # [out, ranks]
+    # The adapters that earlier stages trained stand side by side in these. `up` has their scales.
+    down: torch.Tensor | None  # [summed rank, in]
+    up: torch.Tensor | None  # [out, summed rank]
 
     def add_term(self, down: torch.Tensor, up: torch.Tensor) -> None:
         self.down = down if self.down is None else torch.cat([self.down, down])
@@ -55,7 +56,7 @@ class FrozenLinear(torch.nn.Linear):
         """Sum the trained term, the finished ones and the bias, as far as the layer has them."""
         added = None if term is None else term.flatten(0, -2)
         if self.down is not None and self.up is not None:
-            low = linear(rows, self.down.to(rows.dtype))  # [rows, ranks]
+            low = linear(rows, self.down.to(rows.dtype))  # [rows, summed rank]
             up = self.up.to(rows.dtype).T
             added = low @ up if added is None else torch.addmm(added, low, up)
         if self.bias is not None:
@@ -105,6 +106,7 @@ def freeze_layers(model: Any) -> list[FrozenLinear]:
     head, frozen = model.get_output_embeddings(), []
     for module in model.modules():
         if isinstance(module, torch.nn.Linear) and module is not head:
+            # Changing the class leaves the weights and their names in place.
             module.__class__ = FrozenLinear
             for name in ("down", "up"):
                 module.register_buffer(name, None, persistent=False)

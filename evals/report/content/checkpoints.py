@@ -22,7 +22,7 @@ def curve(run: RunFolder, before: Pair, method: MethodRuns, reference: float) ->
     # Seeds may differ in their number of updates, so their checkpoints are matched by rank.
     for seeds in zip(*filter(None, by_seed), strict=False):
         tokens = fmean(_tokens_at(run, subject) for subject, _ in seeds)
-        if tokens >= spent or (points and tokens <= points[-1].tokens):
+        if not 0 < tokens < spent or (points and tokens <= points[-1].tokens):
             continue
         start = before.on_items(run.results(seeds[0][0]).levels("item"))
         pairs = [

@@ -36,7 +36,11 @@ def _chart(report: Report) -> Chart:
         Series(
             phrases.label(report, name),
             method_colour(report, name),
-            [Mark.of_recovery(point["tokens"], point) for point in curve if _has_share(point)],
+            [
+                Mark.of_recovery(point["tokens"], point)
+                for point in curve
+                if _has_share(point) and point["tokens"]
+            ],
             dashed=report["methods"][name]["is_pretraining"],
         )
         for name, curve in report["curves"].items()

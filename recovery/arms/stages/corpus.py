@@ -90,7 +90,7 @@ class Corpus(Stage):
             next(documents)
         else:
             check_source(name, context.pinned(self.sources[name]))
-            check_enough(name, self.sources[name], self._tokens_of(name))
+            check_enough(name, self.sources[name], self._tokens_of(name), self.held_out_bytes)
 
     def _generated(self, name: str) -> Iterator[str] | None:
         source = self.sources[name]

@@ -11,8 +11,8 @@ from recovery.tokens.vocabulary import Vocabulary
 
 Outcome = Literal["harmless", "mended", "faulty"]
 
-# A stored warning that begins with one of these texts is either mended as the tokenizer is read,
-# or describes a wrong model. Every other warning is harmless.
+# Transplants of format 1 stored warnings that begin with these texts, where one is now mended or
+# refused. Each is either mended as the tokenizer is read, or describes a wrong model.
 _STORED_TEXTS: dict[str, Outcome] = {
     "transformers decodes the added token": "mended",
     "The model was trained with BOS": "faulty",
@@ -26,6 +26,7 @@ def transplant_warnings(folder: Path) -> list[str]:
     found = [one for one in summary.get("warnings", ()) if _outcome(one) != "mended"]
     if "chat" in summary and (folder / files.TOKENIZER).is_file():
         vocabulary = Vocabulary.load(folder)
+        # A template may write <think> although the tokenizer lacks </think>.
         found += [
             f"The chat template writes {name}, but the tokenizer has no token {closer} to end the "
             "model's thoughts. If the source had one, transplant the model again."
@@ -41,8 +42,8 @@ def refuse_faulty(folder: Path) -> None:
         if _outcome(warning) == "faulty":
             raise InputError(
                 f"The transplant in {folder} is faulty. {warning} Repeat `recovery transplant`, "
-                "which restores a BOS and refuses what it cannot mend. A study then takes the new "
-                "folder as its `tokenizer`."
+                "which restores a BOS and refuses what it cannot mend. In a study, give the new "
+                "folder as `tokenizer`, since it holds the mended one."
             )
 
 

@@ -3,6 +3,8 @@
 To add one, write a file in `methods/` that sets `METHOD` to a subclass of `TransplantMethod`. The
 file's name becomes the value of `--method` and of `transplant.method`. This is a whole method:
 
+    from recovery.arms.transplant.method import TransplantMethod, setting
+
     class Shrunk(TransplantMethod):
         route, meaning = "shrunk", "a share of the mean row"
 
@@ -12,6 +14,8 @@ file's name becomes the value of `--method` and of `transplant.method`. This is 
             return (self.share * table.mean).expand(len(tokens), -1)
 
     METHOD = Shrunk
+
+`table` is a `SourceRows`, which rows.py describes.
 
 Every command imports every method to list its flags. So a method's file imports torch and other
 slow packages only inside its functions. A long method can be a folder, as `focus` is.

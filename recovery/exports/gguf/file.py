@@ -20,7 +20,7 @@ _FILE_TYPES = {
     torch.float16: gguf.LlamaFileType.MOSTLY_F16,
     torch.bfloat16: gguf.LlamaFileType.MOSTLY_BF16,
 }
-# llama.cpp adds these to its activations, or routes by them, and needs them in fp32.
+# llama.cpp needs the position embeddings and the experts' router in fp32.
 _IN_FP32 = ("position_embd.weight", "ffn_gate_inp.weight")
 
 
@@ -56,6 +56,7 @@ class Gguf:
         finally:
             writer.close()
         warnings = list(self.tokenizer.warnings)
+        # The context is shorter than the model's only where it was cut to a sliding window.
         if (length := network.context_length(self.config)) < self.config.max_position_embeddings:
             warnings.append(
                 f"llama.cpp lacks this model's sliding window, so its context is {length:,} tokens."

@@ -56,7 +56,7 @@ class GgufTokenizer:
         if self.is_byte_level:
             key = tuple(_cuts(self.spec)), bool(model["ignore_merges"])
             if key not in PRE_TOKENIZERS:
-                raise self._refusal("the way in which it cuts text into words")
+                raise self._refusal("the way in which this tokenizer cuts text into words")
             self.pre = PRE_TOKENIZERS[key]
         else:
             self._check_sentencepiece()

@@ -13,8 +13,10 @@ DEFAULT = "fvt"
 
 @cache
 def by_name() -> dict[str, type[TransplantMethod]]:
+    """Return the methods. A file that sets no `METHOD` is not one, and stops no command."""
     names = (module.name for module in pkgutil.iter_modules(__path__))
-    return {name: import_module(f"{__name__}.{name}").METHOD for name in names}
+    modules = {name: import_module(f"{__name__}.{name}") for name in names}
+    return {name: module.METHOD for name, module in modules.items() if hasattr(module, "METHOD")}
 
 
 def own_settings() -> dict[str, Setting]:
