@@ -81,7 +81,7 @@ def train(
             step=step,
             step_name=name,
             examples=ExampleSource(ProblemSettings(), "training", seed=0),
-            budget_tokens=min(budget, step.parts.most_tokens or budget),
+            budget_tokens=step.parts.usable(budget),
             only_arms=("subject",),
             # Phases read different text, and one phase reads the same in every entry.
             reading=options.reading.model_copy(update={"seed": len(name)}),

@@ -157,8 +157,8 @@ def check_enough(name: str, source: Source, tokens: float, held_out_bytes: int) 
         )
     if size is not None and size < tokens + held_out_bytes:
         raise InputError(
-            f"Corpus source `{name}`: {source.path} has {size:,} bytes, of which {held_out_bytes:,} "
-            "are to be held out. Add text, or lower corpus.held_out_bytes."
+            f"Corpus source `{name}`: {source.path} has {size:,} bytes, of which "
+            f"{held_out_bytes:,} are to be held out. Add text, or lower corpus.held_out_bytes."
         )
 
 
