@@ -158,7 +158,7 @@ class Schedule:
 
     def save(self, folder: Path) -> None:
         # `asdict` would make a deep copy, which takes seconds.
-        saved = {key: one for key, one in vars(self).items() if one or key == "rollouts"}
+        saved = {key: one for key, one in vars(self).items() if one not in ([], {})}
         saved["steps"] = [list(map(_saved, step)) for step in self.steps]
         if self.passages:
             saved["passages"] = [list(map(vars, step)) for step in self.passages]

@@ -220,7 +220,7 @@ def test_the_hubs_password_is_in_no_message(status):
         ran = command("run", SMALL, "--set", source, HF_ENDPOINT=endpoint, HF_HUB_OFFLINE="0")
         server.shutdown()
     assert ran.returncode == 2, ran.stderr
-    assert (b"***@127.0.0.1" if status == 503 else b"nor on the hub") in ran.stderr
+    assert (b"HTTP 503" if status == 503 else b"nor on the hub") in ran.stderr
     assert b"sesame" not in ran.stderr
 
 

@@ -285,7 +285,7 @@ def test_plan_prints_what_it_can_offline(tmp_path):
     )
     assert ran.returncode == 0, ran.stderr
     assert "500,170,752" in ran.stdout
-    assert "Not checked: Qwen/Qwen2.5-1.5B" in ran.stdout
+    assert "Not checked: The model Qwen/Qwen2.5-1.5B" in ran.stdout
 
 
 def test_the_probe_command_repeats_the_studys_probe(small, tmp_path, cli):

@@ -94,7 +94,8 @@ def test_the_gradient_is_pefts_while_frozen_weights_stay_in_bf16(
     start = stored_in_bf16(tmp_path / "start", intermediate_size=600)
     earlier = adapted(start, tmp_path / "earlier", Lora(rank=2))
     run = training_run(earlier, tmp_path / "out", lora=Lora(rank=4), precision=precision)
-    plain_run = replace(run, compute=run.compute.model_copy(update={"plain_paths": ["supervised"]}))
+    compute = run.compute.model_copy(update={"plain_paths": ["supervised"]})
+    plain_run = replace(run, compute=compute, precision="fp32")
     fast, plain = (shaken(load_trainable(one, "supervised")) for one in (run, plain_run))
     plain.load_state_dict({n: w for n, w in fast.named_parameters() if w.requires_grad}, False)
     gradients = []
