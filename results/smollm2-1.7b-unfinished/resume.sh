@@ -65,8 +65,9 @@ save() (
 
 [ -d smollm2-1.7b ] || restore
 shift 2
-runs=(subject comparator base {sft,grpo}.{subject,comparator}.{0,1,2})
-runs+=(rescue.{with,without}_math.{subject,comparator})
+# The long runs come first, so that a stop is likelier to fall within a short one.
+runs=(subject comparator base rescue.{with,without}_math.{subject,comparator})
+runs+=({sft,grpo}.{subject,comparator}.{0,1,2})
 for name in "${@:-${runs[@]}}"; do
     # A run and its probes go together, since its weights are not kept here.
     case $name in
