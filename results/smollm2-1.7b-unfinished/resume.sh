@@ -69,9 +69,10 @@ shift 2
 runs=(subject comparator base rescue.{with,without}_math.{subject,comparator})
 runs+=({sft,grpo}.{subject,comparator}.{0,1,2})
 for name in "${@:-${runs[@]}}"; do
-    # A run and its probes go together, since its weights are not kept here.
+    # A run and its probes go together, since its weights are not kept here. The star keeps a
+    # finished run from being trained again, as naming it in full would ask for those weights.
     case $name in
-        *.*) run --only "$name" --only "probe.$name" ;;
+        *.*) run --only "$name*" --only "probe.$name" ;;
         *) run --only "probe.$name" ;;
     esac
     save
