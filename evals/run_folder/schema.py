@@ -25,6 +25,9 @@ STAGE_FILES = (
 )
 
 # rescue.py describes the models whose role is `rescue`.
+# A stage that only a variant has is named STAGE@VARIANT.
+VARIANT_MARK = "@"
+
 Role = Literal["base", "before", "after", "checkpoint", "rescue"]
 # A bundle may come from a stranger, so a stage must not point outside it.
 StageFolder = Annotated[str, StringConstraints(pattern=r"^stages/[^/\\.][^/\\]*$")]

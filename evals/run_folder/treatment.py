@@ -3,7 +3,7 @@
 from typing import Any
 
 from evals.run_folder.reader import FinishedStage, RunFolder
-from evals.run_folder.schema import Signal, StepEntry, Sweep
+from evals.run_folder.schema import VARIANT_MARK, Signal, StepEntry, Sweep
 
 
 def read_sweep(run: RunFolder, step: StepEntry, mark: str = "") -> Sweep | None:
@@ -31,7 +31,7 @@ def step_wordings(run: RunFolder, cure: str, step: StepEntry) -> str:
     if run.study.training_wordings == "file":
         return "file"
     # A run that a variant has changed followed that variant's sweep, if it had one.
-    mark = max("".join(stage.manifest.stage.partition("@")[1:]) for stage in stages)
+    mark = max("".join(stage.manifest.stage.partition(VARIANT_MARK)[1:]) for stage in stages)
     sweep = read_sweep(run, step, mark)
     own = sweep.settings.get("wordings", step.wordings) if sweep else step.wordings
     return own or run.study.training_wordings

@@ -16,8 +16,6 @@ from recovery.stages.pins import Pins
 from recovery.stages.stage import Given, Input, Output, Stage
 from recovery.training.settings import Engine
 
-# A stage that only a variant has is named STAGE@VARIANT.
-VARIANT_MARK = "@"
 AnyStage = TypeVar("AnyStage", bound=Stage)
 Inputs = dict[str, Input]
 

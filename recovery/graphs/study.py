@@ -7,13 +7,13 @@ from typing import Any
 from data_gen.corpus.settings import Source
 from data_gen.corpus.shards import SUMMARY
 from evals.arms import ARMS
-from evals.run_folder.schema import ModelEntry, StudyIndex, VariantEntry
+from evals.run_folder.schema import VARIANT_MARK, ModelEntry, StudyIndex, VariantEntry
 from recovery.cures.cure import Cure
 from recovery.cures.stages import NotationProbe
 from recovery.cures.step import Step, trials_of
 from recovery.graphs.arms import ArmGraph
 from recovery.graphs.entries import analysis_record, cure_entries, step_label
-from recovery.graphs.graph import VARIANT_MARK, Graph, Inputs
+from recovery.graphs.graph import Graph, Inputs
 from recovery.graphs.step import StepGraph
 from recovery.graphs.variants import merge_variant, variant_recipe
 from recovery.recipe.study import StudyRecipe

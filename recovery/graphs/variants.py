@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from data_gen.base.errors import InputError
-from evals.run_folder.schema import ModelEntry
-from recovery.graphs.graph import VARIANT_MARK, Graph
+from evals.run_folder.schema import VARIANT_MARK, ModelEntry
+from recovery.graphs.graph import Graph
 from recovery.recipe import registry
 from recovery.recipe.loader import apply_overrides
 from recovery.recipe.sections import checked_recipe

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from data_gen.base.files import user_path
-from recovery.graphs.graph import VARIANT_MARK, Graph
+from evals.run_folder.schema import VARIANT_MARK
+from recovery.graphs.graph import Graph
 from recovery.stages.outputs import Outputs
 
 

@@ -10,8 +10,8 @@ from typing import TypedDict
 from data_gen.base.errors import InputError
 from data_gen.base.files import PathText, user_path
 from evals.run_folder.reader import RunFolder, read_manifest, read_run_folder, read_stage
-from evals.run_folder.schema import ModelEntry
-from recovery.graphs.graph import VARIANT_MARK, Graph
+from evals.run_folder.schema import VARIANT_MARK, ModelEntry
+from recovery.graphs.graph import Graph
 from recovery.models.adapted import folders_beneath
 from recovery.stages.outputs import Outputs, is_weights
 from recovery.stages.stage import Output
