@@ -15,8 +15,10 @@ _FEWEST_BYTES, _MOST_BYTES = 25, 240
 def sentences(text: str) -> list[str]:
     """List the sentences that are of a question's length and mostly letters.
 
-    Where the text has none, its beginning stands in, so that every text gives a prompt.
+    Where the text has none, its beginning stands in, so that only a blank text gives nothing.
     """
+    if not text.strip():
+        return []
     found = [one for one in _SENTENCE.findall(text) if _is_prompt(one)]
     return found or [beginning(text.strip().encode()[:_MOST_BYTES].decode(errors="ignore"))]
 

@@ -44,11 +44,13 @@ of your choice. A section that is off, or `null`, is switched on by writing it, 
 ORDER = [
     *("extension", "miniature", "arms", "transplant", "corpus", "pretraining", "rescue"),
     *("problems", "probe", "posttraining", "cures", "sft", "grpo", "text", "distillation"),
-    *("frequencies", "rows", "exploratory", *endpoint_names(), "analysis", "variants", "compute"),
+    *("copying", "frequencies", "rows", "exploratory"),
+    *(*endpoint_names(), "analysis", "variants", "compute"),
 ]
 # Where a section repeats a key of the one that it is paired with here, the key is only named.
 ALIKE = {name: "sft" for name in step_names() if name != "sft"} | {
     "distillation": "text",
+    "copying": "text",
     "rescue": "corpus",
 }
 

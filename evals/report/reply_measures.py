@@ -21,8 +21,7 @@ def reply_parts(
     """Yield each language's measures. `replies` has every model's, to the original's prompts."""
     for language in dict.fromkeys(one.language for one in original):
         asked = [number for number, one in enumerate(original) if one.language == language]
-        # To leave a reply that loops, or is in another language, is no loss.
-        good = [n for n in asked if original[n].in_language and not original[n].loops]
+        good = [number for number in asked if _is_good(original[number])]
         for measure, numbers in (dict.fromkeys(_CHECKS, asked) | {DRIFT: good}).items():
             if numbers:
                 rows = {
@@ -44,9 +43,22 @@ def _row(reply: Reply, measure: str) -> dict[str, Any]:
 def share_passed(replies: Sequence[Reply], original: Sequence[Reply]) -> float:
     """A reply passes if it is in the language, does not loop, and stops if the original's does."""
     return fmean(
-        one.in_language and not one.loops and (one.stops or not other.stops)
+        _is_good(one) and (one.stops or not other.stops)
         for one, other in zip(replies, original, strict=True)
     )
+
+
+def mean_drift(replies: Sequence[Reply], original: Sequence[Reply]) -> float:
+    """A prompt without a good reply of the original counts as 0, so few replies weigh little."""
+    return fmean(
+        one.original_bits / one.original_bytes if _is_good(other) else 0
+        for one, other in zip(replies, original, strict=True)
+    )
+
+
+def _is_good(reply: Reply) -> bool:
+    """To leave a reply that loops, or is in another language, is no loss."""
+    return reply.in_language and not reply.loops
 
 
 def worse_than_given(

@@ -215,6 +215,8 @@ class Validation(BaseModel):
     bits_per_byte: dict[str, float]
     # This is the share of its replies that passed all checks, if it wrote any.
     replies: float | None = None
+    # It needs so many bits per byte for the original's replies, in the mean over all prompts.
+    drift: float | None = None
     # At these measures of its replies, it is shown to be worse than the model that was given.
     worse_at: list[str] = []
 

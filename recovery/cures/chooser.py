@@ -13,7 +13,7 @@ from typing import Any
 
 from data_gen.base.files import link_or_copy, read_json, write_json
 from evals.arms import ARMS
-from evals.report.reply_measures import share_passed, worse_than_given
+from evals.report.reply_measures import mean_drift, share_passed, worse_than_given
 from evals.run_folder.reader import read_replies, read_stage
 from evals.run_folder.schema import (
     CHOICE,
@@ -41,6 +41,7 @@ class Candidate:
     bits_per_byte: Mapping[str, float] = field(default_factory=dict)
     # This is the share of its replies that passed all checks.
     replies: float = 0
+    drift: float = 0
     # This is set where its replies are shown to be worse than those of the model that was given.
     writes_worse: bool = False
 
@@ -49,12 +50,14 @@ def ranked(candidates: Iterable[Candidate], *, by_text_alone: bool = False) -> l
     """Put the best first. A tie goes to no training, then to the lower rate, then to the first.
 
     Accuracy is the arms' mean and never their gap. One point of it is worth as much as one percent
-    fewer bits per byte, averaged over the languages, and as three points of good replies, which
-    are fewer and so noisier. A model that writes worse comes after all that do not.
+    fewer bits per byte, averaged over the languages, as 0.01 bits per byte less drift, and as three
+    points of good replies, which are fewer and so noisier. A model that writes worse comes after
+    all that do not.
     """
 
     def shortfall(one: Candidate) -> tuple[bool, float, float]:
-        merit = one.replies / 3 + (0.0 if by_text_alone else fmean(one.accuracy_by_arm.values()))
+        accuracy = 0.0 if by_text_alone else fmean(one.accuracy_by_arm.values())
+        merit = accuracy + one.replies / 3 - one.drift
         if one.bits_per_byte:
             merit -= fmean(map(math.log, one.bits_per_byte.values()))
         return one.writes_worse, -round(merit, 12), one.trial.learning_rate if one.trial else -1
@@ -110,6 +113,11 @@ class ModelChoice(Stage):
     # replies, and its choice goes by them.
     is_provisional: bool = False
 
+    @property
+    def full_version(self) -> int:
+        """Only a choice that reads replies has changed since format 1."""
+        return self.version + ("original.replies" in self.inputs)
+
     def run(self, job: Job) -> None:
         # A model's inputs begin with its trial's number. Those of the start have no prefix.
         prefixes = ["", *(f"{number}." for number in range(len(self.trials)))]
@@ -142,7 +150,12 @@ class ModelChoice(Stage):
         candidate = Candidate(trial, {"subject": scores.accuracy}, scores.bits_per_byte)
         if self.is_provisional:
             return candidate
-        return replace(candidate, replies=scores.replies or 0, writes_worse=bool(scores.worse_at))
+        return replace(
+            candidate,
+            replies=scores.replies or 0,
+            drift=scores.drift or 0,
+            writes_worse=bool(scores.worse_at),
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -188,7 +201,8 @@ def _validation(job: Job, prefix: str) -> Validation:
     bits = read_json(path / "bits_per_byte.json")
     found = Validation(accuracy=read_stage(path).accuracy, bits_per_byte=bits)
     if replies := job.inputs.get(f"{prefix}replies"):
-        found.replies = share_passed(*map(read_replies, (replies, job.inputs["original.replies"])))
+        own, original = map(read_replies, (replies, job.inputs["original.replies"]))
+        found.replies, found.drift = share_passed(own, original), mean_drift(own, original)
         found.worse_at = _worse_at(job, f"{prefix}replies")
     return found
 

@@ -129,9 +129,8 @@ def _prompts(passages: Iterable[Passage]) -> Iterator[tuple[str, str | None]]:
     """Yield a new sentence of each passage, with the code of the passage's language."""
     seen: set[str] = set()
     for number, passage in enumerate(passages):
-        if not passage.text.strip():
+        if not (found := sentences(passage.text)):
             continue
-        found = sentences(passage.text)
         # A passage may begin and end within a sentence.
         sentence = random.Random(number).choice(found[1:-1] or found)
         if sentence not in seen:

@@ -17,7 +17,7 @@ from data_gen.languages import Wordings
 from data_gen.own.overlap import screen_problems
 from data_gen.passages import CHAT_PASSAGES, CHATS, Reading
 from data_gen.problems import ProblemSettings, Split
-from recovery.cures.parts import TextSupply
+from recovery.cures.parts import TextSupply, TextUse
 from recovery.cures.replay import with_replay
 from recovery.cures.schedule import CHAT_VERSION, Cost, Meter, check_one_update, make_schedule
 from recovery.cures.stages import StepStage
@@ -143,7 +143,8 @@ class Scheduling(ExamplesStage):
         if self.examples.problems.file and self.step.parts.problems:
             yield partial(self._check_longest_problem, context)
         if reading := self.reading:
-            yield partial(context.check_context, reading.passage_bytes + 8, "passage_bytes")
+            longest = (self.step.parts.text or TextUse()).longest_row(reading.passage_bytes)
+            yield partial(context.check_context, longest, "passage_bytes")
             yield partial(self._check_ranks, context, reading.passage_bytes)
             if reading.chats:
                 key = (reading.chats, reading.passage_bytes, self.arms)

@@ -105,7 +105,7 @@ class RepairRecipe(Recipe):
         # Every rank needs a passage, and few scripts take more than a token for two bytes.
         tokens = max(root, ranks * self.posttraining.passage_bytes // 2) if ranks > 1 else root
         problems = max(ranks, min(1 + budget // 2000, max(8, root // 80)))
-        on_text = {("text", "step_tokens"): tokens, ("distillation", "step_tokens"): tokens}
+        on_text = {(name, "step_tokens"): tokens for name in ("text", "distillation", "copying")}
         return on_text | {("rows", "step_tokens"): root, ("sft", "problems_per_step"): problems}
 
     def with_defaults(self) -> Self:

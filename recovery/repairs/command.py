@@ -19,7 +19,7 @@ from recovery.repairs.defaults import (
     further_defaults,
     keeps_most_tokens,
     labelled_paths,
-    slow_tables,
+    table_rates,
 )
 from recovery.running.forecast import plan_recipe
 from recovery.running.runner import run_recipe
@@ -97,7 +97,7 @@ def _recipe(
     apply_overrides(values, overrides)
     recipe = checked_recipe(RepairRecipe, values, "repair")
     apply_overrides(values, further_defaults(recipe, new, old))
-    apply_overrides(values, slow_tables(recipe) if is_extended else {})
+    apply_overrides(values, table_rates(recipe, is_extended=is_extended))
     # The user has the last word.
     apply_overrides(values, overrides)
     return checked_recipe(RepairRecipe, values, "repair")

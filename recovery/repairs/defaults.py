@@ -13,6 +13,7 @@ from recovery.compute.devices import on_gpu, visible_gpus
 from recovery.models.context import context_tokens
 from recovery.models.files import CONFIG, read_config
 from recovery.recipe.repair import RepairRecipe, budget_root
+from recovery.steps.copying import FRAME_TOKENS
 from recovery.tokens.vocabulary import Vocabulary
 
 # Arithmetic needs about so many tokens, and language takes all that it can get.
@@ -20,6 +21,7 @@ _SFT_TOKENS = 20_000
 # The rates were chosen on a model of this width. Adam's best rate falls with the width.
 _MEASURED_WIDTH = 576
 _REPLAY_SHARE = 0.3
+_COPYING_SHARE, _COPYING_TABLE_RATE = 0.15, 1e-3
 _ADAPTER_GAIN = 10
 # A language gets so many parts of the text, and not one, if its tokens grew or fell by so much.
 _CHANGED_SHARE, _LEAST_CHANGE = 4, 0.1
@@ -36,8 +38,13 @@ def default_recipe(
     rate_factor = min(1, _MEASURED_WIDTH / width)
     root = budget_root(budget_tokens)
     sft_share = round(min(0.5, max(0.1, _SFT_TOKENS / budget_tokens)), 2)
+    # A chat model must quote its questions, and a base model is not measured on that.
+    copying = {"copying": _COPYING_SHARE} if is_chat else {}
+    text_share = round(0.95 - sft_share - sum(copying.values()), 2)
     # A passage must fit into the context even if each of its bytes takes a token.
-    passage_bytes = max(100, min(max(500, root), 1000, context_tokens(model) - 24))
+    context = context_tokens(model)
+    room = (context - FRAME_TOKENS) // 2 if copying else context - 24
+    passage_bytes = max(100, min(max(500, root), 1000, room))
 
     packs = filter(None, map(pack_of_label, texts))
 
@@ -65,10 +72,10 @@ def default_recipe(
             "passage_bytes": passage_bytes,
         },
         "repair": {
-            "phases": {"frequencies": 0.05, "text": round(0.95 - sft_share, 2), "sft": sft_share},
+            "phases": {"frequencies": 0.05, "text": text_share, **copying, "sft": sft_share},
             "reply_prompts": min(400, max(8, root // 8)),
             # A reply must fit into the context too, after its prompt.
-            "reply_characters": max(20, min(root, 2000, context_tokens(model) // 8)),
+            "reply_characters": max(20, min(root, 2000, context // 8)),
         },
         "compute": {
             "precision": "bf16" if on_gpu() else "fp32",
@@ -80,6 +87,7 @@ def default_recipe(
     steps = {
         "text": on_text,
         "distillation": on_text,
+        "copying": {"learning_rates": [rate(5e-5)]},
         "sft": {
             "learning_rates": [rate(5e-5)],
             "shots": 1,
@@ -120,7 +128,7 @@ def _adapter_rates(recipe: RepairRecipe) -> dict[str, Any]:
     if not (lora := recipe.posttraining.lora):
         return {}
     found: dict[str, Any] = {}
-    for name in ("text", "distillation", "sft"):
+    for name in ("text", "distillation", "copying", "sft"):
         # SFT has only one rate, which would then be that of the tables too.
         if not (phase := getattr(recipe, name)) or (name == "sft" and lora.train_embeddings):
             continue
@@ -137,21 +145,22 @@ def keeps_most_tokens(swapped: Vocabulary, original: Vocabulary) -> bool:
     return len(own & old) > len(own) / 2
 
 
-def slow_tables(recipe: RepairRecipe) -> dict[str, float]:
-    """Return overrides that give the tables a tenth of the lowest rate of each phase on text.
+def table_rates(recipe: RepairRecipe, *, is_extended: bool) -> dict[str, float]:
+    """Return overrides for the rate of the tables, where they train and it is not swept.
 
-    An extended model's old rows are right, and a full rate would spoil them. There is no override
-    where the user has set that rate, where only the tables train, or where they do not train.
+    An extended model's old rows are right, and a full rate on text would spoil them, so they get a
+    tenth unless only they train. Copying is short, and must move the new rows apart.
     """
     lora, found = recipe.posttraining.lora, {}
     if lora and not lora.train_embeddings:
         return {}
-    for name in ("text", "distillation"):
-        if not (phase := getattr(recipe, name)):
+    for name in ("text", "distillation", "copying"):
+        if not (phase := getattr(recipe, name)) or "table_learning_rate" in phase.sweep:
             continue
         layers = phase.sweep.get("trained_layers", [phase.trained_layers])
-        is_set = "table_learning_rate" in {*phase.model_fields_set, *phase.sweep}
-        if not is_set and 0 not in layers:
+        if name == "copying":
+            found[f"{name}.table_learning_rate"] = _COPYING_TABLE_RATE
+        elif is_extended and 0 not in layers:
             found[f"{name}.table_learning_rate"] = float(f"{min(phase.learning_rates) / 10:.3g}")
     return found
 

@@ -42,7 +42,7 @@ class Compute(Settings):
     every visible GPU, or one process where there is none."""
 
     posttraining_processes: int = Field(1, ge=1)
-    """How many processes share one run of `sft`, `grpo`, `text` or `distillation`."""
+    """How many processes share one run of `sft`, `grpo`, `text`, `distillation` or `copying`."""
 
     accelerate_config: str = "zero2"
     """How several processes share a model: `zero2`, `zero3`, or an accelerate config file."""

@@ -3,7 +3,7 @@
 import pytest
 
 from evals.replies import count_words, language_of, loops, usual_language
-from evals.report.reply_measures import reply_parts, share_passed, worse_than_given
+from evals.report.reply_measures import mean_drift, reply_parts, share_passed, worse_than_given
 from evals.report.side_by_side import measures, name
 from evals.run_folder.schema import Reply
 
@@ -102,3 +102,10 @@ def test_a_good_reply_passes_every_check_but_need_not_stop_where_the_original_di
     endless = replies(bad=10, stops=False)
     assert (share_passed(endless, replies()), share_passed(endless, endless)) == (0.75, 1)
     assert share_passed(replies(bad=20, loops=True), replies()) == 0.5
+
+
+def test_the_drift_that_chooses_weighs_as_much_as_the_original_has_good_replies():
+    own = replies(count=6, bits=20)
+    assert mean_drift(own, replies(count=6)) == pytest.approx(0.22)
+    assert mean_drift(own, replies(count=6, bad=3, loops=True)) == pytest.approx(0.11)
+    assert mean_drift(own, replies(count=6, in_language=False)) == 0

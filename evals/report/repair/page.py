@@ -198,11 +198,13 @@ def training(report: RepairReport) -> Section:
                     f"on {phrases.listed(worse)}."
                 )
     header = ["Phase", "Settings", "Tokens", "Teacher's", *start.bits_per_byte, "Accuracy"]
-    header += [""] if start.replies is None else ["Replies", ""]
+    written = {"Replies": start.replies, "Drift": start.drift}
+    header += [*(name for name, one in written.items() if one is not None), ""]
     rule = (
         "The scores are on validation data, which is apart from the data above. A phase is kept if "
-        "it helps there: a point of accuracy, or three points of good replies, count as much "
-        "as 1% fewer bits per byte. What a later phase can mend is not held against an earlier one."
+        "it helps there: a point of accuracy, three points of good replies, or 0.01 less drift, "
+        "count as much as 1% fewer bits per byte. What a later phase can mend is not held against "
+        "an earlier one."
     )
     table = Table("", header, rows, " ".join([rule, *dict.fromkeys(notes)]), words=2)
     return Section("training", "Training", [Paragraph(" ".join(_spending(report))), table])
@@ -235,4 +237,5 @@ def _spending(report: RepairReport) -> Iterator[str]:
 def _scores(validation: Validation) -> list[str]:
     bits = (f"{one:.3f}" for one in validation.bits_per_byte.values())
     rates = (one for one in (validation.accuracy, validation.replies) if one is not None)
-    return [*bits, *map(phrases.percent, rates)]
+    drift = [] if validation.drift is None else [f"{validation.drift:.3f}"]
+    return [*bits, *map(phrases.percent, rates), *drift]

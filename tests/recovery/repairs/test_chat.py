@@ -138,6 +138,7 @@ def test_a_step_that_ruins_the_chat_is_dropped_though_its_bits_fall(given, tmp_p
     assert all(
         bits < phase["start"]["bits_per_byte"][n] for n, bits in after["bits_per_byte"].items()
     )
+    assert after["drift"] > phase["start"]["drift"] > 0
     assert "english replies: drift" in after["worse_at"] and phase["kept"] is None
     assert weight_distance(tmp_path / "model", given["model"]) == 0
     assert report["control"]["tokens"] == report["tokens"] == 0

@@ -107,6 +107,13 @@ def test_a_later_phase_on_problems_keeps_noisy_accuracy_from_dropping_the_text(r
     assert [ranked([start, trained], by_text_alone=one)[0] for one in rules] == [trained, start]
 
 
+def test_less_drift_can_pay_for_a_few_more_bits():
+    start = Candidate(None, {"subject": 0.3}, {"uk": 1.0}, drift=0.2)
+    for drift, is_kept in ((0.17, True), (0.19, False)):
+        trained = Candidate(Trial(learning_rate=1e-3), {"subject": 0.3}, {"uk": 1.02}, drift=drift)
+        assert (ranked([start, trained])[0] is trained) == is_kept
+
+
 def test_a_stopped_repair_resumes_to_the_same_model(repaired, given, tmp_path, monkeypatch):
     update = Display.update
 
