@@ -37,9 +37,8 @@ lint: .venv/installed
 docs: .venv/installed
 	.venv/bin/python docs/reference.py
 
-bench: .venv/installed-bench .venv-vllm/installed-bench
+bench: .venv/installed-bench .venv/llama.cpp
 	.venv/bin/python -m benchmarks.speed.cpu
-	.venv/bin/python benchmarks/corpus_scale.py
 
 bench-gpu: .venv/installed
 	.venv/bin/python -m benchmarks.speed.gpu

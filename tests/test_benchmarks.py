@@ -6,7 +6,9 @@ import sys
 import pytest
 
 from benchmarks import kills
-from benchmarks.speed import gpu
+from benchmarks.speed import gpu, training
+from recovery.training.settings import Compute, Lora
+from tests.recovery import tiny
 
 pytestmark = pytest.mark.slow
 
@@ -27,3 +29,12 @@ def test_killed_commands_recover_and_leave_no_litter():
     assert ran.returncode == 0, ran.stdout + ran.stderr
     counts = [line.split()[:2] for line in ran.stdout.splitlines()]
     assert counts == [[name, "5"] for name in ("study", "repair", "extend", "export")]
+
+
+def test_trl_with_peft_trains_the_adapter_that_we_do(tmp_path):
+    model = tiny.save_model(tmp_path / "model", "llama")
+    case = training.TrainingCase(model, tmp_path, 3, 2, Compute(), lora=Lora(rank=2))
+    own, peer = training.our_supervised(case), training.stock_supervised(case, padding_free=True)
+    assert (own.tokens, own.output) == (peer.tokens, pytest.approx(peer.output, rel=1e-5))
+    own, peer = training.our_grpo(case, tosses=True), training.stock_grpo(case, tosses=True)
+    assert own.output == peer.output and own.output["mixed_groups"] > 0

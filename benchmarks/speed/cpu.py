@@ -1,6 +1,6 @@
 """Ours and the peers in turn, on SmolLM2 on the CPU. Run nothing else meanwhile.
 
-python -m benchmarks.speed.cpu [--rounds 3] [--precision bf16] [--model 135M]... [--only probe]...
+python -m benchmarks.speed.cpu [--rounds 3] [--precision bf16] [--model 135M] [--lora] [--only sft]
 """
 
 import argparse
@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-from benchmarks.speed import probing, training
+from benchmarks.speed import llama_cpp, probing, training
 from benchmarks.speed.measuring import (
     ForeignWork,
     Measurement,
@@ -26,10 +26,11 @@ from benchmarks.speed.measuring import (
     timed,
 )
 from data_gen.items import ProbeSettings
+from recovery.compute.devices import cpu_has_bf16_products
 from recovery.models import hub
 from recovery.recipe.loader import load_recipe
 from recovery.training.models import DTYPES
-from recovery.training.settings import Compute
+from recovery.training.settings import Compute, Lora
 
 # This is the fastest of 2, 4, 8 and 12, for the 135M in fp32 on two cores.
 HARNESS_BATCH = 4
@@ -47,8 +48,8 @@ class Size:
     rows: int
 
 
-# On two cores, no side is then on the clock for much less than a quarter of a minute.
-SIZES = {"135M": Size(16, 3, 8), "360M": Size(8, 2, 4)}
+# On two cores, no side is then on the clock for much less than ten seconds.
+SIZES = {"135M": Size(8, 2, 8), "360M": Size(4, 2, 4)}
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,7 @@ class Bench:
     precision: str
     rounds: int
     scratch: Path
+    lora: Lora | None
 
     def training(self, steps, per_step, **options):
         """Return a case of so many timed steps. One more comes first, off the clock."""
@@ -71,6 +73,7 @@ class Bench:
             compute=Compute(micro_batch_tokens=1024, precision=self.precision),
             problems=PROBLEMS,
             warm_up=1,
+            lora=self.lora,
             **options,
         )
 
@@ -91,14 +94,16 @@ def show(work, found):
         row(work, name, spread(one.rounds, ",.0f"), ratio, *costs)
 
 
-def probe(bench, *, fixed_shots=False):
+def probe(bench, *, fixed_shots=False, on_vllm=False):
     settings = ProbeSettings(items=bench.size.probe_items, fixed_shots=fixed_shots)
     asked = probing.ProbeCase(bench.model, settings, bench.precision)
-    sides = {
-        "ours": partial(probing.ours, asked),
-        "harness on transformers": partial(probing.harness, asked, HARNESS_BATCH),
-        "harness on vLLM": ForeignWork(VLLM_PYTHON, partial(probing.harness_on_vllm, asked)),
-    }
+    sides = {"ours": partial(probing.ours, asked)}
+    if on_vllm:
+        sides["harness on vLLM"] = ForeignWork(VLLM_PYTHON, partial(probing.harness_on_vllm, asked))
+    else:
+        sides["harness on transformers"] = partial(probing.harness, asked, HARNESS_BATCH)
+        gguf = llama_cpp.write_gguf(asked, bench.scratch)
+        sides["llama.cpp"] = partial(llama_cpp.probe, asked, gguf)
     work = "probe, fixed shots" if fixed_shots else "probe"
     found = in_turn(sides, bench.rounds)
     show(work, found)
@@ -125,7 +130,7 @@ def grpo(bench, *, all_mixed=False):
 
 
 def sft(bench):
-    job = bench.training(3, bench.size.rows)
+    job = bench.training(2, bench.size.rows)
     sides = {
         "ours": partial(training.our_supervised, job),
         "SFTTrainer, padded": partial(training.stock_supervised, job, padding_free=False),
@@ -141,12 +146,15 @@ def last_losses(found):
 
 
 def pretraining(bench):
-    job = bench.text(3)
+    job = bench.text(1)
     sides = {
         "matrices": bench.matrices,
         "ours": partial(training.our_supervised, job),
         "SFTTrainer": partial(training.stock_supervised, job, padding_free=False),
     }
+    if bench.lora:
+        # Its operations are counted for full weights.
+        raise SystemExit("pretraining is timed only without --lora")
     found = in_turn(sides, bench.rounds)
     peaks = found.pop("matrices").rounds
     flops = training.flops_per_token(job.model, SEQUENCE_LENGTH)
@@ -171,17 +179,12 @@ def profile(bench):
         "probe": (probing, partial(probing.ours, asked)),
         "GRPO": (training, partial(training.our_grpo, bench.training(bench.size.grpo_steps, 4))),
         "SFT": (training, partial(training.our_supervised, bench.training(1, bench.size.rows))),
-        "pretraining": (training, partial(training.our_supervised, bench.text(1))),
     }
     lines = []
     for name, (module, work) in works.items():
         found = apart(partial(profiled, module.__name__, work))
         parts = ", ".join(f"{kind} {s / found.seconds:.0%}" for kind, s in found.output.items())
         lines.append(f"profile of {name}: {parts}")
-    # The last of the works is pretraining.
-    rate = found.tokens * training.flops_per_token(bench.model, 0) / found.output["matrix products"]
-    peak = apart(bench.matrices).speed
-    lines[-1] += f". Its products run at {rate / peak:.0%} of the best, {peak / 1e9:.0f} GFLOP/s"
     return "\n".join(lines)
 
 
@@ -205,8 +208,12 @@ def start(bench):
     return f"start: recovery --help takes {median(run.seconds for run in runs):.2f} s"
 
 
-USUAL = {"probe": probe, "grpo": grpo, "sft": sft, "pretraining": pretraining}
-PARTS = USUAL | {
+PARTS = {
+    "probe": probe,
+    "grpo": grpo,
+    "sft": sft,
+    "pretraining": pretraining,
+    "vllm": partial(probe, on_vllm=True),
     "profile": profile,
     "fixed-shots": partial(probe, fixed_shots=True),
     "all-mixed": partial(grpo, all_mixed=True),
@@ -215,25 +222,37 @@ PARTS = USUAL | {
 }
 
 
+# Without arguments, these models run these parts. The larger one trains an adapter.
+USUAL = [("135M", False, ["probe", "grpo", "sft", "pretraining"]), ("360M", True, ["grpo", "sft"])]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--model", action="append", help="135M or 360M, or any id or folder")
-    parser.add_argument("--precision", choices=DTYPES, default="fp32", help="that of every side")
+    parser.add_argument("--model", help="135M or 360M, or any id or folder")
+    parser.add_argument("--lora", action="store_true", help="train an adapter of --model")
+    parser.add_argument("--precision", choices=DTYPES, help="by default bf16 if the CPU has it")
     parser.add_argument("--rounds", type=int, default=3, help="how often each side runs")
     parser.add_argument("--only", action="append", choices=PARTS, help="run only this part")
     given = parser.parse_args()
-    parts = given.only or USUAL
-    if {"probe", "fixed-shots"} & set(parts) and not VLLM_PYTHON.exists():
+    if given.lora and not given.model:
+        parser.error("--lora needs --model")
+    runs = [(given.model, given.lora, USUAL[given.lora][2])] if given.model else USUAL
+    parts = {part for *_, usual in runs for part in given.only or usual}
+    if "vllm" in parts and not VLLM_PYTHON.exists():
         parser.error("the probe's peer on vLLM needs `make .venv-vllm/installed-bench`")
+    if parts & {"probe", "fixed-shots"} and not Path(llama_cpp.SERVER).exists():
+        parser.error("the probe's peer needs llama-server on PATH, or `make .venv/llama.cpp`")
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    for name in given.model or SIZES:
+    precision = given.precision or ("bf16" if cpu_has_bf16_products() else "fp32")
+    for name, has_lora, usual in runs:
         model = hub.fetch(f"HuggingFaceTB/SmolLM2-{name}" if name in SIZES else name, weights=True)
-        row(name, "Tool", "Tokens/s", "Ours over it", "Seconds", "Peak GB")
+        title = f"{name}, {precision}, LoRA" if has_lora else f"{name}, {precision}"
+        row(title, "Tool", "Tokens/s", "Ours over it", "Seconds", "Peak GB")
         row(*["---"] * 6)
         with tempfile.TemporaryDirectory() as scratch:
-            size = SIZES.get(name, SIZES["360M"])
-            bench = Bench(model, size, given.precision, given.rounds, Path(scratch))
-            notes = [PARTS[part](bench) for part in parts]
+            size, lora = SIZES.get(name, SIZES["360M"]), Lora() if has_lora else None
+            bench = Bench(model, size, precision, given.rounds, Path(scratch), lora)
+            notes = [PARTS[part](bench) for part in given.only or usual]
         print("", *notes, "", sep="\n", flush=True)
 
 

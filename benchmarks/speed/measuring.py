@@ -63,6 +63,8 @@ def _wait_for_gpu():
 def _with_peak(work):
     with redirect_stdout(sys.stderr):
         measured = work()
+    if measured.peak_bytes:
+        return measured  # Another program did the work.
     if torch.cuda.is_available():
         measured.peak_bytes = torch.cuda.max_memory_allocated()
     else:

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from datasets import Dataset
 from safetensors.torch import load_file
-from transformers import AutoConfig, AutoModelForCausalLM, Trainer, TrainerCallback
+from transformers import AutoConfig, AutoModelForCausalLM, Trainer, TrainerCallback, set_seed
 from trl import GRPOTrainer, SFTConfig, SFTTrainer
 
 from benchmarks.speed.measuring import Measurement, timed
@@ -23,17 +23,18 @@ from recovery.compute.cpu_memory import reusing_memory
 from recovery.cures.schedule import Rollouts, Schedule, encode_example
 from recovery.cures.stages import posttrain
 from recovery.inference import rollouts
-from recovery.models.families import Family
-from recovery.packing import attention
+from recovery.models.files import ADAPTER_WEIGHTS
 from recovery.steps.grpo import Grpo, shared_prompts
+from recovery.steps.grpo import trainer as grpo_trainer
 from recovery.tokens.vocabulary import Vocabulary
 from recovery.training import loop
+from recovery.training.adapters import with_new_adapter
 from recovery.training.cpu_loss import IGNORED
 from recovery.training.loop import OfflineMixin, trainer_arguments
-from recovery.training.models import compile_layers
+from recovery.training.models import DTYPES, compile_layers
 from recovery.training.rows import ExampleSteps, TokenRow
 from recovery.training.run import TrainingRun
-from recovery.training.settings import Compute, Optimiser
+from recovery.training.settings import Compute, Lora, Optimiser
 from recovery.training.supervised import train_supervised
 
 SHOTS, GROUP, SPARE_TOKENS = 4, 8, 2
@@ -54,6 +55,7 @@ class TrainingCase:
     sequence_length: int | None = None
     # So many of the steps are left off the clock, since kernels are compiled and chosen in them.
     warm_up: int = 0
+    lora: Lora | None = None
 
     def using(self, **changes):
         """Return this case with other settings of `compute`."""
@@ -73,6 +75,7 @@ class TrainingCase:
             seed=0,
             precision=self.compute.precision,
             compute=self.compute,
+            lora=self.lora,
             progress=lambda *_: None,
         )
 
@@ -134,6 +137,21 @@ class _StockTrainer(OfflineMixin, SFTTrainer):
     pass
 
 
+def _stock_model(case):
+    """Load the peer's model. Under LoRA its frozen weights are in the precision of its passes."""
+    dtype = DTYPES[case.compute.precision] if case.lora else torch.float32
+    model = AutoModelForCausalLM.from_pretrained(case.model, dtype=dtype, use_kernels=False)
+    if not case.lora:
+        return model
+    # The adapter then starts as ours does.
+    set_seed(0)
+    model = with_new_adapter(model, case.lora)
+    for module in model.modules():
+        # Autocast does this work, and PEFT's own cast would make a second copy of each input.
+        module.cast_input_dtype_enabled = False
+    return model
+
+
 def our_supervised(case):
     """Train by our own SFT or pretraining. The output is the last loss."""
     steps = case.rows()
@@ -162,7 +180,7 @@ def stock_supervised(case, padding_free):
         max_length=None,
         use_liger_kernel=case.compute.kernels == "liger",
     )
-    model = AutoModelForCausalLM.from_pretrained(case.model, dtype=torch.float32, use_kernels=False)
+    model = _stock_model(case)
     if case.compute.kernels == "compile":
         compile_layers(model)
     trainer = _StockTrainer(
@@ -223,7 +241,7 @@ def stock_grpo(case, *, tosses=False):
         return next(steps), None, None
 
     with (
-        patch.object(attention, "family_of", lambda _: Family()),
+        patch.object(grpo_trainer, "load_trainable", lambda *_: _stock_model(case)),
         # Stock TRL would stop at any line end, and must not be slowed by writing past one.
         patch.object(rollouts, "textless_ids", rollouts.stop_ids),
         patch.object(GRPOTrainer, "_generate_single_turn", replay),
@@ -233,17 +251,18 @@ def stock_grpo(case, *, tosses=False):
 
 def weight_gaps(case):
     """Say how far our GRPO's weights are from the peer's, and from the start."""
-    own = load_file(case.scratch / "ours/model/model.safetensors")
+    file = ADAPTER_WEIGHTS if case.lora else "model.safetensors"
+    own = load_file(next((case.scratch / "ours/model").rglob(file)))
 
     def gaps_to(folder):
-        other = load_file(folder / "model.safetensors")
+        other = load_file(next(folder.rglob(file)))
         gaps = torch.cat([(own[name] - other[name]).abs().flatten() for name in own])
         return f"{gaps.max():.1e}, {gaps.mean():.1e}, {int((gaps > 1e-6).sum()):,}"
 
+    moved = "" if case.lora else f", {gaps_to(case.model)} from the start"
     return (
         "the weights' largest difference, mean difference and count over 1e-6: "
-        f"{gaps_to(case.scratch / 'stock/model')} between the two, "
-        f"{gaps_to(case.model)} from the start"
+        f"{gaps_to(case.scratch / 'stock/model')} between the two{moved}"
     )
 
 

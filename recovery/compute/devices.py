@@ -5,7 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -14,6 +14,8 @@ from typing import Any, Literal
 from data_gen.base.errors import InputError
 
 Device = Literal["cpu", "cuda"]
+
+SMALL_MODEL_BYTES = 2**30
 
 
 @cache
@@ -93,13 +95,21 @@ def host_memory_bytes() -> int:
     """Return the size of the host's memory, or the lower limit of a container or a SLURM job."""
     import psutil
 
-    total = psutil.virtual_memory().total
+    return min([psutil.virtual_memory().total, *group_limits(Path("/"))])
+
+
+def group_limits(root: Path) -> Iterator[int]:
+    """Yield the memory limit of each control group that holds this process, of version 2 or 1."""
     with suppress(OSError):
-        group = Path(Path("/proc/self/cgroup").read_text().rpartition("0::/")[2].strip())
-        for folder in (group, *group.parents):
-            with suppress(OSError, ValueError):
-                total = min(total, int(Path("/sys/fs/cgroup", folder, "memory.max").read_text()))
-    return total
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if controllers and "memory" not in controllers.split(","):
+                continue
+            name = "memory.limit_in_bytes" if controllers else "memory.max"
+            group = Path(path.lstrip("/"))
+            for folder in (group, *group.parents):
+                with suppress(OSError, ValueError):
+                    yield int((root / "sys/fs/cgroup" / controllers / folder / name).read_text())
 
 
 @cache
@@ -145,3 +155,11 @@ def release_memory() -> None:
     gc.collect()
     if torch.cuda.is_initialized():
         torch.cuda.empty_cache()
+
+
+def widens_once(stored_bytes: int) -> bool:
+    """Tell whether frozen weights of this size are held in fp32, where the products are in fp32.
+
+    A small model has the room, and widening it for each product takes a sixth of a GRPO step.
+    """
+    return stored_bytes < SMALL_MODEL_BYTES

@@ -44,7 +44,7 @@ def sample_together(
     """This is the fast path, on which sequences that begin alike are computed once."""
     tree = TokenTree()
     starts = [tree.extend([], prompt) for prompt in prompts]
-    reader = Reader(model, tree)
+    reader = Reader(model, tree, starts)
 
     def choose(paths: dict[int, Path]) -> dict[int, int]:
         # Rows that have written the same so far share a node, and so its logits.

@@ -63,7 +63,7 @@ class _Batch:
             self.candidates.append([self._branch(prompt, ids) for ids in request.candidates])
             if len(self.tree) >= room:
                 break
-        self.reader = Reader(model, self.tree)
+        self.reader = Reader(model, self.tree, self.prompts)
         # This has the likeliest next token of every node whose logits have been computed.
         self.likeliest: dict[int, int] = {}
         # The nodes from this one on were written or guessed since the last pass.

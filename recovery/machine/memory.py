@@ -125,9 +125,12 @@ class MemoryEstimator:
         return weights + tokens * token_bytes
 
     def _frozen_bytes(self, stage: Stage) -> int:
-        """The matrices stay as they were stored, and the tables take the passes' precision."""
+        """A large model's matrices stay as stored, and the tables take the passes' precision."""
         shape = self.shape
         stored = 2 if stage.settings.get("precision") == "bf16" else shape.stored_bytes
+        is_small = devices.widens_once(shape.stored_bytes * shape.parameters)
+        if is_small and self._pass_bytes(stage) == 4:
+            stored = 4
         matrices = shape.parameters - shape.table_parameters
         return stored * matrices + self._pass_bytes(stage) * shape.table_parameters
 

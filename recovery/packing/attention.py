@@ -19,6 +19,7 @@ from transformers.masking_utils import sdpa_mask
 from recovery.models.families import family_of
 from recovery.packing.head import capped
 from recovery.packing.layout import KernelCall, Packing, Plan, RowBounds, Stack, as_tensor
+from recovery.packing.scored_tokens import compute_only_scored
 
 _NAME = "recovery_packed"
 # The variable-length kernel is causal with this window: all to the left, and nothing to the right.
@@ -36,7 +37,7 @@ def allow_packing(model: Any, gpu_paths: Collection[str] = ()) -> None:
         model.set_attn_implementation(_NAME)
         model.base_model.gpu_paths = gpu_paths
         model.base_model.register_forward_pre_hook(_hand_on_paths, with_kwargs=True)
-        model.base_model.register_forward_hook(_keep_scored, with_kwargs=True)
+        compute_only_scored(model.base_model)
 
 
 def takes_packing(model: Any) -> bool:
@@ -47,15 +48,6 @@ def takes_packing(model: Any) -> bool:
 def _hand_on_paths(backbone: Any, arguments: Any, named: dict[str, Any]) -> None:
     if packing := named.get("packing"):
         packing.gpu_paths = backbone.gpu_paths
-
-
-def _keep_scored(backbone: Any, arguments: Any, named: dict[str, Any], output: Any) -> Any:
-    """Drop the hidden states that predict nothing, before any head spends its time on them."""
-    packing = named.get("packing")
-    if packing is not None and packing.scored is not None:
-        hidden = output.last_hidden_state  # [1, tokens, width]
-        output.last_hidden_state = hidden.index_select(1, as_tensor(packing.scored, hidden.device))
-    return output
 
 
 def window_of(attention: Any) -> int | None:

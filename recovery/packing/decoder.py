@@ -7,6 +7,7 @@ reads and writes the keys and values that packed passes keep, so the two can tak
 """
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ _PASSES_AHEAD = 32
 # A row's inputs stand in these columns of one table, so that one copy brings them to the device.
 # The path fills all the columns from its own on.
 _TOKEN, _POSITION, _NODE, _PATH = range(4)
+_LAST_GRAPHS: dict[torch.device, torch.cuda.CUDAGraph] = {}
 
 
 def can_decode(model: Any) -> bool:
@@ -140,16 +142,30 @@ def captured(
     """Return the same work as one launch on a GPU. Each call overwrites the last one's result."""
     if device.type != "cuda":
         return compute
-    graph = torch.cuda.CUDAGraph()
-    # NCCL's watchdog thread may ask the device something meanwhile.
-    with torch.cuda.graph(graph, capture_error_mode="thread_local"):
-        result = compute()
+    # `torch.cuda.graph` would empty the allocator's cache, and GRPO captures in every update. The
+    # last graph is not replayed again, and is kept only so that this one can take over its memory.
+    graph, last = torch.cuda.CUDAGraph(), _LAST_GRAPHS.get(device)
+    torch.cuda.synchronize(device)
+    with torch.cuda.stream(_capturing_stream(device)):
+        # NCCL's watchdog thread may ask the device something meanwhile.
+        graph.capture_begin(pool=last.pool() if last else None, capture_error_mode="thread_local")
+        try:
+            result = compute()
+        finally:
+            graph.capture_end()
+    _LAST_GRAPHS[device] = graph
 
     def replay() -> torch.Tensor:
         graph.replay()
         return result
 
     return replay
+
+
+@cache
+def _capturing_stream(device: torch.device) -> torch.cuda.Stream:
+    """The allocator hands freed memory only to the stream that took it, so there is just one."""
+    return torch.cuda.Stream(device)
 
 
 def _mask(distances: torch.Tensor, window: int | None, like: torch.Tensor) -> torch.Tensor:

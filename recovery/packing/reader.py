@@ -7,13 +7,14 @@ guessed node is used only if the model goes on to choose its token.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, takewhile
 from typing import Any
 
 import torch
 
 from recovery.packing.decoder import Decoder, can_decode
 from recovery.packing.head import head_logits
-from recovery.packing.layout import Memory, as_tensor
+from recovery.packing.layout import Memory, Packing, as_tensor
 from recovery.packing.tree import Path, TokenTree
 
 # A CPU is fastest while a pass's activations stay in its cache; a GPU wants much work at once.
@@ -31,8 +32,9 @@ _HIDDEN = "hidden"
 class Reader:
     """It computes logits only for the nodes that are asked about. Use it under `torch.no_grad`."""
 
-    def __init__(self, model: Any, tree: TokenTree) -> None:
-        self.tree = tree
+    def __init__(self, model: Any, tree: TokenTree, prompts: Sequence[Path] = ()) -> None:
+        """Nothing may be asked about a node before the first end of a prompt on its path."""
+        self.tree, self.unasked = tree, _within(prompts)
         self.model, self.backbone = model, model.base_model
         self.device = model.device
         self.nodes_at_once = max(1, _MOST_LOGITS[self.device.type] // model.config.vocab_size)
@@ -54,8 +56,18 @@ class Reader:
             hidden = decoder.advance(tips, self.tree.ids[-len(tips) :])  # [tips, width]
             self.memory.write(_HIDDEN, tips[0][-1], hidden)
         for packing in self.tree.take_passes(_PASS_TOKENS[self.device.type], self.memory):
-            output = self.backbone(**packing.inputs(self.device))
-            self.memory.write(_HIDDEN, packing.first, output.last_hidden_state[0])
+            self.memory.write(_HIDDEN, packing.first, self._states(packing))
+
+    def _states(self, packing: Packing) -> torch.Tensor:  # [tokens, width]
+        count = len(packing.ids)
+        asked = [place for place in range(count) if packing.first + place not in self.unasked]
+        packing.scored = asked if len(asked) < count else None
+        hidden = self.backbone(**packing.inputs(self.device)).last_hidden_state[0]
+        if packing.scored is None:
+            return hidden
+        # A state that was not computed must not pass for a real one.
+        states = hidden.new_full((count, hidden.shape[1]), torch.nan)
+        return states.index_copy_(0, as_tensor(asked, self.device), hidden)
 
     def write_on(
         self,
@@ -97,6 +109,13 @@ class Reader:
             so_far = [*(self.tree.ids[node] for node in path), token]
             guess = _guess(so_far, guess_tokens)
         return self.tree.extend(path, [token, *guess])[: len(path) + 1]
+
+
+def _within(prompts: Sequence[Path]) -> set[int]:
+    """Return the nodes before a prompt's end. A prompt may end within another, and go on there."""
+    ends = {path[-1]: path for path in prompts}
+    before = (takewhile(lambda node: node not in ends, path) for path in ends.values())
+    return set(chain.from_iterable(before))
 
 
 def _guess(ids: list[int], count: int) -> list[int]:

@@ -22,6 +22,8 @@ _SFT_TOKENS = 20_000
 _MEASURED_WIDTH = 576
 _REPLAY_SHARE = 0.3
 _COPYING_SHARE, _COPYING_TABLE_RATE = 0.15, 1e-3
+# A smaller budget might not buy one request to copy a passage, which cannot be cut short.
+_LEAST_FOR_COPYING = 10_000
 _ADAPTER_GAIN = 10
 # A language gets so many parts of the text, and not one, if its tokens grew or fell by so much.
 _CHANGED_SHARE, _LEAST_CHANGE = 4, 0.1
@@ -39,11 +41,12 @@ def default_recipe(
     root = budget_root(budget_tokens)
     sft_share = round(min(0.5, max(0.1, _SFT_TOKENS / budget_tokens)), 2)
     # A chat model must quote its questions, and a base model is not measured on that.
-    copying = {"copying": _COPYING_SHARE} if is_chat else {}
+    copies = is_chat and budget_tokens >= _LEAST_FOR_COPYING
+    copying = {"copying": _COPYING_SHARE} if copies else {}
     text_share = round(0.95 - sft_share - sum(copying.values()), 2)
     # A passage must fit into the context even if each of its bytes takes a token.
     context = context_tokens(model)
-    room = (context - FRAME_TOKENS) // 2 if copying else context - 24
+    room = (context - FRAME_TOKENS) // 2 if copies else context - 24
     passage_bytes = max(100, min(max(500, root), 1000, room))
 
     packs = filter(None, map(pack_of_label, texts))

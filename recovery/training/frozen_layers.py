@@ -1,7 +1,7 @@
 """Linear layers whose weights do not train, with LoRA's low-rank terms beside them.
 
-A frozen weight stays in the precision that it was stored in. Where the products are in fp32, it is
-widened, that is converted to fp32, for each product and not kept. That halves the model's memory.
+A large model's frozen weight stays in the precision that it was stored in. Where the products are
+in fp32, it is widened, that is converted to fp32, for each product. That halves the model's memory.
 
 The low-rank terms are added within the product, before its result is rounded. Added to a bf16
 result, as PEFT does, a term under half a rounding step would be lost.

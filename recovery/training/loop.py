@@ -175,6 +175,9 @@ class _Keeper(TrainerCallback):
         is_rounded = self.run.lora is None or self.trainer.is_deepspeed_enabled
         if self.run.precision == "bf16" and is_rounded and not state.global_step:
             spread_masters(self.trainer, self.run.seed)
+        if self.run.compute.activation_checkpointing and not self.trainer.is_deepspeed_enabled:
+            # transformers asks for a gradient at frozen embeddings, which nothing would read.
+            unwrapped(self.trainer.model).disable_input_require_grads()
 
     def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         # An update's randomness then depends on nothing before it, so a resume draws the same.

@@ -35,9 +35,6 @@ from recovery.training.run import TrainingRun
 from recovery.training.settings import FastPath, GpuPath, Precision
 from recovery.training.trained_layers import freeze_middle, untie
 
-# A model whose files are smaller answers faster with its weights widened once, and has the room.
-SMALL_MODEL_BYTES = 2**30
-
 DTYPES: dict[Precision, torch.dtype] = {"fp32": torch.float32, "bf16": torch.bfloat16}
 
 
@@ -131,7 +128,7 @@ def load_answering(
     """Load a model that will not train. Where the fast paths hold, its adapters are not merged."""
     plain, finished = plain_and_adapters(folder)
     if precision == "fp32":
-        widens_as_used = stored_bytes(plain) >= SMALL_MODEL_BYTES
+        widens_as_used = not devices.widens_once(stored_bytes(plain))
     else:
         widens_as_used = not devices.has_bf16_products()
     if (finished or widens_as_used) and packs and _can_freeze(plain):
@@ -159,7 +156,7 @@ def _load_frozen(
     has_tables = any(map(adapters.has_tables, finished))
     is_wide = precision == "fp32" or has_tables or not devices.has_bf16_products()
     if is_wide:
-        _widen(model, but=frozen)
+        _widen(model, but=() if devices.widens_once(stored_bytes(plain)) else frozen)
     for adapter in finished:
         adapters.apply_unmerged(model, adapter, torch.float32 if is_wide else torch.bfloat16)
     return model

@@ -48,6 +48,9 @@ class SharedRollouts:
 class SharedUpdate:
     """This mix-in for GRPOTrainer scores the rollouts of a pass in one token tree."""
 
+    # A pass has room for so many tokens.
+    room: int
+
     def _prepare_inputs(self: Any, problems: Any) -> dict[str, torch.Tensor]:
         """Return the rollouts of the next pass. Those of the update are drawn before its first.
 
@@ -57,19 +60,53 @@ class SharedUpdate:
         slot = self._step % self.args.steps_per_generation
         if slot == 0:
             self._rollouts = self._generate_and_score_completions(problems)
-        size = self.args.per_device_train_batch_size
-        has_no_kl_term = self.beta == 0
-        is_idle = (self._rollouts["advantages"] == 0) & has_no_kl_term  # [rollouts]
-        order = is_idle.int().argsort(stable=True)
-        rows = order[slot * size : (slot + 1) * size]
+            has_no_kl_term = self.beta == 0
+            self._is_idle = (self._rollouts["advantages"] == 0) & has_no_kl_term  # [rollouts]
+            self._passes = self._deal(self._is_idle.int().argsort(stable=True))
+        if slot >= len(self._passes):
+            return {}
+        rows = self._passes[slot]
         # A tensor without axes holds a figure of the whole update.
         batch = {name: one[rows] if one.ndim else one for name, one in self._rollouts.items()}
-        batch["completion_mask"][is_idle[rows]] = 0
+        batch["completion_mask"][self._is_idle[rows]] = 0
         if not batch["completion_mask"].any():
-            # Every rank must take part in every pass, and Adam must step, so two tokens stand in.
+            # Every rank must take part in every pass, so one prediction stands in.
             batch["prompt_mask"][0, :-1] = 0
             batch["completion_mask"][0, 0] = 1
         return batch
+
+    def _deal(self: Any, order: torch.Tensor) -> list[torch.Tensor]:
+        """Return the rollouts of each pass.
+
+        Even a pass of two tokens writes a gradient for every weight. So a process that waits for no
+        other fills each pass as far as its rollouts' real lengths allow, and leaves out idle ones.
+        """
+        size = self.args.per_device_train_batch_size
+        if ranks.world_size() > 1 or self.is_deepspeed_enabled:
+            return list(order.split(size))
+        own = self._rollouts
+        ids = torch.cat([own["prompt_ids"], own["completion_ids"]], 1).cpu()
+        is_real = torch.cat([own["prompt_mask"], own["completion_mask"]], 1).bool().cpu()
+        passes: list[list[int]] = []
+        tree = TokenTree()
+        for row in order[~self._is_idle[order]].tolist():
+            tokens = ids[row, is_real[row]].tolist()
+            tree.extend([], tokens)
+            if not passes or (len(tree) > self.room and len(passes[-1]) >= size):
+                passes.append([])
+                tree = TokenTree()
+                tree.extend([], tokens)
+            passes[-1].append(row)
+        return [as_tensor(rows, order.device) for rows in passes]
+
+    def _compute_loss(self: Any, model: Any, inputs: dict[str, torch.Tensor]) -> torch.Tensor:
+        if inputs:
+            return super()._compute_loss(model, inputs)  # type: ignore[misc]
+        # Adam's momentum moves the weights even in an update without a gradient.
+        for weight in model.parameters():
+            if weight.requires_grad and weight.grad is None:
+                weight.grad = torch.zeros_like(weight)
+        return torch.zeros((), device=self.args.device, requires_grad=True)
 
     def _get_per_token_logps_and_entropies(
         self: Any,
@@ -94,24 +131,24 @@ class SharedUpdate:
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """Return each completion token's log-probability and entropy, and 0 where it is masked."""
         tree = TokenTree()
-        # This lists the node of every completion token, row after row.
-        nodes: list[int] = []
-        # A node's parent predicts it. A node that several rollouts share stands here once.
-        parent_of: dict[int, int] = {}
+        # A prediction is a node and the token after it. One that rollouts share has one place.
+        place_of: dict[tuple[int, int], int] = {}
+        # This lists the place of every completion token, row after row.
+        listed: list[int] = []
         is_written = mask[:, -completion_width:].bool()  # [rollouts, completion width]
         is_active = is_written.any(dim=1)  # [rollouts]
         for row, is_real in zip(ids[is_active].cpu(), mask[is_active].bool().cpu(), strict=True):
-            path = tree.extend([], row[is_real].tolist())
-            prompt_length = int(is_real[:-completion_width].sum())
-            nodes += path[prompt_length:]
-            parent_of.update(zip(path[prompt_length:], path[prompt_length - 1 : -1], strict=True))
+            tokens, prompt_length = row[is_real].tolist(), int(is_real[:-completion_width].sum())
+            # A rollout's last token predicts nothing, so it needs no node.
+            path = tree.extend([], tokens[:-1])
+            for prediction in zip(path[prompt_length - 1 :], tokens[prompt_length:], strict=True):
+                listed.append(place_of.setdefault(prediction, len(place_of)))
         packing = tree.take_all()
-        packing.scored = list(parent_of.values())
-        targets = as_tensor([tree.ids[node] for node in parent_of], ids.device)[None]  # [1, scored]
+        packing.scored = [node for node, _ in place_of]
+        targets = as_tensor([token for _, token in place_of], ids.device)[None]  # [1, scored]
         with self.accelerator.autocast():
             output = model(**packing.inputs(ids.device), shift_labels=targets, fused_lm_head=True)
-        place_of = {node: place for place, node in enumerate(parent_of)}
-        places = as_tensor([place_of[node] for node in nodes], ids.device)  # [completion tokens]
+        places = as_tensor(listed, ids.device)  # [completion tokens]
 
         def in_rows(scores: torch.Tensor) -> torch.Tensor:
             return scores.new_zeros(is_written.shape).masked_scatter(is_written, scores[0, places])

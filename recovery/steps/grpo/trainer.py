@@ -211,6 +211,7 @@ def make_trainer(
         processing_class=training.vocabulary.for_transformers(),
     )
     trainer.rule, trainer.eos_token_ids = rule, rule.line_stops
+    trainer.room = run.compute.micro_batch_tokens
     if replay_share:
         trainer.replay = _Replay(training.text_rows, replay_share)
     trainer.table_options = run.table_options(group_size * training.cost.answer_tokens)

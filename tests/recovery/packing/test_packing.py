@@ -84,6 +84,38 @@ def test_a_tree_can_grow_between_passes(name, sequences):
             torch.testing.assert_close(logits, plain_logits(name, ids), atol=1e-4, rtol=0)
 
 
+@EACH_MODEL
+def test_the_last_layer_computes_only_scored_tokens_and_gives_their_logits_and_gradient(name):
+    sequences, (plain, packed) = [[1, 2, 0, 1, 2], [2, 2, 1]], models(name)
+    last = [one for one in packed.modules() if hasattr(one, "mlp")][-1].mlp
+    seen = []
+    with last.register_forward_hook(lambda _, given, __: seen.append(given[0].shape[1])):
+        logits = packed(**Packing.of_rows(sequences, [7, 4, 4]).inputs()).logits[0]
+    assert seen == [2]
+    expected = torch.stack([plain_logits(name, sequences[row])[-1] for row in (1, 0, 0)])
+    torch.testing.assert_close(logits, expected, atol=1e-4, rtol=0)
+    gradients = [
+        torch.autograd.grad(values.square().mean(), list(model.parameters()))
+        for values, model in ((logits, packed), (expected, plain))
+    ]
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-3)
+
+
+@settings(max_examples=25)
+@given(SEQUENCES)
+def test_a_reader_knows_every_node_from_a_prompts_end_on_and_no_other(sequences):
+    tree = TokenTree()
+    paths = [tree.extend([], ids) for ids in sequences]
+    reader = Reader(models("llama")[1], tree, paths)
+    with torch.no_grad():
+        for ids, path in zip(sequences, paths, strict=True):
+            first = next(n for n in range(len(ids)) if ids[: n + 1] in sequences)
+            ((_, logits),) = reader.logits(path)
+            expected = plain_logits("llama", ids)[first:]
+            torch.testing.assert_close(logits[first:], expected, atol=1e-4, rtol=0)
+            assert logits[:first].isnan().all()
+
+
 @pytest.mark.parametrize("name", ["llama", "gemma2"])
 def test_padded_input_keeps_its_mask(name):
     plain, packed = models(name)

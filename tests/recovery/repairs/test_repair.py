@@ -199,9 +199,9 @@ def test_a_chat_model_is_repaired_through_its_template_with_no_settings(tmp_path
         "--original",
         original,
         "--text",
-        write_texts(tmp_path)["polish"],
+        write_texts(tmp_path, 200)["polish"],
         "--budget-tokens",
-        "3k",
+        "10k",
     )
     chats = f"posttraining.chats={tmp_path / 'chats.jsonl'}"
     shown = cli(
@@ -209,6 +209,7 @@ def test_a_chat_model_is_repaired_through_its_template_with_no_settings(tmp_path
     )
     run, report = Finished(tmp_path / "out"), json.loads(shown.out)
     assert "Only the text `polish` was measured" in report["cautions"][0]
+    assert [one["method"] for one in report["phases"]] == ["frequencies", "text", "copying", "sft"]
     assert Schedule.load(run.stage("schedule.sft.0")).examples[0].turns
     assert any(one.messages for one in chain(*Schedule.load(run.stage("schedule.text.0")).passages))
     tokenizer, model = (

@@ -187,3 +187,20 @@ def test_lora_raises_a_repairs_rates_but_not_those_of_the_tables(given, monkeypa
     assert rates("posttraining.lora={}") == (1e-3, None, 5e-4)
     assert rates("posttraining.lora={train_embeddings: true}") == (1e-3, 1e-5, 5e-5)
     assert rates("posttraining.lora={}", "text.learning_rates=3e-4")[0] == 3e-4
+
+
+@pytest.mark.parametrize(
+    ("groups", "limits"),
+    [
+        ("0::/job/step", {"job/step/memory.max": "max", "job/memory.max": "70"}),
+        ("5:cpu:/other\n4:memory:/job/step\n0::/", {"memory/job/memory.limit_in_bytes": "70"}),
+    ],
+)
+def test_a_jobs_memory_limit_is_read_from_either_version_of_control_groups(
+    tmp_path, groups, limits
+):
+    texts = {f"sys/fs/cgroup/{name}": text for name, text in limits.items()}
+    for name, text in (texts | {"proc/self/cgroup": groups}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    assert list(devices.group_limits(tmp_path)) == [70]

@@ -79,7 +79,7 @@ def test_a_chat_repair_copies_by_default_and_moves_the_tables_only_if_they_train
 
 
 def test_a_passage_that_fits_the_context_only_once_is_refused(chat, tmp_path):
-    options = {"original": chat, "text": write_texts(tmp_path), "budget_tokens": "3k"}
+    options = {"original": chat, "text": write_texts(tmp_path), "budget_tokens": "10k"}
     overrides = {"posttraining.passage_bytes": 600}
     planned = recovery.repair(chat, tmp_path / "out", dry_run=True, overrides=overrides, **options)
     assert any("passage_bytes" in one and "1,360" in one for one in planned["errors"])

@@ -45,7 +45,7 @@ class Trained:
     facts: dict
     # For each update, this has the prompts and the rollouts that the fast path drew.
     drawn: list
-    computed_tokens: int
+    pass_tokens: list[int]
 
 
 def fit(small, out, updates=None, **changes):
@@ -55,7 +55,7 @@ def fit(small, out, updates=None, **changes):
     run = training_run(arm(small, "comparator"), out, learning_rate=1e-5, **changes)
     with recorded_rollouts() as drawn, training_passes() as passes:
         facts = posttrain(run, schedule, METHOD)
-    return Trained(out, facts, drawn, sum(one["input_ids"].numel() for one in passes))
+    return Trained(out, facts, drawn, [one["input_ids"].numel() for one in passes])
 
 
 @pytest.fixture(scope="module")
@@ -91,7 +91,16 @@ def test_the_same_rollouts_give_stock_trls_weights_and_count(small, fast, stock,
     assert weight_distance(own, other) < 1e-6
     assert weight_distance(own, start) > 2e-5
     assert share_of_update_apart(own, other, start) < 2e-3
-    assert ours.computed_tokens < tokens / 10
+    assert sum(ours.pass_tokens) < tokens / 10
+
+
+def test_one_process_makes_no_idle_pass_and_keeps_within_its_room(small, fast, tmp_path):
+    mixed = [row["mixed_groups"] for row in metrics(fast("full").out)]
+    assert len(fast("full").pass_tokens) == sum(map(bool, mixed)) < len(mixed)
+    room = max(fast("full").pass_tokens) - 1
+    tight = fit(small, tmp_path, compute={"micro_batch_tokens": room})
+    assert max(tight.pass_tokens) <= room and len(tight.pass_tokens) > sum(map(bool, mixed))
+    assert weight_distance(tight.out / "model", fast("full").out / "model") < 1e-6
 
 
 def test_micro_batches_change_no_rollout_and_the_seed_does(small, fast, tmp_path):

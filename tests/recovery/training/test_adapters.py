@@ -12,10 +12,13 @@ from transformers import AutoModelForCausalLM
 from data_gen.base.errors import InputError
 from recovery.compute import devices
 from recovery.models.adapted import plain_and_adapters
-from recovery.training import frozen_layers, models
+from recovery.tokens.vocabulary import Vocabulary
+from recovery.training import frozen_layers
 from recovery.training.models import load_answering, load_trainable
+from recovery.training.rows import ExampleSteps
 from recovery.training.saving import PlainFolder, save_trained
 from recovery.training.settings import Lora
+from recovery.training.supervised import train_supervised
 from tests.recovery import tiny
 from tests.recovery.training_kit import PACKING_FAMILIES, training_run
 
@@ -86,9 +89,11 @@ def test_trained_tables_are_applied_unrounded_and_merged_for_other_programs(tmp_
     ("precision", "has_products", "gap"),
     [("fp32", True, 1e-5), ("bf16", False, 1e-5), ("bf16", True, 0.1)],
 )
-def test_the_gradient_is_pefts_while_frozen_weights_stay_in_bf16(
-    tmp_path, monkeypatch, precision, has_products, gap
+@pytest.mark.parametrize("is_small", [True, False])
+def test_the_gradient_is_pefts_while_a_large_models_frozen_weights_stay_in_bf16(
+    tmp_path, monkeypatch, precision, has_products, gap, is_small
 ):
+    monkeypatch.setattr(devices, "SMALL_MODEL_BYTES", 2**30 * is_small)
     monkeypatch.setattr(devices, "has_bf16_products", lambda: has_products)
     monkeypatch.setattr(frozen_layers, "_WIDENED_AT_ONCE", 1)
     start = stored_in_bf16(tmp_path / "start", intermediate_size=600)
@@ -107,7 +112,8 @@ def test_the_gradient_is_pefts_while_frozen_weights_stay_in_bf16(
         gradients.append(torch.cat([one.flatten() for one in torch.autograd.grad(loss, trained)]))
     assert (gradients[0] - gradients[1]).norm() < gap * gradients[1].norm()
     frozen = [one for name, one in fast.named_parameters() if name.endswith("base_layer.weight")]
-    assert {one.dtype for one in frozen} == {torch.bfloat16}
+    is_widened = is_small and not run.has_bf16_passes
+    assert {one.dtype for one in frozen} == {torch.float32 if is_widened else torch.bfloat16}
 
 
 def test_a_term_below_half_a_rounding_step_still_counts_in_bf16():
@@ -123,7 +129,7 @@ def test_a_term_below_half_a_rounding_step_still_counts_in_bf16():
 
 
 def test_a_large_plain_model_answers_in_fp32_from_its_stored_weights(tmp_path, monkeypatch):
-    monkeypatch.setattr(models, "SMALL_MODEL_BYTES", 0)
+    monkeypatch.setattr(devices, "SMALL_MODEL_BYTES", 0)
     start = stored_in_bf16(tmp_path)
     model = load_answering(start, "fp32")
     assert model.model.layers[0].mlp.up_proj.weight.dtype == torch.bfloat16
@@ -142,3 +148,20 @@ def test_adapters_move_with_their_run_folder_and_refuse_another_base(tmp_path):
     tiny.shake(start)
     with pytest.raises(InputError, match="missing or have changed"):
         load_answering(moved / "second/model", "fp32")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("recomputes", [False, True])
+def test_no_gradient_goes_below_the_lowest_adapter(tmp_path, recomputes):
+    start = stored_in_bf16(tmp_path / "start")
+    compute = {"activation_checkpointing": recomputes}
+    run = training_run(start, tmp_path / "out", lora=Lora(rank=2), compute=compute)
+    embedded = []
+
+    def note(module, _, output):
+        if isinstance(module, torch.nn.Embedding):
+            embedded.append(output)
+
+    with torch.nn.modules.module.register_module_forward_hook(note):
+        train_supervised(run, Vocabulary.load(start), ExampleSteps([[([5, 6, 7], [8])]]))
+    assert embedded and not any(one.requires_grad for one in embedded)
