@@ -49,7 +49,7 @@ class Size:
 
 
 # On two cores, no side is then on the clock for much less than ten seconds.
-SIZES = {"135M": Size(8, 2, 8), "360M": Size(4, 2, 4)}
+SIZES = {"135M": Size(4, 2, 8), "360M": Size(4, 2, 4)}
 
 
 @dataclass(frozen=True)
@@ -104,6 +104,7 @@ def probe(bench, *, fixed_shots=False, on_vllm=False):
         sides["harness on transformers"] = partial(probing.harness, asked, HARNESS_BATCH)
         gguf = llama_cpp.write_gguf(asked, bench.scratch)
         sides["llama.cpp"] = partial(llama_cpp.probe, asked, gguf)
+        sides["llama.cpp, scoring nothing"] = partial(llama_cpp.probe, asked, gguf, scores=False)
     work = "probe, fixed shots" if fixed_shots else "probe"
     found = in_turn(sides, bench.rounds)
     show(work, found)

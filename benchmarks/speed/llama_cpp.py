@@ -16,20 +16,22 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 from queue import SimpleQueue
-from urllib.request import ProxyHandler, Request, build_opener
+from urllib import request as web
 
 import torch
 
 import recovery
 from benchmarks.speed.measuring import timed
 from benchmarks.speed.probing import Answers
+from evals.language_model import Request
 from recovery.tokens.vocabulary import Vocabulary
 from recovery.training.models import DTYPES, load_model
 
 _INSTALLED = Path(__file__).parents[2] / ".venv/llama.cpp/bin/llama-server"
 SERVER = shutil.which("llama-server") or _INSTALLED
-# The server decodes so many requests in one batch, and keeps a prompt for each.
-SLOTS = 16
+# The server decodes so many requests in one batch, and keeps a prompt for each. With 1 it took a
+# quarter longer, and with 4 as long.
+SLOTS = 12
 _SLOT_TOKENS = 512
 
 
@@ -45,19 +47,20 @@ def write_gguf(case, scratch):
 
 def _post(port, path, body=None):
     data = body and json.dumps(body).encode()
-    request = Request(f"http://127.0.0.1:{port}/{path}", data, {"Content-Type": "application/json"})
-    with build_opener(ProxyHandler({})).open(request) as response:
+    address, headers = f"http://127.0.0.1:{port}/{path}", {"Content-Type": "application/json"}
+    opener = web.build_opener(web.ProxyHandler({}))
+    with opener.open(web.Request(address, data, headers)) as response:
         return json.load(response)
 
 
 @contextmanager
-def _serving(gguf, slots):
+def _serving(gguf):
     """Yield the server's process, and a function that posts to it."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     options = (
-        f"--host 127.0.0.1 --port {port} --offline --log-disable --cache-ram 0 --parallel {slots} "
-        f"--ctx-size {slots * _SLOT_TOKENS} --threads {torch.get_num_threads()}"
+        f"--host 127.0.0.1 --port {port} --offline --log-disable --cache-ram 0 --parallel {SLOTS} "
+        f"--ctx-size {SLOTS * _SLOT_TOKENS} --threads {torch.get_num_threads()} --kv-unified"
     )
     with subprocess.Popen([SERVER, "--model", gguf, *options.split()]) as server:
         try:
@@ -91,12 +94,15 @@ def _answer(complete, vocabulary, most_tokens, request):
     return completion, logprobs
 
 
-def probe(case, gguf, slots=SLOTS):
-    """Ask all of a prompt's requests in one slot, so that its cache serves them."""
+def probe(case, gguf, *, scores=True):
+    """Ask all of a prompt's requests in one slot, so that its cache serves them.
+
+    Without `scores` it only writes the completions, which bounds what any way to score could reach.
+    """
     vocabulary, measured, free = Vocabulary.load(case.model), case.measured(), SimpleQueue()
-    for slot in range(slots):
+    for slot in range(SLOTS):
         free.put(slot)
-    with _serving(gguf, slots) as (server, complete):
+    with _serving(gguf) as (server, complete):
 
         def answer(request):
             slot = free.get()
@@ -111,8 +117,8 @@ def probe(case, gguf, slots=SLOTS):
                 free.put(slot)
 
         complete({"prompt": "1 + 1 =", "n_predict": 2})
-        requests = case.requests()
-        with timed(measured), ThreadPoolExecutor(slots) as pool:
+        requests = [one if scores else Request(one.prompt, []) for one in case.requests()]
+        with timed(measured), ThreadPoolExecutor(SLOTS) as pool:
             completions, logprobs = zip(*pool.map(answer, requests), strict=True)
         status = Path(f"/proc/{server.pid}/status").read_text()
         measured.peak_bytes = 1024 * int(re.search(r"VmHWM:\s*(\d+)", status)[1])

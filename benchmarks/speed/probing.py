@@ -196,10 +196,11 @@ def agreement(own, peer):
     """Say how far a peer's answers agree with ours."""
     pairs = zip(own.completions, peer.completions, strict=True)
     equal = sum(_is_same_line(*pair) for pair in pairs)
+    said = f"{equal} of {len(own.completions)} completions equal"
+    if not peer.logprobs:
+        return said
     gap = max(abs(a - b) for a, b in zip(own.logprobs, peer.logprobs, strict=True))
-    return (
-        f"{equal} of {len(own.completions)} completions equal, log-probabilities within {gap:.1e}"
-    )
+    return f"{said}, log-probabilities within {gap:.1e}"
 
 
 def _is_same_line(own, theirs):
