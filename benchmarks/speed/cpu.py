@@ -95,7 +95,9 @@ def show(work, found):
 
 
 def probe(bench, *, fixed_shots=False, on_vllm=False):
-    settings = ProbeSettings(items=bench.size.probe_items, fixed_shots=fixed_shots)
+    # A slot of llama.cpp's must get several prompts before shared worked examples can serve it.
+    items = bench.size.probe_items * (4 if fixed_shots else 1)
+    settings = ProbeSettings(items=items, fixed_shots=fixed_shots)
     asked = probing.ProbeCase(bench.model, settings, bench.precision)
     sides = {"ours": partial(probing.ours, asked)}
     if on_vllm:
@@ -153,9 +155,6 @@ def pretraining(bench):
         "ours": partial(training.our_supervised, job),
         "SFTTrainer": partial(training.stock_supervised, job, padding_free=False),
     }
-    if bench.lora:
-        # Its operations are counted for full weights.
-        raise SystemExit("pretraining is timed only without --lora")
     found = in_turn(sides, bench.rounds)
     peaks = found.pop("matrices").rounds
     flops = training.flops_per_token(job.model, SEQUENCE_LENGTH)
@@ -181,6 +180,8 @@ def profile(bench):
         "GRPO": (training, partial(training.our_grpo, bench.training(bench.size.grpo_steps, 4))),
         "SFT": (training, partial(training.our_supervised, bench.training(1, bench.size.rows))),
     }
+    if bench.lora:
+        del works["probe"]
     lines = []
     for name, (module, work) in works.items():
         found = apart(partial(profiled, module.__name__, work))
@@ -235,8 +236,10 @@ def main():
     parser.add_argument("--rounds", type=int, default=3, help="how often each side runs")
     parser.add_argument("--only", action="append", choices=PARTS, help="run only this part")
     given = parser.parse_args()
-    if given.lora and not given.model:
-        parser.error("--lora needs --model")
+    if (given.lora or given.only) and not given.model:
+        parser.error("--lora and --only need --model")
+    if given.lora and set(given.only or ()) - {"grpo", "sft", "all-mixed", "profile"}:
+        parser.error("--lora goes with the parts grpo, sft, all-mixed and profile")
     runs = [(given.model, given.lora, USUAL[given.lora][2])] if given.model else USUAL
     parts = {part for *_, usual in runs for part in given.only or usual}
     if "vllm" in parts and not VLLM_PYTHON.exists():

@@ -97,7 +97,7 @@ def _answer(complete, vocabulary, most_tokens, request):
 def probe(case, gguf, *, scores=True):
     """Ask all of a prompt's requests in one slot, so that its cache serves them.
 
-    Without `scores` it only writes the completions, which bounds what any way to score could reach.
+    Without `scores` it only writes the completions, which shows what the scoring costs it.
     """
     vocabulary, measured, free = Vocabulary.load(case.model), case.measured(), SimpleQueue()
     for slot in range(SLOTS):

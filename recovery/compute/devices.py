@@ -16,6 +16,8 @@ from data_gen.base.errors import InputError
 Device = Literal["cpu", "cuda"]
 
 SMALL_MODEL_BYTES = 2**30
+# Each device's last CUDA graph is kept during a stage, so that the next can take over its memory.
+LAST_GRAPHS: dict[Any, Any] = {}
 
 
 @cache
@@ -152,6 +154,7 @@ def release_memory() -> None:
     """
     if not (torch := sys.modules.get("torch")):
         return
+    LAST_GRAPHS.clear()
     gc.collect()
     if torch.cuda.is_initialized():
         torch.cuda.empty_cache()

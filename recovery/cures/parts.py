@@ -59,9 +59,9 @@ class TextUse:
         replayed = problem_tokens * self.replay_share / (1 - self.replay_share)
         return updates * self.tokens_per_update + replayed
 
-    def longest_row(self, passage_bytes: int) -> int:
-        """Return the most tokens that a passage can give, where each of its bytes takes one."""
-        return passage_bytes + 8
+    def row_bytes(self, passage_bytes: int) -> int:
+        """Return the most bytes of the row that the step makes of a passage."""
+        return passage_bytes
 
     def passages(self, supply: TextSupply) -> Iterator[Passage]:
         return supply.reading.passages(supply.held_out)

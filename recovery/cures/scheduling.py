@@ -143,9 +143,9 @@ class Scheduling(ExamplesStage):
         if self.examples.problems.file and self.step.parts.problems:
             yield partial(self._check_longest_problem, context)
         if reading := self.reading:
-            longest = (self.step.parts.text or TextUse()).longest_row(reading.passage_bytes)
-            yield partial(context.check_context, longest, "passage_bytes")
-            yield partial(self._check_ranks, context, reading.passage_bytes)
+            row_bytes = (self.step.parts.text or TextUse()).row_bytes(reading.passage_bytes)
+            yield partial(context.check_context, row_bytes + 8, "passage_bytes")
+            yield partial(self._check_ranks, context, row_bytes)
             if reading.chats:
                 key = (reading.chats, reading.passage_bytes, self.arms)
                 yield partial(context.once, key, partial(self._check_chats, context))
@@ -156,15 +156,15 @@ class Scheduling(ExamplesStage):
         if self.screens:
             yield partial(context.once, "own problems", partial(self._check_problems, context))
 
-    def _check_ranks(self, context: Context, passage_bytes: int) -> None:
+    def _check_ranks(self, context: Context, row_bytes: int) -> None:
         parts, shared = self.step.parts, context.compute.posttraining_processes
         count = min(shared, context.compute.processes or shared)
         if not (parts.spreads and parts.text and parts.text.tokens_per_update):
             return
-        passages = math.ceil(_CHARACTERS_A_TOKEN * parts.text.tokens_per_update / passage_bytes)
+        passages = math.ceil(_CHARACTERS_A_TOKEN * parts.text.tokens_per_update / row_bytes)
         if parts.problems_per_update + passages < count:
             key = f"{self.step_name}.step_tokens"
-            raise idle_ranks(self.step_name, count, key, count * passage_bytes // 2)
+            raise idle_ranks(self.step_name, count, key, count * row_bytes // 2)
 
     def _check_chats(self, context: Context) -> None:
         assert self.reading and self.reading.chats

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch.nn.functional import rms_norm, scaled_dot_product_attention
 
+from recovery.compute.devices import LAST_GRAPHS
 from recovery.models.families import family_of
 from recovery.packing.attention import as_bias, window_of
 from recovery.packing.layout import Memory, steady
@@ -26,7 +27,8 @@ _PASSES_AHEAD = 32
 # A row's inputs stand in these columns of one table, so that one copy brings them to the device.
 # The path fills all the columns from its own on.
 _TOKEN, _POSITION, _NODE, _PATH = range(4)
-_LAST_GRAPHS: dict[torch.device, torch.cuda.CUDAGraph] = {}
+# A capture cannot use or free cached memory, so this share of the GPU should be free.
+_LEAST_FREE = 0.1
 
 
 def can_decode(model: Any) -> bool:
@@ -142,10 +144,12 @@ def captured(
     """Return the same work as one launch on a GPU. Each call overwrites the last one's result."""
     if device.type != "cuda":
         return compute
-    # `torch.cuda.graph` would empty the allocator's cache, and GRPO captures in every update. The
-    # last graph is not replayed again, and is kept only so that this one can take over its memory.
-    graph, last = torch.cuda.CUDAGraph(), _LAST_GRAPHS.get(device)
+    # `torch.cuda.graph` always empties the allocator's cache, and GRPO captures in every update.
+    graph, last = torch.cuda.CUDAGraph(), LAST_GRAPHS.get(device)
     torch.cuda.synchronize(device)
+    free, total = torch.cuda.mem_get_info(device)
+    if last is None or free < _LEAST_FREE * total:
+        torch.cuda.empty_cache()
     with torch.cuda.stream(_capturing_stream(device)):
         # NCCL's watchdog thread may ask the device something meanwhile.
         graph.capture_begin(pool=last.pool() if last else None, capture_error_mode="thread_local")
@@ -153,7 +157,7 @@ def captured(
             result = compute()
         finally:
             graph.capture_end()
-    _LAST_GRAPHS[device] = graph
+    LAST_GRAPHS[device] = graph
 
     def replay() -> torch.Tensor:
         graph.replay()

@@ -102,11 +102,14 @@ class RepairRecipe(Recipe):
         """Return the default size of each step's updates, by section and key."""
         budget, ranks = self.posttraining.budget_tokens, self.compute.posttraining_processes
         root = budget_root(budget)
-        # Every rank needs a passage, and few scripts take more than a token for two bytes.
-        tokens = max(root, ranks * self.posttraining.passage_bytes // 2) if ranks > 1 else root
         problems = max(ranks, min(1 + budget // 2000, max(8, root // 80)))
-        on_text = {(name, "step_tokens"): tokens for name in ("text", "distillation", "copying")}
-        return on_text | {("rows", "step_tokens"): root, ("sft", "problems_per_step"): problems}
+        sizes = {("rows", "step_tokens"): root, ("sft", "problems_per_step"): problems}
+        for name in ("text", "distillation", "copying"):
+            if step := getattr(self, name):
+                # Every rank needs a row, and few scripts take more than a token for two bytes.
+                least = ranks * step.parts.text.row_bytes(self.posttraining.passage_bytes) // 2
+                sizes[name, "step_tokens"] = max(root, least) if ranks > 1 else root
+        return sizes
 
     def with_defaults(self) -> Self:
         sections = {

@@ -85,8 +85,13 @@ def _recipe(
     folder = hub.fetch(settings["model"], weights=False)
     new, old = vocabularies[settings["model"]], vocabularies[original]
     is_extended = keeps_most_tokens(new, old)
+    # The user may have a chat model repaired as a base model, and that changes the phases.
+    own: dict[str, Any] = {}
+    apply_overrides(own, overrides)
+    is_plain = isinstance(own.get("problems"), dict) and own["problems"].get("chat") is False
+    is_chat = bool(new.chat) and not is_plain
     values, steps = default_recipe(
-        folder, texts, budget_tokens, is_extended=is_extended, is_chat=bool(new.chat)
+        folder, texts, budget_tokens, is_extended=is_extended, is_chat=is_chat
     )
     values |= {"name": "repair", "base": original}
     values["repair"] |= settings
@@ -96,7 +101,7 @@ def _recipe(
     values |= {name: steps[name] for name in RepairRecipe.steps_named_in(asked) if name in steps}
     apply_overrides(values, overrides)
     recipe = checked_recipe(RepairRecipe, values, "repair")
-    apply_overrides(values, further_defaults(recipe, new, old))
+    apply_overrides(values, further_defaults(recipe, folder, new, old))
     apply_overrides(values, table_rates(recipe, is_extended=is_extended))
     # The user has the last word.
     apply_overrides(values, overrides)

@@ -13,7 +13,7 @@ from recovery.compute.devices import on_gpu, visible_gpus
 from recovery.models.context import context_tokens
 from recovery.models.files import CONFIG, read_config
 from recovery.recipe.repair import RepairRecipe, budget_root
-from recovery.steps.copying import FRAME_TOKENS
+from recovery.steps.copying import Repeats
 from recovery.tokens.vocabulary import Vocabulary
 
 # Arithmetic needs about so many tokens, and language takes all that it can get.
@@ -24,6 +24,7 @@ _REPLAY_SHARE = 0.3
 _COPYING_SHARE, _COPYING_TABLE_RATE = 0.15, 1e-3
 # A smaller budget might not buy one request to copy a passage, which cannot be cut short.
 _LEAST_FOR_COPYING = 10_000
+_LEAST_BYTES = 100
 _ADAPTER_GAIN = 10
 # A language gets so many parts of the text, and not one, if its tokens grew or fell by so much.
 _CHANGED_SHARE, _LEAST_CHANGE = 4, 0.1
@@ -41,13 +42,12 @@ def default_recipe(
     root = budget_root(budget_tokens)
     sft_share = round(min(0.5, max(0.1, _SFT_TOKENS / budget_tokens)), 2)
     # A chat model must quote its questions, and a base model is not measured on that.
-    copies = is_chat and budget_tokens >= _LEAST_FOR_COPYING
-    copying = {"copying": _COPYING_SHARE} if copies else {}
+    context = context_tokens(model)
+    can_copy = budget_tokens >= _LEAST_FOR_COPYING and _copied_bytes(context) >= _LEAST_BYTES
+    copying = {"copying": _COPYING_SHARE} if is_chat and can_copy else {}
     text_share = round(0.95 - sft_share - sum(copying.values()), 2)
     # A passage must fit into the context even if each of its bytes takes a token.
-    context = context_tokens(model)
-    room = (context - FRAME_TOKENS) // 2 if copies else context - 24
-    passage_bytes = max(100, min(max(500, root), 1000, room))
+    passage_bytes = max(_LEAST_BYTES, min(max(500, root), 1000, context - 24))
 
     packs = filter(None, map(pack_of_label, texts))
 
@@ -102,16 +102,25 @@ def default_recipe(
 
 
 def further_defaults(
-    recipe: RepairRecipe, swapped: Vocabulary, original: Vocabulary
+    recipe: RepairRecipe, model: Path, swapped: Vocabulary, original: Vocabulary
 ) -> dict[str, Any]:
     """Return the defaults that depend on what the user has set, by their dotted keys."""
+    passage_bytes = recipe.posttraining.passage_bytes
+    if "copying" in recipe.cure.steps:
+        passage_bytes = min(passage_bytes, max(_LEAST_BYTES, _copied_bytes(context_tokens(model))))
     shaping = {"digits", "decimals", "list_length", "largest", "negative_share", "file"}
     return {
+        "posttraining.passage_bytes": passage_bytes,
         "repair.chooses_difficulty": not shaping & recipe.problems.model_fields_set,
         "repair.replay_share": _REPLAY_SHARE if recipe.problems.chat else 0,
         **_shares(recipe, swapped, original),
         **_adapter_rates(recipe),
     }
+
+
+def _copied_bytes(context: int) -> int:
+    """Return the longest passage that fits into the context twice, with the request to copy it."""
+    return (context - 24 - Repeats().row_bytes(0)) // 2
 
 
 def _shares(recipe: RepairRecipe, swapped: Vocabulary, original: Vocabulary) -> dict[str, int]:

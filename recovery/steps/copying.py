@@ -10,16 +10,18 @@ from dataclasses import dataclass, replace
 from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
+from data_gen.base.errors import InputError
 from data_gen.passages import Passage
 from data_gen.sentences import sentences
 from recovery.cures.parts import Parts, TextSupply, TextUse
+from recovery.cures.schedule import passage_rows
 from recovery.cures.text_steps import TextMethod
 
 if TYPE_CHECKING:
     from recovery.cures.training import Training
 
-# A request and the template's own text take no more than this.
-FRAME_TOKENS = 160
+# A request and the template's own text take no more tokens than so many bytes can.
+_FRAME_BYTES = 150
 _REQUESTS = (
     "Repeat this text exactly:\n{}",
     "Copy the following, word for word.\n{}",
@@ -31,24 +33,33 @@ _REQUESTS = (
 class Repeats(TextUse):
     """It turns the sentences of each passage into a request to repeat them, with its answer."""
 
-    def longest_row(self, passage_bytes: int) -> int:
-        return 2 * passage_bytes + FRAME_TOKENS
+    def row_bytes(self, passage_bytes: int) -> int:
+        return 2 * passage_bytes + _FRAME_BYTES
 
     def passages(self, supply: TextSupply) -> Iterator[Passage]:
-        specials = supply.subject.special_tokens.values()
         for passage, request in zip(super().passages(supply), cycle(_REQUESTS), strict=False):
             if passage.messages:
                 yield passage
+            elif not (text := " ".join(sentences(passage.text))):
                 continue
-            text = " ".join(sentences(passage.text))
-            # A chat template would read text that spells a special token as that token.
-            if not text or any(name in text for name in specials):
-                continue
-            if supply.subject.chat:
-                asked = {"role": "user", "content": request.format(text)}
-                yield Passage(text, messages=[asked, {"role": "assistant", "content": text}])
-            else:
+            elif not supply.subject.chat:
                 yield Passage(f"{text}\n{text}")
+            else:
+                asked = {"role": "user", "content": request.format(text)}
+                copy = Passage(text, messages=[asked, {"role": "assistant", "content": text}])
+                if _can_be_written(copy, supply):
+                    yield copy
+
+
+def _can_be_written(conversation: Passage, supply: TextSupply) -> bool:
+    """A template cannot write text that spells one of its own tokens, in either model."""
+    try:
+        for vocabulary in (supply.subject, supply.original):
+            if vocabulary.chat:
+                passage_rows(conversation, vocabulary)
+    except InputError:
+        return False
+    return True
 
 
 class Copying(TextMethod):

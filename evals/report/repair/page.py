@@ -204,7 +204,7 @@ def training(report: RepairReport) -> Section:
         "The scores are on validation data, which is apart from the data above. A phase is kept if "
         "it helps there: a point of accuracy, three points of good replies, or 0.01 less drift, "
         "count as much as 1% fewer bits per byte. What a later phase can mend is not held against "
-        "an earlier one."
+        "an earlier one. In this drift, a prompt without a good reply of the original counts as 0."
     )
     table = Table("", header, rows, " ".join([rule, *dict.fromkeys(notes)]), words=2)
     return Section("training", "Training", [Paragraph(" ".join(_spending(report))), table])

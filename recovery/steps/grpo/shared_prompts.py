@@ -82,7 +82,8 @@ class SharedUpdate:
         other fills each pass as far as its rollouts' real lengths allow, and leaves out idle ones.
         """
         size = self.args.per_device_train_batch_size
-        if ranks.world_size() > 1 or self.is_deepspeed_enabled:
+        # With a KL term no pass is idle, and TRL logs it as a mean over passes of equal size.
+        if ranks.world_size() > 1 or self.is_deepspeed_enabled or self.beta:
             return list(order.split(size))
         own = self._rollouts
         ids = torch.cat([own["prompt_ids"], own["completion_ids"]], 1).cpu()
