@@ -63,7 +63,7 @@ def test_text_that_only_the_originals_template_cannot_write_is_passed_over(chat,
     tokenizer.add_special_tokens({"additional_special_tokens": ["<|im_start|>", "<old>"]})
     tokenizer.save_pretrained(original)
     rows = [
-        f"Row {n} says that {one} is a token here." for n in range(50) for one in ("<old>", "a")
+        f"Row {n} says that {one} is a token." for n in range(50) for one in ("<old>", "a")
     ]
     (path := tmp_path / "en.jsonl").write_text("\n".join(json.dumps({"text": r}) for r in rows))
     for model, has_it in ((chat, True), (original, False)):
