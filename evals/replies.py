@@ -27,7 +27,11 @@ def usual_language(texts: Iterable[str]) -> str | None:
 
 
 def loops(text: str) -> bool:
-    """Tell whether over a third of the text says again what it has said, word for word."""
+    """Tell whether over a third of the text says again what it has said, word for word.
+
+    All numbers count as the same, since a model that loops often counts up as it does.
+    """
+    text = regex.sub(r"\d+", "0", text)
     stretches = [text[start : start + _STRETCH] for start in range(len(text) - _STRETCH + 1)]
     return len(stretches) - len(set(stretches)) > _MOST_REPEATED * len(stretches)
 

@@ -30,6 +30,8 @@ def test_related_languages_are_told_apart_and_no_letters_are_no_language():
         ("Zdobyli, " + "zamki i miasta, " * 6, True),
         ("".join(f"{n}. Put the egg into the boiling water and wait.\n" for n in range(4)), True),
         ("的" * 40, True),
+        ("Art. " + " i ".join(map(str, range(1, 40))), True),
+        ("It was built in 1889, is 330 m tall, and had 6,318,000 visitors in 2023.", False),
     ],
 )
 def test_a_loop_is_much_of_a_text_said_again(text, is_loop):
