@@ -73,6 +73,7 @@ class Bench:
             compute=Compute(micro_batch_tokens=1024, precision=self.precision),
             problems=PROBLEMS,
             warm_up=1,
+            warm_up_shots=0,
             lora=self.lora,
             **options,
         )

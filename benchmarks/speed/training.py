@@ -55,6 +55,8 @@ class TrainingCase:
     sequence_length: int | None = None
     # So many of the steps are left off the clock, since kernels are compiled and chosen in them.
     warm_up: int = 0
+    # Worked examples make up most of a step's time, so a slow machine warms up without them.
+    warm_up_shots: int = SHOTS
     lora: Lora | None = None
 
     def using(self, **changes):
@@ -80,11 +82,14 @@ class TrainingCase:
         )
 
     def schedule(self, rollouts):
-        examples = training_examples(
-            self.problems, shots=SHOTS, wordings="probe", stem_share=0, seed=0
-        )
-        steps = [list(islice(examples, self.per_step)) for _ in range(self.steps)]
-        return Schedule(10**9, rollouts, steps)
+        def steps(count, shots, seed):
+            examples = training_examples(
+                self.problems, shots=shots, wordings="probe", stem_share=0, seed=seed
+            )
+            return [list(islice(examples, self.per_step)) for _ in range(count)]
+
+        first = steps(self.warm_up, self.warm_up_shots, seed=1)
+        return Schedule(10**9, rollouts, first + steps(self.steps - self.warm_up, SHOTS, seed=0))
 
     def rows(self):
         if self.sequence_length is None:
