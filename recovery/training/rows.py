@@ -154,8 +154,6 @@ def logits_at(
 
 
 def _packing(rows: Sequence[Indices], places: Sequence[Indices]) -> Packing:
-    # Nothing reads a token after a row's last scored one.
-    rows = [row[: max(at, default=0) + 1] for row, at in zip(rows, places, strict=True)]
     starts = accumulate(map(len, rows), initial=0)
     scored = [start + np.array(at, dtype=int) for start, at in zip(starts, places, strict=False)]
     return Packing.of_rows(rows, np.concatenate(scored))

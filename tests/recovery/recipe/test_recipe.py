@@ -75,7 +75,7 @@ def test_overrides():
         ("sft.learning_rates=[1e-5, 1e-5]", "twice"),
         ("pretraining.learning_rate=.nan", "finite"),
         ("problems.decimals=[3]", "1,234"),
-        ("posttraining.methods=[dpo]", "methods are: distillation"),
+        ("posttraining.methods=[dpo]", "methods are: copying"),
         ("probe.items", "KEY=VALUE"),
         ("probe.items.x=1", "holds no keys"),
         ("problems.digits=[1", "not valid YAML"),

@@ -47,7 +47,8 @@ def test_a_run_stopped_by_a_signal_resumes_to_the_unbroken_result(
     (broken / "work" / "checkpoint-3").mkdir()
     with training_passes() as passes:
         assert fit(small, method, broken, lora=lora, checkpoint_steps=(1,)) == expected
-    assert len(passes) == expected["steps"] - 2
+    # GRPO makes no pass in an update without mixed rewards.
+    assert len(passes) == sum(row.get("mixed_groups") != 0 for row in metrics(whole)[2:]) > 0
     assert metrics(broken) == metrics(whole)
     assert weight_distance(broken / "model", whole / "model") == 0
     assert weight_distance(broken / "checkpoints" / "1", whole / "checkpoints" / "1") == 0
