@@ -62,9 +62,7 @@ def test_text_that_only_the_originals_template_cannot_write_is_passed_over(chat,
     tokenizer = AutoTokenizer.from_pretrained(original)
     tokenizer.add_special_tokens({"additional_special_tokens": ["<|im_start|>", "<old>"]})
     tokenizer.save_pretrained(original)
-    rows = [
-        f"Row {n} says that {one} is a token." for n in range(50) for one in ("<old>", "a")
-    ]
+    rows = [f"Row {n} says that {one} is a token." for n in range(50) for one in ("<old>", "a")]
     (path := tmp_path / "en.jsonl").write_text("\n".join(json.dumps({"text": r}) for r in rows))
     for model, has_it in ((chat, True), (original, False)):
         read = chain(*schedule_of(STEP, supply(model, chat, {"en": path}), 2000).passages)
