@@ -41,9 +41,9 @@ def default_recipe(
     rate_factor = min(1, _MEASURED_WIDTH / width)
     root = budget_root(budget_tokens)
     sft_share = round(min(0.5, max(0.1, _SFT_TOKENS / budget_tokens)), 2)
-    # A chat model must quote its questions, and a base model is not measured on that.
     context = context_tokens(model)
     can_copy = budget_tokens >= _LEAST_FOR_COPYING and _copied_bytes(context) >= _LEAST_BYTES
+    # A chat model must quote its questions, and a base model is not measured on that.
     copying = {"copying": _COPYING_SHARE} if is_chat and can_copy else {}
     text_share = round(0.95 - sft_share - sum(copying.values()), 2)
     # A passage must fit into the context even if each of its bytes takes a token.

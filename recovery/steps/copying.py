@@ -8,17 +8,13 @@ quotes from a question. Repeating a sentence needs just that skill.
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import cycle
-from typing import TYPE_CHECKING, Any
 
 from data_gen.base.errors import InputError
 from data_gen.passages import Passage
 from data_gen.sentences import sentences
 from recovery.cures.parts import Parts, TextSupply, TextUse
 from recovery.cures.schedule import passage_rows
-from recovery.cures.text_steps import TextMethod
-
-if TYPE_CHECKING:
-    from recovery.cures.training import Training
+from recovery.steps.text import TextTraining
 
 # A request and the template's own text take no more tokens than so many bytes can.
 _FRAME_BYTES = 150
@@ -62,15 +58,12 @@ def _can_be_written(conversation: Passage, supply: TextSupply) -> bool:
     return True
 
 
-class Copying(TextMethod):
+class Copying(TextTraining):
     """It trains the model to repeat sentences, so that it can quote words in its new tokens."""
 
     @property
     def parts(self) -> Parts:
         return replace(super().parts, text=Repeats(self.step_tokens))
-
-    def fit(self, training: "Training") -> dict[str, Any]:
-        return training.supervise()
 
 
 STEP = Copying
