@@ -47,6 +47,7 @@ class ReplayWriting(Stage):
     most_characters: int
     precision: Precision
 
+    version = 2
     work = "probe"
 
     @property

@@ -36,6 +36,7 @@ class Replies(Stage):
     is_chat: bool
     precision: Precision
 
+    version = 2
     work = "probe"
 
     def size(self, context: Context) -> Size:

@@ -110,4 +110,6 @@ def test_compare_gives_the_contrasts_and_prints_no_wild_share(cli, tmp_path):
     assert (found["leader"], found["share_difference"]["estimate"]) == ("a", approx(50))
     out = cli(*arguments).out
     assert found["sentence"] in out and "recovered share   under -5," in out
-    assert "-49" not in out and "50.0000" not in out
+    # The notes name the files, whose temporary path may hold any digits.
+    said = out.replace(str(tmp_path), "")
+    assert "-49" not in said and "50.0000" not in said
