@@ -8,6 +8,7 @@ from data_gen.base.errors import InputError
 from data_gen.problems import DRAWS_BEFORE_GIVING_UP, Split, decimal_text, split_of
 
 OPERATIONS = {"+": "addition", "-": "subtraction", "*": "multiplication", "/": "division"}
+SIGNS = {task: sign for sign, task in OPERATIONS.items()}
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from pydantic import Field, model_validator
 from data_gen.base.settings import Settings
 from data_gen.numbers.expressions import draw_expression
 from data_gen.numbers.questions import Question, from_split
-from data_gen.problems import Split, decimal_text, identity_of
+from data_gen.problems import Split, decimal_text, identity_of, split_of
 
 Task = Literal[
     "addition",
@@ -36,6 +36,8 @@ _OPERATORS: dict[str, tuple[str, Callable[[Any, Any], Any]]] = {
     "division": ("/", operator.truediv),
     "power": ("^", operator.pow),
 }
+# Doubling one operand of these tasks only doubles or halves the answer.
+SCALING = ("multiplication", "division")
 # Every power of whole operands is exact. Other results are rounded to what a float holds.
 _WORKING, _ANSWER = Context(prec=1800), Context(prec=15)
 
@@ -86,7 +88,57 @@ def draw_question(task: str, settings: TaskSettings, split: Split, rng: random.R
         return from_split(lambda: draw_expression(rng), split)
     draw = _operation if task in _OPERATORS else _list_task
     with localcontext(_WORKING):
-        return from_split(lambda: draw(task, settings, rng), split)
+        return _from_split(lambda: draw(task, settings, rng), settings, split)
+
+
+def draw_sparse(
+    task: str, ones: Callable[[], int], settings: TaskSettings, split: Split, rng: random.Random
+) -> Question:
+    """Draw a product or quotient of operands with `settings.bits`, and with so many one-bits.
+
+    `ones` is asked again at each attempt, since a split may hold no problem with very few.
+    """
+
+    def attempt() -> Question:
+        lengths = [rng.choice(settings.bits) for _ in range(2)]
+        operands = [1 << (length - 1) for length in lengths]
+        free = [(side, place) for side in range(2) for place in range(lengths[side] - 1)]
+        for side, place in rng.sample(free, min(ones() - 2, len(free))):
+            operands[side] += 1 << place
+        a, b = operands
+        if task == "division":
+            return _posed(task, [Decimal(a * b), Decimal(b)], Decimal(a))
+        return _posed(task, [Decimal(a), Decimal(b)], Decimal(a * b))
+
+    with localcontext(_WORKING):
+        return _from_split(attempt, settings, split)
+
+
+def odd_twin(question: Question, settings: TaskSettings) -> str | None:
+    """Return the identity of a product or quotient of `bits`, with its operands halved until odd.
+
+    Such twins differ only in the exponents and signs of their floats, so a model that reads floats
+    can learn one by heart and answer the other. Any other question has no twin.
+    """
+    if not (settings.bits and question.task in SCALING):
+        return None
+    sizes = [abs(int(text)) for text in question.identity.partition(":")[2].split()]
+    # `size & -size` is the greatest power of two that divides it.
+    odd = [size // (size & -size) if size else 0 for size in sizes]
+    return identity_of(question.task, map(Decimal, odd))
+
+
+def _from_split(
+    attempt: Callable[[], Question | None], settings: TaskSettings, split: Split
+) -> Question:
+    """Draw from a split. Training leaves out the twins of held-out problems with odd operands."""
+
+    def screened() -> Question | None:
+        question = attempt()
+        twin = question and odd_twin(question, settings)
+        return None if twin and split_of(twin) != "training" else question
+
+    return from_split(screened if split == "training" else attempt, split)
 
 
 def draw_binary(

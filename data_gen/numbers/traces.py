@@ -124,19 +124,55 @@ def first_wrong_step(written: str, reference: str) -> WrongStep | None:
 
 
 def draw_calculation(sign: str, split: Split, rng: random.Random, *, uniform: bool) -> Question:
-    """Draw a problem. Unless `uniform`, it favours short operands, near ties and long carries."""
+    """Draw a problem. Unless `uniform`, it favours the cases that a model learns last."""
+    aimed = _division_operands if sign == "/" else _column_operands
 
     def attempt() -> Question:
-        a, b = rng.randint(0, 999), rng.randint(0, 999)
-        scenario = 1.0 if uniform else rng.random()
-        if scenario < 0.25:
-            a, b = a % 10 ** rng.randint(1, 3), b % 10 ** rng.randint(1, 3)
-        elif scenario < 0.45:
-            target = rng.choice((a, a, 999 - a))
-            direction = rng.randint(-1, 1)
-            distance = rng.randint(0, 10 ** rng.randint(0, 2))
-            b = min(max(target + direction * distance, 0), 999)
+        a, b = _uniform_operands(rng) if uniform else aimed(rng)
         one = Calculation(rng.choice((a, -a)), sign, rng.choice((b, -b)))
         return Question(OPERATIONS[sign], one.identity, one.prompt, ())
 
     return from_split(attempt, split)
+
+
+def _uniform_operands(rng: random.Random) -> tuple[int, int]:
+    return rng.randint(0, 999), rng.randint(0, 999)
+
+
+def _column_operands(rng: random.Random) -> tuple[int, int]:
+    """Favour short operands, near ties and long carries."""
+    a, b = _uniform_operands(rng)
+    scenario = rng.random()
+    if scenario < 0.25:
+        a, b = a % 10 ** rng.randint(1, 3), b % 10 ** rng.randint(1, 3)
+    elif scenario < 0.45:
+        target = rng.choice((a, a, 999 - a))
+        direction = rng.randint(-1, 1)
+        distance = rng.randint(0, 10 ** rng.randint(0, 2))
+        b = min(max(target + direction * distance, 0), 999)
+    return a, b
+
+
+def _division_operands(rng: random.Random) -> tuple[int, int]:
+    """Favour digits that are hard to guess, and quotients that are hard to round."""
+    a, b = _column_operands(rng) if rng.random() < 0.15 else _uniform_operands(rng)
+    if rng.random() < 0.45:
+        # A small divisor's later digits matter most to a guess, and few uniform divisors are small.
+        b = int(10 ** rng.uniform(0.5, 3))
+    if not b or (scenario := rng.random()) < 0.4:
+        return a, b
+    if scenario < 0.75:
+        # The fourth decimal decides the rounding, and a model mistakes a 4 there for a 5.
+        return min(rng.sample(range(1000), 20), key=lambda a: abs(_digits(a, b) % 10 - 4.5)), b
+    # Only one uniform quotient in 20 carries through a nine, and one in 200 through two.
+    dividends = rng.sample(range(1000), rng.choice((20, 200)))
+    return max(dividends, key=lambda a: _rounding_carries(_digits(a, b))), b
+
+
+def _digits(a: int, b: int) -> int:
+    """Return the quotient's digits to the fourth decimal, as a whole number."""
+    return a * 10_000 // b
+
+
+def _rounding_carries(digits: int) -> int:
+    return sum(digits % 10**place + 5 >= 10**place for place in range(1, 7))

@@ -13,7 +13,7 @@ import torch
 from data_gen.numbers import traces
 from data_gen.numbers.expressions import Choice, as_choice, read_choices
 from data_gen.numbers.questions import OPERATIONS, Question, distinct
-from data_gen.numbers.tasks import TaskSettings, draw_question
+from data_gen.numbers.tasks import TaskSettings, draw_question, odd_twin
 from data_gen.problems import Split, decimal_text, split_of
 from recovery.numbers.model import SCORED_AT_ONCE, NumberModel, in_passes
 from recovery.numbers.scores import is_exact, log_smape, read_answer
@@ -50,10 +50,13 @@ def scorers_of(recipe: Experiment) -> dict[str, Scorer]:
     count = recipe.evaluation.problems
     if recipe.is_calculator:
         return {MAIN_TEST: partial(score_calculations, questions=held_out(None, "probe", count))}
-    scorers: dict[str, Scorer] = {
-        title: partial(score_questions, questions=held_out(tasks, "probe", count))
-        for title, tasks in ({MAIN_TEST: recipe.tasks} | recipe.evaluation.tests).items()
-    }
+    scorers: dict[str, Scorer] = {}
+    for title, tasks in ({MAIN_TEST: recipe.tasks} | recipe.evaluation.tests).items():
+        questions = held_out(tasks, "probe", count)
+        scorers[title] = partial(score_questions, questions=questions)
+        # Training has met no twin of these, so no model can know them by heart.
+        if odd := [one for one in questions if odd_twin(one, tasks) == one.identity]:
+            scorers[f"{title}, odd operands"] = partial(score_questions, questions=odd)
     if "expression" in recipe.tasks.names:
         questions = held_out(TaskSettings(names=("expression",)), "probe", count)
         rng = random.Random(0)

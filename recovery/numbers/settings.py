@@ -1,13 +1,14 @@
 """The recipe of an experiment on number encodings."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from data_gen.base.format_version import FORMAT_VERSION
 from data_gen.base.settings import Count, LearningRate, RunName, Settings
 from data_gen.corpus.settings import Source
-from data_gen.numbers.tasks import TaskSettings
+from data_gen.numbers.questions import OPERATIONS
+from data_gen.numbers.tasks import Task, TaskSettings
 from data_gen.numbers.traces import Grammar
 from recovery.training.settings import Precision
 
@@ -114,15 +115,28 @@ class Training(Settings):
     """The peak rate of both optimisers: Muon for the layers' matrices, and AdamW for the rest. It
     falls to zero over the second half of the training."""
 
+    weight_decay: float = Field(0, ge=0, le=1)
+    """Each update shrinks the layers' matrices by this times the rate."""
+
+    mix: dict[Task, Annotated[int, Field(ge=1, le=1000)]] = Field(default_factory=dict)
+    """How often each task is drawn, relative to the others. A task that is left out counts once, so
+    `{division: 7}` makes 70% of the calculator's problems divisions. The tests do not follow it."""
+
     curriculum: bool = False
-    """Whether `bittokens` begins products and quotients with few bits, and gives weak tasks more
-    problems. It then sees as many problems as the other encodings, but not the same ones."""
+    """Whether `bittokens` begins products and quotients with few one-bits, and gives weak tasks
+    more problems. It then sees as many problems as the other encodings, but not the same ones."""
 
     precision: Precision = "fp32"
     """The precision of the passes in training. Weights and tests always stay in fp32."""
 
     micro_batch_tokens: Count = Field(8192, ge=1)
     """The most tokens in one pass through the model. Lower it if memory runs out."""
+
+    @model_validator(mode="after")
+    def _check_mix(self) -> Self:
+        if self.mix and self.curriculum:
+            raise ValueError("the curriculum chooses the tasks' shares itself, so give no mix")
+        return self
 
 
 class Text(Source):
@@ -228,4 +242,7 @@ class Experiment(Settings):
         has_more = len(self.encodings) > 1 or self.evaluation.tests or self.evaluation.choices_file
         if self.is_calculator and (has_more or self.tasks != TaskSettings()):
             raise ValueError("the calculator has its own problems, and stands alone in a recipe")
+        trained = OPERATIONS.values() if self.is_calculator else self.tasks.names
+        if others := set(self.training.mix).difference(trained):
+            raise ValueError(f"training.mix names {min(others)}, which is not among the tasks")
         return self

@@ -15,7 +15,7 @@ import transformers
 
 from data_gen.base.files import write_json
 from data_gen.numbers import traces
-from data_gen.numbers.questions import OPERATIONS, Question
+from data_gen.numbers.questions import OPERATIONS, SIGNS, Question
 from data_gen.numbers.tasks import TaskSettings, draw_question
 from recovery.numbers import folders
 from recovery.numbers.curriculum import Curriculum
@@ -121,10 +121,15 @@ class Trainer:
         transformers.set_seed(derive_seed(stage.seed, "numbers"))
         self.model = folders.from_scratch(stage.description, stage.backbone)
         layers = self.model.backbone.base_model.layers
-        self.optimiser = FromScratch(self.model, layers, self.plan.learning_rate, self.plan.steps)
+        self.optimiser = FromScratch(
+            self.model, layers, self.plan.learning_rate, self.plan.steps, self.plan.weight_decay
+        )
         has_curriculum = self.plan.curriculum and stage.description.name == "bittokens"
         self.curriculum = Curriculum(stage.tasks) if has_curriculum else None
         tasks = None if self.is_calculator else stage.tasks
+        names = tasks.names if tasks else OPERATIONS.values()
+        # Each task stands here as often as the mix says.
+        self.mixed = [name for name in names for _ in range(self.plan.mix.get(name, 1))]
         self.validation = held_out(tasks, "validation", stage.validation_problems)
         self.facts = TrainingFacts(steps=0, tokens=0, seconds=0.0, validation=[])
 
@@ -212,14 +217,14 @@ class Trainer:
     def _draw_problem(self, rng: random.Random) -> tuple[str, str]:
         """Return a prompt and its right completion."""
         if self.is_calculator:
-            sign, grammar = rng.choice(list(OPERATIONS)), self.stage.description.settings.grammar
+            sign, grammar = SIGNS[rng.choice(self.mixed)], self.stage.description.settings.grammar
             prompt = traces.draw_calculation(sign, "training", rng, uniform=False).prompt
             return prompt, traces.Calculation.parse(prompt).trace(grammar)
         tasks = self.stage.tasks
         if self.curriculum:
             question = self.curriculum.draw(rng)
         else:
-            question = draw_question(rng.choice(tasks.names), tasks, "training", rng)
+            question = draw_question(rng.choice(self.mixed), tasks, "training", rng)
         return question.prompt, question.completion
 
     def _draw_loops(self, rng: random.Random) -> Loops:

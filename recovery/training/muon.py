@@ -19,11 +19,14 @@ class Muon(torch.optim.Optimizer):
     torch.optim.Muon computes those rounds in bf16, which most CPUs emulate slowly.
     """
 
-    def __init__(self, matrices: Sequence[torch.Tensor], lr: float) -> None:
+    def __init__(
+        self, matrices: Sequence[torch.Tensor], lr: float, weight_decay: float = 0
+    ) -> None:
         # Matrices of one shape are updated as one batch.
         shapes = dict.fromkeys(matrix.shape for matrix in matrices)
         groups = [{"params": [m for m in matrices if m.shape == shape]} for shape in shapes]
         super().__init__(groups, {"lr": lr})
+        self.weight_decay = weight_decay
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
@@ -36,7 +39,7 @@ class Muon(torch.optim.Optimizer):
             rows, columns = gradients.shape[1:]
             rate = group["lr"] * max(1, rows / columns) ** 0.5
             for matrix, change in zip(matrices, changes, strict=True):
-                matrix.sub_(change, alpha=rate)
+                matrix.mul_(1 - group["lr"] * self.weight_decay).sub_(change, alpha=rate)
 
 
 def _orthogonal(matrices: torch.Tensor) -> torch.Tensor:  # [matrices, rows, columns]
@@ -58,13 +61,18 @@ class FromScratch:
     """
 
     def __init__(
-        self, model: torch.nn.Module, layers: torch.nn.Module, rate: float, steps: int
+        self,
+        model: torch.nn.Module,
+        layers: torch.nn.Module,
+        rate: float,
+        steps: int,
+        weight_decay: float = 0,
     ) -> None:
         self.model = model
         matrices = [weight for weight in layers.parameters() if weight.ndim == 2]
         others = [weight for weight in model.parameters() if all(weight is not m for m in matrices)]
         self.optimisers = [
-            Muon(matrices, rate),
+            Muon(matrices, rate, weight_decay),
             torch.optim.AdamW(others, rate, betas=ADAM_BETAS, weight_decay=0, fused=True),
         ]
         self.schedules = [

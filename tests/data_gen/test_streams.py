@@ -27,8 +27,8 @@ PINNED = {
     "signed": "9230dfd96b32cf2e",
     "capped": "4e40b82d3a24e65f",
     "widest": "ea8f28ec4228ce1e",
-    "number tasks": "d8f7899d5d837f3e",
-    "calculations": "48959e26092e4775",
+    "number tasks": "e3f84cdb1eab4201",
+    "calculations": "88db99ce9f3c7cac",
 }
 
 
@@ -53,7 +53,7 @@ def number_tasks():
     rng = random.Random(0)
     settings = TaskSettings(signs=True), TaskSettings(digits=(1, 6)), TaskSettings(bits=(1, 9))
     for task, one, _ in product(get_args(Task), settings, range(8)):
-        yield repr(draw_question(task, one, "training", rng))
+        yield repr(draw_question(task, one, "probe", rng))
     for task, bits in product(("multiplication", "division"), (2, 9, 106)):
         yield repr(draw_binary(task, bits, TaskSettings(), "probe", rng))
     for _ in range(100):
@@ -62,7 +62,9 @@ def number_tasks():
 
 def calculations():
     rng = random.Random(0)
-    for sign, uniform, _ in product("+-*/", (False, True), range(50)):
+    # Divisions that are not uniform serve only in training, where a hash keeps them apart.
+    kinds = [*product("+-*", (False, True)), ("/", True)]
+    for (sign, uniform), _ in product(kinds, range(50)):
         question = draw_calculation(sign, "training", rng, uniform=uniform)
         calculation = Calculation.parse(question.prompt)
         yield question.identity, calculation.trace("plain"), calculation.trace("split")

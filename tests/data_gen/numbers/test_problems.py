@@ -1,4 +1,5 @@
 import json
+import math
 import random
 import re
 import statistics
@@ -15,9 +16,16 @@ from data_gen.numbers import traces
 from data_gen.numbers.columns import scratchpad_bytes, with_scratchpad
 from data_gen.numbers.expressions import as_choice, draw_expression, read_choices
 from data_gen.numbers.questions import distinct
-from data_gen.numbers.tasks import Task, TaskSettings, draw_binary, draw_question
+from data_gen.numbers.tasks import (
+    Task,
+    TaskSettings,
+    draw_binary,
+    draw_question,
+    draw_sparse,
+    odd_twin,
+)
 from data_gen.numbers.traces import Calculation, answer_of, first_wrong_step
-from data_gen.problems import ProblemSettings
+from data_gen.problems import ProblemSettings, split_of
 from evals.grader import grade
 
 pytestmark = pytest.mark.slow
@@ -188,6 +196,56 @@ def test_a_binary_product_has_that_many_one_bits(bits):
     a, b = map(float, question.prompt.split()[::2])
     assert sum(x.as_integer_ratio()[0].bit_count() for x in (a, b)) == bits
     assert float(question.answer[0]) == a * b
+
+
+@pytest.mark.parametrize("task", ["multiplication", "division"])
+@pytest.mark.parametrize(("ones", "expected"), [(5, 5), (11, 11), (99, 16)])
+def test_sparse_operands_have_their_length_and_that_many_one_bits(task, ones, expected):
+    rng, settings = random.Random(0), TaskSettings(bits=(8,))
+    # Only one problem has every bit set, so it lies in one split.
+    split = split_of(f"{task}:255 {255 if task == 'multiplication' else 255**2}")
+    question = draw_sparse(task, lambda: ones, settings, split, rng)
+    a, b = map(int, question.prompt.split()[::2])
+    factors = (a, b) if task == "multiplication" else (a // b, b)
+    assert [one.bit_length() for one in factors] == [8, 8]
+    assert sum(one.bit_count() for one in factors) == expected
+    assert list(question.answer) == recomputed(question.prompt)
+
+
+def fractions_of(question):
+    """Give what is left of the operands' floats without their exponents and signs."""
+    return frozenset(math.frexp(abs(int(text)))[0] for text in question.prompt.split()[::2])
+
+
+@pytest.mark.parametrize("task", ["multiplication", "division"])
+def test_training_has_no_double_of_a_held_out_problem_with_odd_operands(task):
+    rng, settings = random.Random(0), TaskSettings(bits=(4, 5, 6), signs=True)
+    trained = [draw_question(task, settings, "training", rng) for _ in range(2000)]
+    trained += [
+        draw_sparse(task, lambda: rng.randint(2, 9), settings, "training", rng) for _ in range(500)
+    ]
+    known = set(map(fractions_of, trained))
+    held_out = [draw_question(task, settings, "probe", rng) for _ in range(500)]
+    odd = [one for one in held_out if odd_twin(one, settings) == one.identity]
+    assert len(odd) > 20 and known.isdisjoint(map(fractions_of, odd))
+    assert sum(fractions_of(one) in known for one in held_out) > 100
+
+
+def test_divisions_in_training_favour_small_divisors_and_hard_roundings():
+    def shares(uniform):
+        rng = random.Random(0)
+        drawn = (traces.draw_calculation("/", "training", rng, uniform=uniform) for _ in range(600))
+        pairs = [(abs(one.a), abs(one.b)) for one in (Calculation.parse(q.prompt) for q in drawn)]
+        ends = [a * 10_000 // b % 100 for a, b in pairs if b]
+        return (
+            statistics.fmean(b < 100 for _, b in pairs),
+            statistics.fmean(end % 10 in (4, 5) for end in ends),
+            statistics.fmean(end >= 95 for end in ends),
+        )
+
+    assert all(
+        aimed > 1.7 * plain for aimed, plain in zip(shares(False), shares(True), strict=True)
+    )
 
 
 def test_too_few_distinct_problems_are_refused():

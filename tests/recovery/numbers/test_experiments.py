@@ -5,6 +5,7 @@ import random
 import shutil
 import signal
 import threading
+from copy import deepcopy
 from unittest.mock import Mock, patch
 
 import pytest
@@ -161,6 +162,73 @@ def test_the_curriculum_opens_levels_on_success_and_favours_weak_tasks():
     assert curriculum.shares["division"] == pytest.approx(0.75, abs=0.01)
     curriculum.review(lambda asked: 0.2, 0.5, rng)
     assert curriculum.open_levels == {}
+
+
+def test_a_curriculum_of_whole_operands_keeps_their_length_and_ends_on_mastery():
+    curriculum, rng = (
+        Curriculum(TaskSettings(names=("multiplication",), bits=(8,))),
+        random.Random(0),
+    )
+
+    def mean_ones():
+        pairs = [list(map(int, curriculum.draw(rng).prompt.split()[::2])) for _ in range(300)]
+        assert all(128 <= operand < 256 for pair in pairs for operand in pair)
+        return sum(a.bit_count() + b.bit_count() for a, b in pairs) / 300
+
+    assert curriculum.open_levels == {"multiplication": 3} and mean_ones() < 6
+    for _ in range(12):
+        curriculum.review(lambda asked: 1.0, 0.1, rng)
+    assert curriculum.open_levels == {} and mean_ones() == pytest.approx(9, abs=0.4)
+
+
+def test_products_of_bits_are_also_scored_on_their_odd_operands_alone(tmp_path):
+    found = numbers.train(
+        "bit-products", out=tmp_path, overrides=TINY | {"evaluation.problems": 60}
+    )
+    rows = [json.loads(line) for line in (tmp_path / "bittokens" / "results.jsonl").open()]
+    every, odd = (
+        [row["prompt"] for row in rows if row["test"] == title]
+        for title in ("held out", "held out, odd operands")
+    )
+    assert odd == [one for one in every if all(int(n) % 2 for n in one.split()[::2])]
+    assert [row["problems"] for row in found["results"]] == [60, len(odd)]
+
+
+@pytest.mark.parametrize(
+    ("recipe", "changes", "share"),
+    [
+        ("calculator", {"training": {"mix": {"division": 7}}}, 0.7),
+        ("addition", {"tasks.names": ["addition", "division"], "training.mix.division": 3}, 0.75),
+    ],
+)
+def test_the_mix_sets_each_tasks_share_of_training(recipe, changes, share):
+    loaded, rng = load_experiment(recipe, changes), random.Random(0)
+    trainer = Trainer(EncodingTraining.of(loaded, loaded.encodings[0]))
+    prompts = [trainer._draw_problem(rng)[0] for _ in range(1000)]
+    assert sum("/" in prompt for prompt in prompts) / 1000 == pytest.approx(share, abs=0.04)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "message"),
+    [("calculator", "names mean, which is not"), ("bit-products", "give no mix")],
+)
+def test_a_mix_that_would_have_no_effect_is_refused(recipe, message):
+    with pytest.raises(InputError, match=message):
+        load_experiment(recipe, {"training.mix.mean": 2})
+
+
+def test_weight_decay_shrinks_the_layers_matrices_and_nothing_else():
+    def after_one_update(decay):
+        loaded = load_experiment("addition", TINY | {"training.weight_decay": decay})
+        trainer = Trainer(EncodingTraining.of(loaded, "digits"), say=lambda _: None)
+        start = deepcopy(trainer.model.state_dict())
+        trainer._update(1)
+        return start, trainer.model.state_dict()
+
+    (start, plain), (_, decayed) = after_one_update(0), after_one_update(0.5)
+    for name, weight in start.items():
+        shrinkage = 0.01 * 0.5 if ".layers." in name and weight.ndim == 2 else 0
+        torch.testing.assert_close(decayed[name], plain[name] - shrinkage * weight)
 
 
 def test_only_a_users_file_is_named_as_arithmark(tmp_path):
