@@ -96,7 +96,8 @@ def draw_sparse(
 ) -> Question:
     """Draw a product or quotient of operands with `settings.bits`, and with so many one-bits.
 
-    `ones` is asked again at each attempt, since a split may hold no problem with very few.
+    Operands that are too short for that have every bit set. `ones` is asked again at each attempt,
+    since a split may hold no problem with very few.
     """
 
     def attempt() -> Question:
@@ -123,8 +124,10 @@ def odd_twin(question: Question, settings: TaskSettings) -> str | None:
     if not (settings.bits and question.task in SCALING):
         return None
     sizes = [abs(int(text)) for text in question.identity.partition(":")[2].split()]
+    if 0 in sizes:
+        return None
     # `size & -size` is the greatest power of two that divides it.
-    odd = [size // (size & -size) if size else 0 for size in sizes]
+    odd = [size // (size & -size) for size in sizes]
     return identity_of(question.task, map(Decimal, odd))
 
 

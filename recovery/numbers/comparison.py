@@ -17,6 +17,7 @@ from evals.report.figures import GREY, INK, draw
 from evals.stats.estimates import item_mean
 from recovery.numbers.results import Result
 from recovery.numbers.scores import r_squared
+from recovery.numbers.settings import ODD
 from recovery.numbers.trainer import TrainingFacts
 
 
@@ -169,8 +170,13 @@ def summary(found: Comparison) -> list[str]:
     if len(trainings) > 1:
         lead += f" Gains are paired, against {baseline}."
     lines = [lead]
-    if any(one.get("curriculum") for one in trainings.values()):
+    if len(trainings) > 1 and any(one.get("curriculum") for one in trainings.values()):
         lines.append("Only bittokens had a curriculum, so its gains are not the encoding's alone.")
+    if any(row["test"].endswith(ODD) for row in found["results"]):
+        lines.append(
+            "Only the tables of odd operands rule out answers from memory. Training may have had "
+            "any other product or quotient with an operand doubled or halved."
+        )
     if "bits_per_byte" in first:
         bits = (f"{name} {one['bits_per_byte']:.3f}" for name, one in trainings.items())
         lines.append(f"Bits per byte on held-out text: {', '.join(bits)}.")

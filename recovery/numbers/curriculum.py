@@ -3,6 +3,7 @@
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import chain, repeat
 
 from data_gen.numbers.questions import Question
 from data_gen.numbers.tasks import SCALING, TaskSettings, draw_binary, draw_question, draw_sparse
@@ -12,6 +13,8 @@ from data_gen.problems import Split
 _FIRST_OPEN, _OPENED = 0.15, 0.02
 # A review asks about so many of the hardest open levels.
 _REVIEWED_LEVELS, _REVIEWED_PROBLEMS = 3, 48
+# After so many draws that fell in another split, it asks about any level.
+_PATIENT_DRAWS = 500
 _FLOAT_BITS = 53
 
 
@@ -81,7 +84,9 @@ class Curriculum:
         if task not in self.open_levels:
             return draw_question(task, self.tasks, split, rng)
         hardest = self.levels[: self.open_levels[task]][-_REVIEWED_LEVELS:]
-        return self._at(lambda: rng.choice(hardest), task, split, rng)
+        # Short operands may leave these levels without a problem in the split.
+        pools = chain(repeat(hardest, _PATIENT_DRAWS), repeat(self.levels))
+        return self._at(lambda: rng.choice(next(pools)), task, split, rng)
 
     def _at(
         self, level: Callable[[], int], task: str, split: Split, rng: random.Random

@@ -31,7 +31,7 @@ from recovery.compute.progress import Display
 from recovery.numbers import comparison, folders
 from recovery.numbers.comparison import Comparison
 from recovery.numbers.results import Result, Scorer, scorers_of
-from recovery.numbers.settings import Experiment, Name
+from recovery.numbers.settings import ODD, Experiment, Name
 from recovery.numbers.text import Passages
 from recovery.numbers.trainer import CHECKPOINT, FACTS, EncodingTraining
 from recovery.recipe.loader import Overrides, apply_overrides, dump_recipe, read_recipe
@@ -179,6 +179,10 @@ def _bind_folder(recipe: Experiment, text: Passages | None, root: Path) -> list[
 def _compare(recipe: Experiment, scorers: dict[str, Scorer], root: Path) -> Comparison:
     results: dict[str, dict[str, list[Result]]] = {}
     written: dict[str, str] = {}
+    training = {name: read_json(root / name / FACTS) for name in recipe.encodings}
+    if not all(facts.get("left_out_twins") for facts in training.values()):
+        # These tables would pass off answers from memory as the rule.
+        scorers = {test: score for test, score in scorers.items() if not test.endswith(ODD)}
     for name in recipe.encodings:
         model = folders.load(root / name / "model")
         results[name] = {test: score(model) for test, score in scorers.items()}
@@ -187,7 +191,7 @@ def _compare(recipe: Experiment, scorers: dict[str, Scorer], root: Path) -> Comp
     found = Comparison(
         format_version=FORMAT_VERSION,
         name=recipe.name,
-        training={name: read_json(root / name / FACTS) for name in recipe.encodings},
+        training=training,
         results=comparison.compare(results),
     )
     written |= {_COMPARISON: as_json(found), "comparison.md": comparison.markdown(found)}

@@ -17,7 +17,7 @@ from data_gen.numbers.tasks import TaskSettings, draw_question, odd_twin
 from data_gen.problems import Split, decimal_text, split_of
 from recovery.numbers.model import SCORED_AT_ONCE, NumberModel, in_passes
 from recovery.numbers.scores import is_exact, log_smape, read_answer
-from recovery.numbers.settings import MAIN_TEST, Experiment
+from recovery.numbers.settings import MAIN_TEST, ODD, Experiment
 
 # A completion has room for so many tokens beyond the longest right one.
 _SPARE_TOKENS = 4
@@ -54,9 +54,8 @@ def scorers_of(recipe: Experiment) -> dict[str, Scorer]:
     for title, tasks in ({MAIN_TEST: recipe.tasks} | recipe.evaluation.tests).items():
         questions = held_out(tasks, "probe", count)
         scorers[title] = partial(score_questions, questions=questions)
-        # Training has met no twin of these, so no model can know them by heart.
         if odd := [one for one in questions if odd_twin(one, tasks) == one.identity]:
-            scorers[f"{title}, odd operands"] = partial(score_questions, questions=odd)
+            scorers[title + ODD] = partial(score_questions, questions=odd)
     if "expression" in recipe.tasks.names:
         questions = held_out(TaskSettings(names=("expression",)), "probe", count)
         rng = random.Random(0)

@@ -26,6 +26,8 @@ Name = Literal[
 
 # This is the title of the test on the tasks that were trained.
 MAIN_TEST = "held out"
+# This ends the title of those problems of a test that are their own odd twins.
+ODD = ", odd operands"
 _WITHOUT_BITS_PER_BYTE = {"xval", "fone", "bittokens", "calculator"}
 
 
@@ -119,8 +121,8 @@ class Training(Settings):
     """Each update shrinks the layers' matrices by this times the rate."""
 
     mix: dict[Task, Annotated[int, Field(ge=1, le=1000)]] = Field(default_factory=dict)
-    """How often each task is drawn, relative to the others. A task that is left out counts once, so
-    `{division: 7}` makes 70% of the calculator's problems divisions. The tests do not follow it."""
+    """How many times as often each task is drawn in training as one that is left out, such as
+    `{division: 7}`. The tests do not follow it."""
 
     curriculum: bool = False
     """Whether `bittokens` begins products and quotients with few one-bits, and gives weak tasks
@@ -234,6 +236,8 @@ class Experiment(Settings):
             raise ValueError("encodings lists one twice")
         if MAIN_TEST in self.evaluation.tests:
             raise ValueError(f"`{MAIN_TEST}` is the name of the main test; give yours another")
+        if any(title.endswith(ODD) for title in self.evaluation.tests):
+            raise ValueError(f"a test's odd problems get the ending `{ODD}`; give yours another")
         if self.grpo and not self.is_calculator:
             raise ValueError("grpo runs only on the calculator")
         unscored = _WITHOUT_BITS_PER_BYTE.intersection(self.encodings)

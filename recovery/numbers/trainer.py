@@ -58,6 +58,8 @@ class TrainingFacts(TypedDict):
     tokens: int
     seconds: float
     validation: list[Validation]
+    # It says whether training left out the twins of held-out problems with odd operands.
+    left_out_twins: NotRequired[bool]
     grpo: NotRequired[GrpoFacts]
     bits_per_byte: NotRequired[float]
     curriculum: NotRequired[bool]
@@ -131,7 +133,9 @@ class Trainer:
         # Each task stands here as often as the mix says.
         self.mixed = [name for name in names for _ in range(self.plan.mix.get(name, 1))]
         self.validation = held_out(tasks, "validation", stage.validation_problems)
-        self.facts = TrainingFacts(steps=0, tokens=0, seconds=0.0, validation=[])
+        self.facts = TrainingFacts(
+            steps=0, tokens=0, seconds=0.0, validation=[], left_out_twins=bool(stage.tasks.bits)
+        )
 
     def train(self, checkpoint: Path, progress: Callable[[int, int], object]) -> TrainingFacts:
         """Train to the end, going on from the file `checkpoint` if it exists."""

@@ -27,7 +27,7 @@ PINNED = {
     "signed": "9230dfd96b32cf2e",
     "capped": "4e40b82d3a24e65f",
     "widest": "ea8f28ec4228ce1e",
-    "number tasks": "e3f84cdb1eab4201",
+    "number tasks": "cbbbb7034e48a34e",
     "calculations": "88db99ce9f3c7cac",
 }
 
@@ -53,7 +53,7 @@ def number_tasks():
     rng = random.Random(0)
     settings = TaskSettings(signs=True), TaskSettings(digits=(1, 6)), TaskSettings(bits=(1, 9))
     for task, one, _ in product(get_args(Task), settings, range(8)):
-        yield repr(draw_question(task, one, "probe", rng))
+        yield repr(draw_question(task, one, "probe" if one.bits else "training", rng))
     for task, bits in product(("multiplication", "division"), (2, 9, 106)):
         yield repr(draw_binary(task, bits, TaskSettings(), "probe", rng))
     for _ in range(100):

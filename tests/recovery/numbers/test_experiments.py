@@ -14,6 +14,7 @@ import torch
 import recovery
 from data_gen.base.leases import lease
 from data_gen.numbers.tasks import TaskSettings
+from data_gen.problems import split_of
 from recovery import InputError, numbers
 from recovery.compute import stops
 from recovery.compute.progress import Display
@@ -181,17 +182,43 @@ def test_a_curriculum_of_whole_operands_keeps_their_length_and_ends_on_mastery()
     assert curriculum.open_levels == {} and mean_ones() == pytest.approx(9, abs=0.4)
 
 
-def test_products_of_bits_are_also_scored_on_their_odd_operands_alone(tmp_path):
-    found = numbers.train(
-        "bit-products", out=tmp_path, overrides=TINY | {"evaluation.problems": 60}
+def train_products(out, **changes):
+    small = {"training.steps": 4, "training.problems_per_step": 4, "evaluation.problems": 60}
+    return numbers.train(
+        "bit-products", out=out, overrides={"backbone": TINY["backbone"]} | small | changes
     )
+
+
+def test_products_of_bits_are_also_scored_on_their_odd_operands_alone(tmp_path):
+    train_products(tmp_path)
     rows = [json.loads(line) for line in (tmp_path / "bittokens" / "results.jsonl").open()]
     every, odd = (
         [row["prompt"] for row in rows if row["test"] == title]
-        for title in ("held out", "held out, odd operands")
+        for title in ("8 bits", "8 bits, odd operands")
     )
-    assert odd == [one for one in every if all(int(n) % 2 for n in one.split()[::2])]
-    assert [row["problems"] for row in found["results"]] == [60, len(odd)]
+    assert odd and odd == [one for one in every if all(int(n) % 2 for n in one.split()[::2])]
+    page = (tmp_path / "comparison.md").read_text()
+    assert "Only the tables of odd operands" in page and "curriculum" not in page
+
+
+def test_a_model_that_may_know_their_twins_gets_no_table_of_odd_operands(tmp_path):
+    def titles(found):
+        return [row["test"] for row in found["results"]]
+
+    decimal = {"tasks": {"names": ["multiplication"], "digits": [3]}}
+    assert titles(train_products(tmp_path / "decimal", **decimal)) == ["held out", "8 bits"]
+    assert len(titles(train_products(tmp_path / "old"))) == 4
+    # Release 0.2.0 trained on the twins, and wrote no such key.
+    facts = json.loads((path := tmp_path / "old/bittokens/training.json").read_text())
+    del facts["left_out_twins"]
+    path.write_text(json.dumps(facts))
+    assert titles(numbers.evaluate(tmp_path / "old")) == ["held out", "8 bits"]
+
+
+def test_a_review_takes_other_levels_where_the_hardest_have_no_validation_problem():
+    curriculum, asked = Curriculum(TaskSettings(names=("division",), bits=(5,))), []
+    curriculum.review(lambda questions: asked.extend(questions) or 0.0, 0.1, random.Random(0))
+    assert {split_of(one.identity) for one in asked} == {"validation"}
 
 
 @pytest.mark.parametrize(
