@@ -70,7 +70,7 @@ def plain_quotient(a: int, b: int) -> str:
     return f"{text}<round>{digits}<ans>{whole:03}.{thousandths:03}"
 
 
-def split_quotient(a: int, b: int, guesses: Iterable[int] = ()) -> str:
+def split_quotient(a: int, b: int, guesses: Iterable[int | None] = ()) -> str:
     """Return a quotient's trace, in which each digit is guessed and then checked.
 
     So a near tie needs no exact comparison. The guess is the nearest digit. One from `guesses`

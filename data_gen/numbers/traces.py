@@ -18,6 +18,7 @@ _MARKS = "pad bos eos add sub mul div pos neg state step term col qmul rem round
 TOKENS = (*"0123456789+-*/=.", *(f"<{mark}>" for mark in _MARKS.split()))
 LONGEST: dict[Grammar, int] = {"plain": 176, "split": 280}
 NAN = "NAN"
+_DIGITS_BEFORE_THOUSANDTHS = 5
 
 _PROBLEM = re.compile(r"\s*([-+]?)\s*([0-9]+)\s*([-+*/])\s*([-+]?)\s*([0-9]+)\s*=?\s*")
 _TYPED = str.maketrans("x×÷−", "**/-")
@@ -101,6 +102,20 @@ class Calculation:
             return steps.plain_quotient(a, b)
         return steps.split_quotient(a, b, map(int, re.findall("<mul>([0-9])", written)))
 
+    def training_trace(self, grammar: Grammar, rng: random.Random) -> str:
+        """Return the right steps, in which a quotient's third decimal is guessed loosely.
+
+        The nearest digit there would be the rounded one. A model would copy that guess instead of
+        rounding, and so be wrong whenever its own guess is the other digit that the check allows.
+        """
+        if grammar == "plain" or self.sign != "/" or not self.b:
+            return self.trace(grammar)
+        thousandths, rest = divmod(1000 * abs(self.a), abs(self.b))
+        # The nearest digit stays the likelier one.
+        is_high = rng.random() < rest / abs(self.b)
+        guess = min(thousandths % 10 + is_high, 9)
+        return steps.split_quotient(self.a, self.b, [*[None] * _DIGITS_BEFORE_THOUSANDTHS, guess])
+
 
 def answer_of(trace: str) -> str | None:
     """Return the result that a trace gives, or None where it gives none."""
@@ -154,25 +169,19 @@ def _column_operands(rng: random.Random) -> tuple[int, int]:
 
 
 def _division_operands(rng: random.Random) -> tuple[int, int]:
-    """Favour digits that are hard to guess, and quotients that are hard to round."""
+    """Favour digits that are hard to guess, and quotients whose rounding carries through nines."""
     a, b = _column_operands(rng) if rng.random() < 0.15 else _uniform_operands(rng)
     if rng.random() < 0.45:
         # A small divisor's later digits matter most to a guess, and few uniform divisors are small.
         b = int(10 ** rng.uniform(0.5, 3))
-    if not b or (scenario := rng.random()) < 0.4:
-        return a, b
-    if scenario < 0.75:
-        # The fourth decimal decides the rounding, and a model mistakes a 4 there for a 5.
-        return min(rng.sample(range(1000), 20), key=lambda a: abs(_digits(a, b) % 10 - 4.5)), b
-    # Only one uniform quotient in 20 carries through a nine, and one in 200 through two.
-    dividends = rng.sample(range(1000), rng.choice((20, 200)))
-    return max(dividends, key=lambda a: _rounding_carries(_digits(a, b))), b
+    if b and rng.random() < 0.3:
+        # Only one uniform quotient in 20 carries through a nine, and one in 200 through two.
+        dividends = rng.sample(range(1000), rng.choice((20, 200)))
+        a = max(dividends, key=lambda dividend: _rounding_carries(dividend, b))
+    return a, b
 
 
-def _digits(a: int, b: int) -> int:
-    """Return the quotient's digits to the fourth decimal, as a whole number."""
-    return a * 10_000 // b
-
-
-def _rounding_carries(digits: int) -> int:
+def _rounding_carries(a: int, b: int) -> int:
+    """Count the columns that carry when the quotient is rounded to three decimals."""
+    digits = a * 10_000 // b
     return sum(digits % 10**place + 5 >= 10**place for place in range(1, 7))

@@ -223,7 +223,7 @@ class Trainer:
         if self.is_calculator:
             sign, grammar = SIGNS[rng.choice(self.mixed)], self.stage.description.settings.grammar
             prompt = traces.draw_calculation(sign, "training", rng, uniform=False).prompt
-            return prompt, traces.Calculation.parse(prompt).trace(grammar)
+            return prompt, traces.Calculation.parse(prompt).training_trace(grammar, rng)
         tasks = self.stage.tasks
         if self.curriculum:
             question = self.curriculum.draw(rng)

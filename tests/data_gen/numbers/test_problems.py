@@ -239,13 +239,24 @@ def test_divisions_in_training_favour_small_divisors_and_hard_roundings():
         ends = [a * 10_000 // b % 100 for a, b in pairs if b]
         return (
             statistics.fmean(b < 100 for _, b in pairs),
-            statistics.fmean(end % 10 in (4, 5) for end in ends),
             statistics.fmean(end >= 95 for end in ends),
         )
 
     assert all(
         aimed > 1.7 * plain for aimed, plain in zip(shares(False), shares(True), strict=True)
     )
+
+
+def test_a_training_trace_is_right_but_its_guess_does_not_give_away_the_rounded_digit():
+    rng, tells = random.Random(0), []
+    for _ in range(400):
+        one = Calculation(rng.randint(-999, 999), "/", rng.randint(1, 999))
+        trace = one.training_trace("split", rng)
+        assert one.trace("split", trace) == trace
+        assert answer_of(trace) == true_answer(one.a, "/", one.b)
+        tells.append(re.findall("<mul>([0-9])", trace)[5] == trace[-1])
+    # The nearest digit would tell it 95% of the time.
+    assert statistics.fmean(tells) == pytest.approx(0.73, abs=0.07)
 
 
 def test_too_few_distinct_problems_are_refused():
