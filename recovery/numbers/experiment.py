@@ -33,7 +33,7 @@ from recovery.numbers.comparison import Comparison
 from recovery.numbers.results import Result, Scorer, scorers_of
 from recovery.numbers.settings import ODD, Experiment, Name
 from recovery.numbers.text import Passages
-from recovery.numbers.trainer import CHECKPOINT, FACTS, EncodingTraining
+from recovery.numbers.trainer import CHECKPOINT, FACTS, EncodingTraining, TrainingFacts
 from recovery.recipe.loader import Overrides, apply_overrides, dump_recipe, read_recipe
 from recovery.recipe.shipped import RECIPES
 from recovery.running.litter import clear_litter
@@ -179,7 +179,9 @@ def _bind_folder(recipe: Experiment, text: Passages | None, root: Path) -> list[
 def _compare(recipe: Experiment, scorers: dict[str, Scorer], root: Path) -> Comparison:
     results: dict[str, dict[str, list[Result]]] = {}
     written: dict[str, str] = {}
-    training = {name: read_json(root / name / FACTS) for name in recipe.encodings}
+    training: dict[str, TrainingFacts] = {
+        name: read_json(root / name / FACTS) for name in recipe.encodings
+    }
     if not all(facts.get("left_out_twins") for facts in training.values()):
         # These tables would pass off answers from memory as the rule.
         scorers = {test: score for test, score in scorers.items() if not test.endswith(ODD)}

@@ -130,8 +130,9 @@ class Trainer:
         self.curriculum = Curriculum(stage.tasks) if has_curriculum else None
         tasks = None if self.is_calculator else stage.tasks
         names = tasks.names if tasks else OPERATIONS.values()
+        counts = {str(task): count for task, count in self.plan.mix.items()}
         # Each task stands here as often as the mix says.
-        self.mixed = [name for name in names for _ in range(self.plan.mix.get(name, 1))]
+        self.mixed = [name for name in names for _ in range(counts.get(name, 1))]
         self.validation = held_out(tasks, "validation", stage.validation_problems)
         self.facts = TrainingFacts(
             steps=0, tokens=0, seconds=0.0, validation=[], left_out_twins=bool(stage.tasks.bits)
