@@ -111,8 +111,7 @@ def draw_sparse(
             return _posed(task, [Decimal(a * b), Decimal(b)], Decimal(a))
         return _posed(task, [Decimal(a), Decimal(b)], Decimal(a * b))
 
-    with localcontext(_WORKING):
-        return _from_split(attempt, settings, split)
+    return _from_split(attempt, settings, split)
 
 
 def odd_twin(question: Question, settings: TaskSettings) -> str | None:
