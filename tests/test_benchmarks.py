@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 
 def test_every_side_of_the_gpu_benchmark_does_the_same_work(tmp_path):
     gpu.write_model(tmp_path, gpu.TINY)
-    for work, _, sides in gpu.comparisons(tmp_path / "model", tmp_path, gpu.TINY_SIZE, paths=()):
+    for work, _, sides in gpu.comparisons(tmp_path / "model", tmp_path, gpu.TINY_SIZE):
         own, *peers = (side() for side in sides.values())
         assert {peer.tokens for peer in peers} == {own.tokens} != {0}, work
         if work != "probe":
