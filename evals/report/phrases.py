@@ -193,7 +193,7 @@ def sentences(found: Iterable[str]) -> str:
     return re.sub(r"[^\s,]*[^\s,.:]", lambda word: method_name(word[0]), " ".join(found))
 
 
-def label(report: FindingsJson, name: str) -> str:
+def label(report: FindingsJson, name: str, *further_marks: str) -> str:
     """Name a method, with a mark if its figures are no part of a valid verdict."""
     method = report["methods"][name]
     marks = []
@@ -201,7 +201,14 @@ def label(report: FindingsJson, name: str) -> str:
         marks.append("subject only" if method["subject_only"] else "exploratory")
     if method["faults"]:
         marks.append("invalid")
+    marks += further_marks
     return method_name(name) + (f" ({', '.join(marks)})" if marks else "")
+
+
+def marked_label(report: FindingsJson, name: str) -> str:
+    """Name a method beside what it closed, with a warning if its comparator's fall is in that."""
+    is_flattered = report["methods"][name]["comparator_damaged"]
+    return label(report, name, DAMAGED) if is_flattered else label(report, name)
 
 
 def step_label(report: FindingsJson, cure: str, step: str) -> str:

@@ -40,4 +40,6 @@ def step_wordings(run: RunFolder, cure: str, step: StepEntry) -> str:
 def trained_lora(stage: FinishedStage) -> dict[str, Any] | None:
     """Return the LoRA settings if an adapter was written. A step may ignore those settings."""
     has_adapter = any(name.startswith("model/adapter/") for name in stage.manifest.outputs)
-    return stage.manifest.settings.get("lora") if has_adapter else None
+    # A stage that pretrains keeps them in its section of the recipe.
+    settings = stage.manifest.settings.get("pretraining", stage.manifest.settings)
+    return settings.get("lora") if has_adapter else None

@@ -7,6 +7,7 @@ from evals.report.escapes import markdown
 from evals.report.sections.setup import treatment, with_lora
 from evals.report.shapes import Report
 from evals.run_folder.reader import FinishedStage, RunFolder
+from evals.run_folder.treatment import trained_lora
 from recovery.exports.choice import Candidate, Choice
 from recovery.exports.origins import origins
 from recovery.exports.portable import Portable
@@ -136,12 +137,13 @@ def _bits_per_byte(report: Report, model: Candidate) -> list[Block]:
 def _training(run: RunFolder, model: Candidate) -> Table:
     rows: list[Row] = [[label, value] for label, value in origins(run, model).items()]
     after = run.model("after", arm="subject", method=model.method, seed=model.seed)
-    on_text = with_lora(run.study.recipe.get("pretraining", {}).get("lora"))
     trained: list[tuple[str, FinishedStage, str]] = []
     if (before := run.model("before", arm="subject")).training:
-        trained.append(("Continued pretraining", run.training(before), on_text))
+        stage = run.training(before)
+        trained.append(("Continued pretraining", stage, with_lora(trained_lora(stage))))
     if run.study.method(model.method).is_pretraining:
-        trained.append((phrases.method_name(model.method), run.training(after), on_text))
+        stage = run.training(after)
+        trained.append((phrases.method_name(model.method), stage, with_lora(trained_lora(stage))))
     else:
         steps = run.study.steps(model.method)
         for step, stage in zip(steps, run.trainings(after), strict=True):

@@ -136,7 +136,14 @@ def _guards(report: Report, said: list[str]) -> Iterator[str]:
             start = sentences([f"For {name}, the {guard} guard fired"])
             if found["status"] == "fired" and not any(text.startswith(start) for text in said):
                 yield f"{start} ({GUARD_EFFECTS[found['effect']]}). {found['detail']}"
-        if unchecked := [guard for guard, found in guards if found["status"] == "not_checked"]:
+        unchecked = ["validity"] if method["is_pretraining"] else []
+        # A method without rewards has no signal to check, so nothing is missing there.
+        unchecked += [
+            guard
+            for guard, found in guards
+            if found["status"] == "not_checked" and guard != "signal"
+        ]
+        if unchecked:
             lacking.setdefault(listed(unchecked), []).append(label(report, name))
     for names, methods in lacking.items():
         yield f"Guards not checked for {listed(methods)}: {names}."

@@ -25,7 +25,8 @@ def describe(report: FindingsJson, location: Location) -> list[str]:
     for name, method in report["methods"].items():
         # A recovery that may be chance has no place.
         if readings.is_above_zero(method["recovered_share"]["ci"]):
-            sentences.append(_placed(f"what {phrases.label(report, name)} closed", columns, name))
+            what = f"what {phrases.marked_label(report, name)} closed"
+            sentences.append(_placed(what, columns, name))
     return sentences
 
 

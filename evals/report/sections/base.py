@@ -3,8 +3,9 @@
 from evals.arms import ARMS
 from evals.report import phrases, summary
 from evals.report.document import Block, Group, Paragraph, Row, Section, Table
-from evals.report.phrases import difference, percent
+from evals.report.phrases import difference, percent, points
 from evals.report.shapes import Report, Rescued
+from evals.run_folder.rescue import MIXES
 
 
 def gap_to_base(report: Report) -> Section:
@@ -43,6 +44,7 @@ def _rescue(report: Report, rescue: Rescued) -> Table:
             f"The measured rescue fraction is {phrases.share(rescue['fraction'])}, after "
             f"{phrases.tokens(rescue['tokens'])} tokens. It is the part of the gap to the base "
             f"that math in the mix closed, and not a recovered share. {role}"
+            f"{_gains_from_math(report)}"
         )
     else:
         note = (
@@ -51,3 +53,16 @@ def _rescue(report: Report, rescue: Rescued) -> Table:
         )
     header = ["Mix", "Accuracy", "Points behind the base"]
     return Table("The subject after recovery pretraining", header, rows, note)
+
+
+def _gains_from_math(report: Report) -> str:
+    """Math may help any model, and the fraction cannot tell that from a repair of the swap."""
+    if not all(mix in report["methods"] for mix in MIXES):
+        return ""
+    without, with_math = (report["methods"][mix]["after"] for mix in MIXES)
+    subject = points(with_math["subject_accuracy"] - without["subject_accuracy"])
+    comparator = points(with_math["comparator_accuracy"] - without["comparator_accuracy"])
+    return (
+        f" Math in the mix moved the subject by {subject} points, and the comparator by "
+        f"{comparator}. What both gain is no repair of the swap."
+    )

@@ -27,7 +27,9 @@ def contrasts(report: Report) -> Iterator[Section]:
 
 
 def _row(report: Report, contrast: ContrastJson) -> Row:
-    first, second = (phrases.label(report, one) for one in (contrast["first"], contrast["second"]))
+    first, second = (
+        phrases.marked_label(report, one) for one in (contrast["first"], contrast["second"])
+    )
     p = p_value(contrast["p_holm"])
     if contrast["leader"] is None:
         ahead = Cell("not shown", p, "quiet")

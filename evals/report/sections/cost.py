@@ -86,7 +86,8 @@ def _cost(report: Report) -> Table:
         "A point of accuracy is one percentage point of the gap closed; a point of share is a "
         "hundredth of that gap. Sweeps are left out, and the reference may be a "
         "share of another gap. A token costs more compute in some methods than in others; "
-        "the provenance section has each stage's time.",
+        "the provenance section has each stage's time, which also depends on its machine and on "
+        "what else ran there.",
     )
 
 

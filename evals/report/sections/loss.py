@@ -35,7 +35,7 @@ def _parts(report: Report, column: Column, parts: list[LevelPart]) -> Table:
         ]
         for one in parts
     ]
-    closed = [f"Closed by {phrases.label(report, name)}" for name in report["methods"]]
+    closed = [f"Closed by {phrases.marked_label(report, name)}" for name in report["methods"]]
     note = (
         "Each column adds up to the figure for the whole probe. These are descriptions, not tests: "
         "the intervals are not corrected for their number."

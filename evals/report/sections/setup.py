@@ -27,7 +27,7 @@ def setup(report: Report, run: RunFolder) -> Section:
         "Pretraining": _pretraining(report, recipe),
         "Probe": _probe(report, recipe),
         "Post-training": _posttraining(report, run),
-        "Recovery pretraining": _recovery_pretraining(report, recipe),
+        "Recovery pretraining": _recovery_pretraining(report, run),
     }
     rows: list[Row] = [[name, text] for name, text in lines.items() if text]
     blocks: list[Block] = [
@@ -127,16 +127,18 @@ def treatment(run: RunFolder, cure: str, step: StepEntry) -> str:
     return f"on {WORDINGS[step_wordings(run, cure, step)]}{lora}"
 
 
-def _recovery_pretraining(report: Report, recipe: dict[str, Any]) -> str:
-    plan = recipe.get("rescue")
-    if not plan or not any(method["is_pretraining"] for method in report["methods"].values()):
+def _recovery_pretraining(report: Report, run: RunFolder) -> str:
+    plan = run.study.recipe.get("rescue")
+    mixes = [name for name, method in report["methods"].items() if method["is_pretraining"]]
+    if not plan or not mixes:
         return ""
-    pretraining = recipe["pretraining"]
+    pretraining = run.study.recipe["pretraining"]
+    lora = trained_lora(run.training(run.model("after", arm="subject", method=mixes[0])))
     sources = listed(f"{name} ({_origin(source)})" for name, source in plan["sources"].items())
     return (
         f"Both arms go on from the same models as in post-training, for "
         f"{count(plan['steps'], 'step')}: {plan['steps'] * pretraining['step_tokens']:,} of the "
-        f"base's tokens{with_lora(pretraining.get('lora'))}. One run has the corpus's sources. "
+        f"base's tokens{with_lora(lora)}. One run has the corpus's sources. "
         f"In the other, {plan['math_share']:.0%} of the text is {sources}."
     )
 

@@ -71,7 +71,7 @@ def _logprob_shares(report: Report) -> list[Block]:
 
     rows: list[Row] = [
         [
-            phrases.label(report, name),
+            phrases.marked_label(report, name),
             deficit(report["before"]),
             deficit(method["after"]),
             phrases.share(method["logprob_share"]),
@@ -100,7 +100,7 @@ def _cross_checks(report: Report) -> list[Block]:
     """Return a table for each kind of method, in which each method is a column."""
     kinds: dict[str, dict[str, dict[str, Cell]]] = {}
     for name, method in report["methods"].items():
-        kinds.setdefault(_kind(method), {})[phrases.label(report, name)] = _checks(method)
+        kinds.setdefault(_kind(method), {})[phrases.marked_label(report, name)] = _checks(method)
     tables: list[Block] = []
     for title, columns in kinds.items():
         checks = next(iter(columns.values()))
@@ -142,7 +142,7 @@ def _by_seed(report: Report) -> list[Block]:
         return []
     rows: list[Row] = [
         [
-            f"{phrases.label(report, name)}, seed {run['seed']}",
+            f"{phrases.marked_label(report, name)}, seed {run['seed']}",
             *phrases.stage(run["after"]),
             phrases.share_value(run["recovered_share"]),
         ]

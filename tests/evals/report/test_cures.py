@@ -68,6 +68,23 @@ def test_pretraining_has_a_share_but_no_budget_and_no_verdict(study):
     assert len(found["contrasts"]) == 6
 
 
+def test_the_rescue_fraction_comes_with_the_comparators_gain_from_math(study):
+    assert "moved the subject by +35.0 points, and the comparator by +20.0." in study[2]
+
+
+def test_a_caution_names_the_checks_that_are_missing_and_none_that_cannot_apply(study):
+    assert [one for one in study[1]["cautions"] if one.startswith("Guards not checked")] == [
+        "Guards not checked for Pretraining without math and Pretraining with math: validity."
+    ]
+
+
+def test_a_damaged_comparator_is_marked_beside_all_that_its_method_closed(study):
+    text = study[2]
+    for place in ("Closed by {} |", "what {} closed", "(minus {})", "| SFT | {} |", "| {}, seed 0"):
+        assert place.format("GRPO (comparator fell)") in text
+    assert "SFT (comparator fell)" not in text
+
+
 def test_lone_subjects_give_the_same_rescue_fraction_and_are_no_methods(study, tmp_path):
     found = findings(tmp_path, rescue=None, lone_subjects=(0.3, 0.65))
     lone = found["rescue"]

@@ -1,6 +1,7 @@
 """A study that trains only adapters, with recovery pretraining beside SFT and GRPO."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -56,6 +57,17 @@ def test_recovery_pretraining_reads_new_text_and_has_a_share_and_a_curve(adapted
         assert not report["methods"][name]["faults"]
     subject = report["methods"]["with_math"]["after"]["subject_accuracy"]
     assert report["rescue"]["with_math_accuracy"] == subject
+
+
+def test_the_report_and_the_card_give_the_rank_that_each_stage_trained(adapted, tmp_path):
+    recovery.export(adapted.root, tmp_path / "model", method="with_math")
+
+    def rank(page, part):
+        return re.search(rf"^\| {part} \|.*LoRA of rank (\d+)", page.read_text(), re.M)[1]
+
+    report, card = adapted.root / "report.md", tmp_path / "model/README.md"
+    assert rank(report, "Pretraining") == rank(card, "Continued pretraining") == "2"
+    assert rank(report, "Recovery pretraining") == rank(card, "Pretraining with math") == "4"
 
 
 def test_the_merged_export_answers_as_the_unmerged_model_did(adapted, tmp_path):
