@@ -91,6 +91,7 @@ def lay_out_stand_ins():
     """Files under the names that the pages use. A folder wins over a hub id of its name."""
     Path("calculator.yaml").unlink()
     shutil.copytree(ROOT / "tests/cases/published", "tests/cases/published")
+    shutil.copytree(ROOT / "results", "results")
     for name in ("demo", "h51", "pilot"):
         shutil.copytree("study", f"runs/{name}")
     smollm2 = ("HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-1.7B")

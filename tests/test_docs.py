@@ -1,4 +1,5 @@
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -18,6 +19,7 @@ from recovery.recipe.study import StudyRecipe
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FILE = re.compile(r"\.(jsonl?|yaml|md|py|html|csv|svg|txt|safetensors)$")
+INTERVAL = re.compile(r"[−+]?[\d.]+%? \([−+]?[\d.]+%? to [−+]?[\d.]+%?")
 RECIPES = [recipe_class(StudyRecipe), recipe_class(RepairRecipe), Experiment]
 
 
@@ -107,9 +109,14 @@ def test_links_between_pages_lead_somewhere():
                 assert anchor in slugs, f"{page.name} links to {target}#{anchor}"
 
 
-@pytest.mark.parametrize("page", ["docs/smollm2.md", "README.md"])
-def test_the_smollm2_study_is_quoted_from_its_report(page):
-    text, report = ((ROOT / name).read_text() for name in (page, "docs/smollm2/report.md"))
-    rows = re.findall(r"^\| (?:Before|After \w+) \|.*", text, re.MULTILINE)[:3]
-    assert len(rows) == 3
-    assert set(rows) <= set(report.splitlines())
+@pytest.mark.slow
+def test_the_published_study_is_rebuilt_and_quoted_from_its_bundle(tmp_path):
+    bundle = ROOT / "results/smollm2-1.7b"
+    recovery.report(shutil.copytree(bundle, tmp_path / "bundle"))
+    report = (tmp_path / "bundle/report.md").read_text()
+    assert INTERVAL.findall(report) == INTERVAL.findall((bundle / "report.md").read_text())
+    for page, end in (("README.md", "## The demo"), ("docs/smollm2.md", "## Checking it")):
+        text = " ".join((ROOT / page).read_text().partition(end)[0].split())
+        quoted = INTERVAL.findall(text) + re.findall(r"\| [\d.]+% \| [\d.]+% \|", text)
+        assert len(quoted) > 8
+        assert [figure for figure in quoted if figure not in report] == []
