@@ -94,10 +94,9 @@ def lay_out_stand_ins():
     shutil.copytree(ROOT / "results", "results")
     for name in ("demo", "h51", "pilot"):
         shutil.copytree("study", f"runs/{name}")
-    smollm2 = ("HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-1.7B")
-    for name in ("MODEL", "YOUR_MODEL", "Qwen/Qwen2.5-1.5B", *smollm2):
+    for name in ("MODEL", "YOUR_MODEL", "Qwen/Qwen2.5-1.5B", "HuggingFaceTB/SmolLM2-135M"):
         tiny.save_model(Path(name), layers=1)
-    apt4 = ("speakleash/Bielik-1.5B-v3", "path/to/apt4", "data/apt4")
+    apt4 = ("speakleash/Bielik-1.5B-v3", "path/to/apt4")
     for name in ("TOKENIZER", "YOUR_TOKENIZER", *apt4):
         tiny.save_tokenizer(Path(name), "sentencepiece")
     tiny.save_chat_model(Path("HuggingFaceTB/SmolLM2-135M-Instruct"))
