@@ -137,12 +137,7 @@ def _guards(report: Report, said: list[str]) -> Iterator[str]:
             if found["status"] == "fired" and not any(text.startswith(start) for text in said):
                 yield f"{start} ({GUARD_EFFECTS[found['effect']]}). {found['detail']}"
         unchecked = ["validity"] if method["is_pretraining"] else []
-        # A method without rewards has no signal to check, so nothing is missing there.
-        unchecked += [
-            guard
-            for guard, found in guards
-            if found["status"] == "not_checked" and guard != "signal"
-        ]
+        unchecked += [guard for guard, found in guards if found["status"] == "not_checked"]
         if unchecked:
             lacking.setdefault(listed(unchecked), []).append(label(report, name))
     for names, methods in lacking.items():

@@ -64,5 +64,5 @@ def _gains_from_math(report: Report) -> str:
     comparator = points(with_math["comparator_accuracy"] - without["comparator_accuracy"])
     return (
         f" Math in the mix moved the subject by {subject} points, and the comparator by "
-        f"{comparator}. What both gain is no repair of the swap."
+        f"{comparator}. Only the difference between the two bears on the swap."
     )

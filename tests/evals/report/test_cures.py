@@ -72,10 +72,24 @@ def test_the_rescue_fraction_comes_with_the_comparators_gain_from_math(study):
     assert "moved the subject by +35.0 points, and the comparator by +20.0." in study[2]
 
 
-def test_a_caution_names_the_checks_that_are_missing_and_none_that_cannot_apply(study):
-    assert [one for one in study[1]["cautions"] if one.startswith("Guards not checked")] == [
-        "Guards not checked for Pretraining without math and Pretraining with math: validity."
+def unchecked(found):
+    return [one for one in found["cautions"] if one.startswith("Guards not checked")]
+
+
+def test_a_caution_names_each_guard_that_was_not_checked(study):
+    assert unchecked(study[1]) == [
+        "Guards not checked for SFT: signal.",
+        "Guards not checked for Pretraining without math and Pretraining with math: "
+        "validity and signal.",
     ]
+
+
+def test_grpo_with_no_rewards_on_record_gets_a_caution(tmp_path):
+    folder = SyntheticRun(after={"grpo": (0.55, 0.6)}, seeds=(0,)).write(tmp_path)
+    assert unchecked(gather(read_run_folder(folder))) == []
+    facts = stage_file(folder, "grpo.subject.0", "training.json")
+    edit(facts, lambda recorded: recorded | {"mixed_groups": None})
+    assert unchecked(gather(read_run_folder(folder))) == ["Guards not checked for GRPO: signal."]
 
 
 def test_a_damaged_comparator_is_marked_beside_all_that_its_method_closed(study):
