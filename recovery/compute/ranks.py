@@ -1,6 +1,8 @@
 """This process's place among the ranks of a launch. One process needs no torch for any of it."""
 
+import atexit
 import os
+import time
 from datetime import timedelta
 from typing import TypeVar
 
@@ -11,6 +13,7 @@ Value = TypeVar("Value")
 
 # The others wait while one rank saves and hashes a model. DeepSpeed's own limit is ten minutes.
 _PATIENCE = timedelta(minutes=30)
+_SECONDS_BEFORE_EXIT = 1
 
 
 def world_size() -> int:
@@ -31,6 +34,10 @@ def join_ranks() -> None:
         return
     with waiting_for(f"all {world_size()} ranks to join rank {rank()}", quiet_seconds=30):
         _join()
+    # A thread of torch frees the last exchange's tensors, and aborts the process if Python has
+    # begun to shut down by then. Destroying the process group does not end that thread while
+    # DeepSpeed holds the group, and a barrier would wait for a rank that has died.
+    atexit.register(time.sleep, _SECONDS_BEFORE_EXIT)
 
 
 def _join() -> None:

@@ -228,6 +228,20 @@ def test_a_repairs_phases_give_two_ranks_the_model_of_one(small, tmp_path, confi
             assert row == pytest.approx(expected, rel=2e-3, abs=1e-5)
 
 
+def test_ranks_exit_cleanly_right_after_an_exchange():
+    command = module_command("tests.recovery.training.exiting_ranks")
+    launch = {"MASTER_ADDR": "127.0.0.1", "WORLD_SIZE": "2"}
+    launch["PYTHONPATH"] = str(Path(__file__).parents[3])
+    # The abort is a race, so it gets several chances. It shows most often without DeepSpeed.
+    for _ in range(3):
+        environment = child_environment(1) | launch
+        processes = [
+            subprocess.Popen(command, env=environment | {"RANK": rank, "LOCAL_RANK": rank})
+            for rank in "01"
+        ]
+        assert [process.wait() for process in processes] == [0, 0]
+
+
 def test_a_zero3_rank_never_holds_the_whole_model_while_it_loads(tmp_path):
     sizes = {"hidden_size": 512, "intermediate_size": 2048, "num_hidden_layers": 16}
     heads = {"num_attention_heads": 8, "num_key_value_heads": 8, "vocab_size": 1000}
