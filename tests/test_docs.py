@@ -1,3 +1,4 @@
+import json
 import re
 import shutil
 from pathlib import Path
@@ -9,6 +10,7 @@ from data_gen.base.validation import dotted_keys
 from data_gen.languages import load_pack
 from data_gen.own.reading import read_problems
 from docs import reference
+from evals.report.bundle import latex_table
 from recovery.cli import app
 from recovery.numbers.settings import Experiment
 from recovery.recipe.loader import load_recipe
@@ -120,3 +122,9 @@ def test_the_published_study_is_rebuilt_and_quoted_from_its_bundle(tmp_path):
         quoted = INTERVAL.findall(text) + re.findall(r"\| [\d.]+% \| [\d.]+% \|", text)
         assert len(quoted) > 8
         assert [figure for figure in quoted if figure not in report] == []
+
+
+def test_the_published_table_is_that_of_the_published_report():
+    bundle = ROOT / "results/smollm2-1.7b"
+    report = json.loads((bundle / "report.json").read_text())
+    assert (bundle / "table.tex").read_text() == latex_table(report)

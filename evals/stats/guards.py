@@ -127,6 +127,8 @@ def signal(runs: Sequence[Run]) -> Guard:
     }
     fired = any(exceeds(LEAST_MIXED_GROUPS, share) for share in shares.values())
     if len(shares) < len(ARMS) and not fired:
+        if shares:
+            return _not_checked("cannot_refute", "Only one arm's rewards are on record.")
         return _not_checked("cannot_refute", "No rewards are on record; only GRPO has them.")
     listed = " and ".join(f"{share:.1%} of the {arm}'s groups" for arm, share in shares.items())
     return _checked(

@@ -84,12 +84,14 @@ def test_a_caution_names_each_guard_that_was_not_checked(study):
     ]
 
 
-def test_grpo_with_no_rewards_on_record_gets_a_caution(tmp_path):
+def test_grpo_that_lacks_an_arms_rewards_gets_a_caution(tmp_path):
     folder = SyntheticRun(after={"grpo": (0.55, 0.6)}, seeds=(0,)).write(tmp_path)
     assert unchecked(gather(read_run_folder(folder))) == []
     facts = stage_file(folder, "grpo.subject.0", "training.json")
     edit(facts, lambda recorded: recorded | {"mixed_groups": None})
-    assert unchecked(gather(read_run_folder(folder))) == ["Guards not checked for GRPO: signal."]
+    found = gather(read_run_folder(folder))
+    assert unchecked(found) == ["Guards not checked for GRPO: signal."]
+    assert "Only one arm's rewards" in found["methods"]["grpo"]["guards"]["signal"]["detail"]
 
 
 def test_a_damaged_comparator_is_marked_beside_all_that_its_method_closed(study):
