@@ -239,7 +239,11 @@ def test_ranks_exit_cleanly_right_after_an_exchange():
             subprocess.Popen(command, env=environment | {"RANK": rank, "LOCAL_RANK": rank})
             for rank in "01"
         ]
-        assert [process.wait() for process in processes] == [0, 0]
+        try:
+            assert [process.wait(timeout=120) for process in processes] == [0, 0]
+        finally:
+            for process in processes:
+                process.kill()
 
 
 def test_a_zero3_rank_never_holds_the_whole_model_while_it_loads(tmp_path):
