@@ -63,6 +63,11 @@ def assert_matches_one_process(run, small, name):
         assert row == pytest.approx(expected, rel=1e-3, abs=1e-6)
 
 
+def rank_environment():
+    """Return the environment of a rank that runs a module of the tests."""
+    return child_environment(1) | {"PYTHONPATH": str(Path(__file__).parents[3])}
+
+
 def accelerate_launch(run, config, *arguments):
     # accelerate puts the working folder on the ranks' path.
     (run.root.parent / "evals.py").write_text("raise SystemExit('the wrong module')")
@@ -182,7 +187,7 @@ def test_in_bf16_ranks_sum_gradients_in_fp32_and_keep_small_updates(tmp_path):
         command = module_command(
             "tests.recovery.training.bf16_ranks", 2, RECIPES / f"accelerate/{config}.yaml"
         )
-        environment = child_environment(1) | {"PYTHONPATH": str(Path(__file__).parents[3])}
+        environment = rank_environment()
         ran = subprocess.run([*command, tmp_path], env=environment, capture_output=True, text=True)
         assert ran.returncode == 0, ran.stderr[-5000:]
         found = json.loads((tmp_path / "found.json").read_text())
@@ -231,10 +236,9 @@ def test_a_repairs_phases_give_two_ranks_the_model_of_one(small, tmp_path, confi
 def test_ranks_exit_cleanly_right_after_an_exchange():
     command = module_command("tests.recovery.training.exiting_ranks")
     launch = {"MASTER_ADDR": "127.0.0.1", "WORLD_SIZE": "2"}
-    launch["PYTHONPATH"] = str(Path(__file__).parents[3])
     # The abort is a race, so it gets several chances. It shows most often without DeepSpeed.
     for _ in range(3):
-        environment = child_environment(1) | launch
+        environment = rank_environment() | launch
         processes = [
             subprocess.Popen(command, env=environment | {"RANK": rank, "LOCAL_RANK": rank})
             for rank in "01"
@@ -255,7 +259,7 @@ def test_a_zero3_rank_never_holds_the_whole_model_while_it_loads(tmp_path):
     command = module_command(
         "tests.recovery.training.loading_ranks", 2, RECIPES / "accelerate/zero3.yaml"
     )
-    environment = child_environment(1) | {"PYTHONPATH": str(Path(__file__).parents[3])}
+    environment = rank_environment()
     ran = subprocess.run([*command, tmp_path], env=environment, capture_output=True, text=True)
     assert ran.returncode == 0, ran.stderr[-5000:]
     found = json.loads((tmp_path / "found.json").read_text())
