@@ -10,72 +10,34 @@ import time
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
-from importlib.util import find_spec
-from itertools import islice
 from unittest.mock import patch
 
 import pytest
 
 from data_gen.base.errors import InputError, StageFailed
-from data_gen.examples import training_examples
 from data_gen.items import ProbeSettings, probe_prompts
-from data_gen.problems import ProblemSettings
 from evals.language_model import Request
-from recovery.arms.settings import Miniature
 from recovery.compute import stops
-from recovery.cures.schedule import Meter, Rollouts, Schedule, encode_example
+from recovery.cures.schedule import Meter, Rollouts, encode_example
 from recovery.inference.engines import check_engine, load_language_model
 from recovery.inference.rollouts import RolloutRule
 from recovery.inference.vllm_server import ServerEngine, claimed_server
-from recovery.steps.grpo import Grpo, vllm_rollouts
-from recovery.steps.sft import Sft
+from recovery.steps.grpo import vllm_rollouts
 from recovery.tokens.vocabulary import Vocabulary
-from recovery.training.run import TrainingRun
 from recovery.training.settings import Compute, Lora
+from tests.recovery.inference.vllm_kit import (
+    COMPUTE,
+    GRPO,
+    NEEDS_VLLM,
+    PROBLEMS,
+    schedule,
+    training_run,
+)
 from tests.recovery.training_kit import stored_weights
 
-pytestmark = [
-    pytest.mark.vllm,
-    pytest.mark.skipif(not find_spec("vllm"), reason="needs vLLM; see docs/vllm.md"),
-]
+pytestmark = NEEDS_VLLM
 
-PROBLEMS = ProblemSettings(digits=[1, 2], decimals=[0], list_length=3)
-GRPO = Grpo(
-    problems_per_step=8, group_size=8, shots=2, stem_share=0, temperature=0.8, spare_tokens=2
-)
 STEPS = 4
-# Several engines share the device within this process.
-COMPUTE = Compute(vllm_memory_share=0.04)
-
-
-def schedule(steps, problems_per_step, rollouts, seed):
-    examples = training_examples(PROBLEMS, shots=2, wordings="probe", stem_share=0, seed=seed)
-    return Schedule(
-        10**7, rollouts, [list(islice(examples, problems_per_step)) for _ in range(steps)]
-    )
-
-
-def training_run(model, out):
-    return TrainingRun(out.name, model, out, out, GRPO, 1e-3, 0, "fp32", COMPUTE, lambda *_: None)
-
-
-@pytest.fixture(scope="module")
-def subject(tmp_path_factory):
-    """A transplanted Qwen2, trained until some rollouts are right. CPU kernels need heads of 32."""
-    from recovery.arms.miniature_base import train_base
-    from recovery.arms.miniature_tokenizers import train_tokenizers
-    from recovery.arms.transplant.swap import transplant
-    from recovery.cures.stages import posttrain
-
-    folder = tmp_path_factory.mktemp("arms")
-    miniature = Miniature(layers=2, heads=2, steps=300, step_tokens=1024, new_vocabulary=480)
-    train_tokenizers(miniature, PROBLEMS, folder)
-    base = Vocabulary.load(folder / "base")
-    train_base(miniature, PROBLEMS, base, 0, folder / "comparator", lambda *_: None)
-    transplant(folder / "comparator", folder / "new", folder / "transplanted")
-    run = replace(training_run(folder / "transplanted", folder), learning_rate=5e-3)
-    posttrain(run, schedule(100, 16, None, seed=1), Sft())
-    return folder / "model"
 
 
 class Study:
@@ -328,51 +290,3 @@ def test_a_server_of_another_precision_or_arm_is_refused_and_a_busy_one_awaited(
             clock.sleep.side_effect = lambda _: first.close()
             untied.train("second", compute=served)
         assert clock.sleep.call_count == 1
-
-
-def test_an_export_loads_in_plain_vllm_with_the_ids_it_was_trained_on(subject, tmp_path):
-    from vllm import LLM, SamplingParams
-
-    from recovery.exports.portable import write_portable
-
-    prompts = [one.text for one in probe_prompts(PROBLEMS, ProbeSettings(items=4, shots=2))]
-    assert write_portable(subject, tmp_path, prompts).model_type == "llama"
-    options = {"dtype": "float32", "enforce_eager": True, "gpu_memory_utilization": 0.04}
-    sampling = SamplingParams(temperature=0, stop="\n", include_stop_str_in_output=True)
-    outputs = LLM(str(tmp_path), **options).generate([*prompts, " 12 ż"], sampling)
-    own = load_language_model(subject, "fp32", "transformers")
-    assert [one.prompt_token_ids for one in outputs] == own.vocabulary.encode_batch(
-        [*prompts, " 12 ż"]
-    )
-    expected = own.respond([Request(text, []) for text in prompts], 64, lambda _: None)
-    assert [one.outputs[0].text for one in outputs[:-1]] == [one.completion for one in expected]
-
-
-@pytest.mark.parametrize("family", ["llama", "qwen3"])
-def test_an_exported_chat_model_has_its_ids_and_logits_in_plain_vllm(tmp_path, family):
-    import torch
-    from transformers import AutoModelForCausalLM
-    from vllm import LLM, SamplingParams
-
-    import recovery
-    from recovery.tokens.conversations import render
-    from tests.recovery import tiny
-
-    shape = {"width": 64, "head_dim": 32, "rope_parameters": {"rope_theta": 50.0}}
-    source = tiny.shake(tiny.save_chat_model(tmp_path / "source", family, **shape))
-    new = tiny.save_tokenizer(tmp_path / "new", "sentencepiece", tiny.POLISH)
-    recovery.transplant(source, new, swapped := tmp_path / "swapped")
-    recovery.export(swapped, tmp_path / "out")
-    options = {"dtype": "float32", "enforce_eager": True, "gpu_memory_utilization": 0.04}
-    (found,) = LLM(str(tmp_path / "out"), **options).chat(
-        [{"role": "user", "content": tiny.POLISH[0]}],
-        SamplingParams(temperature=0, max_tokens=1, logprobs=10),
-    )
-    vocabulary = Vocabulary.load(swapped)
-    ids = vocabulary.encode_rendered(render(vocabulary, [tiny.POLISH[0]]))
-    assert found.prompt_token_ids == ids
-    logits = AutoModelForCausalLM.from_pretrained(swapped)(torch.tensor([ids])).logits
-    expected, theirs = logits[0, -1].log_softmax(-1).tolist(), found.outputs[0].logprobs[0]
-    assert {i: one.logprob for i, one in theirs.items()} == pytest.approx(
-        {i: expected[i] for i in theirs}, abs=1e-4
-    )
